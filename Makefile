@@ -1,0 +1,84 @@
+# `make help` lists the targets.
+
+PREFIX ?= /usr/local
+BUILD ?= build
+CFLAGS ?= -O2 -g
+PYTHON ?= /usr/bin/python3
+
+MAKEFLAGS += --no-print-directory
+ifeq ($(MAKELEVEL)$(filter -j%,$(MAKEFLAGS)),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+
+# msgpack-c changed its pkg-config name in version 6.
+MSGPACK = $(shell pkg-config --exists msgpack-c && echo msgpack-c || echo msgpack)
+COMMON_PACKAGES = libzmq $(MSGPACK) libcjson libuv
+WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libexif libxxhash
+PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(COMMON_PACKAGES) $(WORKER_PACKAGES) 2>/dev/null))
+COMMON_LIBS = -Wl,--as-needed $(shell pkg-config --libs $(COMMON_PACKAGES)) -lm -pthread
+WORKER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES))
+
+# The compiler may not fuse multiplications and additions on its own: a seed names one result.
+LANGUAGE = -std=c11 -D_GNU_SOURCE -I. $(PACKAGE_CFLAGS) -ffp-contract=off -fno-math-errno
+WARNINGS = -Wall -Wextra -Werror -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZE) $(ISA) -MMD -MP
+LINK = $(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -o $@ $^
+
+AVX2 = -mavx2 -mfma -mf16c
+AVX512BF16 = $(AVX2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16
+X86_SOURCES = workers/kernels/cpu/set_avx2.c workers/kernels/cpu/set_avx512bf16.c
+IS_X86 := $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null))
+
+sources = $(filter-out $(if $(IS_X86),,$(X86_SOURCES)),$(sort $(shell find $(1) -name '*.c')))
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+PROTO := $(call objects,$(call sources,proto))
+WORKER_MAIN := $(call objects,workers/runtime/main.c)
+WORKERS := $(filter-out $(WORKER_MAIN),$(call objects,$(call sources,workers)))
+PROGRAMS = $(addprefix $(BUILD)/bin/,latent latentd latent-worker)
+
+.PHONY: all help install uninstall clean libraries
+.SECONDARY:
+.DELETE_ON_ERROR:
+
+all: $(PROGRAMS) ## build latent, latentd and latent-worker in build/bin
+
+help: ## show this list
+	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 12
+
+libraries:
+	@pkg-config --exists $(COMMON_PACKAGES) $(WORKER_PACKAGES) || \
+		{ echo 'Libraries are missing. On Debian or Ubuntu, `make deps` installs them.' >&2; exit 1; }
+
+.PHONY: deps
+deps: ## install the Debian or Ubuntu packages that building needs
+	@deploy/install-packages build
+
+$(BUILD)/obj/%/set_avx2.o: ISA = $(AVX2)
+$(BUILD)/obj/%/set_avx512bf16.o: ISA = $(AVX512BF16)
+$(BUILD)/obj/%.o: %.c Makefile | libraries
+	@mkdir -p $(@D)
+	@echo "CC $<"
+	@$(COMPILE) -c -o $@ $<
+
+$(BUILD)/bin/latent: $(call objects,$(call sources,client)) $(PROTO)
+$(BUILD)/bin/latentd: $(call objects,$(call sources,daemon)) $(PROTO)
+$(BUILD)/bin/latent-worker: $(WORKER_MAIN) $(WORKERS) $(PROTO)
+$(PROGRAMS):
+	@mkdir -p $(@D)
+	@echo "LD $@"
+	@$(LINK) $(if $(filter %-worker,$@),$(WORKER_LIBS),$(COMMON_LIBS))
+
+install: all ## install under PREFIX (default /usr/local), inside DESTDIR if given
+	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(PROGRAMS)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/latentd" README.md LICENSE
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/latentd/docs" docs/*.md
+
+uninstall: ## remove what install put there
+	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(PREFIX)/bin/$(program)")
+	rm -rf "$(DESTDIR)$(PREFIX)/share/doc/latentd"
+
+clean: ## remove the build folder
+	rm -rf $(BUILD)
+
+include tests/tests.mk
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

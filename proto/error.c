@@ -1,0 +1,42 @@
+#include "proto/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/text.h"
+
+static void format_line(char *line, size_t size, const char *format, va_list arguments) {
+    char raw[sizeof(((Error *)0)->text)];
+    vsnprintf(raw, sizeof raw, format, arguments);
+    OWNED_TEXT char *safe = text_escape(raw, strlen(raw), ESCAPE_ALL);
+    size_t length = strlen(safe);
+    if (length >= size) length = utf8_complete_length(safe, size - 1);
+    memcpy(line, safe, length);
+    line[length] = '\0';
+}
+
+void error_set(Error *error, ErrorKind kind, const char *format, ...) {
+    if (error->kind != ERROR_NONE) return;
+    error->kind = kind;
+    va_list arguments;
+    va_start(arguments, format);
+    format_line(error->text, sizeof error->text, format, arguments);
+    va_end(arguments);
+}
+
+void error_prefix(Error *error, const char *context) {
+    Error cause = *error;
+    *error = (Error){0};
+    error_set(error, cause.kind, "%s: %s", context, cause.text);
+}
+
+void log_line(const char *format, ...) {
+    char line[sizeof(((Error *)0)->text)];
+    va_list arguments;
+    va_start(arguments, format);
+    format_line(line, sizeof line, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "%s: %s\n", program_invocation_short_name, line);
+}

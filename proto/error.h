@@ -1,0 +1,32 @@
+// The one error convention: a function that can fail returns false or NULL and fills in an Error.
+//
+//     if (size > limit) return refuse(error, "%s is larger than %d MB", path, limit >> 20);
+//
+// The first error is kept, so a caller may run several steps and look once.
+#pragma once
+
+#include "proto/base.h"
+
+// The values are the client's exit statuses.
+typedef enum { ERROR_NONE = 0, ERROR_FAILED = 1, ERROR_INPUT = 2, ERROR_INTERRUPTED = 130 } ErrorKind;
+
+typedef struct {
+    ErrorKind kind;
+    char text[1024]; // one line of valid UTF-8, safe on a terminal
+} Error;
+
+void error_set(Error *error, ErrorKind kind, const char *format, ...) PRINTF_LIKE(3);
+
+// Records the error and yields false: `refuse` when the user's input is at fault, `fault` otherwise.
+#define refuse(error, ...) (error_set(error, ERROR_INPUT, __VA_ARGS__), always_false())
+#define fault(error, ...) (error_set(error, ERROR_FAILED, __VA_ARGS__), always_false())
+
+static inline bool always_false(void) {
+    return false;
+}
+
+// Puts "CONTEXT: " before the recorded text.
+void error_prefix(Error *error, const char *context);
+
+// Writes "PROGRAM: text" to standard error, on one line.
+void log_line(const char *format, ...) PRINTF_LIKE(1);

@@ -1,0 +1,145 @@
+#include "proto/field.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/text.h"
+
+cJSON *seed_to_json(uint64_t seed) {
+    if (seed < UINT64_C(1000000000000000)) return cJSON_CreateNumber((double)seed);
+    OWNED_TEXT char *digits = must_format("%" PRIu64, seed);
+    return cJSON_CreateString(digits);
+}
+
+bool seed_from_json(const cJSON *value, uint64_t *seed) {
+    if (cJSON_IsNumber(value)) {
+        double number = value->valuedouble;
+        if (number < 0 || number >= 0x1p53 || number != floor(number)) return false;
+        *seed = (uint64_t)number;
+        return true;
+    }
+    if (!cJSON_IsString(value) || !isdigit((unsigned char)value->valuestring[0])) return false;
+    char *end;
+    errno = 0;
+    *seed = strtoull(value->valuestring, &end, 10);
+    return errno == 0 && *end == '\0';
+}
+
+bool name_matches(const char *typed, const char *name) {
+    for (; *typed && *name; typed++, name++)
+        if ((*typed == '-' || *typed == ' ' ? '_' : tolower((unsigned char)*typed)) != *name) return false;
+    return *typed == *name;
+}
+
+static bool count_fits(const cJSON *field, const cJSON *list) {
+    int count = cJSON_GetArraySize(list);
+    return count >= json_int(field, "min_count", 0) && count <= json_int(field, "max_count", 0);
+}
+
+static cJSON *check_number(const cJSON *field, const cJSON *value) {
+    double number = cJSON_IsNumber(value) ? value->valuedouble : NAN;
+    if (cJSON_IsString(value)) {
+        char *end;
+        number = strtod(value->valuestring, &end);
+        if (end == value->valuestring || end[strspn(end, " ")]) return NULL;
+    }
+    if (!(number >= json_number(field, "min", 0) && number <= json_number(field, "max", 0))) return NULL;
+    if (!json_text_is(field, "type", "number") && fmod(number, json_number(field, "multiple", 1)) != 0) return NULL;
+    return cJSON_CreateNumber(number);
+}
+
+static cJSON *split_list(const char *text) {
+    cJSON *list = cJSON_CreateArray();
+    OWNED_TEXT char *copy = must_copy(text);
+    for (char *rest = copy, *item; (item = strtok_r(rest, ",; []", &rest));)
+        cJSON_AddItemToArray(list, cJSON_CreateString(item));
+    return list;
+}
+
+static cJSON *check_ascending(const cJSON *field, const cJSON *value) {
+    OWNED_JSON cJSON *split = cJSON_IsString(value) ? split_list(value->valuestring) : NULL;
+    if (split) value = split;
+    if (!cJSON_IsArray(value) || !count_fits(field, value)) return NULL;
+    OWNED_JSON cJSON *list = cJSON_CreateArray();
+    double previous = -INFINITY;
+    const cJSON *item;
+    cJSON_ArrayForEach (item, value) {
+        cJSON *number = check_number(field, item);
+        if (!number) return NULL;
+        cJSON_AddItemToArray(list, number);
+        if (number->valuedouble <= previous) return NULL;
+        previous = number->valuedouble;
+    }
+    return json_move(&list);
+}
+
+static cJSON *check_text(const cJSON *field, const cJSON *value) {
+    if (!cJSON_IsString(value)) return NULL;
+    size_t size = strlen(value->valuestring);
+    bool fits = (double)size <= json_number(field, "max", 0) && utf8_is_valid(value->valuestring, size);
+    return fits ? cJSON_CreateString(value->valuestring) : NULL;
+}
+
+static cJSON *check_choice(const cJSON *field, const cJSON *value) {
+    const cJSON *choices = json_get(field, "choices"), *choice;
+    cJSON_ArrayForEach (choice, choices)
+        if (cJSON_IsString(value) && name_matches(value->valuestring, choice->valuestring))
+            return cJSON_CreateString(choice->valuestring);
+    return NULL;
+}
+
+static cJSON *check_files(const cJSON *field, const cJSON *value) {
+    if (!cJSON_IsArray(value) && !cJSON_IsString(value)) return NULL;
+    OWNED_JSON cJSON *list =
+        cJSON_IsArray(value) ? cJSON_Duplicate(value, true) : cJSON_CreateStringArray((const char *[]){value->valuestring}, 1);
+    const cJSON *name;
+    cJSON_ArrayForEach (name, list)
+        if (!cJSON_IsString(name)) return NULL;
+    return count_fits(field, list) ? json_move(&list) : NULL;
+}
+
+static cJSON *check_seed(const cJSON *field, const cJSON *value) {
+    (void)field;
+    uint64_t seed;
+    return seed_from_json(value, &seed) ? seed_to_json(seed) : NULL;
+}
+
+char *field_range_text(const cJSON *field) {
+    double low = json_number(field, "min", 0), high = json_number(field, "max", 0);
+    int multiple = json_int(field, "multiple", 1);
+    int fewest = json_int(field, "min_count", 0), most = json_int(field, "max_count", 0);
+    OWNED_TEXT char *choices = json_join(json_get(field, "choices"));
+    if (json_text_is(field, "type", "choice")) return must_format("one of %s", choices);
+    if (json_text_is(field, "type", "text")) return must_format("UTF-8 text of at most %.0f KB", high / 1024);
+    if (json_text_is(field, "type", "seed")) return must_copy("a whole number from 0 to 2^64 - 1 (in JSON, quoted from 2^53 up)");
+    if (json_text_is(field, "type", "pictures"))
+        return most == 1 ? must_copy("one picture file") : must_format("at most %d picture files", most);
+    if (json_text_is(field, "type", "ascending"))
+        return must_format("a list of %d to %d ascending whole numbers from %g to %g", fewest, most, low, high);
+    if (json_text_is(field, "type", "number")) return must_format("a number from %g to %g", low, high);
+    if (multiple > 1) return must_format("a multiple of %d from %g to %g", multiple, low, high);
+    return must_format("a whole number from %g to %g", low, high);
+}
+
+cJSON *field_check(const cJSON *field, const cJSON *value, Error *error) {
+    static const struct {
+        const char *type;
+        cJSON *(*check)(const cJSON *field, const cJSON *value);
+    } CHECKS[] = {{"integer", check_number}, {"number", check_number}, {"ascending", check_ascending},
+                  {"text", check_text},      {"choice", check_choice}, {"pictures", check_files},
+                  {"seed", check_seed}};
+    for (int i = 0; i < COUNT_OF(CHECKS); i++) {
+        cJSON *checked = json_text_is(field, "type", CHECKS[i].type) ? CHECKS[i].check(field, value) : NULL;
+        if (checked) return checked;
+    }
+    enum { SHOWN_BYTES = 60 };
+    OWNED_TEXT char *range = field_range_text(field);
+    OWNED_TEXT char *given = cJSON_PrintUnformatted(value);
+    refuse(error, "%s must be %s, not %.*s%s", field->string, range, SHOWN_BYTES, given,
+           strlen(given) > SHOWN_BYTES ? "..." : "");
+    return NULL;
+}

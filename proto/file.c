@@ -1,0 +1,89 @@
+#include "proto/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static char *too_large(const char *name, size_t size_limit, Error *error) {
+    refuse(error, "%s is larger than the limit of %zu MB", name, size_limit >> 20);
+    return NULL;
+}
+
+char *descriptor_read(int descriptor, const char *name, size_t size_limit, size_t *size, Error *error) {
+    struct stat status;
+    size_t expected = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
+    if (expected > size_limit) return too_large(name, size_limit, error);
+    char *bytes = NULL;
+    size_t capacity = 0;
+    *size = 0;
+    while (*size <= size_limit) {
+        if (*size == capacity) {
+            capacity = capacity ? 2 * capacity : expected + 4096;
+            char *grown = realloc(bytes, capacity);
+            if (!grown) {
+                fault(error, "out of memory reading %s", name);
+                break;
+            }
+            bytes = grown;
+        }
+        ssize_t count = read(descriptor, bytes + *size, capacity - *size);
+        if (count == 0) {
+            bytes[*size] = '\0';
+            return bytes;
+        }
+        if (count > 0) *size += (size_t)count;
+        if (count < 0 && errno != EINTR) {
+            refuse(error, "cannot read %s: %s", name, strerror(errno));
+            break;
+        }
+    }
+    free(bytes);
+    return *size > size_limit ? too_large(name, size_limit, error) : NULL;
+}
+
+char *file_read(const char *path, size_t size_limit, size_t *size, Error *error) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        refuse(error, "cannot read %s: %s", path, strerror(errno));
+        return NULL;
+    }
+    char *bytes = descriptor_read(descriptor, path, size_limit, size, error);
+    close(descriptor);
+    return bytes;
+}
+
+bool descriptor_write(int descriptor, const void *bytes, size_t size, const char *name, Error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = write(descriptor, (const char *)bytes + done, size - done);
+        if (count < 0 && errno != EINTR) return fault(error, "cannot write %s: %s", name, strerror(errno));
+        if (count > 0) done += (size_t)count;
+    }
+    return true;
+}
+
+bool file_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool folder_exists(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool folder_make(const char *path, unsigned mode, Error *error) {
+    if (folder_exists(path)) return true;
+    OWNED_TEXT char *parent = folder_of(path);
+    if (strcmp(parent, path) != 0 && !folder_make(parent, mode, error)) return false;
+    if (mkdir(path, mode) == 0) return true;
+    int cause = errno;
+    return folder_exists(path) || refuse(error, "cannot make the folder %s: %s", path, strerror(cause));
+}
+
+char *folder_of(const char *path) {
+    OWNED_TEXT char *copy = must_copy(path);
+    return must_copy(dirname(copy));
+}

@@ -1,0 +1,19 @@
+// Reading and writing whole files.
+#pragma once
+
+#include "proto/error.h"
+
+// Reads a file or a pipe to its end. The result has a NUL after its `size` bytes, and the caller frees it.
+char *file_read(const char *path, size_t size_limit, size_t *size, Error *error);
+char *descriptor_read(int descriptor, const char *name, size_t size_limit, size_t *size, Error *error);
+
+bool descriptor_write(int descriptor, const void *bytes, size_t size, const char *name, Error *error);
+
+bool file_exists(const char *path);
+bool folder_exists(const char *path);
+
+// Makes the folder and any missing parents.
+bool folder_make(const char *path, unsigned mode, Error *error);
+
+// The folder that holds `path`. The caller frees it.
+char *folder_of(const char *path);

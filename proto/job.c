@@ -1,0 +1,78 @@
+#include "proto/job.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "proto/field.h"
+
+const cJSON *job_find_task(const cJSON *description, const char *name, Error *error) {
+    const cJSON *tasks = json_get(description, "tasks"), *task;
+    cJSON_ArrayForEach (task, tasks)
+        if (name && name_matches(name, task->string)) return task;
+    OWNED_TEXT char *names = json_join(tasks);
+    const char *reason = name ? json_text(json_get(description, "unavailable"), name, NULL) : NULL;
+    if (!name)
+        refuse(error, "the job has no task; give one of: %s", names);
+    else if (reason)
+        refuse(error, "task %s cannot run: %s; this model can run: %s", name, reason, names);
+    else
+        refuse(error, "unknown task \"%.60s\"; this model can run: %s", name, names);
+    return NULL;
+}
+
+const cJSON *job_find_field(const cJSON *task, const char *typed, Error *error) {
+    const cJSON *fields = json_get(task, "fields"), *field;
+    cJSON_ArrayForEach (field, fields)
+        if (name_matches(typed, field->string) || name_matches(typed, json_text(field, "flag", field->string)))
+            return field;
+    OWNED_TEXT char *names = json_join(fields);
+    refuse(error, "%s has no field \"%.60s\"; its fields are: %s", task->string, typed, names);
+    return NULL;
+}
+
+static cJSON *check_given(const cJSON *task, const cJSON *job, Error *error) {
+    OWNED_JSON cJSON *given = cJSON_CreateObject();
+    const cJSON *value;
+    cJSON_ArrayForEach (value, job) {
+        if (value == json_get(job, "task")) continue;
+        const cJSON *field = job_find_field(task, value->string, error);
+        if (!field) return NULL;
+        if (json_get(given, field->string)) {
+            refuse(error, "%s is given twice; keep one", field->string);
+            return NULL;
+        }
+        if (cJSON_IsNull(value)) continue;
+        cJSON *checked = field_check(field, value, error);
+        if (!checked) return NULL;
+        json_set(given, field->string, checked);
+    }
+    return json_move(&given);
+}
+
+static bool fill_field(cJSON *resolved, const cJSON *task, const cJSON *field, const cJSON *given, Error *error) {
+    if (!given) given = json_get(field, "default");
+    if (given) {
+        json_set_copy(resolved, field->string, given);
+    } else if (json_text_is(field, "type", "seed")) {
+        uint32_t seed; // short enough to retype
+        if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return fault(error, "cannot draw a seed: %s", strerror(errno));
+        json_set(resolved, field->string, seed_to_json(seed));
+    } else if (json_flag(field, "required")) {
+        return refuse(error, "%s needs the field %s (--%s): %s", task->string, field->string,
+                      json_text(field, "flag", field->string), json_text(field, "help", ""));
+    }
+    return true;
+}
+
+cJSON *job_resolve(const cJSON *description, const cJSON *job, Error *error) {
+    const cJSON *task = job_find_task(description, json_text(job, "task", NULL), error);
+    OWNED_JSON cJSON *given = task ? check_given(task, job, error) : NULL;
+    if (!given) return NULL;
+    OWNED_JSON cJSON *resolved = cJSON_CreateObject();
+    cJSON_AddStringToObject(resolved, "task", task->string);
+    const cJSON *fields = json_get(task, "fields"), *field;
+    cJSON_ArrayForEach (field, fields)
+        if (!fill_field(resolved, task, field, json_get(given, field->string), error)) return NULL;
+    return json_move(&resolved);
+}

@@ -1,0 +1,117 @@
+#include "proto/json.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/file.h"
+#include "proto/text.h"
+
+__attribute__((constructor)) static void allocate_or_abort(void) {
+    cJSON_InitHooks(&(cJSON_Hooks){.malloc_fn = must_alloc, .free_fn = free});
+}
+
+void json_free(cJSON **json) {
+    cJSON_Delete(json_move(json));
+}
+
+cJSON *json_move(cJSON **json) {
+    cJSON *moved = *json;
+    *json = NULL;
+    return moved;
+}
+
+static int line_of(const char *bytes, const char *at) {
+    int line = 1;
+    for (; bytes < at; bytes++) line += *bytes == '\n';
+    return line;
+}
+
+cJSON *json_parse_object(const char *bytes, size_t size, const char *source, Error *error) {
+    if (!utf8_is_valid(bytes, size) || memchr(bytes, '\0', size)) {
+        refuse(error, "%s is not UTF-8 text; save it as UTF-8", source);
+        return NULL;
+    }
+    const char *end = bytes;
+    OWNED_JSON cJSON *json = cJSON_ParseWithLengthOpts(bytes, size, &end, false);
+    while (json && end < bytes + size && strchr(" \t\r\n", *end)) end++;
+    if (!json || end != bytes + size)
+        refuse(error, "%s is not valid JSON at line %d", source, line_of(bytes, end));
+    else if (!cJSON_IsObject(json))
+        refuse(error, "%s must hold one JSON object, {...}", source);
+    else
+        return json_move(&json);
+    return NULL;
+}
+
+cJSON *json_read_object(const char *path, size_t size_limit, Error *error) {
+    size_t size;
+    OWNED_TEXT char *bytes = file_read(path, size_limit, &size, error);
+    return bytes ? json_parse_object(bytes, size, path, error) : NULL;
+}
+
+bool json_spells_nul(const char *bytes, size_t size) {
+    for (size_t at = 0; at + 6 <= size; at++)
+        if (bytes[at] == '\\' && memcmp(bytes + ++at, "u0000", 5) == 0) return true;
+    return false;
+}
+
+const cJSON *json_get(const cJSON *object, const char *key) {
+    return cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, key) : NULL;
+}
+
+const char *json_text(const cJSON *object, const char *key, const char *fallback) {
+    const cJSON *value = json_get(object, key);
+    return cJSON_IsString(value) ? value->valuestring : fallback;
+}
+
+double json_number(const cJSON *object, const char *key, double fallback) {
+    const cJSON *value = json_get(object, key);
+    return cJSON_IsNumber(value) ? value->valuedouble : fallback;
+}
+
+int json_int(const cJSON *object, const char *key, int fallback) {
+    const cJSON *value = json_get(object, key);
+    return json_is_int(value) ? (int)value->valuedouble : fallback;
+}
+
+bool json_flag(const cJSON *object, const char *key) {
+    return cJSON_IsTrue(json_get(object, key));
+}
+
+bool json_text_is(const cJSON *object, const char *key, const char *expected) {
+    const char *text = json_text(object, key, NULL);
+    return text && strcmp(text, expected) == 0;
+}
+
+bool json_is_int(const cJSON *value) {
+    return cJSON_IsNumber(value) && fabs(value->valuedouble) <= INT_MAX &&
+           value->valuedouble == floor(value->valuedouble);
+}
+
+bool json_lists(const cJSON *array, const char *text) {
+    const cJSON *item;
+    cJSON_ArrayForEach (item, array)
+        if (cJSON_IsString(item) && strcmp(item->valuestring, text) == 0) return true;
+    return false;
+}
+
+void json_set(cJSON *object, const char *key, cJSON *value) {
+    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
+    cJSON_AddItemToObject(object, key, value);
+}
+
+void json_set_copy(cJSON *object, const char *key, const cJSON *value) {
+    if (value) json_set(object, key, cJSON_Duplicate(value, true));
+}
+
+char *json_join(const cJSON *container) {
+    char *list = NULL;
+    const cJSON *item;
+    cJSON_ArrayForEach (item, container) {
+        const char *name = cJSON_IsObject(container) ? item->string : cJSON_GetStringValue(item);
+        if (name) text_list_add(&list, name);
+    }
+    return list ? list : must_copy("");
+}

@@ -1,0 +1,111 @@
+#include "proto/message.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+Message *message_new(const char *type) {
+    Message *message = must_alloc(sizeof *message);
+    message->header = cJSON_CreateObject();
+    message_set_number(message, "v", PROTOCOL_VERSION);
+    message_set_text(message, "type", type);
+    return message;
+}
+
+void message_free(Message **message) {
+    Message *freed = message_move(message);
+    if (!freed) return;
+    for (int i = 0; i < freed->blob_count; i++) {
+        free(freed->blobs[i].name);
+        free(freed->blobs[i].data);
+    }
+    free(freed->blobs);
+    cJSON_Delete(freed->header);
+    free(freed);
+}
+
+Message *message_move(Message **message) {
+    Message *moved = *message;
+    *message = NULL;
+    return moved;
+}
+
+const char *message_type(const Message *message) {
+    return json_text(message->header, "type", "");
+}
+
+bool message_is(const Message *message, const char *type) {
+    return json_text_is(message->header, "type", type);
+}
+
+void message_set_text(Message *message, const char *key, const char *text) {
+    json_set(message->header, key, cJSON_CreateString(text));
+}
+
+void message_set_number(Message *message, const char *key, double number) {
+    json_set(message->header, key, cJSON_CreateNumber(number));
+}
+
+static bool has_room(const Message *message, const char *name, size_t count, DType type, Error *error) {
+    if (message->blob_count == MAX_BLOBS) return refuse(error, "a message holds at most %d files", MAX_BLOBS);
+    size_t room = MAX_MESSAGE_BYTES;
+    for (int i = 0; i < message->blob_count; i++) room -= message->blobs[i].size;
+    return count <= room / dtype_size(type) ||
+           refuse(error, "%s takes a message past the limit of %d MB", name, MAX_MESSAGE_BYTES >> 20);
+}
+
+void *message_add_blob(Message *message, const char *name, DType type, Shape shape, Error *error) {
+    if (!has_room(message, name, shape_count(shape), type, error)) return NULL;
+    size_t size = shape_count(shape) * dtype_size(type);
+    void *data = malloc(size ? size : 1);
+    if (!data) {
+        fault(error, "out of memory for %s (%zu bytes)", name, size);
+        return NULL;
+    }
+    message->blobs = must_resize(message->blobs, (size_t)message->blob_count + 1, sizeof(Blob));
+    message->blobs[message->blob_count++] = (Blob){must_copy(name), type, shape, data, size};
+    return data;
+}
+
+bool message_add_bytes(Message *message, const char *name, const void *bytes, size_t size, Error *error) {
+    if (!has_room(message, name, size, DTYPE_U8, error)) return false;
+    void *data = message_add_blob(message, name, DTYPE_U8, SHAPE((int)size), error);
+    if (data && size) memcpy(data, bytes, size);
+    return data != NULL;
+}
+
+const Blob *message_blob(const Message *message, const char *name) {
+    for (int i = 0; i < message->blob_count; i++)
+        if (strcmp(message->blobs[i].name, name) == 0) return &message->blobs[i];
+    return NULL;
+}
+
+char *input_blob_name(const char *field, int index) {
+    return must_format("%s.%d", field, index);
+}
+
+Message *message_from_error(const Error *error) {
+    Message *message = message_new("failed");
+    message_set_text(message, "cause", error->kind == ERROR_INPUT ? "input" : "system");
+    message_set_text(message, "error", error->text);
+    return message;
+}
+
+void message_to_error(const Message *message, Error *error) {
+    ErrorKind kind = json_text_is(message->header, "cause", "input") ? ERROR_INPUT : ERROR_FAILED;
+    error_set(error, kind, "%s", json_text(message->header, "error", "no reason was given"));
+}
+
+void queue_push(MessageQueue *queue, Message **message) {
+    Message *moved = message_move(message);
+    TAILQ_INSERT_TAIL(queue, moved, in_queue);
+}
+
+Message *queue_pop(MessageQueue *queue) {
+    Message *message = TAILQ_FIRST(queue);
+    if (message) TAILQ_REMOVE(queue, message, in_queue);
+    return message;
+}
+
+void queue_clear(MessageQueue *queue) {
+    for (Message *message; (message = queue_pop(queue));) message_free(&message);
+}

@@ -1,0 +1,18 @@
+// Where the programs find each other. Every returned string is the caller's to free.
+#pragma once
+
+#include "proto/error.h"
+
+// Inside a state folder. A running daemon holds a write lock on the first and listens on the second.
+#define STATE_LOCK_FILE "daemon.lock"
+#define STATE_SOCKET_FILE "daemon.sock"
+
+// The program called `name` in the folder of the running one.
+char *sibling_program(const char *name, Error *error);
+
+// `given` if not NULL, else the environment's choice, else the XDG default; NULL without a home folder.
+char *state_folder(const char *given);
+char *models_folder(const char *given);
+
+// The client socket in the open state folder. Going through the descriptor lifts the 107-byte limit on its path.
+char *state_socket_address(int folder_descriptor);

@@ -1,0 +1,22 @@
+// UTF-8 text: checking it, repairing it, and making it safe to show.
+#pragma once
+
+#include "proto/base.h"
+
+bool utf8_is_valid(const char *bytes, size_t size);
+
+// The length of `bytes` without a final character that more bytes could still complete.
+size_t utf8_complete_length(const char *bytes, size_t size);
+
+// A NUL-terminated copy with U+FFFD for each maximal ill-formed subpart. The caller frees it; `length` may be NULL.
+char *utf8_repair(const char *bytes, size_t size, size_t *length);
+
+typedef enum { ESCAPE_ALL, ESCAPE_BUT_LAYOUT /* keeps newlines and tabs */ } EscapeMode;
+
+// A repaired copy with control characters spelled as \xNN. The caller frees it.
+char *text_escape(const char *bytes, size_t size, EscapeMode mode);
+
+bool text_starts_with(const char *text, const char *prefix);
+
+// Appends `item` to a comma-separated list that starts as NULL. The caller frees the list.
+void text_list_add(char **list, const char *item);

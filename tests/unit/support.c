@@ -1,0 +1,130 @@
+#include "tests/unit/support.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "workers/kernels/cpu/cpu.h"
+#include "workers/kernels/random.h"
+
+extern const KernelSet KERNELS_EMULATED;
+
+double next_uniform(void) {
+    static uint32_t counter;
+    return random_uniform(2026, 0, counter++);
+}
+
+int next_int(int low, int high) {
+    return low + (int)(next_uniform() * (high - low + 1));
+}
+
+void assert_error(const Error *error, ErrorKind kind, const char *part) {
+    if (!strstr(error->text, part)) fail_msg("\"%s\" does not mention \"%s\"", error->text, part);
+    assert_int_equal(error->kind, kind);
+}
+
+float round_to_bf16(float value) {
+    int exponent;
+    float fraction = frexpf(value, &exponent);
+    return ldexpf(nearbyintf(fraction * 256), exponent - 8);
+}
+
+// Rounds `*value` to F16 and returns its bits.
+static uint16_t round_to_f16(float *value) {
+    int exponent = max_int(*value == 0 ? -14 : ilogbf(*value), -14);
+    int units = (int)nearbyintf(ldexpf(fabsf(*value), 10 - exponent));
+    *value = copysignf(ldexpf((float)units, exponent - 10), *value);
+    return (uint16_t)((signbit(*value) ? 0x8000 : 0) + ((exponent + 14) << 10) + units);
+}
+
+static float *random_values(size_t count, double spread) {
+    float *values = must_alloc(count * sizeof *values);
+    for (size_t i = 0; i < count; i++) values[i] = (float)(spread * (2 * next_uniform() - 1));
+    return values;
+}
+
+Sample sample_rows(Ops *ops, int rows, int cols, double spread) {
+    float *values = random_values((size_t)rows * cols, spread);
+    return (Sample){tensor_upload(ops, values, DTYPE_F32, rows, cols), values, NULL};
+}
+
+static Sample map_weight(Ops *ops, DType type, int rows, int cols, float *values) {
+    size_t count = (size_t)rows * cols, size = dtype_size(type);
+    char *stored = must_alloc(1 + count * size);
+    for (size_t i = 0; i < count; i++) {
+        if (type == DTYPE_BF16) values[i] = round_to_bf16(values[i]);
+        uint16_t half = type == DTYPE_F16 ? round_to_f16(&values[i]) : 0;
+        memcpy(stored + 1 + i * size, type == DTYPE_F16 ? (char *)&half : (char *)&values[i + 1] - size, size);
+    }
+    return (Sample){tensor_weight(ops, stored + 1, type, rows, cols), values, stored};
+}
+
+Sample sample_weight(Ops *ops, DType type, int rows, int cols, double spread) {
+    return map_weight(ops, type, rows, cols, random_values((size_t)rows * cols, spread));
+}
+
+Sample sample_coarse_weight(Ops *ops, DType type, int rows, int cols) {
+    float *values = random_values((size_t)rows * cols, 32);
+    for (int i = 0; i < rows * cols; i++) values[i] = roundf(values[i]) / 128;
+    return map_weight(ops, type, rows, cols, values);
+}
+
+void sample_free(Sample *sample) {
+    tensor_free(&sample->tensor);
+    free(sample->values);
+    free(sample->stored);
+}
+
+static float *download(Ops *ops, Tensor tensor) {
+    assert_false(ops_failed(ops));
+    float *values = must_alloc((size_t)tensor.rows * tensor.cols * sizeof *values);
+    tensor_download(ops, tensor, values);
+    return values;
+}
+
+void assert_close(Ops *ops, Tensor got, const double *expected, double tolerance) {
+    float *values = download(ops, got);
+    for (int i = 0; i < got.rows * got.cols; i++)
+        if (!(fabs(values[i] - expected[i]) <= tolerance * fmax(1, fabs(expected[i]))))
+            fail_msg("[%d, %d] of [%d, %d] is %.9g, not %.9g", i / got.cols, i % got.cols, got.rows, got.cols, values[i], expected[i]);
+    free(values);
+}
+
+void assert_same_bytes(Ops *ops, Tensor a, Tensor b) {
+    assert_true(a.rows == b.rows && a.cols == b.cols);
+    float *first = download(ops, a), *second = download(ops, b);
+    assert_memory_equal(first, second, (size_t)a.rows * a.cols * sizeof(float));
+    free(first);
+    free(second);
+}
+
+static Rig rig;
+
+static int rig_threads(void *context) {
+    return ((Rig *)context)->threads;
+}
+
+static bool rig_should_stop(void *context) {
+    return ((Rig *)context)->stop;
+}
+
+static int hand_out_rig(void **state) {
+    *state = &rig;
+    return 0;
+}
+
+static int run_on(const KernelSet *set, const char *label, Precision precision, const struct CMUnitTest *tests, int count) {
+    bool uses_blas = precision == PRECISION_F32;
+    rig = (Rig){cpu_open(set, precision), 3, set->values_per_word == 2 && !uses_blas, uses_blas, false};
+    rig.ops->host = (OpsHost){&rig, rig_threads, rig_should_stop};
+    int failures = _cmocka_run_group_tests(label, tests, (size_t)count, hand_out_rig, NULL);
+    ops_close(&rig.ops);
+    return failures;
+}
+
+int run_on_every_kernel_set(const struct CMUnitTest *tests, int count) {
+    int failures = run_on(&KERNELS_EMULATED, "emulated-avx512bf16", PRECISION_BF16, tests, count);
+    const KernelSet *set;
+    for (int i = 0; (set = kernel_set_available(i)); i++) failures += run_on(set, set->name, PRECISION_BF16, tests, count);
+    return failures + run_on(kernel_set_available(0), "openblas", PRECISION_F32, tests, count);
+}

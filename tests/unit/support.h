@@ -1,0 +1,51 @@
+// What the unit tests share.
+#pragma once
+
+// cmocka needs these first.
+// clang-format off
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <cmocka.h>
+// clang-format on
+
+#include "workers/kernels/ops.h"
+
+// A seeded stream of numbers, the same in every run.
+double next_uniform(void);
+int next_int(int low, int high);
+
+void assert_error(const Error *error, ErrorKind kind, const char *part);
+
+// A matrix of random values on the host and its copy in a backend. The values are exact in the matrix's type.
+typedef struct {
+    Tensor tensor;
+    float *values;
+    void *stored;
+} Sample;
+
+// F32 samples are uploaded. Weights are mapped from an odd address.
+Sample sample_rows(Ops *ops, int rows, int cols, double spread);
+Sample sample_weight(Ops *ops, DType type, int rows, int cols, double spread);
+// So few bits that the sum of any four is exact in bf16.
+Sample sample_coarse_weight(Ops *ops, DType type, int rows, int cols);
+void sample_free(Sample *sample);
+#define SAMPLE __attribute__((cleanup(sample_free))) Sample
+
+float round_to_bf16(float value);
+
+// Fails unless each value is within `tolerance` times the larger of 1 and the expected one.
+void assert_close(Ops *ops, Tensor got, const double *expected, double tolerance);
+void assert_same_bytes(Ops *ops, Tensor a, Tensor b);
+
+// Runs the tests once for each kernel set of this CPU, the emulated AVX-512 set, and OpenBLAS; `*state` is a Rig.
+typedef struct {
+    Ops *ops;
+    int threads;
+    bool rounds_to_bf16; // the inputs of products
+    bool uses_blas;
+    bool stop;
+} Rig;
+
+int run_on_every_kernel_set(const struct CMUnitTest *tests, int count);

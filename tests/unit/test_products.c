@@ -1,0 +1,233 @@
+// Products, convolutions and attention against naive loops in doubles, on shapes that are multiples of nothing.
+#include <math.h>
+#include <stdlib.h>
+
+#include "tests/unit/support.h"
+
+static const DType TYPES[] = {DTYPE_BF16, DTYPE_F16, DTYPE_F32};
+
+// A value as the rig's products see it.
+static double seen(const Rig *rig, float value) {
+    return rig->rounds_to_bf16 ? round_to_bf16(value) : value;
+}
+
+static double dot(const Rig *rig, const float *a, const float *b, int count) {
+    double sum = 0;
+    for (int i = 0; i < count; i++) sum += seen(rig, a[i]) * seen(rig, b[i]);
+    return sum;
+}
+
+static double activate(double x, Activation activation) {
+    if (activation == ACTIVATION_SILU) return x / (1 + exp(-x));
+    return activation == ACTIVATION_GELU ? x * (1 + erf(x / sqrt(2))) / 2 : x;
+}
+
+enum { WITH_BIAS = 1, WITH_GATE = 2, WITH_SCALE = 4, WITH_RESIDUAL = 8 };
+
+static void check_linear(Rig *rig, int rows, int inputs, int outputs, DType type, int parts, Activation activation) {
+    Ops *ops = rig->ops;
+    SAMPLE x = sample_rows(ops, rows, inputs + 3, 1);
+    SAMPLE weight = sample_weight(ops, type, outputs, inputs, 3 / sqrt(inputs));
+    SAMPLE gate_weight = sample_weight(ops, type, outputs, inputs, 3 / sqrt(inputs));
+    SAMPLE bias = sample_weight(ops, type, 1, outputs, 1);
+    SAMPLE gate_bias = sample_weight(ops, type, 1, outputs, 1);
+    SAMPLE scale = sample_rows(ops, rows, outputs, 1);
+    SAMPLE out = sample_rows(ops, rows, outputs + 2, 1); // the outer columns must come through untouched
+    Tensor inner = tensor_cols(out.tensor, 1, outputs), absent = {0};
+
+    Linear linear = {weight.tensor, parts & WITH_BIAS ? bias.tensor : absent};
+    Linear gate = {gate_weight.tensor, parts & WITH_BIAS ? gate_bias.tensor : absent};
+    op_linear(ops, inner, tensor_cols(x.tensor, 2, inputs), &linear,
+              (Epilogue){activation, parts & WITH_GATE ? &gate : NULL, parts & WITH_SCALE ? scale.tensor : absent,
+                         parts & WITH_RESIDUAL ? inner : absent});
+
+    double *expected = must_alloc(sizeof(double) * rows * (outputs + 2));
+    for (int i = 0; i < rows * (outputs + 2); i++) {
+        int row = i / (outputs + 2), col = i % (outputs + 2) - 1;
+        expected[i] = out.values[i];
+        if (col < 0 || col == outputs) continue;
+        const float *input = x.values + row * (inputs + 3) + 2;
+        double y = dot(rig, input, weight.values + col * inputs, inputs) + (parts & WITH_BIAS ? bias.values[col] : 0);
+        if (parts & WITH_GATE) {
+            double g = dot(rig, input, gate_weight.values + col * inputs, inputs);
+            y *= activate(g + (parts & WITH_BIAS ? gate_bias.values[col] : 0), activation);
+        } else {
+            y = activate(y, activation);
+        }
+        if (parts & WITH_SCALE) y *= scale.values[row * outputs + col];
+        expected[i] = parts & WITH_RESIDUAL ? expected[i] + y : y;
+    }
+    assert_close(ops, out.tensor, expected, 2e-5);
+    free(expected);
+}
+
+static void linear_matches_naive_on_small_shapes(void **state) {
+    for (int i = 0; i < 96; i++)
+        check_linear(*state, i % 2 ? next_int(1, 5) : next_int(5, 20), next_int(1, 75), next_int(1, 75), TYPES[i % 3], i / 2 % 16, i / 32);
+}
+
+static void linear_matches_naive_across_blocks(void **state) {
+    static const int shapes[][3] = {{3, 1101, 281}, {13, 1101, 135}, {101, 1101, 19}, {99, 37, 541}, {301, 35, 133}, {1171, 9, 21}};
+    for (int i = 0; i < 2 * COUNT_OF(shapes); i++) {
+        const int *shape = shapes[i / 2];
+        check_linear(*state, shape[0], shape[1], shape[2], TYPES[i % 3], i % 2 ? 15 : WITH_BIAS, i % 2 ? ACTIVATION_SILU : ACTIVATION_GELU);
+    }
+}
+
+static void linear_rows_are_the_same_alone_or_among_others(void **state) {
+    Rig *rig = *state;
+    if (rig->uses_blas) skip(); // OpenBLAS makes no such promise
+    enum { ROWS = 295, INPUTS = 1075, OUTPUTS = 69 };
+    for (int t = 0; t < COUNT_OF(TYPES); t++) {
+        SAMPLE x = sample_rows(rig->ops, ROWS, INPUTS, 1);
+        SAMPLE weight = sample_weight(rig->ops, TYPES[t], OUTPUTS, INPUTS, 0.1);
+        Linear linear = {.weight = weight.tensor};
+        Epilogue epilogue = {.activation = ACTIVATION_GELU};
+        OWNED Tensor all = tensor_new(rig->ops, ROWS, OUTPUTS);
+        op_linear(rig->ops, all, x.tensor, &linear, epilogue);
+        static const int counts[] = {1, 2, 3, 4, 5, 7, 64, 97};
+        for (int i = 0; i < COUNT_OF(counts); i++) {
+            rig->threads = 1 + i % 3;
+            int first = next_int(0, ROWS - counts[i]);
+            OWNED Tensor some = tensor_new(rig->ops, counts[i], OUTPUTS);
+            op_linear(rig->ops, some, tensor_rows(x.tensor, first, counts[i]), &linear, epilogue);
+            assert_same_bytes(rig->ops, some, tensor_rows(all, first, counts[i]));
+        }
+    }
+}
+
+// The input at (y, x) of the map that the 3 x 3 window slides over.
+static const float *conv_pixel(const float *map, int channels, ConvOptions options, int y, int x) {
+    int zoom = options.mode == CONV_DOUBLE ? 2 : 1;
+    if (y < 0 || x < 0 || y >= zoom * options.height || x >= zoom * options.width) return NULL;
+    return map + (y / zoom * options.width + x / zoom) * channels;
+}
+
+static void check_conv(Rig *rig, ConvOptions options, int inputs, int outputs, DType type) {
+    int quarters = options.mode == CONV_DOUBLE ? 4 : options.mode == CONV_SAME ? 2 : 1;
+    int height = options.height * quarters / 2, width = options.width * quarters / 2;
+    SAMPLE x = sample_rows(rig->ops, options.height * options.width, inputs, 1);
+    // Doubling sums taps before it rounds them, and the naive loop does not.
+    SAMPLE weight = options.mode == CONV_DOUBLE ? sample_coarse_weight(rig->ops, type, outputs, 9 * inputs) : sample_weight(rig->ops, type, outputs, 9 * inputs, 1 / sqrt(inputs));
+    SAMPLE bias = sample_weight(rig->ops, type, 1, outputs, 1);
+    SAMPLE out = sample_rows(rig->ops, height * width, outputs, 1);
+    if (options.mode == CONV_SAME) options.residual = out.tensor;
+    op_conv(rig->ops, out.tensor, x.tensor, &(Linear){weight.tensor, bias.tensor}, options);
+
+    double *expected = must_alloc(sizeof(double) * height * width * outputs);
+    int stride = options.mode == CONV_HALVE ? 2 : 1, padding = options.mode == CONV_HALVE ? 0 : 1;
+    for (int i = 0; i < height * width * outputs; i++) {
+        int output = i % outputs, top = i / outputs / width * stride - padding, left = i / outputs % width * stride - padding;
+        expected[i] = bias.values[output] + (options.mode == CONV_SAME ? out.values[i] : 0);
+        for (int tap = 0; tap < 9; tap++) {
+            const float *pixel = conv_pixel(x.values, inputs, options, top + tap / 3, left + tap % 3);
+            for (int input = 0; pixel && input < inputs; input++)
+                expected[i] += seen(rig, pixel[input]) * seen(rig, weight.values[(output * inputs + input) * 9 + tap]);
+        }
+    }
+    assert_close(rig->ops, out.tensor, expected, 2e-5);
+    free(expected);
+}
+
+static void conv_matches_naive(void **state) {
+    for (int i = 0; i < 27; i++) {
+        int even = i % 3 == CONV_HALVE ? 2 : 1;
+        ConvOptions options = {even * next_int(1, 7), even * next_int(1, 7), .mode = i % 3};
+        check_conv(*state, options, next_int(1, 21), next_int(1, 37), TYPES[i / 3 % 3]);
+    }
+    for (ConvMode mode = CONV_SAME; mode <= CONV_DOUBLE; mode++) {
+        check_conv(*state, (ConvOptions){38, 42, .mode = mode}, 3, 5, DTYPE_BF16);
+        check_conv(*state, (ConvOptions){4, 2, .mode = mode}, 131, 67, DTYPE_BF16);
+    }
+}
+
+static void attend_naively(const Rig *rig, double *out, const float *query, const float *keys, const float *values,
+                           int visible, int stride, int size) {
+    double total = 0;
+    for (int key = 0; key < visible; key++) {
+        double weight = exp(dot(rig, query, keys + key * stride, size) / sqrt(size));
+        total += weight;
+        for (int i = 0; i < size; i++) out[i] += weight * seen(rig, values[key * stride + i]);
+    }
+    for (int i = 0; i < size; i++) out[i] /= total;
+}
+
+static void check_attention(Rig *rig, int tokens, int keys, int key_heads, int group, AttentionOptions options, double spread) {
+    int size = options.head_size, heads = key_heads * group, width = key_heads * size;
+    SAMPLE q = sample_rows(rig->ops, tokens, heads * size, spread);
+    SAMPLE kv = sample_rows(rig->ops, keys, 2 * width, 1);
+    OWNED Tensor out = tensor_new(rig->ops, tokens, heads * size);
+    op_attention(rig->ops, out, q.tensor, tensor_cols(kv.tensor, 0, width), tensor_cols(kv.tensor, width, width), options);
+    double *expected = must_alloc(sizeof(double) * tokens * heads * size);
+    for (int i = 0; i < tokens * heads; i++) {
+        const float *head_keys = kv.values + i % heads / group * size;
+        attend_naively(rig, expected + i * size, q.values + i * size, head_keys, head_keys + width,
+                       options.causal ? keys - tokens + i / heads + 1 : keys, 2 * width, size);
+    }
+    // Softmax weights rounded to bf16 are each off by up to 2^-8.
+    assert_close(rig->ops, out, expected, rig->rounds_to_bf16 ? 4e-3 : 2e-5);
+    free(expected);
+}
+
+static void attention_matches_naive(void **state) {
+    for (int i = 0; i < 24; i++) {
+        int tokens = next_int(1, 23);
+        check_attention(*state, tokens, tokens + next_int(0, 40), next_int(1, 3), next_int(1, 3),
+                        (AttentionOptions){next_int(1, 83), i % 2}, 4);
+    }
+    check_attention(*state, 53, 601, 1, 2, (AttentionOptions){19, true}, 4);
+    check_attention(*state, 7, 531, 2, 1, (AttentionOptions){81, false}, 4);
+    check_attention(*state, 9, 40, 1, 1, (AttentionOptions){4, false}, 150); // scores too far apart for exp in floats
+}
+
+static void attention_is_the_same_decoded_or_prefilled(void **state) {
+    Rig *rig = *state;
+    enum { TOKENS = 277, SIZE = 22 };
+    AttentionOptions options = {SIZE, true};
+    SAMPLE q = sample_rows(rig->ops, TOKENS, 6 * SIZE, 3);
+    SAMPLE k = sample_rows(rig->ops, TOKENS, 2 * SIZE, 1);
+    SAMPLE v = sample_rows(rig->ops, TOKENS, 2 * SIZE, 1);
+    OWNED Tensor all = tensor_new(rig->ops, TOKENS, 6 * SIZE);
+    op_attention(rig->ops, all, q.tensor, k.tensor, v.tensor, options);
+    for (int end = 1; end <= TOKENS; end += 23) {
+        rig->threads = 1 + end % 3;
+        int count = end % 2 ? 1 : next_int(2, 20);
+        OWNED Tensor some = tensor_new(rig->ops, count, 6 * SIZE);
+        op_attention(rig->ops, some, tensor_rows(q.tensor, end - count, count), tensor_rows(k.tensor, 0, end),
+                     tensor_rows(v.tensor, 0, end), options);
+        assert_same_bytes(rig->ops, some, tensor_rows(all, end - count, count));
+    }
+}
+
+static void a_stop_sticks_until_it_is_collected(void **state) {
+    Rig *rig = *state;
+    rig->threads = 1;
+    SAMPLE x = sample_rows(rig->ops, 2400, 8, 1);
+    SAMPLE weight = sample_weight(rig->ops, DTYPE_BF16, 8, 8, 1);
+    SAMPLE out = sample_rows(rig->ops, 2400, 8, 1);
+    rig->stop = true;
+    op_linear(rig->ops, out.tensor, x.tensor, &(Linear){.weight = weight.tensor}, (Epilogue){0});
+    rig->stop = false;
+    op_copy(rig->ops, out.tensor, x.tensor);
+    Error error = {0};
+    assert_false(ops_finish(rig->ops, &error));
+    assert_int_equal(error.kind, ERROR_INTERRUPTED);
+    float last[8];
+    tensor_download(rig->ops, tensor_rows(out.tensor, 2399, 1), last);
+    assert_memory_equal(last, out.values + 2399 * 8, sizeof last); // neither operation got this far
+    rig->threads = 3;
+    check_linear(rig, 7, 7, 7, DTYPE_BF16, 0, ACTIVATION_NONE);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(linear_matches_naive_on_small_shapes),
+        cmocka_unit_test(linear_matches_naive_across_blocks),
+        cmocka_unit_test(conv_matches_naive),
+        cmocka_unit_test(attention_matches_naive),
+        cmocka_unit_test(linear_rows_are_the_same_alone_or_among_others),
+        cmocka_unit_test(attention_is_the_same_decoded_or_prefilled),
+        cmocka_unit_test(a_stop_sticks_until_it_is_collected),
+    };
+    return run_on_every_kernel_set(tests, COUNT_OF(tests));
+}

@@ -1,0 +1,38 @@
+// What a backend implements. ops.c has checked the shapes, and calls nothing after a failure or for empty outputs.
+#pragma once
+
+#include "workers/kernels/ops.h"
+
+typedef struct {
+    void (*close)(Ops *ops);
+    void (*trim)(Ops *ops);
+
+    TensorMemory *(*allocate)(Ops *ops, size_t size); // NULL when memory is short
+    void (*release)(Ops *ops, TensorMemory *memory);
+    TensorMemory *(*adopt)(Ops *ops, const void *mapped, size_t size); // lasts until close
+    void (*upload)(Ops *ops, Tensor tensor, const void *values);
+    void (*download)(Ops *ops, Tensor tensor, void *values);
+
+    void (*linear)(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
+    void (*conv)(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
+    void (*norm)(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation);
+    void (*group_norm)(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation);
+    void (*attention)(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options);
+    void (*rope)(Ops *ops, Tensor x, Tensor turns);
+    // out = activation(a + factor * b), where `a` may be absent.
+    void (*blend)(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation);
+    void (*gather)(Ops *ops, Tensor out, Tensor table, Tensor indices);
+    void (*scatter)(Ops *ops, Tensor table, Tensor x, Tensor indices);
+    void (*resample)(Ops *ops, Tensor out, Tensor table, int side, int height, int width);
+    void (*normal)(Ops *ops, Tensor out, uint64_t stream, Tensor positions);
+    void (*denoise)(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor noise, DenoiseStep step);
+    void (*choose_token)(Ops *ops, Tensor id, Tensor logits, TokenChoice choice);
+} Backend;
+
+// The first member of a backend's own state.
+struct Ops {
+    const Backend *backend;
+    OpsHost host;
+    Error error;
+    double flops;
+};

@@ -1,0 +1,142 @@
+// The CPU backend's memory and threads.
+#include "workers/kernels/cpu/cpu.h"
+
+#include <cblas.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20, VALUES_PER_ROW_TASK = 16384 };
+
+static void *allocate_aligned(size_t size) {
+    bool huge = size >= HUGE_PAGE;
+    void *block;
+    if (posix_memalign(&block, huge ? HUGE_PAGE : 64, size) != 0) return NULL;
+    if (huge) (void)madvise(block, size, MADV_HUGEPAGE); // advice: a kernel without huge pages is only slower
+    return block;
+}
+
+static TensorMemory *allocate(Ops *ops, size_t size) {
+    (void)ops;
+    return allocate_aligned(size);
+}
+
+static void release(Ops *ops, TensorMemory *memory) {
+    (void)ops;
+    free(memory);
+}
+
+static TensorMemory *adopt(Ops *ops, const void *mapped, size_t size) {
+    (void)ops, (void)size;
+    return (TensorMemory *)mapped;
+}
+
+static void upload(Ops *ops, Tensor tensor, const void *values) {
+    (void)ops;
+    memcpy(tensor_address(tensor), values, (size_t)tensor.rows * tensor.stride);
+}
+
+static void download(Ops *ops, Tensor tensor, void *values) {
+    (void)ops;
+    size_t row_size = (size_t)tensor.cols * dtype_size(tensor.type);
+    for (int row = 0; row < tensor.rows; row++)
+        memcpy((char *)values + row * row_size, tensor_address(tensor) + row * tensor.stride, row_size);
+}
+
+static void trim(Ops *ops) {
+    Cpu *cpu = (Cpu *)ops;
+    free(cpu->shared.data);
+    free(cpu->per_thread.data);
+    cpu->shared = cpu->per_thread = (Scratch){0};
+    malloc_trim(0);
+}
+
+static void close_cpu(Ops *ops) {
+    trim(ops);
+    pool_free(((Cpu *)ops)->pool);
+    free(ops);
+}
+
+static const Backend CPU_BACKEND = {
+    .close = close_cpu,
+    .trim = trim,
+    .allocate = allocate,
+    .release = release,
+    .adopt = adopt,
+    .upload = upload,
+    .download = download,
+    .linear = cpu_linear,
+    .conv = cpu_conv,
+    .norm = cpu_norm,
+    .group_norm = cpu_group_norm,
+    .attention = cpu_attention,
+    .rope = cpu_rope,
+    .blend = cpu_blend,
+    .gather = cpu_gather,
+    .scatter = cpu_scatter,
+    .resample = cpu_resample,
+    .normal = cpu_normal,
+    .denoise = cpu_denoise,
+    .choose_token = cpu_choose_token,
+};
+
+Ops *cpu_open(const KernelSet *kernels, Precision precision) {
+    Cpu *cpu = must_alloc(sizeof *cpu);
+    cpu->ops.backend = &CPU_BACKEND;
+    cpu->use_blas = precision == PRECISION_F32;
+    cpu->kernels = cpu->use_blas ? kernel_set_for_f32(kernels) : kernels;
+    cpu->pool = pool_new();
+    openblas_set_num_threads(1); // our pool calls it, a block at a time
+    return &cpu->ops;
+}
+
+Cpu *cpu_begin(Ops *ops) {
+    Cpu *cpu = (Cpu *)ops;
+    cpu->threads = min_int(max_int(ops->host.threads(ops->host.context), 1), MAX_THREADS);
+    return cpu;
+}
+
+static bool grow(Cpu *cpu, Scratch *scratch, size_t size) {
+    if (size <= scratch->size) return true;
+    free(scratch->data);
+    size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+    scratch->data = allocate_aligned(size);
+    scratch->size = scratch->data ? size : 0;
+    return scratch->data || fault(&cpu->ops.error, "out of memory for %zu MB of scratch; try a smaller job", size >> 20);
+}
+
+bool cpu_reserve(Cpu *cpu, size_t shared_bytes, size_t thread_bytes) {
+    cpu->thread_bytes = whole_lines(thread_bytes);
+    return grow(cpu, &cpu->shared, shared_bytes) && grow(cpu, &cpu->per_thread, cpu->thread_bytes * cpu->threads);
+}
+
+bool cpu_run(Cpu *cpu, int count, void (*run)(const void *context, int task, int thread), const void *context) {
+    Tasks tasks = {run, context, count, cpu->ops.host.should_stop, cpu->ops.host.context};
+    if (!pool_run(cpu->pool, cpu->threads, tasks)) error_set(&cpu->ops.error, ERROR_INTERRUPTED, "stopped");
+    return !ops_failed(&cpu->ops);
+}
+
+typedef struct {
+    int rows, rows_per_task;
+    void (*run)(const void *context, int row, int thread);
+    const void *context;
+} RowTasks;
+
+static void run_rows(const void *context, int task, int thread) {
+    const RowTasks *tasks = context;
+    int first = task * tasks->rows_per_task, end = min_int(first + tasks->rows_per_task, tasks->rows);
+    for (int row = first; row < end; row++) tasks->run(tasks->context, row, thread);
+}
+
+bool cpu_for_rows(Cpu *cpu, int rows, int cols, void (*run)(const void *context, int row, int thread), const void *context) {
+    RowTasks tasks = {rows, ceil_div(VALUES_PER_ROW_TASK, cols), run, context};
+    return cpu_run(cpu, ceil_div(rows, tasks.rows_per_task), run_rows, &tasks);
+}
+
+void cpu_widen_row(const Cpu *cpu, float *out, Matrix matrix, int row, int count, float fill) {
+    if (matrix.data)
+        cpu->kernels->widen(out, matrix_at(matrix, row, 0, 1, count).data, matrix.type, count);
+    else
+        for (int i = 0; i < count; i++) out[i] = fill;
+}

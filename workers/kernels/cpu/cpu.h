@@ -1,0 +1,79 @@
+// The CPU backend: its state, and what its files share.
+#pragma once
+
+#include "workers/kernels/backend.h"
+#include "workers/kernels/cpu/kernel_set.h"
+#include "workers/kernels/cpu/pool.h"
+
+typedef struct {
+    char *data;
+    size_t size;
+} Scratch;
+
+typedef struct {
+    Ops ops;
+    const KernelSet *kernels;
+    bool use_blas; // for products and convolutions
+    Pool *pool;
+    int threads;            // for the operation in progress
+    Scratch shared;         // one operation's data for all threads
+    Scratch per_thread;     // `threads` pieces of `thread_bytes`
+    size_t thread_bytes;
+} Cpu;
+
+Ops *cpu_open(const KernelSet *kernels, Precision precision);
+
+// Starts an operation: asks the host how many threads it may use.
+Cpu *cpu_begin(Ops *ops);
+
+// Makes room in the scratch areas, whose contents are then undefined. False means that the operation has failed.
+bool cpu_reserve(Cpu *cpu, size_t shared_bytes, size_t thread_bytes);
+
+static inline void *cpu_thread_scratch(const Cpu *cpu, int thread) {
+    return cpu->per_thread.data + (size_t)thread * cpu->thread_bytes;
+}
+
+// Runs `count` tasks on the operation's threads. False means that the operation has failed or was stopped.
+bool cpu_run(Cpu *cpu, int count, void (*run)(const void *context, int task, int thread), const void *context);
+
+// Calls `run` for every row, on as many threads as rows of `cols` values are worth.
+bool cpu_for_rows(Cpu *cpu, int rows, int cols, void (*run)(const void *context, int row, int thread), const void *context);
+
+// Sizes of pieces of scratch are rounded so that each starts on a cache line.
+static inline size_t whole_lines(size_t bytes) {
+    return (bytes + 63) / 64 * 64;
+}
+
+static inline char *tensor_address(Tensor tensor) {
+    return tensor.memory ? (char *)tensor.memory + tensor.offset : NULL;
+}
+
+static inline Matrix matrix_of(Tensor tensor) {
+    return (Matrix){tensor_address(tensor), tensor.stride, tensor.rows, tensor.cols, tensor.type};
+}
+
+static inline Floats floats_of(Tensor tensor) {
+    return (Floats){(float *)tensor_address(tensor), tensor.stride / sizeof(float)};
+}
+
+static inline int32_t *index_at(Tensor indices, int row) {
+    return (int32_t *)(tensor_address(indices) + (size_t)row * indices.stride);
+}
+
+// One row of a matrix as F32, or `fill` throughout if the matrix is absent.
+void cpu_widen_row(const Cpu *cpu, float *out, Matrix matrix, int row, int count, float fill);
+
+// The operations, each in the file of its kind.
+void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
+void cpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
+void cpu_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options);
+void cpu_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation);
+void cpu_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation);
+void cpu_rope(Ops *ops, Tensor x, Tensor turns);
+void cpu_blend(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation);
+void cpu_gather(Ops *ops, Tensor out, Tensor table, Tensor indices);
+void cpu_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices);
+void cpu_resample(Ops *ops, Tensor out, Tensor table, int side, int height, int width);
+void cpu_normal(Ops *ops, Tensor out, uint64_t stream, Tensor positions);
+void cpu_denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor noise, DenoiseStep step);
+void cpu_choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice);

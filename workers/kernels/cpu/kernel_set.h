@@ -1,0 +1,116 @@
+// A kernel set: the inner loops for one instruction set. The blocked algorithms around them are written once.
+//
+// Products work on 32-bit *words*: one float, or two adjacent bf16 values where the CPU multiplies those. Vector lanes
+// run across outputs and every output sums its words in order, so its bytes do not depend on which kernel, block or
+// thread computed it. A *panel* is the words of `panel_width` outputs, transposed to [depth][panel_width].
+#pragma once
+
+#include "workers/kernels/ops.h"
+
+enum { TILE_ROWS = 6, STREAM_ROWS = 4, MAX_LANES = 16 };
+
+typedef uint32_t __attribute__((may_alias)) Word;
+
+// Rows of floats of any type and alignment.
+typedef struct {
+    const char *data;
+    size_t stride; // bytes
+    int rows, cols;
+    DType type;
+} Matrix;
+
+// Rows of F32. NULL data means "absent".
+typedef struct {
+    float *data;
+    size_t stride; // floats
+} Floats;
+
+// Rows of words.
+typedef struct {
+    const Word *data;
+    size_t stride; // words
+} Operand;
+
+static inline float *floats_row(Floats floats, int row) {
+    return floats.data ? floats.data + (size_t)row * floats.stride : NULL;
+}
+
+static inline Floats floats_at(Floats floats, int row, int col) {
+    return (Floats){floats.data ? floats_row(floats, row) + col : NULL, floats.stride};
+}
+
+static inline Operand operand_at(Operand operand, int row, int word) {
+    return (Operand){operand.data + (size_t)row * operand.stride + word, operand.stride};
+}
+
+static inline Matrix matrix_at(Matrix matrix, int row, int col, int rows, int cols) {
+    const char *data = matrix.data + (size_t)row * matrix.stride + (size_t)col * dtype_size(matrix.type);
+    return (Matrix){data, matrix.stride, rows, cols, matrix.type};
+}
+
+// sums[rows, cols] = x[rows, depth] * panel, written in whole vectors.
+typedef struct {
+    int rows, cols, depth; // at most TILE_ROWS, at most panel_width, in words
+    Operand x;
+    const Word *panel;
+    Floats sums;
+    bool resume; // go on from the sums that are there
+    // Memory to prefetch meanwhile: `ahead` advances by `ahead_step` bytes for every two inputs summed.
+    uintptr_t ahead;
+    size_t ahead_step;
+} Tile;
+
+// The arguments of an Epilogue for one block. `sums` and `gate_sums` are readable in whole vectors.
+typedef struct {
+    int rows, cols;
+    Floats sums, gate_sums;
+    const float *bias, *gate_bias;
+    Activation activation;
+    Floats scale, residual, out;
+} Finish;
+
+typedef struct {
+    const float *weight, *bias; // both present
+    const float *shift, *scale; // both or neither
+    float epsilon;
+    bool rms;
+} RowNorm;
+
+typedef struct KernelSet {
+    const char *name;
+    int values_per_word;
+    int panel_width;
+    int block_depth, block_width; // the words and outputs of packed weights that stay in the second-level cache
+
+    // Values to words, with a zero completing the last. `words` may be `values`.
+    void (*to_words)(Word *words, const float *values, int count);
+    // A panel from at most panel_width rows of weights, or columns of F32 values. The rest of it is zero.
+    void (*pack_rows)(Word *panel, Matrix weights);
+    void (*pack_columns)(Word *panel, Matrix values);
+    void (*tile)(const Tile *tile);
+    // The sums that pack_rows and tile would give for at most STREAM_ROWS rows, straight from the weights.
+    void (*stream)(Floats sums, Operand x, int rows, Matrix weights);
+    void (*finish)(const Finish *finish);
+
+    void (*widen)(float *out, const void *values, DType type, int count);
+    // out = activation(a + factor * b); `a` may be NULL.
+    void (*blend)(float *out, const float *a, const float *b, float factor, Activation activation, int count);
+    // out = activation(x * scale + shift)
+    void (*affine)(float *out, const float *x, const float *scale, const float *shift, Activation activation, int count);
+    void (*norm)(float *out, const float *x, int count, const RowNorm *norm);
+    // Adds each channel's value, and its square, to running totals.
+    void (*add_moments)(double *sums, double *squares, const float *x, int count);
+    void (*rotate)(float *head, const float *turns, int half);
+    // Turns the first `visible` scores into exp(scale * (score - largest)) and the others, up to `count` rounded up to
+    // whole vectors, into zeros. Returns the sum.
+    float (*exponentiate)(float *scores, int visible, int count, float scale);
+} KernelSet;
+
+extern const KernelSet KERNELS_PORTABLE, KERNELS_AVX2, KERNELS_AVX512BF16;
+
+// The sets that this CPU can run, best first; NULL past the last, or for any other name.
+const KernelSet *kernel_set_available(int index);
+const KernelSet *kernel_set_named(const char *name);
+
+// `set` itself if it multiplies in f32, or else the best set that does.
+const KernelSet *kernel_set_for_f32(const KernelSet *set);

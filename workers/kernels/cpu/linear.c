@@ -1,0 +1,79 @@
+// Linear layers: cuts a product into tasks.
+#include "workers/kernels/cpu/product.h"
+
+enum {
+    MAX_TASK_ROWS = 1152,  // bounds a task's partial sums, and the time until it can be stopped
+    MIN_TASK_ROWS = 144,   // below this, packing the weights again costs more than another task gains
+    TASKS_PER_THREAD = 4,  // lets a thread that was held up leave work to the others
+    MIN_TASK_WORK = 1 << 16 // multiplications worth handing to another thread
+};
+
+typedef struct {
+    const Cpu *cpu;
+    Product product;
+    Floats unconverted;
+    int task_rows, task_cols, col_tasks;
+} LinearTasks;
+
+static void convert_row(const void *context, int row, int thread) {
+    (void)thread;
+    const LinearTasks *tasks = context;
+    Word *words = (Word *)operand_at(tasks->product.x, row, 0).data;
+    tasks->cpu->kernels->to_words(words, floats_row(tasks->unconverted, row), tasks->product.weight.cols);
+}
+
+static void run_task(const void *context, int task, int thread) {
+    const LinearTasks *tasks = context;
+    int row = task / tasks->col_tasks * tasks->task_rows, col = task % tasks->col_tasks * tasks->task_cols;
+    Product share = product_rows(tasks->product, row, min_int(tasks->task_rows, tasks->product.rows - row));
+    product_compute(tasks->cpu, &share, col, min_int(tasks->task_cols, share.weight.rows - col),
+                    cpu_thread_scratch(tasks->cpu, thread));
+}
+
+// Returns the number of tasks.
+static int plan(LinearTasks *tasks) {
+    const Cpu *cpu = tasks->cpu;
+    int rows = tasks->product.rows, outputs = tasks->product.weight.rows, inputs = tasks->product.weight.cols;
+    int wanted = TASKS_PER_THREAD * cpu->threads, row_tasks = ceil_div(rows, MAX_TASK_ROWS);
+    if (rows < 2 * MIN_TASK_ROWS) {
+        // Long runs of weights, so that prefetching seldom starts afresh.
+        int fewest = ceil_div(ceil_div(MIN_TASK_WORK, inputs), rows);
+        int most = 16 * product_block_width(cpu, &tasks->product);
+        tasks->task_cols = round_up(min_int(max_int(ceil_div(outputs, wanted), fewest), most), cpu->kernels->panel_width);
+        tasks->col_tasks = ceil_div(outputs, tasks->task_cols);
+    } else {
+        tasks->task_cols = product_block_width(cpu, &tasks->product);
+        tasks->col_tasks = ceil_div(outputs, tasks->task_cols);
+        // Few tasks must also come out even, or a thread idles through the last one.
+        for (int count; (count = row_tasks * tasks->col_tasks) < 4 * wanted; row_tasks++)
+            if ((count >= wanted && count % cpu->threads == 0) || rows / (row_tasks + 1) < MIN_TASK_ROWS) break;
+    }
+    tasks->task_rows = round_up(ceil_div(rows, row_tasks), TILE_ROWS);
+    return ceil_div(rows, tasks->task_rows) * tasks->col_tasks;
+}
+
+void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+    Cpu *cpu = cpu_begin(ops);
+    Linear gate = epilogue.gate ? *epilogue.gate : (Linear){0};
+    LinearTasks tasks = {.cpu = cpu, .unconverted = floats_of(x)};
+    tasks.product = (Product){
+        .x = {(const Word *)tasks.unconverted.data, tasks.unconverted.stride},
+        .rows = x.rows,
+        .weight = matrix_of(linear->weight),
+        .bias = matrix_of(linear->bias),
+        .gate_weight = matrix_of(gate.weight),
+        .gate_bias = matrix_of(gate.bias),
+        .activation = epilogue.activation,
+        .scale = floats_of(epilogue.scale),
+        .residual = floats_of(epilogue.residual),
+        .out = floats_of(out),
+    };
+    int count = plan(&tasks);
+    size_t row_bytes = product_converts(cpu) ? whole_lines(product_words(cpu, x.cols) * sizeof(Word)) : 0;
+    if (!cpu_reserve(cpu, row_bytes * x.rows, product_scratch_bytes(cpu, tasks.task_rows))) return;
+    if (product_converts(cpu)) {
+        tasks.product.x = (Operand){(const Word *)cpu->shared.data, row_bytes / sizeof(Word)};
+        if (!cpu_for_rows(cpu, x.rows, x.cols, convert_row, &tasks)) return;
+    }
+    cpu_run(cpu, count, run_task, &tasks);
+}

@@ -1,0 +1,109 @@
+// Normalisation: of each row, and of groups of channels over a whole picture.
+#include <math.h>
+#include <string.h>
+
+#include "workers/kernels/cpu/cpu.h"
+
+typedef struct {
+    const KernelSet *kernels;
+    Floats out, x, shift, scale;
+    int cols;
+    RowNorm norm;
+} RowNormTasks;
+
+static void norm_row(const void *context, int row, int thread) {
+    (void)thread;
+    const RowNormTasks *tasks = context;
+    RowNorm norm = tasks->norm;
+    norm.shift = floats_row(tasks->shift, row);
+    norm.scale = floats_row(tasks->scale, row);
+    tasks->kernels->norm(floats_row(tasks->out, row), floats_row(tasks->x, row), tasks->cols, &norm);
+}
+
+// The weight and then the bias, as F32.
+static void widen_parameters(const Cpu *cpu, float *parameters, const Norm *norm, int cols) {
+    cpu_widen_row(cpu, parameters, matrix_of(norm->weight), 0, cols, 1);
+    cpu_widen_row(cpu, parameters + cols, matrix_of(norm->bias), 0, cols, 0);
+}
+
+void cpu_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation) {
+    Cpu *cpu = cpu_begin(ops);
+    if (!cpu_reserve(cpu, 2 * sizeof(float) * x.cols, 0)) return;
+    float *parameters = (float *)cpu->shared.data;
+    widen_parameters(cpu, parameters, norm, x.cols);
+    RowNormTasks tasks = {
+        .kernels = cpu->kernels,
+        .out = floats_of(out),
+        .x = floats_of(x),
+        .shift = floats_of(modulation.shift),
+        .scale = floats_of(modulation.scale),
+        .cols = x.cols,
+        .norm = {.weight = parameters, .bias = parameters + x.cols, .epsilon = norm->epsilon, .rms = norm->rms},
+    };
+    cpu_for_rows(cpu, x.rows, x.cols, norm_row, &tasks);
+}
+
+// Moments are summed in bands of a fixed height and then band after band, whatever the number of threads.
+enum { BAND_ROWS = 1024 };
+
+typedef struct {
+    const KernelSet *kernels;
+    Floats out, x;
+    int rows, cols, bands;
+    double *moments;     // [bands][sums, squares][cols]
+    float *scale, *shift; // [cols]
+    Activation activation;
+} GroupNormTasks;
+
+static void measure_band(const void *context, int band, int thread) {
+    (void)thread;
+    const GroupNormTasks *tasks = context;
+    double *sums = tasks->moments + (size_t)band * 2 * tasks->cols;
+    memset(sums, 0, 2 * sizeof(double) * tasks->cols);
+    for (int row = band * BAND_ROWS; row < min_int((band + 1) * BAND_ROWS, tasks->rows); row++)
+        tasks->kernels->add_moments(sums, sums + tasks->cols, floats_row(tasks->x, row), tasks->cols);
+}
+
+// Folds one group's mean and variance into its channels' weights and biases.
+static void fold_group(const GroupNormTasks *tasks, int first, int size, float epsilon) {
+    double sum = 0, squares = 0, count = (double)tasks->rows * size;
+    for (int band = 0; band < tasks->bands; band++) {
+        const double *sums = tasks->moments + (size_t)band * 2 * tasks->cols;
+        for (int col = first; col < first + size; col++) {
+            sum += sums[col];
+            squares += sums[tasks->cols + col];
+        }
+    }
+    double mean = sum / count, inverse = 1 / sqrt(fmax(squares / count - mean * mean, 0) + epsilon);
+    for (int col = first; col < first + size; col++) {
+        tasks->scale[col] = (float)(tasks->scale[col] * inverse);
+        tasks->shift[col] = (float)(tasks->shift[col] - mean * tasks->scale[col]);
+    }
+}
+
+static void apply_to_row(const void *context, int row, int thread) {
+    (void)thread;
+    const GroupNormTasks *tasks = context;
+    tasks->kernels->affine(floats_row(tasks->out, row), floats_row(tasks->x, row), tasks->scale, tasks->shift,
+                           tasks->activation, tasks->cols);
+}
+
+void cpu_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation) {
+    Cpu *cpu = cpu_begin(ops);
+    GroupNormTasks tasks = {.kernels = cpu->kernels,
+                            .out = floats_of(out),
+                            .x = floats_of(x),
+                            .rows = x.rows,
+                            .cols = x.cols,
+                            .bands = ceil_div(x.rows, BAND_ROWS),
+                            .activation = activation};
+    size_t moments_bytes = 2 * sizeof(double) * tasks.bands * x.cols;
+    if (!cpu_reserve(cpu, moments_bytes + 2 * sizeof(float) * x.cols, 0)) return;
+    tasks.moments = (double *)cpu->shared.data;
+    tasks.scale = (float *)(cpu->shared.data + moments_bytes);
+    tasks.shift = tasks.scale + x.cols;
+    if (!cpu_run(cpu, tasks.bands, measure_band, &tasks)) return;
+    widen_parameters(cpu, tasks.scale, norm, x.cols);
+    for (int first = 0; first < x.cols; first += x.cols / groups) fold_group(&tasks, first, x.cols / groups, norm->epsilon);
+    cpu_for_rows(cpu, x.rows, x.cols, apply_to_row, &tasks);
+}

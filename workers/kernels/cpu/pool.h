@@ -1,0 +1,23 @@
+// A pool of threads that share out numbered tasks. The calling thread works too, and idle threads sleep.
+#pragma once
+
+#include "proto/base.h"
+
+enum { MAX_THREADS = 1024 };
+
+typedef struct Pool Pool;
+
+typedef struct {
+    void (*run)(const void *context, int task, int thread); // `thread` is below the count given to pool_run
+    const void *context;
+    int count;
+    bool (*should_stop)(void *stop_context); // optional; asked on the calling thread between tasks
+    void *stop_context;
+} Tasks;
+
+Pool *pool_new(void);
+void pool_free(Pool *pool);
+
+// Returns when every task has run, or false when should_stop made it skip the rest. If the system refuses more
+// threads, those that exist do the work.
+bool pool_run(Pool *pool, int threads, Tasks tasks);

@@ -1,0 +1,194 @@
+// Weights stay where the checkpoint is mapped, row-major and in their stored type. There are three ways through them:
+//
+//   many rows   pack a block of panels into the second-level cache and run every row past it
+//   some rows   pack one panel into the first-level cache, while prefetching the next one's weights
+//   a few rows  transpose in registers and never store the weights at all
+//
+// All three sum each output's words in the same order, and so give the same bytes.
+#include "workers/kernels/cpu/product.h"
+
+#include <cblas.h>
+#include <stdlib.h>
+
+enum { SOME_ROWS = 96, BLAS_DEPTH = 512, BLAS_WIDTH = 512 };
+
+// Some outputs of a product. With a gate, its sums lie `padded` columns to the right of the others.
+typedef struct {
+    const Product *product;
+    int first, count;
+    int padded; // count, in whole panels
+    int sides;  // 2 with a gate
+    Word *packed;
+    float *biases;
+    Floats sums;
+} Block;
+
+static Matrix side_weights(const Block *block, int side) {
+    Matrix weight = side ? block->product->gate_weight : block->product->weight;
+    return matrix_at(weight, block->first, 0, block->count, weight.cols);
+}
+
+static void finish_rows(const Cpu *cpu, const Block *block, Floats sums, int row, int rows) {
+    const Product *product = block->product;
+    cpu->kernels->finish(&(Finish){
+        .rows = rows,
+        .cols = block->count,
+        .sums = sums,
+        .gate_sums = block->sides == 2 ? floats_at(sums, 0, block->padded) : (Floats){0},
+        .bias = block->biases,
+        .gate_bias = block->biases + block->padded,
+        .activation = product->activation,
+        .scale = floats_at(product->scale, row, block->first),
+        .residual = floats_at(product->residual, row, block->first),
+        .out = floats_at(product->out, row, block->first),
+    });
+}
+
+static void compute_few_rows(const Cpu *cpu, const Block *block) {
+    const Product *product = block->product;
+    for (int side = 0; side < block->sides; side++)
+        cpu->kernels->stream(floats_at(block->sums, 0, side * block->padded), product->x, product->rows,
+                             side_weights(block, side));
+    finish_rows(cpu, block, block->sums, 0, product->rows);
+}
+
+// Packs `depth` words of one panel, from word `word`.
+static void pack_panel(const KernelSet *kernels, Word *panel, Matrix weights, int first, int word, int depth) {
+    int col = word * kernels->values_per_word;
+    kernels->pack_rows(panel, matrix_at(weights, first, col, min_int(kernels->panel_width, weights.rows - first),
+                                        min_int(depth * kernels->values_per_word, weights.cols - col)));
+}
+
+// The largest even share of `total` that is at most `limit`, in whole vectors.
+static int even_share(int total, int limit) {
+    return round_up(ceil_div(total, ceil_div(total, limit)), MAX_LANES);
+}
+
+static void compute_panel(const Cpu *cpu, const Block *block, Matrix weights, int first, Floats sums) {
+    const KernelSet *kernels = cpu->kernels;
+    const Product *product = block->product;
+    int words = product_words(cpu, weights.cols), strips = ceil_div(product->rows, TILE_ROWS);
+    int depth = PANEL_IN_CACHE_WORDS / kernels->panel_width;
+    size_t panel_bytes = kernels->panel_width * weights.stride;
+    Tile tile = {.cols = min_int(kernels->panel_width, weights.rows - first),
+                 .panel = block->packed,
+                 .ahead = (uintptr_t)weights.data + first * weights.stride + panel_bytes,
+                 .ahead_step = min_int(64, ceil_div(2 * kernels->panel_width * (int)dtype_size(weights.type), strips))};
+    for (int word = 0; word < words; word += depth) {
+        tile.depth = min_int(depth, words - word);
+        tile.resume = word > 0;
+        pack_panel(kernels, block->packed, weights, first, word, tile.depth);
+        // Strips of equal height: a last one of a row or two would wait on its own sums.
+        for (int strip = 0, row = 0; strip < strips; strip++, row += tile.rows) {
+            tile.rows = ceil_div(product->rows - row, strips - strip);
+            tile.x = operand_at(product->x, row, word);
+            tile.sums = floats_at(sums, row, first);
+            kernels->tile(&tile);
+            tile.ahead += tile.ahead_step * tile.depth * kernels->values_per_word / 2;
+        }
+    }
+}
+
+static void compute_some_rows(const Cpu *cpu, const Block *block) {
+    for (int side = 0; side < block->sides; side++)
+        for (int first = 0; first < block->count; first += cpu->kernels->panel_width)
+            compute_panel(cpu, block, side_weights(block, side), first, floats_at(block->sums, 0, side * block->padded));
+    finish_rows(cpu, block, block->sums, 0, block->product->rows);
+}
+
+static void compute_many_rows(const Cpu *cpu, const Block *block) {
+    const KernelSet *kernels = cpu->kernels;
+    const Product *product = block->product;
+    int words = product_words(cpu, product->weight.cols), depth = even_share(words, kernels->block_depth);
+    int width = kernels->panel_width, all_cols = block->sides * block->padded;
+    Tile tile = {.ahead_step = 2 * sizeof(Word) / kernels->values_per_word};
+    for (int word = 0; word < words; word += depth) {
+        tile.depth = min_int(depth, words - word);
+        tile.resume = word > 0;
+        for (int col = 0; col < all_cols; col += width)
+            pack_panel(kernels, block->packed + (size_t)col * tile.depth, side_weights(block, col / block->padded),
+                       col % block->padded, word, tile.depth);
+        for (int row = 0; row < product->rows; row += TILE_ROWS) {
+            Floats sums = floats_at(block->sums, depth < words ? row : 0, 0);
+            tile.rows = min_int(TILE_ROWS, product->rows - row);
+            tile.x = operand_at(product->x, row, word);
+            for (int col = 0, panel = 0; col < all_cols; col += width, panel++) {
+                tile.cols = min_int(width, block->count - (col < block->padded ? col : col - block->padded));
+                tile.panel = block->packed + (size_t)col * tile.depth;
+                tile.sums = floats_at(sums, 0, col);
+                // Each tile fetches one row of the next strip's inputs.
+                tile.ahead = (uintptr_t)tile.x.data + (TILE_ROWS + panel % TILE_ROWS) * tile.x.stride * sizeof(Word);
+                kernels->tile(&tile);
+            }
+            if (word + depth >= words) finish_rows(cpu, block, sums, row, tile.rows);
+        }
+    }
+}
+
+static void compute_with_blas(const Cpu *cpu, const Block *block) {
+    const Product *product = block->product;
+    float *widened = (float *)block->packed;
+    for (int side = 0; side < block->sides; side++) {
+        Matrix weights = side_weights(block, side);
+        for (int col = 0; col < weights.cols; col += BLAS_DEPTH) {
+            int depth = min_int(BLAS_DEPTH, weights.cols - col);
+            for (int row = 0; row < weights.rows; row++)
+                cpu_widen_row(cpu, widened + (size_t)row * depth, matrix_at(weights, 0, col, weights.rows, depth), row, depth, 0);
+            cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, product->rows, weights.rows, depth, 1,
+                        (const float *)product->x.data + col, (int)product->x.stride, widened, depth, col > 0 ? 1.0F : 0.0F,
+                        block->sums.data + side * block->padded, (int)block->sums.stride);
+        }
+    }
+    finish_rows(cpu, block, block->sums, 0, product->rows);
+}
+
+static int widest_block(const Cpu *cpu) {
+    return cpu->use_blas ? BLAS_WIDTH : cpu->kernels->block_width;
+}
+
+static size_t packed_words(const Cpu *cpu) {
+    return (size_t)widest_block(cpu) * (cpu->use_blas ? BLAS_DEPTH : cpu->kernels->block_depth);
+}
+
+Product product_rows(Product product, int first, int count) {
+    product.x = operand_at(product.x, first, 0);
+    product.rows = count;
+    product.scale = floats_at(product.scale, first, 0);
+    product.residual = floats_at(product.residual, first, 0);
+    product.out = floats_at(product.out, first, 0);
+    return product;
+}
+
+int product_block_width(const Cpu *cpu, const Product *product) {
+    return widest_block(cpu) / (product->gate_weight.data ? 2 : 1);
+}
+
+size_t product_scratch_bytes(const Cpu *cpu, int rows) {
+    return (packed_words(cpu) + (size_t)widest_block(cpu) * (1 + rows)) * sizeof(Word);
+}
+
+static void load_bias(const Cpu *cpu, const Block *block, int side, Matrix bias) {
+    float *widened = block->biases + side * block->padded;
+    if (bias.data) bias = matrix_at(bias, 0, block->first, 1, block->count);
+    cpu_widen_row(cpu, widened, bias, 0, block->count, 0);
+}
+
+void product_compute(const Cpu *cpu, const Product *product, int first, int count, void *scratch) {
+    int width = product_block_width(cpu, product);
+    Block block = {.product = product, .sides = product->gate_weight.data ? 2 : 1, .packed = scratch};
+    block.biases = (float *)scratch + packed_words(cpu);
+    for (block.first = first; block.first < first + count; block.first += width) {
+        block.count = min_int(width, first + count - block.first);
+        block.padded = round_up(block.count, cpu->kernels->panel_width);
+        block.sums = (Floats){block.biases + widest_block(cpu), (size_t)block.sides * block.padded};
+        for (int side = 0; side < block.sides; side++) load_bias(cpu, &block, side, side ? product->gate_bias : product->bias);
+        if (cpu->use_blas)
+            compute_with_blas(cpu, &block);
+        else if (product->rows <= STREAM_ROWS)
+            compute_few_rows(cpu, &block);
+        else if (product->rows <= SOME_ROWS)
+            compute_some_rows(cpu, &block);
+        else
+            compute_many_rows(cpu, &block);
+    }
+}

@@ -1,0 +1,36 @@
+// The blocked matrix product behind linear layers and convolutions, for one thread's share of the output.
+#pragma once
+
+#include "workers/kernels/cpu/cpu.h"
+
+// A panel of this many words leaves half of the first-level cache to the rows that pass it.
+enum { PANEL_IN_CACHE_WORDS = 4096 };
+
+typedef struct {
+    Operand x; // [rows, words]
+    int rows;
+    Matrix weight, bias;
+    Matrix gate_weight, gate_bias; // absent without a gate
+    Activation activation;
+    Floats scale, residual, out;
+} Product;
+
+// The same product for `count` of its rows.
+Product product_rows(Product product, int first, int count);
+
+// The outputs that product_compute takes at a time. A share is best a multiple of it.
+int product_block_width(const Cpu *cpu, const Product *product);
+
+size_t product_scratch_bytes(const Cpu *cpu, int rows);
+
+// Computes `count` outputs of every row, from output `first`.
+void product_compute(const Cpu *cpu, const Product *product, int first, int count, void *scratch);
+
+// Whether values must be converted to serve as an operand, and the words in a row of `count` of them.
+static inline bool product_converts(const Cpu *cpu) {
+    return cpu->kernels->values_per_word > 1;
+}
+
+static inline int product_words(const Cpu *cpu, int count) {
+    return ceil_div(count, cpu->kernels->values_per_word);
+}

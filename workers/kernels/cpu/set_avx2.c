@@ -1,0 +1,79 @@
+// AVX2 with FMA: f32 arithmetic on weights that are widened as they are packed.
+#include <immintrin.h>
+
+#define LANES 8
+#define PANEL_VECTORS 2
+#define STREAM_CHAINS 2
+#define VALUES_PER_WORD 1
+#include "workers/kernels/cpu/vector.h"
+
+ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+ALWAYS_INLINE Vec vec_max(Vec a, Vec b) {
+    return _mm256_max_ps(a, b);
+}
+
+ALWAYS_INLINE Vec vec_min(Vec a, Vec b) {
+    return _mm256_min_ps(a, b);
+}
+
+ALWAYS_INLINE __m128i load_half(const char *from) {
+    return _mm_loadu_si128((const __m128i_u *)from);
+}
+
+ALWAYS_INLINE Vec vec_widen(const char *values, DType type) {
+    if (type == DTYPE_BF16) return (Vec)((BitVec)_mm256_cvtepu16_epi32(load_half(values)) << 16);
+    return type == DTYPE_F16 ? (Vec)_mm256_cvtph_ps(load_half(values)) : vec_load(values);
+}
+
+// Given the intrinsic, GCC moves a tile's twelve sums from register to register and spills some.
+ALWAYS_INLINE Vec vec_dot(Vec sums, Vec a, Vec b) {
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+    return sums;
+}
+
+ALWAYS_INLINE Vec vec_words(const char *values, DType type) {
+    return vec_widen(values, type);
+}
+
+ALWAYS_INLINE Vec vec_interleave(const Vec *vectors) {
+    return vectors[0];
+}
+
+ALWAYS_INLINE __m128i load_quarter(const char *from, bool f16) {
+    return f16 ? (__m128i)_mm_cvtph_ps(_mm_loadu_si64(from)) : load_half(from);
+}
+
+// Transposes four 32-bit columns of eight rows. Rows i and i + 4 share a register, so no shuffle crosses its halves.
+ALWAYS_INLINE void transpose_four(Vec *columns, const char *rows, size_t stride, bool f16) {
+    __m256i both[4];
+    UNROLL for (int i = 0; i < 4; i++)
+        both[i] = _mm256_set_m128i(load_quarter(rows + (i + 4) * stride, f16), load_quarter(rows + i * stride, f16));
+    __m256i low01 = _mm256_unpacklo_epi32(both[0], both[1]), high01 = _mm256_unpackhi_epi32(both[0], both[1]);
+    __m256i low23 = _mm256_unpacklo_epi32(both[2], both[3]), high23 = _mm256_unpackhi_epi32(both[2], both[3]);
+    columns[0] = (Vec)_mm256_unpacklo_epi64(low01, low23);
+    columns[1] = (Vec)_mm256_unpackhi_epi64(low01, low23);
+    columns[2] = (Vec)_mm256_unpacklo_epi64(high01, high23);
+    columns[3] = (Vec)_mm256_unpackhi_epi64(high01, high23);
+}
+
+ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type) {
+    if (type != DTYPE_BF16) {
+        transpose_four(words, rows, stride, type == DTYPE_F16);
+        transpose_four(words + 4, rows + 4 * dtype_size(type), stride, type == DTYPE_F16);
+        return;
+    }
+    Vec pairs[4];
+    transpose_four(pairs, rows, stride, false);
+    UNROLL for (int i = 0; i < 4; i++) {
+        words[2 * i] = (Vec)((BitVec)pairs[i] << 16);
+        words[2 * i + 1] = (Vec)((BitVec)pairs[i] & 0xFFFF0000U);
+    }
+}
+
+#include "workers/kernels/cpu/vector_products.h"
+#include "workers/kernels/cpu/vector_rows.h"
+
+const KernelSet KERNELS_AVX2 = {.name = "avx2", .block_depth = 512, .block_width = 128, PRODUCT_KERNELS, ROW_KERNELS};

@@ -1,0 +1,60 @@
+// For any CPU: the compiler's own vectors, in f32.
+#define LANES 4
+#define PANEL_VECTORS 2
+#define STREAM_CHAINS 2
+#define VALUES_PER_WORD 1
+#include "workers/kernels/cpu/vector.h"
+
+typedef uint16_t HalfVec __attribute__((vector_size(2 * LANES)));
+
+ALWAYS_INLINE Vec choose(IntVec mask, Vec a, Vec b) {
+    return (Vec)(((IntVec)a & mask) | ((IntVec)b & ~mask));
+}
+
+ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
+    return a * b + c;
+}
+
+ALWAYS_INLINE Vec vec_max(Vec a, Vec b) {
+    return choose(a > b, a, b);
+}
+
+ALWAYS_INLINE Vec vec_min(Vec a, Vec b) {
+    return choose(a < b, a, b);
+}
+
+ALWAYS_INLINE Vec vec_widen(const char *values, DType type) {
+    if (type == DTYPE_F32) return vec_load(values);
+    HalfVec halves;
+    memcpy(&halves, values, sizeof halves);
+    BitVec bits = __builtin_convertvector(halves, BitVec);
+    if (type == DTYPE_BF16) return (Vec)(bits << 16);
+    // Multiplying moves the exponent to its new bias and normalises small values. Infinities and NaNs stay so.
+    BitVec shifted = (bits & 0x7FFFU) << 13;
+    Vec magnitude = choose((bits & 0x7C00U) == 0x7C00U, (Vec)(shifted | 0x7F800000U), (Vec)shifted * 0x1p112F);
+    return (Vec)((BitVec)magnitude | (bits & 0x8000U) << 16);
+}
+
+ALWAYS_INLINE Vec vec_dot(Vec sums, Vec a, Vec b) {
+    return vec_fma(a, b, sums);
+}
+
+ALWAYS_INLINE Vec vec_words(const char *values, DType type) {
+    return vec_widen(values, type);
+}
+
+ALWAYS_INLINE Vec vec_interleave(const Vec *vectors) {
+    return vectors[0];
+}
+
+ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type) {
+    Vec row[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) row[i] = vec_widen(rows + i * stride, type);
+    UNROLL for (int i = 0; i < LANES; i++) words[i] = (Vec){row[0][i], row[1][i], row[2][i], row[3][i]};
+}
+
+#include "workers/kernels/cpu/vector_products.h"
+#include "workers/kernels/cpu/vector_rows.h"
+
+const KernelSet KERNELS_PORTABLE = {
+    .name = "portable", .block_depth = 512, .block_width = 64, PRODUCT_KERNELS, ROW_KERNELS};

@@ -1,0 +1,84 @@
+// Vectors of LANES floats, and what an instruction set must supply for them.
+//
+// A set's file defines LANES, PANEL_VECTORS, STREAM_CHAINS and VALUES_PER_WORD, includes this header, defines the functions declared
+// at its end, and includes vector_products.h and vector_rows.h, which build the kernels from them.
+#pragma once
+
+#include <string.h>
+
+#include "workers/kernels/cpu/kernel_set.h"
+
+#ifndef ALWAYS_INLINE
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t IntVec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t BitVec __attribute__((vector_size(4 * LANES)));
+
+enum { PANEL_WIDTH = LANES * PANEL_VECTORS, VALUES_PER_VECTOR = LANES * VALUES_PER_WORD };
+
+ALWAYS_INLINE Vec vec_load(const void *from) {
+    Vec value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+ALWAYS_INLINE void vec_store(void *to, Vec value) {
+    memcpy(to, &value, sizeof value);
+}
+
+// The first `count` lanes; the others load as zero.
+ALWAYS_INLINE Vec vec_load_some(const float *from, int count) {
+    if (count >= LANES) return vec_load(from);
+    float lanes[LANES] = {0};
+    memcpy(lanes, from, (size_t)count * sizeof(float));
+    return vec_load(lanes);
+}
+
+ALWAYS_INLINE void vec_store_some(void *to, Vec value, int count) {
+    if (count >= LANES) {
+        vec_store(to, value);
+        return;
+    }
+    float lanes[LANES];
+    vec_store(lanes, value);
+    memcpy(to, lanes, (size_t)count * sizeof(float));
+}
+
+ALWAYS_INLINE Vec vec_all(float value) {
+    return value - (Vec){0};
+}
+
+// Lanes before `count` from `a`, the others from `b`.
+ALWAYS_INLINE Vec vec_first(int count, Vec a, Vec b) {
+    static const int32_t numbers[MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    IntVec mask = (IntVec)vec_load(numbers) < count;
+    return (Vec)(((IntVec)a & mask) | ((IntVec)b & ~mask));
+}
+
+ALWAYS_INLINE float vec_sum(Vec value) {
+    float lanes[LANES];
+    vec_store(lanes, value);
+    UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
+        UNROLL for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
+    }
+    return lanes[0];
+}
+
+// a * b + c
+ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c);
+// Both give `b` where either is not a number.
+ALWAYS_INLINE Vec vec_max(Vec a, Vec b);
+ALWAYS_INLINE Vec vec_min(Vec a, Vec b);
+// LANES values of a float type.
+ALWAYS_INLINE Vec vec_widen(const char *values, DType type);
+// sums + the products of the values in each lane's two words.
+ALWAYS_INLINE Vec vec_dot(Vec sums, Vec a, Vec b);
+// VALUES_PER_VECTOR consecutive values as words.
+ALWAYS_INLINE Vec vec_words(const char *values, DType type);
+// Words that each take one lane from VALUES_PER_WORD vectors.
+ALWAYS_INLINE Vec vec_interleave(const Vec *vectors);
+// words[j] = word j of each of LANES rows of VALUES_PER_VECTOR values.
+ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type);

@@ -1,0 +1,187 @@
+// The product kernels of a set, over the primitives of vector.h. Each switch makes its argument a constant, so that the
+// inlined loops unroll and their sums stay in registers.
+#pragma once
+
+#include "workers/kernels/cpu/vector.h"
+
+enum { CACHE_LINE = 64 };
+
+ALWAYS_INLINE Vec vec_repeat_word(const Word *word) {
+    float bits;
+    memcpy(&bits, word, sizeof bits);
+    return vec_all(bits);
+}
+
+ALWAYS_INLINE void prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr): it may point anywhere
+}
+
+static void to_words(Word *words, const float *values, int count) {
+    int at = 0;
+    for (; at + VALUES_PER_VECTOR <= count; at += VALUES_PER_VECTOR)
+        vec_store(words + at / VALUES_PER_WORD, vec_words((const char *)(values + at), DTYPE_F32));
+    if (at == count) return;
+    float rest[VALUES_PER_VECTOR] = {0};
+    memcpy(rest, values + at, (size_t)(count - at) * sizeof(float));
+    vec_store_some(words + at / VALUES_PER_WORD, vec_words((const char *)rest, DTYPE_F32),
+                   ceil_div(count - at, VALUES_PER_WORD));
+}
+
+// vec_transpose for a block that the matrix's edge cuts short.
+static void transpose_edge(Vec *words, Matrix weights, int row, int col) {
+    char padded[LANES][VALUES_PER_VECTOR * sizeof(float)] = {{0}};
+    size_t size = (size_t)min_int(VALUES_PER_VECTOR, weights.cols - col) * dtype_size(weights.type);
+    for (int i = 0; i < min_int(LANES, weights.rows - row); i++)
+        memcpy(padded[i], matrix_at(weights, row + i, col, 1, 1).data, size);
+    vec_transpose(words, (const char *)padded, sizeof padded[0], weights.type);
+}
+
+ALWAYS_INLINE void pack_rows_of(DType type, Word *panel, Matrix weights) {
+    weights.type = type;
+    int depth = ceil_div(weights.cols, VALUES_PER_WORD);
+    for (int row = 0; row < PANEL_WIDTH; row += LANES) {
+        int col = 0;
+        Word *to = panel + row;
+        for (; row + LANES <= weights.rows && col + VALUES_PER_VECTOR <= weights.cols; col += VALUES_PER_VECTOR) {
+            Vec words[LANES];
+            vec_transpose(words, matrix_at(weights, row, col, 1, 1).data, weights.stride, type);
+            UNROLL for (int i = 0; i < LANES; i++, to += PANEL_WIDTH) vec_store(to, words[i]);
+        }
+        for (; col < weights.cols; col += VALUES_PER_VECTOR) {
+            Vec words[LANES];
+            transpose_edge(words, weights, row, col);
+            for (int i = 0; i < min_int(LANES, depth - col / VALUES_PER_WORD); i++, to += PANEL_WIDTH)
+                vec_store(to, words[i]);
+        }
+    }
+}
+
+static void pack_rows(Word *panel, Matrix weights) {
+    switch (weights.type) {
+    case DTYPE_BF16: pack_rows_of(DTYPE_BF16, panel, weights); break;
+    case DTYPE_F16: pack_rows_of(DTYPE_F16, panel, weights); break;
+    default: pack_rows_of(DTYPE_F32, panel, weights);
+    }
+}
+
+static void pack_columns(Word *panel, Matrix values) {
+    for (int row = 0; row < values.rows; row += VALUES_PER_WORD)
+        for (int col = 0; col < PANEL_WIDTH; col += LANES, panel += LANES) {
+            Vec vectors[VALUES_PER_WORD] = {0};
+            for (int i = 0; i < VALUES_PER_WORD && row + i < values.rows && col < values.cols; i++)
+                vectors[i] = vec_load_some((const float *)matrix_at(values, row + i, col, 1, 1).data, values.cols - col);
+            vec_store(panel, vec_interleave(vectors));
+        }
+}
+
+ALWAYS_INLINE void tile_step(int rows, int vectors, Vec sums[][PANEL_VECTORS], Operand x, const Word *panel) {
+    Vec weights[PANEL_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) weights[v] = vec_load(panel + v * LANES);
+    UNROLL for (int r = 0; r < rows; r++) {
+        Vec input = vec_repeat_word(operand_at(x, r, 0).data);
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_dot(sums[r][v], input, weights[v]);
+    }
+}
+
+ALWAYS_INLINE void tile_of(int rows, int vectors, const Tile *tile) {
+    enum { WORDS_PER_TURN = 4 };
+    Floats out = tile->sums;
+    Vec sums[TILE_ROWS][PANEL_VECTORS];
+    UNROLL for (int r = 0; r < rows; r++) {
+        UNROLL for (int v = 0; v < vectors; v++)
+            sums[r][v] = tile->resume ? vec_load(out.data + r * out.stride + v * LANES) : (Vec){0};
+    }
+    Operand x = tile->x;
+    const Word *panel = tile->panel;
+    uintptr_t ahead = tile->ahead;
+    size_t ahead_step = tile->ahead_step;
+    for (int turns = tile->depth / WORDS_PER_TURN; turns > 0; turns--) {
+        UNROLL for (int i = 0; i < WORDS_PER_TURN; i++, x.data++, panel += PANEL_WIDTH) {
+            if (i * VALUES_PER_WORD % 2 == 0) prefetch(ahead += ahead_step);
+            tile_step(rows, vectors, sums, x, panel);
+        }
+    }
+    for (int left = tile->depth % WORDS_PER_TURN; left > 0; left--, x.data++, panel += PANEL_WIDTH)
+        tile_step(rows, vectors, sums, x, panel);
+    UNROLL for (int r = 0; r < rows; r++) {
+        UNROLL for (int v = 0; v < vectors; v++) vec_store(out.data + r * out.stride + v * LANES, sums[r][v]);
+    }
+}
+
+ALWAYS_INLINE void tile_of_width(int vectors, const Tile *tile) {
+    switch (tile->rows) {
+    case 1: tile_of(1, vectors, tile); break;
+    case 2: tile_of(2, vectors, tile); break;
+    case 3: tile_of(3, vectors, tile); break;
+    case 4: tile_of(4, vectors, tile); break;
+    case 5: tile_of(5, vectors, tile); break;
+    default: tile_of(TILE_ROWS, vectors, tile);
+    }
+}
+
+static void multiply_tile(const Tile *tile) {
+    if (tile->cols > PANEL_WIDTH / 2)
+        tile_of_width(PANEL_VECTORS, tile);
+    else
+        tile_of_width(PANEL_VECTORS / 2, tile);
+}
+
+// Each vector of outputs is one chain of dependent sums; STREAM_CHAINS of them together keep up with memory.
+ALWAYS_INLINE void stream_of(DType type, int rows, Floats out, Operand x, Matrix weights) {
+    enum { CHAINS = STREAM_CHAINS };
+    weights.type = type;
+    int depth = ceil_div(weights.cols, VALUES_PER_WORD);
+    for (int first = 0; first < weights.rows; first += CHAINS * LANES) {
+        Vec sums[STREAM_ROWS][CHAINS] = {0};
+        // Many short rows at once defeat the hardware's prefetcher, but the next ones follow in one piece.
+        uintptr_t ahead = (uintptr_t)weights.data + (size_t)(first + CHAINS * LANES) * weights.stride;
+        int col = 0, whole = first + CHAINS * LANES <= weights.rows ? weights.cols : 0;
+        for (; col + VALUES_PER_VECTOR <= whole; col += VALUES_PER_VECTOR) {
+            UNROLL for (int chain = 0; chain < CHAINS; chain++) {
+                UNROLL for (size_t i = 0; i < LANES * VALUES_PER_VECTOR * dtype_size(type) / CACHE_LINE; i++)
+                    prefetch(ahead += CACHE_LINE);
+                Vec words[LANES];
+                vec_transpose(words, matrix_at(weights, first + chain * LANES, col, 1, 1).data, weights.stride, type);
+                UNROLL for (int i = 0; i < LANES; i++) {
+                    UNROLL for (int r = 0; r < rows; r++) {
+                        Vec input = vec_repeat_word(operand_at(x, r, col / VALUES_PER_WORD + i).data);
+                        sums[r][chain] = vec_dot(sums[r][chain], input, words[i]);
+                    }
+                }
+            }
+        }
+        UNROLL for (int chain = 0; chain < CHAINS; chain++) {
+            int row = first + chain * LANES;
+            for (int word = col / VALUES_PER_WORD; word < depth; word += LANES) {
+                Vec words[LANES];
+                transpose_edge(words, weights, row, word * VALUES_PER_WORD);
+                for (int i = 0; i < min_int(LANES, depth - word); i++) {
+                    UNROLL for (int r = 0; r < rows; r++)
+                        sums[r][chain] = vec_dot(sums[r][chain], vec_repeat_word(operand_at(x, r, word + i).data), words[i]);
+                }
+            }
+            UNROLL for (int r = 0; r < rows; r++) vec_store(out.data + r * out.stride + row, sums[r][chain]);
+        }
+    }
+}
+
+ALWAYS_INLINE void stream_of_type(DType type, Floats sums, Operand x, int rows, Matrix weights) {
+    switch (rows) {
+    case 1: stream_of(type, 1, sums, x, weights); break;
+    case 2: stream_of(type, 2, sums, x, weights); break;
+    case 3: stream_of(type, 3, sums, x, weights); break;
+    default: stream_of(type, STREAM_ROWS, sums, x, weights);
+    }
+}
+
+static void stream(Floats sums, Operand x, int rows, Matrix weights) {
+    switch (weights.type) {
+    case DTYPE_BF16: stream_of_type(DTYPE_BF16, sums, x, rows, weights); break;
+    case DTYPE_F16: stream_of_type(DTYPE_F16, sums, x, rows, weights); break;
+    default: stream_of_type(DTYPE_F32, sums, x, rows, weights);
+    }
+}
+
+#define PRODUCT_KERNELS \
+    .values_per_word = VALUES_PER_WORD, .panel_width = PANEL_WIDTH, .to_words = to_words, .pack_rows = pack_rows, \
+    .pack_columns = pack_columns, .tile = multiply_tile, .stream = stream

@@ -1,0 +1,175 @@
+// The contracts of ops.h, checked once for every backend.
+#include "workers/kernels/ops.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "workers/kernels/backend.h"
+#include "workers/kernels/cpu/cpu.h"
+
+const char *ops_kernel_set(int index) {
+    const KernelSet *set = kernel_set_available(index);
+    return set ? set->name : NULL;
+}
+
+Ops *ops_open(const char *kernel_set, Precision precision, OpsHost host, Error *error) {
+    const KernelSet *set = kernel_set_named(kernel_set);
+    if (!set) {
+        refuse(error, "this machine cannot run the kernel set \"%s\"", kernel_set);
+        return NULL;
+    }
+    Ops *ops = cpu_open(set, precision);
+    ops->host = host;
+    return ops;
+}
+
+void ops_close(Ops **ops) {
+    if (*ops) (*ops)->backend->close(*ops);
+    *ops = NULL;
+}
+
+void ops_trim(Ops *ops) {
+    ops->backend->trim(ops);
+}
+
+bool ops_failed(const Ops *ops) {
+    return ops->error.kind != ERROR_NONE;
+}
+
+void *ops_host_alloc(Ops *ops, size_t count, size_t size) {
+    if (ops_failed(ops)) return NULL;
+    void *block = calloc(count ? count : 1, size);
+    if (!block) fault(&ops->error, "out of memory for a buffer of %zu MB; try a smaller job", count * size >> 20);
+    return block;
+}
+
+bool ops_finish(Ops *ops, Error *error) {
+    if (!ops_failed(ops)) return true;
+    if (error->kind == ERROR_NONE) *error = ops->error;
+    ops->error.kind = ERROR_NONE;
+    return false;
+}
+
+double ops_flops(const Ops *ops) {
+    return ops->flops;
+}
+
+static bool is_f32(Tensor tensor, int rows, int cols) {
+    return tensor.type == DTYPE_F32 && tensor.rows == rows && tensor.cols == cols;
+}
+
+static bool absent_or_like(Tensor tensor, Tensor out) {
+    return !tensor_present(tensor) || is_f32(tensor, out.rows, out.cols);
+}
+
+static bool absent_or_row(Tensor tensor, int cols) {
+    return !tensor_present(tensor) || (dtype_is_float(tensor.type) && tensor.rows == 1 && tensor.cols == cols);
+}
+
+static bool maps(const Linear *linear, int inputs, int outputs) {
+    return dtype_is_float(linear->weight.type) && linear->weight.rows == outputs && linear->weight.cols == inputs &&
+           absent_or_row(linear->bias, outputs);
+}
+
+static bool is_index_column(Tensor indices, int rows) {
+    return indices.type == DTYPE_I32 && indices.rows == rows && indices.cols == 1;
+}
+
+static bool should_run(const Ops *ops, Tensor out) {
+    assert(out.type == DTYPE_F32);
+    return out.rows > 0 && !ops_failed(ops);
+}
+
+void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+    assert(is_f32(x, out.rows, x.cols) && maps(linear, x.cols, out.cols));
+    assert(!epilogue.gate || maps(epilogue.gate, x.cols, out.cols));
+    assert(absent_or_like(epilogue.scale, out) && absent_or_like(epilogue.residual, out));
+    if (!should_run(ops, out)) return;
+    ops->flops += (epilogue.gate ? 4.0 : 2.0) * out.rows * out.cols * x.cols;
+    ops->backend->linear(ops, out, x, linear, epilogue);
+}
+
+void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options) {
+    ConvMode mode = options.mode;
+    assert(is_f32(x, options.height * options.width, x.cols) && maps(filter, 9 * x.cols, out.cols));
+    assert(out.rows == (mode == CONV_SAME ? x.rows : mode == CONV_DOUBLE ? 4 * x.rows : x.rows / 4));
+    assert(mode != CONV_HALVE || (options.height % 2 == 0 && options.width % 2 == 0));
+    assert(absent_or_like(options.residual, out) && (mode == CONV_SAME || !tensor_present(options.residual)));
+    if (!should_run(ops, out)) return;
+    ops->flops += (mode == CONV_DOUBLE ? 8.0 : 18.0) * out.rows * out.cols * x.cols;
+    ops->backend->conv(ops, out, x, filter, options);
+}
+
+void op_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation) {
+    assert(is_f32(x, out.rows, out.cols) && absent_or_row(norm->weight, x.cols) && absent_or_row(norm->bias, x.cols));
+    assert(absent_or_like(modulation.shift, out) && absent_or_like(modulation.scale, out));
+    assert(tensor_present(modulation.shift) == tensor_present(modulation.scale));
+    if (should_run(ops, out)) ops->backend->norm(ops, out, x, norm, modulation);
+}
+
+void op_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation) {
+    assert(is_f32(x, out.rows, out.cols) && absent_or_row(norm->weight, x.cols) && absent_or_row(norm->bias, x.cols));
+    assert(x.cols % groups == 0 && !norm->rms);
+    if (should_run(ops, out)) ops->backend->group_norm(ops, out, x, norm, groups, activation);
+}
+
+void op_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options) {
+    assert(is_f32(q, out.rows, out.cols) && k.type == DTYPE_F32 && is_f32(v, k.rows, k.cols));
+    assert(k.cols % options.head_size == 0 && q.cols % k.cols == 0 && k.rows >= (options.causal ? q.rows : 1));
+    if (!should_run(ops, out)) return;
+    ops->flops += 4.0 * q.rows * q.cols * (k.rows - (options.causal ? (q.rows - 1) / 2.0 : 0));
+    ops->backend->attention(ops, out, q, k, v, options);
+}
+
+void op_rope(Ops *ops, Tensor x, Tensor turns) {
+    assert(is_f32(turns, x.rows, turns.cols) && turns.cols % 2 == 0 && x.cols % turns.cols == 0);
+    if (should_run(ops, x)) ops->backend->rope(ops, x, turns);
+}
+
+static void blend(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation) {
+    assert(absent_or_like(a, out) && dtype_is_float(b.type) && b.cols == out.cols);
+    assert(b.rows == out.rows || b.rows == 1);
+    if (should_run(ops, out)) ops->backend->blend(ops, out, a, b, factor, activation);
+}
+
+void op_copy(Ops *ops, Tensor out, Tensor x) {
+    blend(ops, out, (Tensor){0}, x, 1, ACTIVATION_NONE);
+}
+
+void op_scale(Ops *ops, Tensor out, Tensor x, float factor) {
+    blend(ops, out, (Tensor){0}, x, factor, ACTIVATION_NONE);
+}
+
+void op_add(Ops *ops, Tensor out, Tensor a, Tensor b, Activation activation) {
+    blend(ops, out, a, b, 1, activation);
+}
+
+void op_gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {
+    assert(is_index_column(indices, out.rows) && dtype_is_float(table.type) && table.cols == out.cols);
+    if (should_run(ops, out)) ops->backend->gather(ops, out, table, indices);
+}
+
+void op_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices) {
+    assert(is_index_column(indices, x.rows) && is_f32(table, table.rows, x.cols));
+    if (should_run(ops, x)) ops->backend->scatter(ops, table, x, indices);
+}
+
+void op_resample(Ops *ops, Tensor out, Tensor table, int side, int height, int width) {
+    assert(dtype_is_float(table.type) && table.rows == side * side && is_f32(out, height * width, table.cols));
+    if (should_run(ops, out)) ops->backend->resample(ops, out, table, side, height, width);
+}
+
+void op_normal(Ops *ops, Tensor out, uint64_t stream, Tensor positions) {
+    assert(is_index_column(positions, out.rows));
+    if (should_run(ops, out)) ops->backend->normal(ops, out, stream, positions);
+}
+
+void op_denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor noise, DenoiseStep step) {
+    assert(is_f32(prediction, x.rows, 2 * x.cols) && absent_or_like(negative, prediction) && absent_or_like(noise, x));
+    if (should_run(ops, x)) ops->backend->denoise(ops, x, prediction, negative, noise, step);
+}
+
+void op_choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice) {
+    assert(is_index_column(id, 1) && logits.rows == 1 && is_index_column(choice.penalised, choice.penalised.rows));
+    if (should_run(ops, logits)) ops->backend->choose_token(ops, id, logits, choice);
+}

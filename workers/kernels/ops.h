@@ -1,0 +1,138 @@
+// The operation interface: all that model code asks of a machine.
+//
+// Errors stick. After running out of memory, or when the host asks to stop, every later call does nothing, so a forward
+// pass reads straight through and its caller looks at ops_failed once. Shapes that do not fit are bugs, and abort.
+//
+// Outputs and activations are F32; weights, and tables where it says so, may be any float type. On one kernel set, the
+// bytes of an output row depend on that row's inputs alone: not on the other rows, nor on the number of threads.
+// Products at PRECISION_F32 go through OpenBLAS and are exempt.
+#pragma once
+
+#include "proto/error.h"
+#include "workers/kernels/tensor.h"
+
+typedef enum { PRECISION_BF16, PRECISION_F32 } Precision;
+
+// How the process that runs operations governs them. Both are called often, on the thread that calls the operations.
+typedef struct {
+    void *context;
+    int (*threads)(void *context);      // how many may be used now
+    bool (*should_stop)(void *context); // optional; true abandons the work, even inside an operation
+} OpsHost;
+
+// The kernel sets that this machine can run, best first; NULL past the last.
+const char *ops_kernel_set(int index);
+
+Ops *ops_open(const char *kernel_set, Precision precision, OpsHost host, Error *error);
+void ops_close(Ops **ops);
+
+// Gives working memory back to the system.
+void ops_trim(Ops *ops);
+
+bool ops_failed(const Ops *ops);
+
+// Host memory for an upload or a download, zeroed, which the caller frees. NULL means that `ops` has failed.
+void *ops_host_alloc(Ops *ops, size_t count, size_t size);
+
+// Moves the sticky error, if any, to `error` and makes `ops` usable again. False if there was one.
+bool ops_finish(Ops *ops, Error *error);
+
+// Multiplications and additions done so far in products, attention and convolutions.
+double ops_flops(const Ops *ops);
+
+typedef enum { ACTIVATION_NONE, ACTIVATION_SILU, ACTIVATION_GELU } Activation;
+
+typedef struct {
+    Tensor weight; // [outputs, inputs]
+    Tensor bias;   // [1, outputs], or absent
+} Linear;
+
+// What a product does to its sums before storing them. Every member is optional.
+typedef struct {
+    Activation activation;
+    const Linear *gate; // if set, y = activation(gate(x)) * linear(x); otherwise y = activation(linear(x))
+    Tensor scale;       // then y *= scale
+    Tensor residual;    // then y += residual, which may be `out` itself
+} Epilogue;
+
+// out = epilogue(x * weight^T + bias). `out` may not overlap `x`.
+void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
+
+typedef enum {
+    CONV_SAME,   // zero padding of 1 all round
+    CONV_HALVE,  // one zero row below and one zero column on the right, stride 2; both sides must be even
+    CONV_DOUBLE, // nearest-neighbour doubling, then as CONV_SAME
+} ConvMode;
+
+typedef struct {
+    int height, width; // of the input
+    ConvMode mode;
+    Tensor residual; // optional, for CONV_SAME; may be `out` itself
+} ConvOptions;
+
+// A 3 x 3 convolution. The weight is [outputs, inputs * 3 * 3], as PyTorch stores it. `out` may not overlap `x`.
+void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
+
+typedef struct {
+    Tensor weight, bias; // [1, channels]; either may be absent
+    float epsilon;
+    bool rms; // divide by the root mean square and leave the mean in
+} Norm;
+
+typedef struct {
+    Tensor shift, scale; // shaped like x; both or neither
+} Modulation;
+
+// out = norm(x) * (1 + scale) + shift, row by row. `out` may be `x`.
+void op_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation);
+
+// Normalises groups of adjacent channels over all rows together. `out` may be `x`.
+void op_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation);
+
+typedef struct {
+    int head_size; // q has a whole number of heads for each head of k and v
+    bool causal;   // the queries are the last rows of the keys' sequence, and none sees a later one
+} AttentionOptions;
+
+// out = softmax(q * k^T / sqrt(head_size)) * v, head by head. `out` may not overlap the others.
+void op_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options);
+
+// Turns channels (j, j + size / 2) of every head of x in place. A row of `turns` is size / 2 cosines, then their sines.
+void op_rope(Ops *ops, Tensor x, Tensor turns);
+
+// In these three, `x` and `b` may be any float type, and a single row stands for every row. `out` may be `a` or `x`.
+void op_copy(Ops *ops, Tensor out, Tensor x);
+void op_scale(Ops *ops, Tensor out, Tensor x, float factor);
+void op_add(Ops *ops, Tensor out, Tensor a, Tensor b, Activation activation);
+
+// out[i] = table[indices[i]], from a table of any float type; and table[indices[i]] = x[i].
+// An index outside the table is an error, not a bug: indices travel between processes.
+void op_gather(Ops *ops, Tensor out, Tensor table, Tensor indices);
+void op_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices);
+
+// Bilinear resampling, without antialiasing, of a side x side table of any float type to height x width.
+void op_resample(Ops *ops, Tensor out, Tensor table, int side, int height, int width);
+
+// out[i, j] = the standard normal draw number j at positions[i] of `stream` (see random.h).
+void op_normal(Ops *ops, Tensor out, uint64_t stream, Tensor positions);
+
+typedef struct {
+    float a, b;                  // x = a * x - b * epsilon
+    float log_beta, log_beta_low; // the bounds between which v places the log variance
+    float guidance, temperature;
+} DenoiseStep;
+
+// One DDPM step with learned variance, in place. A row of `prediction` is epsilon, then v. If `negative` is present,
+// guidance is mixed into that epsilon first. Without `noise` none is added.
+void op_denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor noise, DenoiseStep step);
+
+typedef struct {
+    float temperature; // 0 takes the largest logit
+    float repetition_penalty;
+    Tensor penalised; // I32 ids, repeats counting once; may have no rows
+    uint64_t stream;
+    int position;
+} TokenChoice;
+
+// Writes to `id`, I32 [1, 1], the token chosen from one row of logits. Logits that are not finite are an error.
+void op_choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice);

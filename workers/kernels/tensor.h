@@ -1,0 +1,55 @@
+// Tensors are matrices that live in a backend's memory. The host sees their shape, and their values only by download.
+//
+//     OWNED Tensor x = tensor_new(ops, rows, width);     // freed when it leaves its scope
+//     op_copy(ops, tensor_rows(x, 0, 4), buffer_rows);   // a view: it shares x's memory and is never freed
+//
+// Sequences are [tokens, channels] and pictures [height * width, channels]. A zeroed Tensor means "absent".
+#pragma once
+
+#include "proto/dtype.h"
+
+typedef struct Ops Ops;
+typedef struct TensorMemory TensorMemory;
+
+typedef struct {
+    int rows, cols;
+    DType type;
+    // The rest is for backends.
+    TensorMemory *memory;
+    size_t offset, stride; // bytes to the first row, and between rows
+    Ops *owner;            // NULL in views and weights
+} Tensor;
+
+#define OWNED __attribute__((cleanup(tensor_free)))
+
+// Uninitialised F32, or another type.
+Tensor tensor_new(Ops *ops, int rows, int cols);
+Tensor tensor_new_typed(Ops *ops, DType type, int rows, int cols);
+void tensor_free(Tensor *tensor);
+
+// Hands a tensor on and leaves the variable absent.
+Tensor tensor_move(Tensor *tensor);
+
+// Frees what `*tensor` holds and puts `replacement` there.
+void tensor_replace(Tensor *tensor, Tensor replacement);
+
+// A read-only weight over mapped memory of any alignment, which must outlive `ops`.
+Tensor tensor_weight(Ops *ops, const void *mapped, DType type, int rows, int cols);
+
+Tensor tensor_upload(Ops *ops, const void *values, DType type, int rows, int cols);
+
+// A column of I32 row numbers.
+Tensor tensor_indices(Ops *ops, const int32_t *indices, int count);
+
+// Copies the values out, row after row, in the tensor's own type. Gives zeros once `ops` has failed.
+void tensor_download(Ops *ops, Tensor tensor, void *values);
+
+Tensor tensor_rows(Tensor tensor, int first, int count);
+Tensor tensor_cols(Tensor tensor, int first, int count);
+
+// The same values under another shape; the rows must be contiguous.
+Tensor tensor_reshape(Tensor tensor, int rows, int cols);
+
+static inline bool tensor_present(Tensor tensor) {
+    return tensor.cols > 0;
+}
