@@ -83,16 +83,31 @@ char *input_blob_name(const char *field, int index) {
     return must_format("%s.%d", field, index);
 }
 
-Message *message_from_error(const Error *error) {
-    Message *message = message_new("failed");
-    message_set_text(message, "cause", error->kind == ERROR_INPUT ? "input" : "system");
-    message_set_text(message, "error", error->text);
-    return message;
+bool message_same_attempt(const Message *a, const Message *b) {
+    return json_number(a->header, "id", -1) == json_number(b->header, "id", -2) &&
+           json_int(a->header, "attempt", -1) == json_int(b->header, "attempt", -2);
 }
 
-void message_to_error(const Message *message, Error *error) {
-    ErrorKind kind = json_text_is(message->header, "cause", "input") ? ERROR_INPUT : ERROR_FAILED;
-    error_set(error, kind, "%s", json_text(message->header, "error", "no reason was given"));
+void message_copy_attempt(Message *to, const Message *from) {
+    json_set_copy(to->header, "id", json_get(from->header, "id"));
+    json_set_copy(to->header, "attempt", json_get(from->header, "attempt"));
+}
+
+void error_to_json(const Error *error, cJSON *object) {
+    json_set(object, "cause", cJSON_CreateString(error->kind == ERROR_INPUT ? "input" : "system"));
+    json_set(object, "error", cJSON_CreateString(error->text));
+}
+
+bool error_from_json(const cJSON *object, Error *error) {
+    const char *text = json_text(object, "error", NULL);
+    if (text) error_set(error, json_text_is(object, "cause", "input") ? ERROR_INPUT : ERROR_FAILED, "%s", text);
+    return text != NULL;
+}
+
+Message *message_from_error(const Error *error) {
+    Message *message = message_new("failed");
+    error_to_json(error, message->header);
+    return message;
 }
 
 void queue_push(MessageQueue *queue, Message **message) {

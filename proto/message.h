@@ -50,9 +50,14 @@ const Blob *message_blob(const Message *message, const char *name);
 // The name of the blob that holds file number `index` of a job's field. The caller frees it.
 char *input_blob_name(const char *field, int index);
 
-// A `failed` message carries an Error across a link.
+// Messages about a job name it by `id`, and one run of it by `attempt`.
+bool message_same_attempt(const Message *a, const Message *b);
+void message_copy_attempt(Message *to, const Message *from);
+
+// An Error travels as the members `error` and `cause`, of a `failed` message or of a description.
+void error_to_json(const Error *error, cJSON *object);
+bool error_from_json(const cJSON *object, Error *error); // false if there is none
 Message *message_from_error(const Error *error);
-void message_to_error(const Message *message, Error *error);
 
 // Queues own their messages. Popping an empty one gives NULL.
 void queue_push(MessageQueue *queue, Message **message);

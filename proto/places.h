@@ -7,6 +7,9 @@
 #define STATE_LOCK_FILE "daemon.lock"
 #define STATE_SOCKET_FILE "daemon.sock"
 
+// A worker inherits the file through which its host's cores are shared as this descriptor.
+enum { CORES_DESCRIPTOR = 3, MAX_CORES = 1024 };
+
 // The program called `name` in the folder of the running one.
 char *sibling_program(const char *name, Error *error);
 

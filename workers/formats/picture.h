@@ -1,0 +1,29 @@
+// Pictures as 8-bit RGB, and their geometry.
+#pragma once
+
+#include "proto/error.h"
+
+enum { MAX_PICTURE_SIDE = 32768, MAX_PICTURE_MEGAPIXELS = 128 };
+
+// A zeroed one is empty.
+typedef struct {
+    int width, height;
+    uint8_t *rgb; // [height, width, 3]
+} Picture;
+
+#define OWNED_PICTURE __attribute__((cleanup(picture_free)))
+
+// Uninitialised.
+bool picture_allocate(Picture *picture, int width, int height, Error *error);
+void picture_free(Picture *picture);
+
+// These change the picture in place.
+
+// Turns it upright, given its EXIF block (from the TIFF header on). A block without an orientation changes nothing.
+bool picture_orient(Picture *picture, const uint8_t *exif, size_t size, Error *error);
+
+// Pillow's bicubic resize, to the bit.
+bool picture_resize(Picture *picture, int width, int height, Error *error);
+
+// As if it were centred on a grey square of its longer side, which is never built, and that were resized.
+bool picture_resize_padded(Picture *picture, int side, uint8_t grey, Error *error);

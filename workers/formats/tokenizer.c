@@ -1,0 +1,196 @@
+// Encoding cuts the text at added tokens, normalises each piece, splits it into words and merges each word's bytes.
+#include "workers/formats/tokenizer.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+#include "workers/formats/vocabulary.h"
+
+// Normalising sorts a run of combining marks in quadratic time.
+enum { MAX_COMBINING_RUN = 256 };
+
+struct Tokenizer {
+    Vocabulary vocabulary;
+    pcre2_code *split;
+};
+
+void token_ids_add(TokenIds *list, int32_t id) {
+    if (list->count == list->capacity) {
+        list->capacity = 2 * list->capacity + 64;
+        list->ids = must_resize(list->ids, (size_t)list->capacity, sizeof id);
+    }
+    list->ids[list->count++] = id;
+}
+
+void token_ids_clear(TokenIds *list) {
+    free(list->ids);
+    *list = (TokenIds){0};
+}
+
+// The pattern's \s means Unicode's White_Space, which PCRE2's does not quite.
+static pcre2_code *compile_split(const char *pattern, Error *error) {
+    OWNED_TEXT char *exact = must_alloc(8 * strlen(pattern));
+    for (char *end = exact; *pattern; pattern++) {
+        if (pattern[0] == '\\' && (pattern[1] == 's' || pattern[1] == 'S'))
+            end = stpcpy(end, *++pattern == 's' ? "\\p{White_Space}" : "\\P{White_Space}");
+        else
+            *end++ = *pattern;
+    }
+    int status;
+    PCRE2_SIZE offset;
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)exact, PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_ANCHORED, &status, &offset, NULL);
+    if (!code) fault(error, "PCRE2 cannot compile the tokenizer's pattern (error %d); version 10.40 or later is needed", status);
+    return code;
+}
+
+Tokenizer *tokenizer_open(const char *folder, Error *error) {
+    Tokenizer *tokenizer = must_alloc(sizeof *tokenizer);
+    if (vocabulary_load(&tokenizer->vocabulary, folder, error)) tokenizer->split = compile_split(QWEN2_SPLIT_PATTERN, error);
+    if (!tokenizer->split) tokenizer_close(&tokenizer);
+    return tokenizer;
+}
+
+void tokenizer_close(Tokenizer **tokenizer) {
+    if (!*tokenizer) return;
+    vocabulary_clear(&(*tokenizer)->vocabulary);
+    pcre2_code_free((*tokenizer)->split);
+    free(*tokenizer);
+    *tokenizer = NULL;
+}
+
+// A word is a linked list of symbols. A tournament tree over them keeps the best merge at its root, so that a long
+// word costs n log n: node 1 is the root, and node `size + i` is the merge of symbol i with the next.
+typedef struct {
+    int32_t id;
+    int previous, next;
+} Symbol;
+
+typedef struct {
+    const Vocabulary *vocabulary;
+    Symbol *symbols;
+    uint64_t *tree; // rank << 32 | symbol, so that ties go to the leftmost
+    int size;
+} WordMerger;
+
+#define NO_MERGE UINT64_MAX
+
+static const Merge *merge_at(const WordMerger *word, int at) {
+    const Symbol *symbol = &word->symbols[at];
+    return symbol->next < word->size ? vocabulary_merge(word->vocabulary, symbol->id, word->symbols[symbol->next].id) : NULL;
+}
+
+static void rank_symbol(WordMerger *word, int at) {
+    const Merge *merge = merge_at(word, at);
+    size_t node = (size_t)word->size + at;
+    word->tree[node] = merge ? (uint64_t)merge->rank << 32 | (uint32_t)at : NO_MERGE;
+    while (node /= 2) word->tree[node] = word->tree[2 * node] < word->tree[2 * node + 1] ? word->tree[2 * node] : word->tree[2 * node + 1];
+}
+
+static bool encode_word(WordMerger *word, const uint8_t *bytes, int size, TokenIds *list, Error *error) {
+    word->size = size;
+    for (int i = 0; i < size; i++) {
+        word->symbols[i] = (Symbol){word->vocabulary->byte_ids[bytes[i]], i - 1, i + 1};
+        if (word->symbols[i].id < 0) return refuse(error, "the tokenizer has no token for the byte 0x%02x", bytes[i]);
+    }
+    memset(word->tree, 0xFF, 2 * sizeof(uint64_t) * size);
+    for (int i = 0; i < size; i++) rank_symbol(word, i);
+    while (word->tree[1] != NO_MERGE) {
+        int at = (int)(uint32_t)word->tree[1], absorbed = word->symbols[at].next;
+        Symbol *symbol = &word->symbols[at];
+        symbol->id = merge_at(word, at)->merged;
+        symbol->next = word->symbols[absorbed].next;
+        if (symbol->next < size) word->symbols[symbol->next].previous = at;
+        word->symbols[absorbed].next = size;
+        rank_symbol(word, absorbed);
+        rank_symbol(word, at);
+        if (symbol->previous >= 0) rank_symbol(word, symbol->previous);
+    }
+    for (int at = 0; at < size; at = word->symbols[at].next) token_ids_add(list, word->symbols[at].id);
+    return true;
+}
+
+static bool encode_words(const Tokenizer *tokenizer, const uint8_t *text, size_t size, TokenIds *list, Error *error) {
+    WordMerger word = {&tokenizer->vocabulary, calloc(size, sizeof(Symbol)), calloc(2 * size, sizeof(uint64_t)), 0};
+    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+    bool encoded = (word.symbols && word.tree && match) || fault(error, "out of memory tokenising the text");
+    for (size_t at = 0, end; encoded && at < size; at = end) {
+        int status = pcre2_match(tokenizer->split, text, size, at, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match, NULL);
+        end = pcre2_get_ovector_pointer(match)[1];
+        encoded = status < 0 ? fault(error, "cannot split the text into words (PCRE2 error %d)", status)
+                             : encode_word(&word, text + at, (int)(end - at), list, error);
+    }
+    pcre2_match_data_free(match);
+    free(word.symbols);
+    free(word.tree);
+    return encoded;
+}
+
+static bool check_characters(const uint8_t *text, size_t size, Error *error) {
+    int run = 0;
+    for (size_t at = 0; at < size;) {
+        int32_t character;
+        utf8proc_ssize_t length = utf8proc_iterate(text + at, (utf8proc_ssize_t)(size - at), &character);
+        if (length < 0) return refuse(error, "the text is not valid UTF-8");
+        run = utf8proc_category(character) == UTF8PROC_CATEGORY_MN || utf8proc_category(character) == UTF8PROC_CATEGORY_MC ? run + 1 : 0;
+        if (run > MAX_COMBINING_RUN) return refuse(error, "the text has more than %d combining marks in a row", MAX_COMBINING_RUN);
+        at += (size_t)length;
+    }
+    return true;
+}
+
+static bool encode_piece(const Tokenizer *tokenizer, const char *start, const char *end, TokenIds *list, Error *error) {
+    if (start == end) return true;
+    if (!check_characters((const uint8_t *)start, (size_t)(end - start), error)) return false;
+    uint8_t *normal;
+    utf8proc_ssize_t size = utf8proc_map((const uint8_t *)start, end - start, &normal, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    if (size < 0) return fault(error, "cannot normalise the text: %s", utf8proc_errmsg(size));
+    bool encoded = encode_words(tokenizer, normal, (size_t)size, list, error);
+    free(normal);
+    return encoded;
+}
+
+// The longest added token that the text starts with, or -1.
+static int32_t added_token_at(const Vocabulary *vocabulary, const char *text) {
+    int32_t found = -1;
+    for (int i = 0; i < vocabulary->added_count; i++) {
+        const Token *token = &vocabulary->tokens[vocabulary->added_ids[i]];
+        if (*text == *token->bytes && strncmp(text, token->bytes, (size_t)token->size) == 0 &&
+            (found < 0 || token->size > vocabulary->tokens[found].size))
+            found = vocabulary->added_ids[i];
+    }
+    return found;
+}
+
+bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, TokenIds *list, Error *error) {
+    const char *piece = text;
+    while (*text) {
+        int32_t added = added_token_at(&tokenizer->vocabulary, text);
+        if (added < 0) {
+            text++;
+            continue;
+        }
+        if (!encode_piece(tokenizer, piece, text, list, error)) return false;
+        token_ids_add(list, added);
+        piece = text += tokenizer->vocabulary.tokens[added].size;
+    }
+    return encode_piece(tokenizer, piece, text, list, error);
+}
+
+const char *tokenizer_bytes(const Tokenizer *tokenizer, int32_t id, size_t *size) {
+    const Token *token = id >= 0 && id < tokenizer_size(tokenizer) ? &tokenizer->vocabulary.tokens[id] : NULL;
+    bool shown = token && token->bytes && !token->special;
+    *size = shown ? (size_t)token->size : 0;
+    return shown ? token->bytes : "";
+}
+
+int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text) {
+    int32_t id = added_token_at(&tokenizer->vocabulary, text);
+    return id >= 0 && strcmp(tokenizer->vocabulary.tokens[id].bytes, text) == 0 ? id : -1;
+}
+
+int tokenizer_size(const Tokenizer *tokenizer) {
+    return tokenizer->vocabulary.token_count;
+}

@@ -1,0 +1,30 @@
+// Qwen2's byte-level BPE.
+#pragma once
+
+#include "proto/error.h"
+
+typedef struct Tokenizer Tokenizer;
+
+// A growing list. A zeroed one is empty.
+typedef struct {
+    int32_t *ids;
+    int count, capacity;
+} TokenIds;
+
+void token_ids_add(TokenIds *list, int32_t id);
+void token_ids_clear(TokenIds *list);
+
+Tokenizer *tokenizer_open(const char *folder, Error *error);
+void tokenizer_close(Tokenizer **tokenizer);
+
+// Appends the ids of UTF-8 text.
+bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, TokenIds *list, Error *error);
+
+// The bytes that an id decodes to, which need not be whole characters. Special and unknown ids have none.
+const char *tokenizer_bytes(const Tokenizer *tokenizer, int32_t id, size_t *size);
+
+// The id of an added token, or -1.
+int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text);
+
+// One more than the largest id.
+int tokenizer_size(const Tokenizer *tokenizer);

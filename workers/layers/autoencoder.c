@@ -1,0 +1,178 @@
+#include "workers/layers/autoencoder.h"
+
+#include <stdlib.h>
+
+enum { GROUPS = 32, RGB = 3 };
+#define NORM_EPSILON 1e-6F
+
+typedef enum { STEP_CONV, STEP_POINTWISE, STEP_NORM, STEP_RESIDUAL, STEP_ATTENTION } StepKind;
+
+struct CoderStep {
+    StepKind kind;
+    ConvMode mode;
+    Norm norm, second_norm;
+    Linear filter, second_filter, shortcut;
+    Linear query, key, value;
+};
+
+typedef struct {
+    Coder *coder;
+    Weights *weights;
+    const char *prefix; // "vae.encoder"
+} Builder;
+
+static CoderStep *add_step(const Builder *builder, StepKind kind) {
+    Coder *coder = builder->coder;
+    coder->steps = must_resize(coder->steps, (size_t)coder->count + 1, sizeof(CoderStep));
+    coder->steps[coder->count] = (CoderStep){.kind = kind};
+    return &coder->steps[coder->count++];
+}
+
+// A filter that the map passes through, so that its outputs are the next step's inputs.
+static Linear next_filter(const Builder *builder, int outputs, int side, const char *block, const char *name) {
+    Linear filter = weights_filter(builder->weights, outputs, builder->coder->channels, side, "%s%s%s", builder->prefix, block, name);
+    builder->coder->channels = filter.weight.rows;
+    return filter;
+}
+
+static Norm next_norm(const Builder *builder, const char *block, const char *name) {
+    int channels = builder->coder->channels;
+    Norm norm = weights_norm(builder->weights, channels, NORM_EPSILON, "%s%s%s", builder->prefix, block, name);
+    if (channels % GROUPS != 0)
+        refuse(&builder->weights->error, "tensor %s%s%s.weight has %d channels, which do not make %d groups", builder->prefix, block, name, channels, GROUPS);
+    return norm;
+}
+
+static void add_conv(const Builder *builder, int outputs, ConvMode mode, const char *name) {
+    CoderStep *step = add_step(builder, STEP_CONV);
+    step->mode = mode;
+    step->filter = next_filter(builder, outputs, 3, name, "");
+}
+
+static void add_residual(const Builder *builder, const char *block) {
+    CoderStep *step = add_step(builder, STEP_RESIDUAL);
+    int inputs = builder->coder->channels;
+    step->norm = next_norm(builder, block, ".norm1");
+    step->filter = next_filter(builder, ANY, 3, block, ".conv1");
+    int outputs = builder->coder->channels;
+    step->second_norm = next_norm(builder, block, ".norm2");
+    step->second_filter = next_filter(builder, outputs, 3, block, ".conv2");
+    bool widens = outputs != inputs && builder->weights->error.kind == ERROR_NONE; // a stand-in's size means nothing
+    if (widens || weights_has(builder->weights, "%s%s.nin_shortcut.weight", builder->prefix, block))
+        step->shortcut = weights_filter(builder->weights, outputs, inputs, 1, "%s%s.nin_shortcut", builder->prefix, block);
+}
+
+static void add_attention(const Builder *builder, const char *block) {
+    CoderStep *step = add_step(builder, STEP_ATTENTION);
+    int channels = builder->coder->channels;
+    step->norm = next_norm(builder, block, ".norm");
+    step->query = next_filter(builder, channels, 1, block, ".q");
+    step->key = next_filter(builder, channels, 1, block, ".k");
+    step->value = next_filter(builder, channels, 1, block, ".v");
+    step->filter = next_filter(builder, channels, 1, block, ".proj_out");
+}
+
+static void add_level(const Builder *builder, const char *way, int level) {
+    int blocks = weights_count(builder->weights, "%s.%s.%d.block", builder->prefix, way, level);
+    OWNED_TEXT char *attentions = must_format("%s.%s.%d.attn.", builder->prefix, way, level);
+    for (int i = 0; i < blocks; i++) {
+        OWNED_TEXT char *block = must_format(".%s.%d.block.%d", way, level, i);
+        OWNED_TEXT char *attention = must_format(".%s.%d.attn.%d", way, level, i);
+        add_residual(builder, block);
+        if (checkpoint_parameters(builder->weights->checkpoint, attentions) > 0) add_attention(builder, attention);
+    }
+}
+
+static void add_middle(const Builder *builder) {
+    add_residual(builder, ".mid.block_1");
+    add_attention(builder, ".mid.attn_1");
+    add_residual(builder, ".mid.block_2");
+    builder->coder->middle_end = builder->coder->count;
+}
+
+static void add_ending(const Builder *builder, int outputs) {
+    Norm norm = next_norm(builder, ".norm_out", "");
+    add_step(builder, STEP_NORM)->norm = norm;
+    add_conv(builder, outputs, CONV_SAME, ".conv_out");
+}
+
+void coder_bind_encoder(Coder *coder, Weights *weights, const char *prefix, int levels, int latent_channels) {
+    OWNED_TEXT char *encoder = must_format("%sencoder", prefix);
+    Builder builder = {coder, weights, encoder};
+    *coder = (Coder){.channels = RGB};
+    add_conv(&builder, ANY, CONV_SAME, ".conv_in");
+    for (int level = 0; level < levels; level++) {
+        add_level(&builder, "down", level);
+        OWNED_TEXT char *name = must_format(".down.%d.downsample.conv", level);
+        if (level < levels - 1) add_conv(&builder, coder->channels, CONV_HALVE, name);
+    }
+    add_middle(&builder);
+    add_ending(&builder, ANY);
+    Linear moments = weights_filter(weights, 2 * latent_channels, coder->channels, 1, "%squant_conv", prefix);
+    add_step(&builder, STEP_POINTWISE)->filter = linear_outputs(&moments, 0, latent_channels);
+    coder->channels = latent_channels;
+}
+
+void coder_bind_decoder(Coder *coder, Weights *weights, const char *prefix, int levels, int latent_channels) {
+    OWNED_TEXT char *decoder = must_format("%sdecoder", prefix);
+    Builder builder = {coder, weights, decoder};
+    Linear first = weights_filter(weights, ANY, latent_channels, 1, "%spost_quant_conv", prefix);
+    *coder = (Coder){.channels = first.weight.rows};
+    add_step(&builder, STEP_POINTWISE)->filter = first;
+    add_conv(&builder, ANY, CONV_SAME, ".conv_in");
+    add_middle(&builder);
+    for (int level = levels - 1; level >= 0; level--) {
+        add_level(&builder, "up", level);
+        OWNED_TEXT char *name = must_format(".up.%d.upsample.conv", level);
+        if (level > 0) add_conv(&builder, coder->channels, CONV_DOUBLE, name);
+    }
+    add_ending(&builder, RGB);
+}
+
+void coder_release(Coder *coder) {
+    free(coder->steps);
+    *coder = (Coder){0};
+}
+
+static void run_conv(Ops *ops, const Linear *filter, ConvMode mode, FeatureMap *map) {
+    ConvOptions options = {map->height, map->width, .mode = mode};
+    int halves = mode == CONV_DOUBLE ? 4 : mode == CONV_HALVE ? 1 : 2;
+    map->height = map->height * halves / 2;
+    map->width = map->width * halves / 2;
+    Tensor out = tensor_new(ops, map->height * map->width, filter->weight.rows);
+    op_conv(ops, out, map->values, filter, options);
+    tensor_replace(&map->values, out);
+}
+
+static void run_residual(Ops *ops, const CoderStep *step, FeatureMap *map) {
+    OWNED Tensor normed = tensor_new(ops, map->values.rows, map->values.cols);
+    op_group_norm(ops, normed, map->values, &step->norm, GROUPS, ACTIVATION_SILU);
+    if (tensor_present(step->shortcut.weight)) tensor_replace(&map->values, linear_apply(ops, map->values, &step->shortcut, (Epilogue){0}));
+    OWNED Tensor inner = tensor_new(ops, normed.rows, step->filter.weight.rows);
+    op_conv(ops, inner, normed, &step->filter, (ConvOptions){map->height, map->width, .mode = CONV_SAME});
+    tensor_free(&normed);
+    op_group_norm(ops, inner, inner, &step->second_norm, GROUPS, ACTIVATION_SILU);
+    op_conv(ops, map->values, inner, &step->second_filter, (ConvOptions){map->height, map->width, .residual = map->values});
+}
+
+static void run_attention(Ops *ops, const CoderStep *step, Tensor x) {
+    OWNED Tensor work = tensor_new(ops, x.rows, x.cols);
+    op_group_norm(ops, work, x, &step->norm, GROUPS, ACTIVATION_NONE);
+    OWNED Tensor queries = linear_apply(ops, work, &step->query, (Epilogue){0});
+    OWNED Tensor keys = linear_apply(ops, work, &step->key, (Epilogue){0});
+    OWNED Tensor values = linear_apply(ops, work, &step->value, (Epilogue){0});
+    op_attention(ops, work, queries, keys, values, (AttentionOptions){.head_size = x.cols});
+    op_linear(ops, x, work, &step->filter, (Epilogue){.residual = x});
+}
+
+void coder_run(Ops *ops, const Coder *coder, int first, int end, FeatureMap *map) {
+    for (const CoderStep *step = coder->steps + first; step < coder->steps + end; step++) {
+        switch (step->kind) {
+        case STEP_CONV: run_conv(ops, &step->filter, step->mode, map); break;
+        case STEP_POINTWISE: tensor_replace(&map->values, linear_apply(ops, map->values, &step->filter, (Epilogue){0})); break;
+        case STEP_NORM: op_group_norm(ops, map->values, map->values, &step->norm, GROUPS, ACTIVATION_SILU); break;
+        case STEP_RESIDUAL: run_residual(ops, step, map); break;
+        case STEP_ATTENTION: run_attention(ops, step, map->values); break;
+        }
+    }
+}

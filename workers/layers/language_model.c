@@ -1,0 +1,97 @@
+#include "workers/layers/language_model.h"
+
+enum { MAX_SIZE = 1 << 20 };
+
+typedef struct {
+    const cJSON *json;
+    const char *name;
+    Error *error;
+} Config;
+
+// With a fallback of 0 the key is required.
+static int config_size(Config config, const char *key, int fallback) {
+    int value = json_get(config.json, key) ? json_int(config.json, key, 0) : fallback;
+    if (value >= 1 && value <= MAX_SIZE) return value;
+    refuse(config.error, "%s%s must be a whole number from 1 to %d", config.name, key, MAX_SIZE);
+    return 1;
+}
+
+static double config_positive(Config config, const char *key, double fallback) {
+    double value = json_get(config.json, key) ? json_number(config.json, key, 0) : fallback;
+    if (!(value > 0 && value < 1e30)) refuse(config.error, "%s%s must be a positive number", config.name, key);
+    return value;
+}
+
+// A size that the tensors settle, and that the config may only repeat.
+static int agreed_size(Config config, const char *key, int stored, const char *tensors) {
+    int stated = config_size(config, key, stored);
+    if (stated != stored)
+        refuse(config.error, "%s%s is %d, but %s has %d; use the config that came with the weights", config.name, key, stated, tensors, stored);
+    return stored;
+}
+
+static void refuse_other_architectures(Config config) {
+    const cJSON *scaling = json_get(config.json, "rope_scaling"), *activation = json_get(config.json, "hidden_act");
+    if (scaling && !cJSON_IsNull(scaling)) refuse(config.error, "%srope_scaling is not supported", config.name);
+    if (activation && !json_text_is(config.json, "hidden_act", "silu")) refuse(config.error, "%shidden_act must be silu", config.name);
+}
+
+typedef struct {
+    int width, key_width, hidden;
+    float epsilon;
+} LayerSizes;
+
+static void bind_layer(TransformerLayer *layer, Weights *weights, const char *name, LayerSizes size) {
+    layer->attention_norm = weights_rms_norm(weights, size.width, size.epsilon, "%s.input_layernorm", name);
+    layer->query = weights_linear(weights, size.width, size.width, "%s.self_attn.q_proj", name);
+    layer->key = weights_linear(weights, size.key_width, size.width, "%s.self_attn.k_proj", name);
+    layer->value = weights_linear(weights, size.key_width, size.width, "%s.self_attn.v_proj", name);
+    layer->output = weights_linear_maybe_biased(weights, size.width, size.width, "%s.self_attn.o_proj", name);
+    layer->mlp_norm = weights_rms_norm(weights, size.width, size.epsilon, "%s.post_attention_layernorm", name);
+    layer->gate = weights_linear_maybe_biased(weights, size.hidden, size.width, "%s.mlp.gate_proj", name);
+    layer->up = weights_linear_maybe_biased(weights, size.hidden, size.width, "%s.mlp.up_proj", name);
+    layer->down = weights_linear_maybe_biased(weights, size.width, size.hidden, "%s.mlp.down_proj", name);
+}
+
+// Returns the head size.
+static int read_heads(Config config, LayerSizes *size) {
+    int heads = config_size(config, "num_attention_heads", 0), key_heads = config_size(config, "num_key_value_heads", heads);
+    if (size->width % (2 * heads) != 0 || heads % key_heads != 0)
+        refuse(config.error, "%snum_attention_heads (%d) must cut the width (%d) into heads of an even size, and be a "
+               "multiple of num_key_value_heads (%d)", config.name, heads, size->width, key_heads);
+    size->key_width = max_int(size->width / heads * min_int(key_heads, heads), 1);
+    return size->width / heads;
+}
+
+void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *json, const char *config_name) {
+    Config config = {json, config_name, &weights->error};
+    OWNED_TEXT char *embeddings = must_format("%smodel.embed_tokens.weight", prefix);
+    OWNED_TEXT char *layers = must_format("%smodel.layers", prefix);
+    OWNED_TEXT char *first_up = must_format("%s.0.mlp.up_proj.weight", layers);
+    refuse_other_architectures(config);
+    model->embeddings = weights_tensor(weights, SHAPE(ANY, ANY), "%s", embeddings);
+    model->context = config_size(config, "max_position_embeddings", 32768);
+    int vocabulary = agreed_size(config, "vocab_size", model->embeddings.rows, embeddings);
+    LayerSizes size = {.width = agreed_size(config, "hidden_size", model->embeddings.cols, embeddings)};
+    size.hidden = config_size(config, "intermediate_size", weights_size(weights, 0, first_up));
+    size.epsilon = (float)config_positive(config, "rms_norm_eps", 1e-6);
+
+    Transformer *transformer = &model->transformer;
+    *transformer = (Transformer){.causal = true, .activation = ACTIVATION_SILU};
+    transformer->head_size = read_heads(config, &size);
+    transformer->rope_base = config_positive(config, "rope_theta", json_number(json_get(json, "rope_parameters"), "rope_theta", 0));
+    transformer->layer_count = agreed_size(config, "num_hidden_layers", weights_count(weights, "%s", layers), layers);
+    transformer->layers = must_alloc(sizeof(TransformerLayer) * transformer->layer_count);
+    for (int i = 0; i < transformer->layer_count; i++) {
+        OWNED_TEXT char *name = must_format("%s.%d", layers, i);
+        bind_layer(&transformer->layers[i], weights, name, size);
+    }
+    transformer->final_norm = weights_rms_norm(weights, size.width, size.epsilon, "%smodel.norm", prefix);
+    bool tied = !weights_has(weights, "%slm_head.weight", prefix);
+    model->head = tied ? (Linear){.weight = model->embeddings} : weights_linear_maybe_biased(weights, vocabulary, size.width, "%slm_head", prefix);
+}
+
+void language_model_embed(Ops *ops, const LanguageModel *model, Tensor out, const int32_t *ids) {
+    OWNED Tensor indices = tensor_indices(ops, ids, out.rows);
+    op_gather(ops, out, model->embeddings, indices);
+}

@@ -1,0 +1,144 @@
+#include "workers/layers/weights.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/text.h"
+
+enum { MAX_NAME = 256, MAX_REPEATS = 1024, MAX_AXIS = 1 << 22 };
+
+// Declares `name` and fills it from the calling function's format and arguments.
+#define FORMAT_NAME(name)                        \
+    char name[MAX_NAME];                         \
+    va_list arguments;                           \
+    va_start(arguments, format);                 \
+    vsnprintf(name, MAX_NAME, format, arguments); \
+    va_end(arguments)
+
+Weights weights_begin(const Checkpoint *checkpoint, Ops *ops) {
+    return (Weights){.checkpoint = checkpoint, .ops = ops, .bound = must_alloc(sizeof(bool) * checkpoint->index.count), .missing = cJSON_CreateArray()};
+}
+
+void weights_end(Weights *weights) {
+    free(weights->bound);
+    json_free(&weights->missing);
+}
+
+static const StoredTensor *find(const Weights *weights, const char *name) {
+    return tensor_index_find(&weights->checkpoint->index, name);
+}
+
+bool weights_has(const Weights *weights, const char *format, ...) {
+    FORMAT_NAME(name);
+    return find(weights, name) != NULL;
+}
+
+int weights_count(const Weights *weights, const char *format, ...) {
+    FORMAT_NAME(prefix);
+    const TensorIndex *index = &weights->checkpoint->index;
+    size_t length = strlen(prefix);
+    int count = 1;
+    for (int i = 0; i < index->count; i++) {
+        const char *name = index->tensors[i].name;
+        if (!text_starts_with(name, prefix) || name[length] != '.') continue;
+        unsigned long number = strtoul(name + length + 1, NULL, 10);
+        if (number < MAX_REPEATS) count = max_int(count, (int)number + 1);
+    }
+    return count;
+}
+
+int weights_size(const Weights *weights, int axis, const char *name) {
+    const StoredTensor *stored = find(weights, name);
+    return stored && axis < stored->shape.rank ? max_int(1, min_int(stored->shape.sizes[axis], MAX_AXIS)) : 1;
+}
+
+static bool shape_fits(Shape shape, Shape expected) {
+    for (int axis = 0; axis < expected.rank; axis++) {
+        int size = shape.sizes[axis];
+        if (size < 1 || size > MAX_AXIS || (expected.sizes[axis] != ANY && size != expected.sizes[axis])) return false;
+    }
+    return shape.rank == expected.rank;
+}
+
+static bool check_stored(Weights *weights, const StoredTensor *stored, Shape expected, const char *name) {
+    const Checkpoint *checkpoint = weights->checkpoint;
+    if (!stored) {
+        if (!json_lists(weights->missing, name)) cJSON_AddItemToArray(weights->missing, cJSON_CreateString(name));
+        return refuse(&weights->error, "%s lacks tensor %s; the checkpoint is incomplete",
+                      checkpoint->file_count == 1 ? checkpoint->files[0].path : checkpoint->folder, name);
+    }
+    if (!dtype_is_float(stored->type))
+        return refuse(&weights->error, "%s: tensor %s is %s; convert it to BF16, F16 or F32", stored->file, name, stored->type_name);
+    if (shape_fits(stored->shape, expected)) return true;
+    OWNED_TEXT char *found = shape_text(stored->shape);
+    OWNED_TEXT char *wanted = shape_text(expected);
+    return refuse(&weights->error, "%s: tensor %s has shape %s, but the rest of the model needs %s", stored->file, name, found, wanted);
+}
+
+static Tensor as_matrix(Shape shape) {
+    int split = shape.rank == 4 ? 1 : shape.rank - 1;
+    Tensor matrix = {.rows = 1, .cols = 1};
+    for (int axis = 0; axis < shape.rank; axis++) *(axis < split ? &matrix.rows : &matrix.cols) *= max_int(shape.sizes[axis], 1);
+    return matrix;
+}
+
+void weights_ignore(Weights *weights, const char *name) {
+    const StoredTensor *stored = find(weights, name);
+    if (stored) weights->bound[stored - weights->checkpoint->index.tensors] = true;
+}
+
+Tensor weights_tensor(Weights *weights, Shape shape, const char *format, ...) {
+    FORMAT_NAME(name);
+    const StoredTensor *stored = find(weights, name);
+    weights_ignore(weights, name);
+    if (!check_stored(weights, stored, shape, name)) return as_matrix(shape);
+    weights->bytes += shape_count(stored->shape) * dtype_size(stored->type);
+    Tensor matrix = as_matrix(stored->shape);
+    return tensor_weight(weights->ops, stored->data, stored->type, matrix.rows, matrix.cols);
+}
+
+static Linear bind_linear(Weights *weights, Shape shape, bool biased, const char *name) {
+    Linear linear = {.weight = weights_tensor(weights, shape, "%s.weight", name)};
+    if (biased) linear.bias = weights_tensor(weights, SHAPE(linear.weight.rows), "%s.bias", name);
+    return linear;
+}
+
+Linear weights_linear(Weights *weights, int outputs, int inputs, const char *format, ...) {
+    FORMAT_NAME(name);
+    return bind_linear(weights, SHAPE(outputs, inputs), true, name);
+}
+
+Linear weights_linear_maybe_biased(Weights *weights, int outputs, int inputs, const char *format, ...) {
+    FORMAT_NAME(name);
+    return bind_linear(weights, SHAPE(outputs, inputs), weights_has(weights, "%s.bias", name), name);
+}
+
+Linear weights_filter(Weights *weights, int outputs, int inputs, int side, const char *format, ...) {
+    FORMAT_NAME(name);
+    return bind_linear(weights, SHAPE(outputs, inputs, side, side), true, name);
+}
+
+Norm weights_norm(Weights *weights, int channels, float epsilon, const char *format, ...) {
+    FORMAT_NAME(name);
+    Norm norm = {.weight = weights_tensor(weights, SHAPE(channels), "%s.weight", name), .epsilon = epsilon};
+    norm.bias = weights_tensor(weights, SHAPE(channels), "%s.bias", name);
+    return norm;
+}
+
+Norm weights_rms_norm(Weights *weights, int channels, float epsilon, const char *format, ...) {
+    FORMAT_NAME(name);
+    return (Norm){.weight = weights_tensor(weights, SHAPE(channels), "%s.weight", name), .epsilon = epsilon, .rms = true};
+}
+
+Linear linear_outputs(const Linear *linear, int first, int count) {
+    return (Linear){tensor_rows(linear->weight, first, count),
+                    tensor_present(linear->bias) ? tensor_cols(linear->bias, first, count) : linear->bias};
+}
+
+Tensor linear_apply(Ops *ops, Tensor x, const Linear *linear, Epilogue epilogue) {
+    Tensor out = tensor_new(ops, x.rows, linear->weight.rows);
+    op_linear(ops, out, x, linear, epilogue);
+    return out;
+}

@@ -1,0 +1,55 @@
+// Binds a checkpoint's tensors by name, checking their shapes. No weight is read or copied.
+//
+//     Linear up = weights_linear(weights, ANY, width, "blocks.%d.fc1", i);
+//     Linear down = weights_linear(weights, width, up.weight.rows, "blocks.%d.fc2", i);
+//
+// The first fault sticks in `error` and binding goes on with stand-ins, so that one pass finds all that is missing.
+#pragma once
+
+#include "proto/json.h"
+#include "workers/formats/checkpoint.h"
+#include "workers/kernels/ops.h"
+
+// A size that the tensor itself decides.
+enum { ANY = -1 };
+
+typedef struct {
+    const Checkpoint *checkpoint;
+    Ops *ops;
+    bool *bound;    // for each tensor of the checkpoint
+    cJSON *missing; // names
+    size_t bytes;   // bound so far
+    Error error;
+} Weights;
+
+Weights weights_begin(const Checkpoint *checkpoint, Ops *ops);
+void weights_end(Weights *weights);
+
+bool weights_has(const Weights *weights, const char *format, ...) PRINTF_LIKE(2);
+
+// One more than the largest N among tensors called PREFIX.N.*, and at least 1.
+int weights_count(const Weights *weights, const char *format, ...) PRINTF_LIKE(2);
+
+// Axis `axis` of a tensor, which is not bound; 1 if there is no such thing, which binding it will report.
+int weights_size(const Weights *weights, int axis, const char *name);
+
+// As a matrix: the last axis gives the columns, except that a filter [O, I, H, W] becomes [O, I * H * W].
+Tensor weights_tensor(Weights *weights, Shape shape, const char *format, ...) PRINTF_LIKE(3);
+
+// NAME.weight and NAME.bias.
+Linear weights_linear(Weights *weights, int outputs, int inputs, const char *format, ...) PRINTF_LIKE(4);
+Linear weights_filter(Weights *weights, int outputs, int inputs, int side, const char *format, ...) PRINTF_LIKE(5);
+Norm weights_norm(Weights *weights, int channels, float epsilon, const char *format, ...) PRINTF_LIKE(4);
+
+// NAME.weight, and NAME.bias only if there is one.
+Linear weights_linear_maybe_biased(Weights *weights, int outputs, int inputs, const char *format, ...) PRINTF_LIKE(4);
+Norm weights_rms_norm(Weights *weights, int channels, float epsilon, const char *format, ...) PRINTF_LIKE(4);
+
+// Accounts for a tensor that a published checkpoint holds but nothing reads.
+void weights_ignore(Weights *weights, const char *name);
+
+// Some of a linear layer's outputs.
+Linear linear_outputs(const Linear *linear, int first, int count);
+
+// op_linear into a new tensor.
+Tensor linear_apply(Ops *ops, Tensor x, const Linear *linear, Epilogue epilogue);

@@ -1,0 +1,158 @@
+#include "workers/models/attempt.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/field.h"
+
+bool attempt_failed(const Attempt *attempt) {
+    return attempt->error.kind != ERROR_NONE || ops_failed(attempt->ops);
+}
+
+bool attempt_task_is(const Attempt *attempt, const char *task) {
+    return json_text_is(attempt->job, "task", task);
+}
+
+uint64_t attempt_seed(const Attempt *attempt) {
+    uint64_t seed;
+    return seed_from_json(json_get(attempt->job, "seed"), &seed) ? seed : 0;
+}
+
+const Blob *attempt_file(const Attempt *attempt, const char *field, int index) {
+    OWNED_TEXT char *name = input_blob_name(field, index);
+    return message_blob(attempt->request, name);
+}
+
+const Blob *attempt_noise(const Attempt *attempt) {
+    return message_blob(attempt->request, "noise");
+}
+
+static void emit(Attempt *attempt, const char *role, Message *message) {
+    if (!attempt_failed(attempt)) attempt->sink(attempt->sink_context, attempt, role, &message);
+    message_free(&message);
+}
+
+static void add_tensor(Attempt *attempt, Message *message, const char *name, Tensor tensor, Shape shape) {
+    void *values = attempt_failed(attempt) ? NULL : message_add_blob(message, name, tensor.type, shape, &attempt->error);
+    if (values) tensor_download(attempt->ops, tensor, values);
+}
+
+void attempt_send(Attempt *attempt, const char *role, int round, const NamedTensor *tensors, int count) {
+    Message *parcel = message_new("parcel");
+    message_set_number(parcel, "round", round);
+    for (const NamedTensor *named = tensors; named < tensors + count; named++)
+        add_tensor(attempt, parcel, named->name, named->tensor, SHAPE(named->tensor.rows, named->tensor.cols));
+    emit(attempt, role, parcel);
+}
+
+// The slot of that name, or with NULL a free one; -1 if there is none.
+static int find_slot(const Attempt *attempt, const char *name) {
+    for (int i = 0; i < MAX_DELIVERED; i++) {
+        const char *held = attempt->delivered[i].name;
+        if (name ? held && strcmp(held, name) == 0 : !held) return i;
+    }
+    return -1;
+}
+
+static Tensor empty_slot(Attempt *attempt, int slot) {
+    free(attempt->delivered[slot].name);
+    attempt->delivered[slot].name = NULL;
+    return tensor_move(&attempt->delivered[slot].tensor);
+}
+
+void attempt_deliver(Attempt *attempt, const Message *parcel) {
+    attempt->round = json_int(parcel->header, "round", 0);
+    for (int i = 0; i < parcel->blob_count; i++) {
+        const Blob *blob = &parcel->blobs[i];
+        int slot = find_slot(attempt, NULL);
+        if (slot < 0 || attempt_has(attempt, blob->name) || blob->shape.rank != 2 || blob->shape.sizes[1] == 0) {
+            fault(&attempt->error, "another worker sent tensor %s out of turn or out of shape", blob->name);
+            return;
+        }
+        attempt->delivered[slot].name = must_copy(blob->name);
+        attempt->delivered[slot].tensor = tensor_upload(attempt->ops, blob->data, blob->type, blob->shape.sizes[0], blob->shape.sizes[1]);
+    }
+}
+
+void attempt_discard_delivered(Attempt *attempt) {
+    for (int i = 0; i < MAX_DELIVERED; i++) {
+        OWNED Tensor discarded = empty_slot(attempt, i);
+    }
+}
+
+bool attempt_has(const Attempt *attempt, const char *name) {
+    return find_slot(attempt, name) >= 0;
+}
+
+Tensor attempt_take(Attempt *attempt, const char *name, DType type, int rows, int cols) {
+    int slot = find_slot(attempt, name);
+    Tensor tensor = slot < 0 ? (Tensor){0} : empty_slot(attempt, slot);
+    if (slot < 0 || tensor.type != type || (rows >= 0 && tensor.rows != rows) || (cols >= 0 && tensor.cols != cols))
+        fault(&attempt->error, "another worker sent tensor %s as %s [%d, %d], not %s [%d, %d]", name,
+              dtype_name(tensor.type), tensor.rows, tensor.cols, dtype_name(type), rows, cols);
+    return tensor;
+}
+
+void attempt_enter(Attempt *attempt, const char *stage) {
+    attempt->stage = stage;
+    Message *message = message_new("progress");
+    message_set_text(message, "stage", stage);
+    emit(attempt, NULL, message);
+}
+
+void attempt_progress(Attempt *attempt, const char *unit, int step, int steps, double fraction) {
+    Message *message = message_new("progress");
+    message_set_text(message, "unit", unit);
+    message_set_number(message, "step", step);
+    message_set_number(message, "steps", steps);
+    if (fraction >= 0) message_set_number(message, "fraction", fraction);
+    emit(attempt, NULL, message);
+}
+
+void attempt_notice(Attempt *attempt, const char *format, ...) {
+    char text[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    Message *message = message_new("notice");
+    message_set_text(message, "text", text);
+    emit(attempt, NULL, message);
+}
+
+bool attempt_is_traced(const Attempt *attempt) {
+    return json_flag(attempt->request->header, "trace");
+}
+
+void attempt_trace(Attempt *attempt, const char *name, int number, Tensor tensor, Shape shape) {
+    if (!attempt_is_traced(attempt)) return;
+    OWNED_TEXT char *full_name = number < 0 ? must_copy(name) : must_format("%s.%d", name, number);
+    Message *message = message_new("trace");
+    add_tensor(attempt, message, full_name, tensor, shape);
+    emit(attempt, NULL, message);
+}
+
+void attempt_trace_matrix(Attempt *attempt, const char *name, int number, Tensor tensor) {
+    attempt_trace(attempt, name, number, tensor, SHAPE(tensor.rows, tensor.cols));
+}
+
+void attempt_trace_values(Attempt *attempt, const char *name, const void *values, DType type, Shape shape) {
+    if (!attempt_is_traced(attempt)) return;
+    Message *message = message_new("trace");
+    void *data = message_add_blob(message, name, type, shape, &attempt->error);
+    if (data) memcpy(data, values, shape_count(shape) * dtype_size(type));
+    emit(attempt, NULL, message);
+}
+
+void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_t size) {
+    Message *message = message_new("output");
+    message_set_text(message, "kind", kind);
+    message_add_bytes(message, "data", bytes, size, &attempt->error);
+    emit(attempt, NULL, message);
+}
+
+void attempt_finish(Attempt *attempt) {
+    emit(attempt, NULL, message_new("finished"));
+}

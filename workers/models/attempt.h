@@ -1,0 +1,77 @@
+// An attempt is one run of a job, as one role sees it. Through it a stage reads the job, takes tensors that other roles
+// have sent, and emits its own. A stage never sees a socket.
+//
+// A stage fails an attempt by setting its `error`. After that, or after its ops have failed, nothing more is emitted.
+#pragma once
+
+#include "proto/message.h"
+#include "workers/kernels/ops.h"
+
+typedef struct Attempt Attempt;
+
+// Takes a message for the worker in `role` on the attempt's route, or for the daemon when `role` is NULL.
+typedef void AttemptSink(void *context, Attempt *attempt, const char *role, Message **message);
+
+typedef struct {
+    const char *name;
+    Tensor tensor;
+} NamedTensor;
+
+enum { MAX_DELIVERED = 8 };
+
+struct Attempt {
+    const Message *request; // the daemon's `prepare`: the job, its route and its input files
+    const cJSON *job;       // every field checked, and every default filled in
+    Ops *ops;
+    void *state; // the stage's own, zeroed at first
+    int round;   // of the last parcel
+    Error error;
+
+    // The rest is the runtime's.
+    struct {
+        char *name;
+        Tensor tensor;
+    } delivered[MAX_DELIVERED];
+    const char *stage;
+    AttemptSink *sink;
+    void *sink_context;
+};
+
+bool attempt_failed(const Attempt *attempt);
+bool attempt_task_is(const Attempt *attempt, const char *task);
+uint64_t attempt_seed(const Attempt *attempt);
+
+// File number `index` of a job's field, or the file of random draws; NULL if there is none.
+const Blob *attempt_file(const Attempt *attempt, const char *field, int index);
+const Blob *attempt_noise(const Attempt *attempt);
+
+// Parcels. A tensor that was sent waits under its name until it is taken, in a shape that the taker states (-1 for any
+// size). Taking one that is not there, or not in that shape, fails the attempt.
+void attempt_send(Attempt *attempt, const char *role, int round, const NamedTensor *tensors, int count);
+bool attempt_has(const Attempt *attempt, const char *name);
+Tensor attempt_take(Attempt *attempt, const char *name, DType type, int rows, int cols);
+
+// Names the work that this step does, for progress and for timing. `stage` must be a literal.
+void attempt_enter(Attempt *attempt, const char *stage);
+
+// The job is at `step` of `steps`, counted from 1 in `unit`s, with `fraction` of its time behind it (negative if unknown).
+void attempt_progress(Attempt *attempt, const char *unit, int step, int steps, double fraction);
+
+// Tells the user something that is not an error.
+void attempt_notice(Attempt *attempt, const char *format, ...) PRINTF_LIKE(2);
+
+// Adds to the trace, if one was asked for. A name that is traced again grows along its first axis.
+bool attempt_is_traced(const Attempt *attempt);
+void attempt_trace(Attempt *attempt, const char *name, int number, Tensor tensor, Shape shape); // as NAME.NUMBER, or NAME if it is negative
+void attempt_trace_matrix(Attempt *attempt, const char *name, int number, Tensor tensor);
+void attempt_trace_values(Attempt *attempt, const char *name, const void *values, DType type, Shape shape);
+
+// A piece of the job's text, which must be valid UTF-8, or a whole file of the given kind.
+void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_t size);
+
+// The job is done.
+void attempt_finish(Attempt *attempt);
+
+// For the runtime: takes in a parcel's tensors, and frees those that were never taken.
+void attempt_deliver(Attempt *attempt, const Message *parcel);
+void attempt_discard_delivered(Attempt *attempt);

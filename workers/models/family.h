@@ -1,0 +1,71 @@
+// What a model family provides: its tasks, as data, and a stage for each role. registry.c lists the families.
+#pragma once
+
+#include "workers/layers/weights.h"
+#include "workers/models/attempt.h"
+
+typedef struct Family Family;
+
+typedef struct {
+    const Family *family;
+    Checkpoint *checkpoint;
+    cJSON *config; // NULL if the folder has no config.json
+    char *config_path;
+} Model;
+
+// A job field. docs/protocol.md explains the types and which members each uses.
+typedef struct {
+    const char *name, *type, *help;
+    const char *flag;     // on the command line, if that is not the name
+    const char *fallback; // the default, as a user would type it
+    bool required;
+    double min, max;
+    int multiple, min_count, max_count;
+    const char *const *choices; // ends with NULL
+    const char *role;           // that reads the field's files
+} Field;
+
+typedef struct {
+    const char *name, *help;
+    const char *output;         // "picture" or "text"
+    const char *const *roles;   // ends with NULL
+    const char *noise_role;     // that reads a file of random draws, if the task takes one
+    const Field *const *fields; // ends with NULL
+} Task;
+
+// One role's part of a family. `self` is its zeroed memory for one loaded model.
+typedef struct {
+    const char *role;
+    size_t self_size, state_size;
+    int batch; // the most attempts that one step takes
+
+    // Finds and checks the stage's tensors, reading none. Faults go to `weights->error`.
+    void (*bind)(void *self, Weights *weights, const Model *model);
+    // Optional: loads whatever else it needs before its first attempt.
+    bool (*load)(void *self, const Model *model, Error *error);
+    void (*release)(void *self);
+
+    // Optional: checks what only this stage can, and fills in the attempt's state.
+    void (*begin)(void *self, Attempt *attempt);
+    // Whether a step would have work for it.
+    bool (*is_ready)(const Attempt *attempt);
+    // Does the next piece of work for ready attempts.
+    void (*step)(void *self, Attempt *const *attempts, int count);
+    // Optional: frees what the state holds, however far it got.
+    void (*end)(Attempt *attempt);
+} Stage;
+
+struct Family {
+    const char *name;
+    bool (*recognises)(const Checkpoint *checkpoint);
+    const Task *tasks;
+    int task_count;
+    const Stage *const *stages; // ends with NULL
+    // Why a checkpoint that is whole cannot play a role, or NULL if it can.
+    const char *(*lacks)(const Model *model, const char *role);
+    // Sets the defaults that the checkpoint's own files decide, as {task: {field: value}}.
+    void (*read_defaults)(const Model *model, cJSON *defaults);
+};
+
+// NULL past the last.
+const Family *family_at(int index);

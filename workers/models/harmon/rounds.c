@@ -1,0 +1,99 @@
+#include "workers/models/harmon/rounds.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "workers/kernels/random.h"
+
+#define NOISE_FILE "the noise file"
+
+static const StoredTensor *find_draws(const TensorIndex *index, const char *name, DType type, Shape shape, Error *error) {
+    const StoredTensor *tensor = tensor_index_find(index, name);
+    if (tensor && tensor->type == type && memcmp(&tensor->shape, &shape, sizeof shape) == 0) return tensor;
+    OWNED_TEXT char *wanted = shape_text(shape);
+    refuse(error, NOISE_FILE " needs a tensor %s, %s %s, for this job", name, dtype_name(type), wanted);
+    return NULL;
+}
+
+static bool is_permutation(const int32_t *order, int count) {
+    bool *seen = must_alloc((size_t)count);
+    int at = 0;
+    for (; at < count && order[at] >= 0 && order[at] < count && !seen[order[at]]; at++) seen[order[at]] = true;
+    free(seen);
+    return at == count;
+}
+
+static void read_draws(Rounds *rounds, Attempt *attempt, const Blob *file, int steps, int channels) {
+    Error *error = &attempt->error;
+    TensorIndex index = {0};
+    safetensors_index(&index, file->data, file->size, NOISE_FILE, error);
+    const StoredTensor *order = find_draws(&index, "order", DTYPE_I32, SHAPE(rounds->positions), error);
+    const StoredTensor *noise = find_draws(&index, "noise", DTYPE_F32, SHAPE(rounds->positions, steps, channels), error);
+    if (order && noise) {
+        memcpy(rounds->order, order->data, sizeof(int32_t) * rounds->positions);
+        if (!is_permutation(rounds->order, rounds->positions))
+            refuse(error, NOISE_FILE "'s order must hold each of 0 to %d once", rounds->positions - 1);
+        rounds->given_noise = tensor_upload(attempt->ops, noise->data, DTYPE_F32, rounds->positions, steps * channels);
+    }
+    tensor_index_clear(&index);
+}
+
+void rounds_plan(Rounds *rounds, Attempt *attempt, int steps, int channels) {
+    int count = json_int(attempt->job, "steps", 0), positions = harmon_imagine_grid(attempt).count;
+    *rounds = (Rounds){count, positions, must_alloc(sizeof(int32_t) * (count + 1)), must_alloc(sizeof(int32_t) * positions),
+                       .noise_stream = random_stream(attempt_seed(attempt), DRAW_NOISE)};
+    rounds->unknown[0] = positions;
+    for (int round = 0; round + 1 < count; round++) {
+        // Two thirds of the way through this sits on an integer, so the order of operations is part of the model.
+        int left = (int)floor(positions * cos(M_PI / 2 * (round + 1) / count));
+        rounds->unknown[round + 1] = max_int(1, min_int(rounds->unknown[round] - 1, left));
+    }
+    if (attempt_noise(attempt))
+        read_draws(rounds, attempt, attempt_noise(attempt), steps, channels);
+    else
+        random_permutation(random_stream(attempt_seed(attempt), DRAW_ORDER), rounds->order, positions);
+}
+
+void rounds_release(Rounds *rounds) {
+    free(rounds->unknown);
+    free(rounds->order);
+    tensor_free(&rounds->given_noise);
+}
+
+static int compare_positions(const void *a, const void *b) {
+    return *(const int32_t *)a - *(const int32_t *)b;
+}
+
+static Tensor sorted_positions(Ops *ops, const Rounds *rounds, int first, int end, int offset) {
+    int32_t *positions = must_alloc(sizeof(int32_t) * (end - first));
+    for (int i = first; i < end; i++) positions[i - first] = rounds->order[i] + offset;
+    qsort(positions, (size_t)(end - first), sizeof(int32_t), compare_positions);
+    Tensor tensor = tensor_indices(ops, positions, end - first);
+    free(positions);
+    return tensor;
+}
+
+Tensor rounds_known_positions(Ops *ops, const Rounds *rounds, int round) {
+    return sorted_positions(ops, rounds, rounds->unknown[round], rounds->positions, 0);
+}
+
+Tensor rounds_new_positions(Ops *ops, const Rounds *rounds, int round, int offset) {
+    return sorted_positions(ops, rounds, rounds->unknown[round + 1], rounds->unknown[round], offset);
+}
+
+float rounds_guidance(const Rounds *rounds, const Attempt *attempt, int round) {
+    double cfg = json_number(attempt->job, "cfg", 1);
+    if (!json_text_is(attempt->job, "cfg_schedule", "linear")) return (float)cfg;
+    int left = max_int(1, rounds->unknown[round + 1]); // upstream counts one as unknown even after the last round
+    return (float)(1 + (cfg - 1) * (rounds->positions - left) / rounds->positions);
+}
+
+Tensor rounds_noise(Ops *ops, const Rounds *rounds, Tensor positions, int draws) {
+    Tensor noise = tensor_new(ops, positions.rows, draws);
+    if (tensor_present(rounds->given_noise))
+        op_gather(ops, noise, rounds->given_noise, positions);
+    else
+        op_normal(ops, noise, rounds->noise_stream, positions);
+    return noise;
+}

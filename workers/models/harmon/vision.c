@@ -1,0 +1,174 @@
+// Harmon's vision role: the VAE encoder and the MAR encoder.
+#include "workers/models/harmon/harmon.h"
+#include "workers/models/pictures.h"
+
+enum { PADDING_GREY = 127 };
+
+typedef struct {
+    Tensor enc;    // [buffer rows + known tokens, width]
+    Tensor llm_in; // [known tokens + buffer rows, text width]
+} Encoded;
+
+typedef struct {
+    HarmonSizes sizes;
+    Coder vae_encoder;
+    MarHalf encoder;
+    Tensor fake_latent;
+    Linear token_projection;
+    Norm input_norm;
+    Projector to_text;
+    Encoded of_nothing; // every job's first round, once it has been computed
+} Vision;
+
+typedef struct {
+    Grid grid;
+    Tensor positions;   // the position table for the grid
+    int pictures, done; // to read, and read
+    Tensor llm_in;      // of all the pictures so far
+} State;
+
+static void encoded_free(Encoded *encoded) {
+    tensor_free(&encoded->enc);
+    tensor_free(&encoded->llm_in);
+}
+
+// `known` lists the tokens' grid positions; absent, the tokens are the whole grid.
+static Encoded encode(const Vision *vision, Attempt *attempt, Tensor tokens, Tensor known) {
+    Ops *ops = attempt->ops;
+    State *state = attempt->state;
+    int buffer = vision->sizes.buffer_rows;
+    if (!tensor_present(state->positions)) state->positions = mar_positions(ops, &vision->encoder, vision->sizes, state->grid);
+
+    OWNED Tensor x = tensor_new(ops, buffer + tokens.rows, vision->sizes.width);
+    Tensor token_rows = tensor_rows(x, buffer, tokens.rows), placed = tensor_rows(state->positions, buffer, state->grid.count);
+    op_add(ops, tensor_rows(x, 0, buffer), tensor_rows(state->positions, 0, buffer), vision->fake_latent, ACTIVATION_NONE);
+    if (tensor_present(known)) {
+        op_gather(ops, token_rows, placed, known);
+        placed = token_rows;
+    }
+    op_linear(ops, token_rows, tokens, &vision->token_projection, (Epilogue){.residual = placed});
+    op_norm(ops, x, x, &vision->input_norm, (Modulation){0});
+
+    Tensor enc = transformer_run(ops, &vision->encoder.transformer, x, &(Sequence){.rows = x.rows, .outputs = x.rows}, 1);
+    OWNED Tensor projected = projector_apply(ops, &vision->to_text, enc, (Tensor){0});
+    return (Encoded){enc, rotate_rows(ops, projected, buffer)};
+}
+
+static void encode_round(Vision *vision, Attempt *attempt) {
+    OWNED Tensor tokens = attempt_take(attempt, "tokens", DTYPE_F32, ANY, vision->sizes.channels);
+    OWNED Tensor known = attempt_take(attempt, "positions", DTYPE_I32, tokens.rows, 1);
+    if (attempt_failed(attempt)) return;
+    attempt_enter(attempt, "encoder");
+    Encoded fresh = {0}, *encoded = tokens.rows == 0 ? &vision->of_nothing : &fresh;
+    if (!tensor_present(encoded->enc)) *encoded = encode(vision, attempt, tokens, known);
+    harmon_trace_round(attempt, "enc", attempt->round, encoded->enc);
+    harmon_trace_round(attempt, "llm_in", attempt->round, encoded->llm_in);
+    attempt_send(attempt, "text", attempt->round, &(NamedTensor){"llm_in", encoded->llm_in}, 1);
+    attempt_send(attempt, "head", attempt->round, &(NamedTensor){"enc", encoded->enc}, 1);
+    if (encoded == &fresh || ops_failed(attempt->ops)) encoded_free(encoded);
+}
+
+// The scaled latent, [grid, channels].
+static Tensor encode_picture(const Vision *vision, Attempt *attempt, const Picture *picture, int number) {
+    const Coder *coder = &vision->vae_encoder;
+    FeatureMap map = pictures_upload(attempt->ops, picture);
+    pictures_trace(attempt, "pixels", number, map);
+    coder_run(attempt->ops, coder, 0, coder->middle_end, &map);
+    pictures_trace(attempt, "vae_enc_mid", number, map);
+    coder_run(attempt->ops, coder, coder->middle_end, coder->count, &map);
+    op_scale(attempt->ops, map.values, map.values, HARMON_LATENT_SCALE);
+    pictures_trace(attempt, "input_latent", number, map);
+    return map.values;
+}
+
+static void look_at_picture(const Vision *vision, Attempt *attempt, Picture *picture, int number) {
+    State *state = attempt->state;
+    int side = json_int(attempt->job, "image_size", 0);
+    if (!picture_resize_padded(picture, side, PADDING_GREY, &attempt->error)) return;
+    state->grid = harmon_grid(side, side);
+    OWNED Tensor latent = encode_picture(vision, attempt, picture, number);
+    Encoded encoded = encode(vision, attempt, latent, (Tensor){0});
+    attempt_trace_matrix(attempt, "enc", number, encoded.enc);
+    attempt_trace_matrix(attempt, "llm_in", number, encoded.llm_in);
+    int rows = encoded.llm_in.rows;
+    if (number == 0) state->llm_in = tensor_new(attempt->ops, state->pictures * rows, encoded.llm_in.cols);
+    op_copy(attempt->ops, tensor_rows(state->llm_in, number * rows, rows), encoded.llm_in);
+    encoded_free(&encoded);
+    if (state->done == state->pictures) attempt_send(attempt, "text", 0, &(NamedTensor){"llm_in", state->llm_in}, 1);
+}
+
+static int reconstructed_side(Attempt *attempt, const char *field, int own) {
+    int side = json_int(attempt->job, field, own / HARMON_PATCH * HARMON_PATCH);
+    if (side < HARMON_PATCH || side > HARMON_MAX_SIDE)
+        refuse(&attempt->error, "the picture's %s is %d, outside %d to %d; give --%s", field, own, HARMON_PATCH, HARMON_MAX_SIDE, field);
+    return side;
+}
+
+static void start_reconstruction(const Vision *vision, Attempt *attempt, Picture *picture) {
+    int width = reconstructed_side(attempt, "width", picture->width);
+    int height = reconstructed_side(attempt, "height", picture->height);
+    if (attempt_failed(attempt) || !picture_resize(picture, width, height, &attempt->error)) return;
+    OWNED Tensor latent = encode_picture(vision, attempt, picture, 0);
+    Grid grid = harmon_grid(height, width);
+    attempt_send(attempt, "vae", 0, &(NamedTensor){"latent", tensor_reshape(latent, grid.rows, grid.cols * latent.cols)}, 1);
+}
+
+static void step(void *self, Attempt *const *attempts, int count) {
+    (void)count;
+    Attempt *attempt = attempts[0];
+    State *state = attempt->state;
+    if (state->done == state->pictures) {
+        encode_round(self, attempt);
+        return;
+    }
+    int number = state->done++;
+    attempt_progress(attempt, "picture", state->done, state->pictures, -1);
+    attempt_enter(attempt, "picture encoder");
+    OWNED_PICTURE Picture picture = {0};
+    if (!pictures_read(attempt, number, &picture)) return;
+    if (attempt_task_is(attempt, "ask"))
+        look_at_picture(self, attempt, &picture, number);
+    else
+        start_reconstruction(self, attempt, &picture);
+}
+
+static bool is_ready(const Attempt *attempt) {
+    const State *state = attempt->state;
+    return state->done < state->pictures || attempt_has(attempt, "tokens");
+}
+
+static void begin(void *self, Attempt *attempt) {
+    (void)self;
+    State *state = attempt->state;
+    state->pictures = cJSON_GetArraySize(json_get(attempt->job, "images"));
+    if (attempt_task_is(attempt, "imagine")) state->grid = harmon_imagine_grid(attempt);
+}
+
+static void end(Attempt *attempt) {
+    State *state = attempt->state;
+    tensor_free(&state->positions);
+    tensor_free(&state->llm_in);
+}
+
+static void bind(void *self, Weights *weights, const Model *model) {
+    (void)model;
+    Vision *vision = self;
+    HarmonSizes sizes = vision->sizes = harmon_sizes(weights);
+    coder_bind_encoder(&vision->vae_encoder, weights, "vae.", HARMON_VAE_LEVELS, sizes.channels);
+    mar_bind(&vision->encoder, weights, sizes, "encoder");
+    vision->fake_latent = weights_tensor(weights, SHAPE(1, sizes.width), "mar.fake_latent");
+    vision->token_projection = weights_linear(weights, sizes.width, sizes.channels, "mar.z_proj");
+    vision->input_norm = weights_norm(weights, sizes.width, HARMON_NORM_EPSILON, "mar.z_proj_ln");
+    vision->to_text = projector_bind(weights, sizes.text_width, sizes.width, "proj_in");
+    weights_ignore(weights, "mar.class_emb.weight");
+}
+
+static void release(void *self) {
+    Vision *vision = self;
+    coder_release(&vision->vae_encoder);
+    transformer_release(&vision->encoder.transformer);
+    encoded_free(&vision->of_nothing);
+}
+
+const Stage HARMON_VISION = {.role = "vision", .self_size = sizeof(Vision), .state_size = sizeof(State), .batch = 1, .bind = bind,
+                             .release = release, .begin = begin, .is_ready = is_ready, .step = step, .end = end,};

@@ -1,0 +1,50 @@
+#include "workers/models/pictures.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "workers/formats/png.h"
+
+bool pictures_read(Attempt *attempt, int index, Picture *picture) {
+    const char *name = cJSON_GetStringValue(cJSON_GetArrayItem(json_get(attempt->job, "images"), index));
+    const Blob *file = attempt_file(attempt, "images", index);
+    if (!name || !file) return fault(&attempt->error, "picture %d did not come with the job", index + 1);
+    AlphaRule alpha = json_text_is(attempt->job, "alpha", "drop") ? ALPHA_DROP : ALPHA_OVER_WHITE;
+    return png_decode(picture, file->data, file->size, alpha, name, &attempt->error);
+}
+
+FeatureMap pictures_upload(Ops *ops, const Picture *picture) {
+    int pixels = picture->width * picture->height;
+    float *values = ops_host_alloc(ops, (size_t)3 * pixels, sizeof(float));
+    for (int i = 0; values && i < 3 * pixels; i++) values[i] = 2 * ((float)picture->rgb[i] / 255) - 1;
+    FeatureMap map = {tensor_upload(ops, values, DTYPE_F32, pixels, 3), picture->height, picture->width};
+    free(values);
+    return map;
+}
+
+static bool quantise(Picture *picture, const float *values, Error *error) {
+    for (int i = 0; i < 3 * picture->width * picture->height; i++) {
+        if (!isfinite(values[i]))
+            return fault(error, "the picture's values are not finite; lower cfg or temperature, or check the checkpoint");
+        picture->rgb[i] = (uint8_t)fminf(fmaxf(127.5F * values[i] + 128, 0), 255);
+    }
+    return true;
+}
+
+void pictures_output(Attempt *attempt, FeatureMap map) {
+    float *values = ops_host_alloc(attempt->ops, (size_t)3 * map.values.rows, sizeof(float));
+    if (!values) return;
+    tensor_download(attempt->ops, map.values, values);
+    OWNED_PICTURE Picture picture = {0};
+    if (picture_allocate(&picture, map.width, map.height, &attempt->error) && quantise(&picture, values, &attempt->error)) {
+        OWNED_TEXT char *record = cJSON_PrintUnformatted(json_get(attempt->request->header, "record"));
+        size_t size;
+        OWNED_TEXT char *file = png_encode(&picture, record, &size, &attempt->error);
+        if (file) attempt_output(attempt, "png", file, size);
+    }
+    free(values);
+}
+
+void pictures_trace(Attempt *attempt, const char *name, int number, FeatureMap map) {
+    attempt_trace(attempt, name, number, map.values, SHAPE(map.height, map.width, map.values.cols));
+}

@@ -1,0 +1,22 @@
+// The models that a worker has loaded for its role. One stays loaded after its last attempt, until another is needed.
+#pragma once
+
+#include "workers/models/model.h"
+
+typedef struct Loaded {
+    char *key; // the folder's revision, the precision and the kernel set
+    Model *model;
+    Ops *ops;
+    const Stage *stage;
+    void *self;
+    int users;
+    TAILQ_ENTRY(Loaded) in_list;
+} Loaded;
+
+typedef TAILQ_HEAD(LoadedList, Loaded) LoadedList;
+
+// The model that a `prepare` header asks for, loaded if need be, with one more user.
+Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request, OpsHost host, Error *error);
+void loaded_release(Loaded *loaded);
+
+void loaded_evict_unused(LoadedList *list);

@@ -1,0 +1,71 @@
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "proto/places.h"
+#include "workers/models/model.h"
+#include "workers/runtime/serve.h"
+
+static const char USAGE[] =
+    "Usage: latent-worker describe FOLDER\n"
+    "       latent-worker families\n"
+    "       latent-worker ROLE ADDRESS PID CORES\n"
+    "\n"
+    "The process in which models run. latentd and latent start it; you should not need to.\n"
+    "\n"
+    "  describe   print a model's description as JSON\n"
+    "  families   print the tasks and fields of every model family as JSON\n"
+    "  ROLE       work as vision, text, head or vae for the daemon with that address and process id,\n"
+    "             sharing CORES cores through the file that it passes as descriptor 3\n";
+
+static void print_json(const cJSON *json, Error *error) {
+    OWNED_TEXT char *text = cJSON_PrintUnformatted(json);
+    if (puts(text) < 0 || fflush(stdout) != 0) fault(error, "cannot write: %s", strerror(errno));
+}
+
+// A fault in the model is part of the description, so that whoever asked can pass it on.
+static void describe(const char *folder, Error *error) {
+    Error problem = {0};
+    OWNED_JSON cJSON *description = model_describe(folder, &problem);
+    if (problem.kind != ERROR_NONE) error_to_json(&problem, description);
+    print_json(description, error);
+}
+
+static void list_families(Error *error) {
+    OWNED_JSON cJSON *families = cJSON_CreateArray();
+    for (int i = 0; family_at(i); i++) cJSON_AddItemToArray(families, family_describe(family_at(i)));
+    print_json(families, error);
+}
+
+static bool work(char **arguments, Error *error) {
+    long daemon = strtol(arguments[2], NULL, 10), cores = strtol(arguments[3], NULL, 10);
+    if (cores < 1 || cores > MAX_CORES) return refuse(error, "CORES must be from 1 to %d", MAX_CORES);
+    // Ctrl-C reaches the whole process group, but it is the daemon's to act on.
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || signal(SIGINT, SIG_IGN) == SIG_ERR || signal(SIGPIPE, SIG_IGN) == SIG_ERR)
+        return fault(error, "cannot set up signals: %s", strerror(errno));
+    if (getppid() != daemon) return fault(error, "the daemon, process %ld, is not this worker's parent", daemon);
+    return serve((ServeOptions){arguments[0], arguments[1], CORES_DESCRIPTOR, (int)cores}, error);
+}
+
+int main(int argc, char **argv) {
+    Error error = {0};
+    const char *command = argc > 1 ? argv[1] : "";
+    if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 || (argc == 3 && strcmp(argv[2], "--help") == 0))
+        fputs(USAGE, stdout);
+    else if (strcmp(command, "--version") == 0)
+        puts("latent-worker " LATENT_VERSION);
+    else if (argc == 3 && strcmp(command, "describe") == 0)
+        describe(argv[2], &error);
+    else if (argc == 2 && strcmp(command, "families") == 0)
+        list_families(&error);
+    else if (argc == 5)
+        work(argv + 1, &error);
+    else
+        refuse(&error, "bad arguments; see latent-worker --help");
+    if (error.kind != ERROR_NONE) log_line("%s", error.text);
+    return (int)error.kind;
+}

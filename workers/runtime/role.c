@@ -1,0 +1,200 @@
+#include "workers/runtime/role.h"
+
+#include <stdlib.h>
+
+#include "workers/runtime/loaded.h"
+
+enum { MAX_BATCH = 64 };
+
+typedef enum { PREPARED, STARTED, OVER } Phase;
+
+typedef struct Run {
+    Attempt attempt; // first, so that the sink can find the rest
+    Message *request;
+    Loaded *loaded; // NULL if the model failed to load
+    Phase phase;
+    bool in_step;
+    cJSON *spent; // {stage: {seconds, flops}}
+    TAILQ_ENTRY(Run) in_list;
+} Run;
+
+struct Role {
+    const char *name;
+    RoleHost host;
+    LoadedList models;
+    TAILQ_HEAD(, Run) runs; // whoever has just had a step goes to the back
+    bool stepping;
+};
+
+Role *role_new(const char *name, RoleHost host) {
+    Role *role = must_alloc(sizeof *role);
+    role->name = name;
+    role->host = host;
+    TAILQ_INIT(&role->models);
+    TAILQ_INIT(&role->runs);
+    return role;
+}
+
+static Run *find_run(const Role *role, const Message *message) {
+    Run *run;
+    TAILQ_FOREACH (run, &role->runs, in_list)
+        if (message_same_attempt(run->request, message)) break;
+    return run;
+}
+
+static void send_about(Role *role, const Message *about, const char *address, Message *message) {
+    message_copy_attempt(message, about);
+    role->host.send(role->host.ops.context, address, &message);
+    message_free(&message);
+}
+
+static void sink(void *context, Attempt *attempt, const char *to, Message **message) {
+    const Run *run = (const Run *)attempt;
+    const char *address = to ? json_text(json_get(run->request->header, "route"), to, NULL) : NULL;
+    if (to && !address)
+        fault(&attempt->error, "the job's route has no %s worker", to);
+    else if (run->phase != OVER)
+        send_about(context, run->request, address, message_move(message));
+}
+
+// Reports the attempt's failure, if it has had one.
+static void settle(Role *role, Run *run) {
+    if (run->loaded) ops_finish(run->loaded->ops, &run->attempt.error);
+    if (run->attempt.error.kind == ERROR_NONE || run->phase == OVER) return;
+    run->phase = OVER;
+    send_about(role, run->request, NULL, message_from_error(&run->attempt.error));
+}
+
+static void prepare(Role *role, Message **message) {
+    Run *run = must_alloc(sizeof *run);
+    run->request = message_move(message);
+    run->spent = cJSON_CreateObject();
+    TAILQ_INSERT_TAIL(&role->runs, run, in_list);
+    Attempt *attempt = &run->attempt;
+    *attempt = (Attempt){.request = run->request, .job = json_get(run->request->header, "job"), .stage = role->name, .sink = sink, .sink_context = role};
+    run->loaded = loaded_acquire(&role->models, role->name, run->request->header, role->host.ops, &attempt->error);
+    if (run->loaded) {
+        const Stage *stage = run->loaded->stage;
+        attempt->ops = run->loaded->ops;
+        attempt->state = must_alloc(stage->state_size);
+        if (stage->begin) stage->begin(run->loaded->self, attempt);
+    }
+    settle(role, run);
+    if (run->phase != OVER) send_about(role, run->request, NULL, message_new("ready"));
+}
+
+static void run_free(Role *role, Run *run) {
+    TAILQ_REMOVE(&role->runs, run, in_list);
+    attempt_discard_delivered(&run->attempt);
+    if (run->loaded && run->loaded->stage->end) run->loaded->stage->end(&run->attempt);
+    if (run->loaded) loaded_release(run->loaded);
+    free(run->attempt.state);
+    message_free(&run->request);
+    cJSON_Delete(run->spent);
+    free(run);
+}
+
+static void drop(Role *role, Run *run, const Message *request) {
+    Message *reply = message_new("dropped");
+    if (run) {
+        json_set_copy(reply->header, "stages", run->spent);
+        run_free(role, run);
+    }
+    send_about(role, request, NULL, reply);
+}
+
+void role_handle(Role *role, Message **message) {
+    Run *run = find_run(role, *message);
+    if (message_is(*message, "prepare") && !run) {
+        prepare(role, message);
+    } else if (message_is(*message, "drop")) {
+        drop(role, run, *message);
+    } else if (run && run->phase != OVER) {
+        if (message_is(*message, "start")) run->phase = STARTED;
+        if (message_is(*message, "parcel")) attempt_deliver(&run->attempt, *message);
+        settle(role, run);
+    }
+}
+
+static int pick_batch(Role *role, Attempt **batch) {
+    const Loaded *loaded = NULL;
+    int count = 0;
+    Run *run;
+    TAILQ_FOREACH (run, &role->runs, in_list) {
+        if (run->phase != STARTED || (loaded && run->loaded != loaded) || !run->loaded->stage->is_ready(&run->attempt)) continue;
+        loaded = run->loaded;
+        run->in_step = true;
+        batch[count++] = &run->attempt;
+        if (count == min_int(loaded->stage->batch, MAX_BATCH)) break;
+    }
+    return count;
+}
+
+static void add_to(cJSON *totals, const char *key, double amount) {
+    json_set(totals, key, cJSON_CreateNumber(json_number(totals, key, 0) + amount));
+}
+
+static void account(Run *run, double seconds, double flops) {
+    cJSON *totals = (cJSON *)json_get(run->spent, run->attempt.stage);
+    if (!totals) totals = cJSON_AddObjectToObject(run->spent, run->attempt.stage);
+    add_to(totals, "seconds", seconds);
+    add_to(totals, "flops", flops);
+}
+
+bool role_step(Role *role) {
+    Attempt *batch[MAX_BATCH];
+    int count = pick_batch(role, batch);
+    if (count == 0) return false;
+    Loaded *loaded = ((Run *)batch[0])->loaded;
+    role->host.ops.threads(role->host.ops.context); // waiting for cores is not the stage's time
+    double start = now_seconds(), flops = ops_flops(loaded->ops);
+    role->stepping = true;
+    loaded->stage->step(loaded->self, batch, count);
+    role->stepping = false;
+    double seconds = now_seconds() - start;
+
+    Error shared = {0};
+    ops_finish(loaded->ops, &shared);
+    for (int i = 0; i < count; i++) {
+        Run *run = (Run *)batch[i];
+        run->in_step = false;
+        if (run->attempt.error.kind == ERROR_NONE) run->attempt.error = shared;
+        account(run, seconds / count, (ops_flops(loaded->ops) - flops) / count);
+        settle(role, run);
+        TAILQ_REMOVE(&role->runs, run, in_list);
+        TAILQ_INSERT_TAIL(&role->runs, run, in_list);
+    }
+    return true;
+}
+
+void role_preview(Role *role, const Message *message) {
+    Run *run = message_is(message, "drop") ? find_run(role, message) : NULL;
+    if (run) run->phase = OVER;
+}
+
+bool role_step_is_abandoned(const Role *role) {
+    const Run *run;
+    TAILQ_FOREACH (run, &role->runs, in_list)
+        if (run->in_step && run->phase != OVER) return false;
+    return role->stepping;
+}
+
+bool role_is_idle(const Role *role) {
+    return TAILQ_EMPTY(&role->runs);
+}
+
+void role_report_unsent(Role *role, const Message *parcel, const Error *error) {
+    Run *run = find_run(role, parcel);
+    if (!run) return;
+    error_set(&run->attempt.error, ERROR_FAILED, "%s", error->text);
+    settle(role, run);
+}
+
+void role_free(Role *role) {
+    for (Run *run = TAILQ_FIRST(&role->runs), *next; run; run = next) {
+        next = TAILQ_NEXT(run, in_list);
+        run_free(role, run);
+    }
+    loaded_evict_unused(&role->models);
+    free(role);
+}

@@ -1,0 +1,31 @@
+// A worker without its sockets: messages in, steps of work, messages out.
+#pragma once
+
+#include "proto/message.h"
+#include "workers/kernels/ops.h"
+
+typedef struct Role Role;
+
+typedef struct {
+    OpsHost ops; // its context is also passed to `send`
+    // Takes a message for the worker at `address`, or for the daemon when that is NULL.
+    void (*send)(void *context, const char *address, Message **message);
+} RoleHost;
+
+Role *role_new(const char *name, RoleHost host);
+void role_free(Role *role);
+
+// A message from the daemon or from another worker, which it may take. Those about unknown attempts are dropped.
+void role_handle(Role *role, Message **message);
+
+// Runs one step, for the attempts whose turn it is. False if none is ready.
+bool role_step(Role *role);
+
+// During a step: looks at a message that will be handled after it, and tells whether the step is still wanted.
+void role_preview(Role *role, const Message *message);
+bool role_step_is_abandoned(const Role *role);
+
+bool role_is_idle(const Role *role);
+
+// Fails the attempt that a parcel belongs to, because it could not be sent.
+void role_report_unsent(Role *role, const Message *parcel, const Error *error);

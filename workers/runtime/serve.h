@@ -1,0 +1,14 @@
+// A worker process: its links, and the loop that drives its role.
+#pragma once
+
+#include "proto/error.h"
+
+typedef struct {
+    const char *role;
+    const char *daemon_address;
+    int cores_descriptor; // see cores.h
+    int cores;
+} ServeOptions;
+
+// Returns on SIGTERM, or false when a link breaks.
+bool serve(ServeOptions options, Error *error);
