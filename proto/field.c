@@ -94,8 +94,8 @@ static cJSON *check_choice(const cJSON *field, const cJSON *value) {
 
 static cJSON *check_files(const cJSON *field, const cJSON *value) {
     if (!cJSON_IsArray(value) && !cJSON_IsString(value)) return NULL;
-    OWNED_JSON cJSON *list =
-        cJSON_IsArray(value) ? cJSON_Duplicate(value, true) : cJSON_CreateStringArray((const char *[]){value->valuestring}, 1);
+    OWNED_JSON cJSON *list = cJSON_IsArray(value) ? cJSON_Duplicate(value, true)
+                                                  : cJSON_CreateStringArray((const char *[]){value->valuestring}, 1);
     const cJSON *name;
     cJSON_ArrayForEach (name, list)
         if (!cJSON_IsString(name)) return NULL;
@@ -115,7 +115,8 @@ char *field_range_text(const cJSON *field) {
     OWNED_TEXT char *choices = json_join(json_get(field, "choices"));
     if (json_text_is(field, "type", "choice")) return must_format("one of %s", choices);
     if (json_text_is(field, "type", "text")) return must_format("UTF-8 text of at most %.0f KB", high / 1024);
-    if (json_text_is(field, "type", "seed")) return must_copy("a whole number from 0 to 2^64 - 1 (in JSON, quoted from 2^53 up)");
+    if (json_text_is(field, "type", "seed"))
+        return must_copy("a whole number from 0 to 2^64 - 1 (in JSON, quoted from 2^53 up)");
     if (json_text_is(field, "type", "pictures"))
         return most == 1 ? must_copy("one picture file") : must_format("at most %d picture files", most);
     if (json_text_is(field, "type", "ascending"))

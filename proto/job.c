@@ -56,7 +56,8 @@ static bool fill_field(cJSON *resolved, const cJSON *task, const cJSON *field, c
         json_set_copy(resolved, field->string, given);
     } else if (json_text_is(field, "type", "seed")) {
         uint32_t seed; // short enough to retype
-        if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return fault(error, "cannot draw a seed: %s", strerror(errno));
+        if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
+            return fault(error, "cannot draw a seed: %s", strerror(errno));
         json_set(resolved, field->string, seed_to_json(seed));
     } else if (json_flag(field, "required")) {
         return refuse(error, "%s needs the field %s (--%s): %s", task->string, field->string,

@@ -54,7 +54,8 @@ static Link *link_open(const char *address, bool listens, Error *error) {
     }
     if (open_links++ == 0) context = zmq_ctx_new();
     Link *link = must_alloc(sizeof *link);
-    *link = (Link){context ? zmq_socket(context, listens ? ZMQ_ROUTER : ZMQ_DEALER) : NULL, must_copy(address), listens};
+    *link =
+        (Link){context ? zmq_socket(context, listens ? ZMQ_ROUTER : ZMQ_DEALER) : NULL, must_copy(address), listens};
     if (!attach(link)) {
         fault(error, "cannot %s %s: %s", listens ? "listen on" : "connect to", address, zmq_strerror(errno));
         link_close(&link);
@@ -84,7 +85,8 @@ void link_close(Link **link) {
     free(*link);
     *link = NULL;
     if (--open_links > 0 || !context) return;
-    while (zmq_ctx_term(context) != 0 && errno == EINTR) {}
+    while (zmq_ctx_term(context) != 0 && errno == EINTR) {
+    }
     context = NULL;
 }
 
@@ -100,8 +102,7 @@ static bool send_frame(Link *link, const void *bytes, size_t size, bool more, Er
 
 bool link_send(Link *link, const Peer *peer, const Message *message, Error *error) {
     assert(link->listens == (peer != NULL));
-    size_t unsent = 0;
-    for (int i = 0; i < message->blob_count; i++) unsent += message->blobs[i].size;
+    size_t unsent = message_blob_bytes(message);
     msgpack_sbuffer header;
     msgpack_sbuffer_init(&header);
     bool sent = wire_encode(message, &header, error) &&
@@ -154,7 +155,8 @@ static Message *read_message(Link *link, zmq_msg_t *frame, Peer *peer, Error *er
         refuse(error, "a message's frames do not match the blobs that its header lists");
         message_free(&message);
     }
-    while (next_frame(link, frame)) {}
+    while (next_frame(link, frame)) {
+    }
     return message;
 }
 

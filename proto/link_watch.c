@@ -30,7 +30,8 @@ static void on_edge(uv_poll_t *handle, int status, int events) {
     if (status < 0) log_line("cannot watch a link: %s", uv_strerror(status));
 }
 
-bool link_watch_start(LinkWatch *watch, uv_loop_t *loop, Link *link, LinkHandler *handler, void *context, Error *error) {
+bool link_watch_start(LinkWatch *watch, uv_loop_t *loop, Link *link, LinkHandler *handler, void *context,
+                      Error *error) {
     *watch = (LinkWatch){.link = link, .handler = handler, .context = context};
     int status = uv_idle_init(loop, &watch->backlog);
     if (!status) status = uv_prepare_init(loop, &watch->before_sleep);

@@ -45,11 +45,15 @@ void message_set_number(Message *message, const char *key, double number) {
     json_set(message->header, key, cJSON_CreateNumber(number));
 }
 
+size_t message_blob_bytes(const Message *message) {
+    size_t bytes = 0;
+    for (int i = 0; i < message->blob_count; i++) bytes += message->blobs[i].size;
+    return bytes;
+}
+
 static bool has_room(const Message *message, const char *name, size_t count, DType type, Error *error) {
     if (message->blob_count == MAX_BLOBS) return refuse(error, "a message holds at most %d files", MAX_BLOBS);
-    size_t room = MAX_MESSAGE_BYTES;
-    for (int i = 0; i < message->blob_count; i++) room -= message->blobs[i].size;
-    return count <= room / dtype_size(type) ||
+    return count <= (MAX_MESSAGE_BYTES - message_blob_bytes(message)) / dtype_size(type) ||
            refuse(error, "%s takes a message past the limit of %d MB", name, MAX_MESSAGE_BYTES >> 20);
 }
 

@@ -46,6 +46,7 @@ void message_set_number(Message *message, const char *key, double number);
 void *message_add_blob(Message *message, const char *name, DType type, Shape shape, Error *error);
 bool message_add_bytes(Message *message, const char *name, const void *bytes, size_t size, Error *error);
 const Blob *message_blob(const Message *message, const char *name);
+size_t message_blob_bytes(const Message *message);
 
 // The name of the blob that holds file number `index` of a job's field. The caller frees it.
 char *input_blob_name(const char *field, int index);

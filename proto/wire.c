@@ -132,8 +132,10 @@ static bool check_header(const cJSON *header, Error *error) {
         return refuse(error, "a message header is not a msgpack map of plain values within the protocol's limits");
     int version = json_int(header, "v", 0);
     if (version != PROTOCOL_VERSION)
-        return refuse(error, "a message has protocol version %d, but this program speaks version %d; use one release "
-                      "on both sides", version, PROTOCOL_VERSION);
+        return refuse(error,
+                      "a message has protocol version %d, but this program speaks version %d; use one release "
+                      "on both sides",
+                      version, PROTOCOL_VERSION);
     return json_text(header, "type", NULL) || refuse(error, "a message has no type");
 }
 

@@ -95,7 +95,8 @@ int main(int argc, char **argv) {
     Ops *ops = ops_open(argc > 1 && !blas ? argv[1] : ops_kernel_set(0), blas ? PRECISION_F32 : PRECISION_BF16,
                         (OpsHost){.threads = all_cores}, &error);
     uint16_t *weights = must_alloc(WEIGHT_BYTES);
-    for (uint32_t i = 0; i < WEIGHT_BYTES / sizeof *weights; i++) weights[i] = 0x3C00 | ((i * 2654435761U >> 16) & 0x81FF);
+    for (uint32_t i = 0; i < WEIGHT_BYTES / sizeof *weights; i++)
+        weights[i] = 0x3C00 | ((i * 2654435761U >> 16) & 0x81FF);
     for (int i = 0; ops && i < COUNT_OF(CASES); i++)
         if (argc < 3 || strstr(CASES[i].name, argv[2])) time_case(ops, &CASES[i], weights);
     if (!ops || !ops_finish(ops, &error)) log_line("%s", error.text);

@@ -86,7 +86,8 @@ void assert_close(Ops *ops, Tensor got, const double *expected, double tolerance
     float *values = download(ops, got);
     for (int i = 0; i < got.rows * got.cols; i++)
         if (!(fabs(values[i] - expected[i]) <= tolerance * fmax(1, fabs(expected[i]))))
-            fail_msg("[%d, %d] of [%d, %d] is %.9g, not %.9g", i / got.cols, i % got.cols, got.rows, got.cols, values[i], expected[i]);
+            fail_msg("[%d, %d] of [%d, %d] is %.9g, not %.9g", i / got.cols, i % got.cols, got.rows, got.cols,
+                     values[i], expected[i]);
     free(values);
 }
 
@@ -113,7 +114,8 @@ static int hand_out_rig(void **state) {
     return 0;
 }
 
-static int run_on(const KernelSet *set, const char *label, Precision precision, const struct CMUnitTest *tests, int count) {
+static int run_on(const KernelSet *set, const char *label, Precision precision, const struct CMUnitTest *tests,
+                  int count) {
     bool uses_blas = precision == PRECISION_F32;
     rig = (Rig){cpu_open(set, precision), 3, set->values_per_word == 2 && !uses_blas, uses_blas, false};
     rig.ops->host = (OpsHost){&rig, rig_threads, rig_should_stop};
@@ -125,6 +127,7 @@ static int run_on(const KernelSet *set, const char *label, Precision precision, 
 int run_on_every_kernel_set(const struct CMUnitTest *tests, int count) {
     int failures = run_on(&KERNELS_EMULATED, "emulated-avx512bf16", PRECISION_BF16, tests, count);
     const KernelSet *set;
-    for (int i = 0; (set = kernel_set_available(i)); i++) failures += run_on(set, set->name, PRECISION_BF16, tests, count);
+    for (int i = 0; (set = kernel_set_available(i)); i++)
+        failures += run_on(set, set->name, PRECISION_BF16, tests, count);
     return failures + run_on(kernel_set_available(0), "openblas", PRECISION_F32, tests, count);
 }

@@ -63,14 +63,17 @@ static void check_linear(Rig *rig, int rows, int inputs, int outputs, DType type
 
 static void linear_matches_naive_on_small_shapes(void **state) {
     for (int i = 0; i < 96; i++)
-        check_linear(*state, i % 2 ? next_int(1, 5) : next_int(5, 20), next_int(1, 75), next_int(1, 75), TYPES[i % 3], i / 2 % 16, i / 32);
+        check_linear(*state, i % 2 ? next_int(1, 5) : next_int(5, 20), next_int(1, 75), next_int(1, 75), TYPES[i % 3],
+                     i / 2 % 16, i / 32);
 }
 
 static void linear_matches_naive_across_blocks(void **state) {
-    static const int shapes[][3] = {{3, 1101, 281}, {13, 1101, 135}, {101, 1101, 19}, {99, 37, 541}, {301, 35, 133}, {1171, 9, 21}};
+    static const int shapes[][3] = {{3, 1101, 281}, {13, 1101, 135}, {101, 1101, 19},
+                                    {99, 37, 541},  {301, 35, 133},  {1171, 9, 21}};
     for (int i = 0; i < 2 * COUNT_OF(shapes); i++) {
         const int *shape = shapes[i / 2];
-        check_linear(*state, shape[0], shape[1], shape[2], TYPES[i % 3], i % 2 ? 15 : WITH_BIAS, i % 2 ? ACTIVATION_SILU : ACTIVATION_GELU);
+        check_linear(*state, shape[0], shape[1], shape[2], TYPES[i % 3], i % 2 ? 15 : WITH_BIAS,
+                     i % 2 ? ACTIVATION_SILU : ACTIVATION_GELU);
     }
 }
 
@@ -108,7 +111,8 @@ static void check_conv(Rig *rig, ConvOptions options, int inputs, int outputs, D
     int height = options.height * quarters / 2, width = options.width * quarters / 2;
     SAMPLE x = sample_rows(rig->ops, options.height * options.width, inputs, 1);
     // Doubling sums taps before it rounds them, and the naive loop does not.
-    SAMPLE weight = options.mode == CONV_DOUBLE ? sample_coarse_weight(rig->ops, type, outputs, 9 * inputs) : sample_weight(rig->ops, type, outputs, 9 * inputs, 1 / sqrt(inputs));
+    SAMPLE weight = options.mode == CONV_DOUBLE ? sample_coarse_weight(rig->ops, type, outputs, 9 * inputs)
+                                                : sample_weight(rig->ops, type, outputs, 9 * inputs, 1 / sqrt(inputs));
     SAMPLE bias = sample_weight(rig->ops, type, 1, outputs, 1);
     SAMPLE out = sample_rows(rig->ops, height * width, outputs, 1);
     if (options.mode == CONV_SAME) options.residual = out.tensor;
@@ -117,7 +121,8 @@ static void check_conv(Rig *rig, ConvOptions options, int inputs, int outputs, D
     double *expected = must_alloc(sizeof(double) * height * width * outputs);
     int stride = options.mode == CONV_HALVE ? 2 : 1, padding = options.mode == CONV_HALVE ? 0 : 1;
     for (int i = 0; i < height * width * outputs; i++) {
-        int output = i % outputs, top = i / outputs / width * stride - padding, left = i / outputs % width * stride - padding;
+        int output = i % outputs, top = i / outputs / width * stride - padding,
+            left = i / outputs % width * stride - padding;
         expected[i] = bias.values[output] + (options.mode == CONV_SAME ? out.values[i] : 0);
         for (int tap = 0; tap < 9; tap++) {
             const float *pixel = conv_pixel(x.values, inputs, options, top + tap / 3, left + tap % 3);
@@ -152,12 +157,14 @@ static void attend_naively(const Rig *rig, double *out, const float *query, cons
     for (int i = 0; i < size; i++) out[i] /= total;
 }
 
-static void check_attention(Rig *rig, int tokens, int keys, int key_heads, int group, AttentionOptions options, double spread) {
+static void check_attention(Rig *rig, int tokens, int keys, int key_heads, int group, AttentionOptions options,
+                            double spread) {
     int size = options.head_size, heads = key_heads * group, width = key_heads * size;
     SAMPLE q = sample_rows(rig->ops, tokens, heads * size, spread);
     SAMPLE kv = sample_rows(rig->ops, keys, 2 * width, 1);
     OWNED Tensor out = tensor_new(rig->ops, tokens, heads * size);
-    op_attention(rig->ops, out, q.tensor, tensor_cols(kv.tensor, 0, width), tensor_cols(kv.tensor, width, width), options);
+    op_attention(rig->ops, out, q.tensor, tensor_cols(kv.tensor, 0, width), tensor_cols(kv.tensor, width, width),
+                 options);
     double *expected = must_alloc(sizeof(double) * tokens * heads * size);
     for (int i = 0; i < tokens * heads; i++) {
         const float *head_keys = kv.values + i % heads / group * size;

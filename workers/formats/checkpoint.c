@@ -20,7 +20,8 @@
 
 static bool map_descriptor(MappedFile *file, int descriptor, Error *error) {
     struct stat status;
-    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) return refuse(error, "%s is not a regular file", file->path);
+    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+        return refuse(error, "%s is not a regular file", file->path);
     if (status.st_size == 0) return refuse(error, "%s is empty; download or copy it again", file->path);
     void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
     if (bytes == MAP_FAILED) return fault(error, "cannot map %s: %s", file->path, strerror(errno));
@@ -55,7 +56,8 @@ static bool add_shards(Checkpoint *checkpoint, const char *index_path, Error *er
             if (!add_file(checkpoint, shard, error)) return false;
         }
         if (!tensor_index_find(&checkpoint->index, entry->string))
-            return refuse(error, "%s/%s lacks tensor %s, which " SHARD_INDEX " places there", checkpoint->folder, shard, entry->string);
+            return refuse(error, "%s/%s lacks tensor %s, which " SHARD_INDEX " places there", checkpoint->folder, shard,
+                          entry->string);
     }
     return true;
 }
@@ -73,7 +75,8 @@ static cJSON *list_folder(const char *folder, const char *pattern, Error *error)
     }
     cJSON *names = cJSON_CreateArray();
     for (int i = 0; i < count; i++) {
-        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0) cJSON_AddItemToArray(names, cJSON_CreateString(entries[i]->d_name));
+        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0)
+            cJSON_AddItemToArray(names, cJSON_CreateString(entries[i]->d_name));
         free(entries[i]);
     }
     free(entries);
@@ -105,7 +108,8 @@ void checkpoint_close(Checkpoint **checkpoint) {
     tensor_index_clear(&closed->index);
     for (int i = 0; i < closed->file_count; i++) {
         MappedFile *file = &closed->files[i];
-        if (file->bytes && munmap((void *)file->bytes, file->size) != 0) log_line("cannot unmap %s: %s", file->path, strerror(errno));
+        if (file->bytes && munmap((void *)file->bytes, file->size) != 0)
+            log_line("cannot unmap %s: %s", file->path, strerror(errno));
         free(file->path);
     }
     free(closed->files);
@@ -117,7 +121,8 @@ void checkpoint_close(Checkpoint **checkpoint) {
 size_t checkpoint_parameters(const Checkpoint *checkpoint, const char *prefix) {
     size_t count = 0;
     for (int i = 0; i < checkpoint->index.count; i++)
-        if (text_starts_with(checkpoint->index.tensors[i].name, prefix)) count += shape_count(checkpoint->index.tensors[i].shape);
+        if (text_starts_with(checkpoint->index.tensors[i].name, prefix))
+            count += shape_count(checkpoint->index.tensors[i].shape);
     return count;
 }
 

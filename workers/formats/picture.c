@@ -43,7 +43,8 @@ bool picture_orient(Picture *picture, const uint8_t *exif, size_t size, Error *e
     bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
     bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
     OWNED_PICTURE Picture upright = {0};
-    if (!picture_allocate(&upright, transposed ? picture->height : picture->width, transposed ? picture->width : picture->height, error))
+    if (!picture_allocate(&upright, transposed ? picture->height : picture->width,
+                          transposed ? picture->width : picture->height, error))
         return false;
     uint8_t *to = upright.rgb;
     for (int row = 0; row < upright.height; row++)
@@ -101,7 +102,8 @@ static uint8_t apply_taps(const Taps *taps, const uint8_t *line, size_t step) {
 // At an unchanged length the taps are 0, 1, 0, 0, so that pass copies.
 static bool resize_axis(Picture *picture, Axis axis, bool across, Error *error) {
     OWNED_PICTURE Picture resized = {0};
-    if (!picture_allocate(&resized, across ? axis.outputs : picture->width, across ? picture->height : axis.outputs, error))
+    if (!picture_allocate(&resized, across ? axis.outputs : picture->width, across ? picture->height : axis.outputs,
+                          error))
         return false;
     int samples = across ? picture->width : picture->height, lines = across ? picture->height : picture->width;
     size_t from_row = (size_t)3 * picture->width, to_row = (size_t)3 * resized.width;
@@ -111,7 +113,8 @@ static bool resize_axis(Picture *picture, Axis axis, bool across, Error *error) 
         for (size_t line = 0; line < (size_t)lines; line++) {
             const uint8_t *from = picture->rgb + line * (across ? from_row : 3);
             uint8_t *to = resized.rgb + (across ? line * to_row + 3 * output : output * to_row + 3 * line);
-            for (int channel = 0; channel < 3; channel++) to[channel] = apply_taps(&taps, from + channel, across ? 3 : from_row);
+            for (int channel = 0; channel < 3; channel++)
+                to[channel] = apply_taps(&taps, from + channel, across ? 3 : from_row);
         }
     }
     free(taps.weights);

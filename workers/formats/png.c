@@ -34,10 +34,12 @@ static bool read_pixels(png_structp png, png_infop info, Reading *reading, Pictu
     if (setjmp(png_jmpbuf(png))) return false;
     png_set_read_fn(png, reading, read_bytes);
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
-    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, (png_const_bytep) "zTXt\0iTXt\0iCCP", 3); // unused, and may inflate hugely
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, (png_const_bytep) "zTXt\0iTXt\0iCCP",
+                                3); // unused, and may inflate hugely
     png_read_info(png, info);
     size_t width = png_get_image_width(png, info), height = png_get_image_height(png, info);
-    if (width > MAX_PICTURE_SIDE || height > MAX_PICTURE_SIDE || width * height > (size_t)MAX_PICTURE_MEGAPIXELS * 1000000)
+    if (width > MAX_PICTURE_SIDE || height > MAX_PICTURE_SIDE ||
+        width * height > (size_t)MAX_PICTURE_MEGAPIXELS * 1000000)
         return refuse(reading->error, "%s is %zu x %zu, past the limit of %d megapixels and %d a side; shrink it",
                       reading->name, width, height, MAX_PICTURE_MEGAPIXELS, MAX_PICTURE_SIDE);
     png_set_expand(png);
@@ -58,13 +60,15 @@ static void remove_alpha(Picture *picture, AlphaRule rule) {
     for (size_t i = 0; i < (size_t)picture->width * picture->height; i++) {
         int alpha = rule == ALPHA_DROP ? 255 : picture->rgb[4 * i + 3];
         for (size_t channel = 0; channel < 3; channel++)
-            picture->rgb[3 * i + channel] = (uint8_t)((picture->rgb[4 * i + channel] * alpha + 255 * (255 - alpha) + 127) / 255);
+            picture->rgb[3 * i + channel] =
+                (uint8_t)((picture->rgb[4 * i + channel] * alpha + 255 * (255 - alpha) + 127) / 255);
     }
 }
 
 bool png_decode(Picture *picture, const void *bytes, size_t size, AlphaRule alpha, const char *name, Error *error) {
     *picture = (Picture){0};
-    if (size < 8 || png_sig_cmp(bytes, 0, 8) != 0) return refuse(error, "%s is not a PNG file; convert it to PNG", name);
+    if (size < 8 || png_sig_cmp(bytes, 0, 8) != 0)
+        return refuse(error, "%s is not a PNG file; convert it to PNG", name);
     Reading reading = {bytes, (const uint8_t *)bytes + size, name, error};
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &reading, on_read_error, on_warning);
     png_infop info = png ? png_create_info_struct(png) : NULL;
@@ -72,7 +76,8 @@ bool png_decode(Picture *picture, const void *bytes, size_t size, AlphaRule alph
     if (decoded) remove_alpha(picture, alpha);
     png_uint_32 exif_size;
     png_bytep exif;
-    if (decoded && png_get_eXIf_1(png, info, &exif_size, &exif)) decoded = picture_orient(picture, exif, exif_size, error);
+    if (decoded && png_get_eXIf_1(png, info, &exif_size, &exif))
+        decoded = picture_orient(picture, exif, exif_size, error);
     png_destroy_read_struct(&png, &info, NULL);
     if (!decoded) picture_free(picture);
     return decoded;
@@ -88,10 +93,12 @@ static bool write_pixels(png_structp png, png_infop info, FILE *file, const Pict
     png_init_io(png, file);
     png_set_IHDR(png, info, (png_uint_32)picture->width, (png_uint_32)picture->height, 8, PNG_COLOR_TYPE_RGB,
                  PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
-    png_text text = {.compression = PNG_ITXT_COMPRESSION_NONE, .key = (png_charp)PNG_RECORD_KEY, .text = (png_charp)record};
+    png_text text = {
+        .compression = PNG_ITXT_COMPRESSION_NONE, .key = (png_charp)PNG_RECORD_KEY, .text = (png_charp)record};
     png_set_text(png, info, &text, 1);
     png_write_info(png, info);
-    for (size_t row = 0; row < (size_t)picture->height; row++) png_write_row(png, picture->rgb + 3 * row * picture->width);
+    for (size_t row = 0; row < (size_t)picture->height; row++)
+        png_write_row(png, picture->rgb + 3 * row * picture->width);
     png_write_end(png, NULL);
     return true;
 }

@@ -17,14 +17,16 @@ static bool read_offset(const cJSON *offsets, int which, uint64_t *offset) {
     return value->valuedouble == floor(value->valuedouble);
 }
 
-static bool read_entry(StoredTensor *tensor, const cJSON *entry, const char *data, size_t size, const char *file, Error *error) {
+static bool read_entry(StoredTensor *tensor, const cJSON *entry, const char *data, size_t size, const char *file,
+                       Error *error) {
     const char *name = entry->string, *type_name = json_text(entry, "dtype", NULL);
     const cJSON *offsets = json_get(entry, "data_offsets");
     uint64_t begin, end;
     Shape shape;
     if (!type_name || !shape_from_json(json_get(entry, "shape"), &shape) || cJSON_GetArraySize(offsets) != 2 ||
         !read_offset(offsets, 0, &begin) || !read_offset(offsets, 1, &end) || begin > end)
-        return refuse(error, "%s: tensor %s lacks a valid dtype, shape or data_offsets; the file is damaged", file, name);
+        return refuse(error, "%s: tensor %s lacks a valid dtype, shape or data_offsets; the file is damaged", file,
+                      name);
     if (end > size)
         return refuse(error, "%s is cut short: tensor %s ends %zu bytes past its end; download or copy it again", file,
                       name, (size_t)(end - size));
@@ -62,25 +64,29 @@ bool safetensors_index(TensorIndex *index, const char *bytes, size_t size, const
     size_t data_start;
     OWNED_JSON cJSON *header = read_header(bytes, size, &data_start, file, error);
     if (!header) return false;
-    index->tensors = must_resize(index->tensors, (size_t)index->count + cJSON_GetArraySize(header), sizeof(StoredTensor));
+    index->tensors =
+        must_resize(index->tensors, (size_t)index->count + cJSON_GetArraySize(header), sizeof(StoredTensor));
     const cJSON *entry;
     cJSON_ArrayForEach (entry, header) {
         if (strcmp(entry->string, "__metadata__") == 0) continue;
-        if (!read_entry(&index->tensors[index->count], entry, bytes + data_start, size - data_start, file, error)) return false;
+        if (!read_entry(&index->tensors[index->count], entry, bytes + data_start, size - data_start, file, error))
+            return false;
         index->count++;
     }
     qsort(index->tensors, (size_t)index->count, sizeof(StoredTensor), compare_names);
     for (int i = 1; i < index->count; i++) {
         const StoredTensor *a = &index->tensors[i - 1], *b = &index->tensors[i];
         if (compare_names(a, b) == 0)
-            return refuse(error, "tensor %s is in both %s and %s; keep one copy of the weights in the folder", a->name, a->file, b->file);
+            return refuse(error, "tensor %s is in both %s and %s; keep one copy of the weights in the folder", a->name,
+                          a->file, b->file);
     }
     return true;
 }
 
 const StoredTensor *tensor_index_find(const TensorIndex *index, const char *name) {
     if (index->count == 0) return NULL;
-    return bsearch(&(StoredTensor){.name = (char *)name}, index->tensors, (size_t)index->count, sizeof(StoredTensor), compare_names);
+    return bsearch(&(StoredTensor){.name = (char *)name}, index->tensors, (size_t)index->count, sizeof(StoredTensor),
+                   compare_names);
 }
 
 void tensor_index_clear(TensorIndex *index) {

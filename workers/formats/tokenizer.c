@@ -41,14 +41,18 @@ static pcre2_code *compile_split(const char *pattern, Error *error) {
     }
     int status;
     PCRE2_SIZE offset;
-    pcre2_code *code = pcre2_compile((PCRE2_SPTR)exact, PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_ANCHORED, &status, &offset, NULL);
-    if (!code) fault(error, "PCRE2 cannot compile the tokenizer's pattern (error %d); version 10.40 or later is needed", status);
+    pcre2_code *code =
+        pcre2_compile((PCRE2_SPTR)exact, PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_ANCHORED, &status, &offset, NULL);
+    if (!code)
+        fault(error, "PCRE2 cannot compile the tokenizer's pattern (error %d); version 10.40 or later is needed",
+              status);
     return code;
 }
 
 Tokenizer *tokenizer_open(const char *folder, Error *error) {
     Tokenizer *tokenizer = must_alloc(sizeof *tokenizer);
-    if (vocabulary_load(&tokenizer->vocabulary, folder, error)) tokenizer->split = compile_split(QWEN2_SPLIT_PATTERN, error);
+    if (vocabulary_load(&tokenizer->vocabulary, folder, error))
+        tokenizer->split = compile_split(QWEN2_SPLIT_PATTERN, error);
     if (!tokenizer->split) tokenizer_close(&tokenizer);
     return tokenizer;
 }
@@ -79,14 +83,17 @@ typedef struct {
 
 static const Merge *merge_at(const WordMerger *word, int at) {
     const Symbol *symbol = &word->symbols[at];
-    return symbol->next < word->size ? vocabulary_merge(word->vocabulary, symbol->id, word->symbols[symbol->next].id) : NULL;
+    return symbol->next < word->size ? vocabulary_merge(word->vocabulary, symbol->id, word->symbols[symbol->next].id)
+                                     : NULL;
 }
 
 static void rank_symbol(WordMerger *word, int at) {
     const Merge *merge = merge_at(word, at);
     size_t node = (size_t)word->size + at;
     word->tree[node] = merge ? (uint64_t)merge->rank << 32 | (uint32_t)at : NO_MERGE;
-    while (node /= 2) word->tree[node] = word->tree[2 * node] < word->tree[2 * node + 1] ? word->tree[2 * node] : word->tree[2 * node + 1];
+    while (node /= 2)
+        word->tree[node] =
+            word->tree[2 * node] < word->tree[2 * node + 1] ? word->tree[2 * node] : word->tree[2 * node + 1];
 }
 
 static bool encode_word(WordMerger *word, const uint8_t *bytes, int size, TokenIds *list, Error *error) {
@@ -134,8 +141,12 @@ static bool check_characters(const uint8_t *text, size_t size, Error *error) {
         int32_t character;
         utf8proc_ssize_t length = utf8proc_iterate(text + at, (utf8proc_ssize_t)(size - at), &character);
         if (length < 0) return refuse(error, "the text is not valid UTF-8");
-        run = utf8proc_category(character) == UTF8PROC_CATEGORY_MN || utf8proc_category(character) == UTF8PROC_CATEGORY_MC ? run + 1 : 0;
-        if (run > MAX_COMBINING_RUN) return refuse(error, "the text has more than %d combining marks in a row", MAX_COMBINING_RUN);
+        run =
+            utf8proc_category(character) == UTF8PROC_CATEGORY_MN || utf8proc_category(character) == UTF8PROC_CATEGORY_MC
+                ? run + 1
+                : 0;
+        if (run > MAX_COMBINING_RUN)
+            return refuse(error, "the text has more than %d combining marks in a row", MAX_COMBINING_RUN);
         at += (size_t)length;
     }
     return true;
@@ -145,7 +156,8 @@ static bool encode_piece(const Tokenizer *tokenizer, const char *start, const ch
     if (start == end) return true;
     if (!check_characters((const uint8_t *)start, (size_t)(end - start), error)) return false;
     uint8_t *normal;
-    utf8proc_ssize_t size = utf8proc_map((const uint8_t *)start, end - start, &normal, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    utf8proc_ssize_t size =
+        utf8proc_map((const uint8_t *)start, end - start, &normal, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
     if (size < 0) return fault(error, "cannot normalise the text: %s", utf8proc_errmsg(size));
     bool encoded = encode_words(tokenizer, normal, (size_t)size, list, error);
     free(normal);

@@ -49,7 +49,8 @@ static Token decode_spelling(const Loader *loader, const char *spelling) {
 static Token *token_slot(Loader *loader, int id, const char *spelling) {
     Vocabulary *vocabulary = loader->vocabulary;
     if (id < 0 || id >= MAX_TOKEN_ID || !*spelling) {
-        refuse(loader->error, "%s: token \"%.60s\" is empty or lacks an id from 0 to %d", loader->file, spelling, MAX_TOKEN_ID - 1);
+        refuse(loader->error, "%s: token \"%.60s\" is empty or lacks an id from 0 to %d", loader->file, spelling,
+               MAX_TOKEN_ID - 1);
         return NULL;
     }
     if (id >= loader->token_capacity) {
@@ -86,11 +87,13 @@ static int32_t id_of(Loader *loader, const char *spelling) {
 
 static bool add_merge(Loader *loader, const char *left, const char *right) {
     Vocabulary *vocabulary = loader->vocabulary;
-    if (!left || !right) return refuse(loader->error, "%s: merge %d is not two tokens", loader->file, vocabulary->merge_count + 1);
+    if (!left || !right)
+        return refuse(loader->error, "%s: merge %d is not two tokens", loader->file, vocabulary->merge_count + 1);
     OWNED_TEXT char *joined = must_format("%s%s", left, right);
     Merge merge = {id_of(loader, left), id_of(loader, right), id_of(loader, joined), vocabulary->merge_count};
     if (merge.left < 0 || merge.right < 0 || merge.merged < 0)
-        return refuse(loader->error, "%s: the merge \"%.60s %.60s\" does not match the vocabulary", loader->file, left, right);
+        return refuse(loader->error, "%s: the merge \"%.60s %.60s\" does not match the vocabulary", loader->file, left,
+                      right);
     if (vocabulary->merge_count == loader->merge_capacity) {
         loader->merge_capacity = 2 * loader->merge_capacity + 256;
         vocabulary->merges = must_resize(vocabulary->merges, (size_t)loader->merge_capacity, sizeof(Merge));
@@ -114,7 +117,8 @@ static bool read_added(Loader *loader, const cJSON *added) {
         OWNED_JSON cJSON *key = entry->string ? cJSON_Parse(entry->string) : NULL;
         int id = json_is_int(key) ? key->valueint : json_int(entry, "id", -1);
         if (json_flag(entry, "lstrip") || json_flag(entry, "rstrip") || json_flag(entry, "single_word"))
-            return refuse(loader->error, "%s: token %s sets lstrip, rstrip or single_word, which are not supported", loader->file, text);
+            return refuse(loader->error, "%s: token %s sets lstrip, rstrip or single_word, which are not supported",
+                          loader->file, text);
         Token *token = token_slot(loader, id, text);
         if (!token) return false;
         *token = (Token){must_copy(text), (int)strlen(text), json_flag(entry, "special")};
@@ -129,11 +133,13 @@ static bool check_steps(const Loader *loader, const cJSON *tokenizer) {
     const cJSON *model = json_get(tokenizer, "model");
     const char *part = NULL;
     if (cJSON_GetArraySize(steps) != 2 || !json_text_is(json_get(split, "pattern"), "Regex", QWEN2_SPLIT_PATTERN) ||
-        !json_text_is(bytes, "type", "ByteLevel") || json_flag(bytes, "add_prefix_space") || json_flag(bytes, "use_regex"))
+        !json_text_is(bytes, "type", "ByteLevel") || json_flag(bytes, "add_prefix_space") ||
+        json_flag(bytes, "use_regex"))
         part = "pre_tokenizer";
     if (!json_text_is(json_get(tokenizer, "normalizer"), "type", "NFC")) part = "normalizer";
     if (!json_text_is(model, "type", "BPE") || json_flag(model, "ignore_merges")) part = "model";
-    return !part || refuse(loader->error, "%s: its %s is not Qwen2's; use the tokenizer that came with the weights", loader->file, part);
+    return !part || refuse(loader->error, "%s: its %s is not Qwen2's; use the tokenizer that came with the weights",
+                           loader->file, part);
 }
 
 static bool load_single_file(Loader *loader, const char *path) {
@@ -180,7 +186,9 @@ bool vocabulary_exists(const char *folder, Error *error) {
     for (int i = 0; i < COUNT_OF(SEPARATE_FILES) && !file_exists(single); i++) {
         OWNED_TEXT char *path = must_format("%s/%s", folder, SEPARATE_FILES[i]);
         if (!file_exists(path))
-            return refuse(error, "%s has no tokenizer.json, and no %s in its place; copy the model's tokenizer files there", folder, SEPARATE_FILES[i]);
+            return refuse(error,
+                          "%s has no tokenizer.json, and no %s in its place; copy the model's tokenizer files there",
+                          folder, SEPARATE_FILES[i]);
     }
     return true;
 }
@@ -213,5 +221,6 @@ void vocabulary_clear(Vocabulary *vocabulary) {
 
 const Merge *vocabulary_merge(const Vocabulary *vocabulary, int32_t left, int32_t right) {
     if (!vocabulary->merges) return NULL;
-    return bsearch(&(Merge){.left = left, .right = right}, vocabulary->merges, (size_t)vocabulary->merge_count, sizeof(Merge), compare_pairs);
+    return bsearch(&(Merge){.left = left, .right = right}, vocabulary->merges, (size_t)vocabulary->merge_count,
+                   sizeof(Merge), compare_pairs);
 }

@@ -117,7 +117,7 @@ void op_resample(Ops *ops, Tensor out, Tensor table, int side, int height, int w
 void op_normal(Ops *ops, Tensor out, uint64_t stream, Tensor positions);
 
 typedef struct {
-    float a, b;                  // x = a * x - b * epsilon
+    float a, b;                   // x = a * x - b * epsilon
     float log_beta, log_beta_low; // the bounds between which v places the log variance
     float guidance, temperature;
 } DenoiseStep;

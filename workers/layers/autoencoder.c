@@ -30,7 +30,8 @@ static CoderStep *add_step(const Builder *builder, StepKind kind) {
 
 // A filter that the map passes through, so that its outputs are the next step's inputs.
 static Linear next_filter(const Builder *builder, int outputs, int side, const char *block, const char *name) {
-    Linear filter = weights_filter(builder->weights, outputs, builder->coder->channels, side, "%s%s%s", builder->prefix, block, name);
+    Linear filter = weights_filter(builder->weights, outputs, builder->coder->channels, side, "%s%s%s", builder->prefix,
+                                   block, name);
     builder->coder->channels = filter.weight.rows;
     return filter;
 }
@@ -39,7 +40,8 @@ static Norm next_norm(const Builder *builder, const char *block, const char *nam
     int channels = builder->coder->channels;
     Norm norm = weights_norm(builder->weights, channels, NORM_EPSILON, "%s%s%s", builder->prefix, block, name);
     if (channels % GROUPS != 0)
-        refuse(&builder->weights->error, "tensor %s%s%s.weight has %d channels, which do not make %d groups", builder->prefix, block, name, channels, GROUPS);
+        refuse(&builder->weights->error, "tensor %s%s%s.weight has %d channels, which do not make %d groups",
+               builder->prefix, block, name, channels, GROUPS);
     return norm;
 }
 
@@ -59,7 +61,8 @@ static void add_residual(const Builder *builder, const char *block) {
     step->second_filter = next_filter(builder, outputs, 3, block, ".conv2");
     bool widens = outputs != inputs && builder->weights->error.kind == ERROR_NONE; // a stand-in's size means nothing
     if (widens || weights_has(builder->weights, "%s%s.nin_shortcut.weight", builder->prefix, block))
-        step->shortcut = weights_filter(builder->weights, outputs, inputs, 1, "%s%s.nin_shortcut", builder->prefix, block);
+        step->shortcut =
+            weights_filter(builder->weights, outputs, inputs, 1, "%s%s.nin_shortcut", builder->prefix, block);
 }
 
 static void add_attention(const Builder *builder, const char *block) {
@@ -147,12 +150,14 @@ static void run_conv(Ops *ops, const Linear *filter, ConvMode mode, FeatureMap *
 static void run_residual(Ops *ops, const CoderStep *step, FeatureMap *map) {
     OWNED Tensor normed = tensor_new(ops, map->values.rows, map->values.cols);
     op_group_norm(ops, normed, map->values, &step->norm, GROUPS, ACTIVATION_SILU);
-    if (tensor_present(step->shortcut.weight)) tensor_replace(&map->values, linear_apply(ops, map->values, &step->shortcut, (Epilogue){0}));
+    if (tensor_present(step->shortcut.weight))
+        tensor_replace(&map->values, linear_apply(ops, map->values, &step->shortcut, (Epilogue){0}));
     OWNED Tensor inner = tensor_new(ops, normed.rows, step->filter.weight.rows);
     op_conv(ops, inner, normed, &step->filter, (ConvOptions){map->height, map->width, .mode = CONV_SAME});
     tensor_free(&normed);
     op_group_norm(ops, inner, inner, &step->second_norm, GROUPS, ACTIVATION_SILU);
-    op_conv(ops, map->values, inner, &step->second_filter, (ConvOptions){map->height, map->width, .residual = map->values});
+    op_conv(ops, map->values, inner, &step->second_filter,
+            (ConvOptions){map->height, map->width, .residual = map->values});
 }
 
 static void run_attention(Ops *ops, const CoderStep *step, Tensor x) {
@@ -169,7 +174,9 @@ void coder_run(Ops *ops, const Coder *coder, int first, int end, FeatureMap *map
     for (const CoderStep *step = coder->steps + first; step < coder->steps + end; step++) {
         switch (step->kind) {
         case STEP_CONV: run_conv(ops, &step->filter, step->mode, map); break;
-        case STEP_POINTWISE: tensor_replace(&map->values, linear_apply(ops, map->values, &step->filter, (Epilogue){0})); break;
+        case STEP_POINTWISE:
+            tensor_replace(&map->values, linear_apply(ops, map->values, &step->filter, (Epilogue){0}));
+            break;
         case STEP_NORM: op_group_norm(ops, map->values, map->values, &step->norm, GROUPS, ACTIVATION_SILU); break;
         case STEP_RESIDUAL: run_residual(ops, step, map); break;
         case STEP_ATTENTION: run_attention(ops, step, map->values); break;

@@ -26,14 +26,16 @@ static double config_positive(Config config, const char *key, double fallback) {
 static int agreed_size(Config config, const char *key, int stored, const char *tensors) {
     int stated = config_size(config, key, stored);
     if (stated != stored)
-        refuse(config.error, "%s%s is %d, but %s has %d; use the config that came with the weights", config.name, key, stated, tensors, stored);
+        refuse(config.error, "%s%s is %d, but %s has %d; use the config that came with the weights", config.name, key,
+               stated, tensors, stored);
     return stored;
 }
 
 static void refuse_other_architectures(Config config) {
     const cJSON *scaling = json_get(config.json, "rope_scaling"), *activation = json_get(config.json, "hidden_act");
     if (scaling && !cJSON_IsNull(scaling)) refuse(config.error, "%srope_scaling is not supported", config.name);
-    if (activation && !json_text_is(config.json, "hidden_act", "silu")) refuse(config.error, "%shidden_act must be silu", config.name);
+    if (activation && !json_text_is(config.json, "hidden_act", "silu"))
+        refuse(config.error, "%shidden_act must be silu", config.name);
 }
 
 typedef struct {
@@ -55,15 +57,19 @@ static void bind_layer(TransformerLayer *layer, Weights *weights, const char *na
 
 // Returns the head size.
 static int read_heads(Config config, LayerSizes *size) {
-    int heads = config_size(config, "num_attention_heads", 0), key_heads = config_size(config, "num_key_value_heads", heads);
+    int heads = config_size(config, "num_attention_heads", 0),
+        key_heads = config_size(config, "num_key_value_heads", heads);
     if (size->width % (2 * heads) != 0 || heads % key_heads != 0)
-        refuse(config.error, "%snum_attention_heads (%d) must cut the width (%d) into heads of an even size, and be a "
-               "multiple of num_key_value_heads (%d)", config.name, heads, size->width, key_heads);
+        refuse(config.error,
+               "%snum_attention_heads (%d) must cut the width (%d) into heads of an even size, and be a "
+               "multiple of num_key_value_heads (%d)",
+               config.name, heads, size->width, key_heads);
     size->key_width = max_int(size->width / heads * min_int(key_heads, heads), 1);
     return size->width / heads;
 }
 
-void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *json, const char *config_name) {
+void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *json,
+                         const char *config_name) {
     Config config = {json, config_name, &weights->error};
     OWNED_TEXT char *embeddings = must_format("%smodel.embed_tokens.weight", prefix);
     OWNED_TEXT char *layers = must_format("%smodel.layers", prefix);
@@ -79,7 +85,8 @@ void language_model_bind(LanguageModel *model, Weights *weights, const char *pre
     Transformer *transformer = &model->transformer;
     *transformer = (Transformer){.causal = true, .activation = ACTIVATION_SILU};
     transformer->head_size = read_heads(config, &size);
-    transformer->rope_base = config_positive(config, "rope_theta", json_number(json_get(json, "rope_parameters"), "rope_theta", 0));
+    transformer->rope_base =
+        config_positive(config, "rope_theta", json_number(json_get(json, "rope_parameters"), "rope_theta", 0));
     transformer->layer_count = agreed_size(config, "num_hidden_layers", weights_count(weights, "%s", layers), layers);
     transformer->layers = must_alloc(sizeof(TransformerLayer) * transformer->layer_count);
     for (int i = 0; i < transformer->layer_count; i++) {
@@ -88,7 +95,8 @@ void language_model_bind(LanguageModel *model, Weights *weights, const char *pre
     }
     transformer->final_norm = weights_rms_norm(weights, size.width, size.epsilon, "%smodel.norm", prefix);
     bool tied = !weights_has(weights, "%slm_head.weight", prefix);
-    model->head = tied ? (Linear){.weight = model->embeddings} : weights_linear_maybe_biased(weights, vocabulary, size.width, "%slm_head", prefix);
+    model->head = tied ? (Linear){.weight = model->embeddings}
+                       : weights_linear_maybe_biased(weights, vocabulary, size.width, "%slm_head", prefix);
 }
 
 void language_model_embed(Ops *ops, const LanguageModel *model, Tensor out, const int32_t *ids) {

@@ -12,7 +12,8 @@ typedef struct {
 } LanguageModel;
 
 // Tensor names start with `prefix`. Errors about a key of `config` spell it after `config_name`.
-void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *config, const char *config_name);
+void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *config,
+                         const char *config_name);
 
 // out[i] = the embedding of ids[i].
 void language_model_embed(Ops *ops, const LanguageModel *model, Tensor out, const int32_t *ids);

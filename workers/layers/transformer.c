@@ -101,8 +101,9 @@ static void attend(const Pass *pass, int layer) {
             seen = cached_rows(cache, layer, 0, cache->length + sequence->rows);
         }
         int queries = pass->narrowed ? sequence->outputs : sequence->rows;
-        op_attention(pass->ops, tensor_rows(pass->attended, first_query, queries), tensor_rows(pass->queries, first_query, queries),
-                     tensor_cols(seen, 0, width), tensor_cols(seen, width, width), options);
+        op_attention(pass->ops, tensor_rows(pass->attended, first_query, queries),
+                     tensor_rows(pass->queries, first_query, queries), tensor_cols(seen, 0, width),
+                     tensor_cols(seen, width, width), options);
         first_key += sequence->rows;
         first_query += queries;
     }

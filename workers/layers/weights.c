@@ -10,15 +10,18 @@
 enum { MAX_NAME = 256, MAX_REPEATS = 1024, MAX_AXIS = 1 << 22 };
 
 // Declares `name` and fills it from the calling function's format and arguments.
-#define FORMAT_NAME(name)                        \
-    char name[MAX_NAME];                         \
-    va_list arguments;                           \
-    va_start(arguments, format);                 \
+#define FORMAT_NAME(name)                         \
+    char name[MAX_NAME];                          \
+    va_list arguments;                            \
+    va_start(arguments, format);                  \
     vsnprintf(name, MAX_NAME, format, arguments); \
     va_end(arguments)
 
 Weights weights_begin(const Checkpoint *checkpoint, Ops *ops) {
-    return (Weights){.checkpoint = checkpoint, .ops = ops, .bound = must_alloc(sizeof(bool) * checkpoint->index.count), .missing = cJSON_CreateArray()};
+    return (Weights){.checkpoint = checkpoint,
+                     .ops = ops,
+                     .bound = must_alloc(sizeof(bool) * checkpoint->index.count),
+                     .missing = cJSON_CreateArray()};
 }
 
 void weights_end(Weights *weights) {
@@ -70,17 +73,20 @@ static bool check_stored(Weights *weights, const StoredTensor *stored, Shape exp
                       checkpoint->file_count == 1 ? checkpoint->files[0].path : checkpoint->folder, name);
     }
     if (!dtype_is_float(stored->type))
-        return refuse(&weights->error, "%s: tensor %s is %s; convert it to BF16, F16 or F32", stored->file, name, stored->type_name);
+        return refuse(&weights->error, "%s: tensor %s is %s; convert it to BF16, F16 or F32", stored->file, name,
+                      stored->type_name);
     if (shape_fits(stored->shape, expected)) return true;
     OWNED_TEXT char *found = shape_text(stored->shape);
     OWNED_TEXT char *wanted = shape_text(expected);
-    return refuse(&weights->error, "%s: tensor %s has shape %s, but the rest of the model needs %s", stored->file, name, found, wanted);
+    return refuse(&weights->error, "%s: tensor %s has shape %s, but the rest of the model needs %s", stored->file, name,
+                  found, wanted);
 }
 
 static Tensor as_matrix(Shape shape) {
     int split = shape.rank == 4 ? 1 : shape.rank - 1;
     Tensor matrix = {.rows = 1, .cols = 1};
-    for (int axis = 0; axis < shape.rank; axis++) *(axis < split ? &matrix.rows : &matrix.cols) *= max_int(shape.sizes[axis], 1);
+    for (int axis = 0; axis < shape.rank; axis++)
+        *(axis < split ? &matrix.rows : &matrix.cols) *= max_int(shape.sizes[axis], 1);
     return matrix;
 }
 
@@ -129,7 +135,8 @@ Norm weights_norm(Weights *weights, int channels, float epsilon, const char *for
 
 Norm weights_rms_norm(Weights *weights, int channels, float epsilon, const char *format, ...) {
     FORMAT_NAME(name);
-    return (Norm){.weight = weights_tensor(weights, SHAPE(channels), "%s.weight", name), .epsilon = epsilon, .rms = true};
+    return (Norm){
+        .weight = weights_tensor(weights, SHAPE(channels), "%s.weight", name), .epsilon = epsilon, .rms = true};
 }
 
 Linear linear_outputs(const Linear *linear, int first, int count) {

@@ -35,7 +35,8 @@ static void emit(Attempt *attempt, const char *role, Message *message) {
 }
 
 static void add_tensor(Attempt *attempt, Message *message, const char *name, Tensor tensor, Shape shape) {
-    void *values = attempt_failed(attempt) ? NULL : message_add_blob(message, name, tensor.type, shape, &attempt->error);
+    void *values =
+        attempt_failed(attempt) ? NULL : message_add_blob(message, name, tensor.type, shape, &attempt->error);
     if (values) tensor_download(attempt->ops, tensor, values);
 }
 
@@ -72,7 +73,8 @@ void attempt_deliver(Attempt *attempt, const Message *parcel) {
             return;
         }
         attempt->delivered[slot].name = must_copy(blob->name);
-        attempt->delivered[slot].tensor = tensor_upload(attempt->ops, blob->data, blob->type, blob->shape.sizes[0], blob->shape.sizes[1]);
+        attempt->delivered[slot].tensor =
+            tensor_upload(attempt->ops, blob->data, blob->type, blob->shape.sizes[0], blob->shape.sizes[1]);
     }
 }
 

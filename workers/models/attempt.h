@@ -54,7 +54,8 @@ Tensor attempt_take(Attempt *attempt, const char *name, DType type, int rows, in
 // Names the work that this step does, for progress and for timing. `stage` must be a literal.
 void attempt_enter(Attempt *attempt, const char *stage);
 
-// The job is at `step` of `steps`, counted from 1 in `unit`s, with `fraction` of its time behind it (negative if unknown).
+// The job is at `step` of `steps`, counted from 1 in `unit`s, with `fraction` of its time behind it (negative if
+// unknown).
 void attempt_progress(Attempt *attempt, const char *unit, int step, int steps, double fraction);
 
 // Tells the user something that is not an error.
@@ -62,7 +63,8 @@ void attempt_notice(Attempt *attempt, const char *format, ...) PRINTF_LIKE(2);
 
 // Adds to the trace, if one was asked for. A name that is traced again grows along its first axis.
 bool attempt_is_traced(const Attempt *attempt);
-void attempt_trace(Attempt *attempt, const char *name, int number, Tensor tensor, Shape shape); // as NAME.NUMBER, or NAME if it is negative
+void attempt_trace(Attempt *attempt, const char *name, int number, Tensor tensor,
+                   Shape shape); // as NAME.NUMBER, or NAME if it is negative
 void attempt_trace_matrix(Attempt *attempt, const char *name, int number, Tensor tensor);
 void attempt_trace_values(Attempt *attempt, const char *name, const void *values, DType type, Shape shape);
 

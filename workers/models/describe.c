@@ -91,7 +91,8 @@ static bool apply_settings_file(cJSON *description, const char *folder, Error *e
         if (name_matches(setting->string, "note") && cJSON_IsString(setting))
             json_set_copy(description, "note", setting);
         else if (!name_matches(setting->string, "defaults") || !cJSON_IsObject(setting))
-            return refuse(error, "%s: \"%.60s\" is neither \"defaults\", an object of tasks, nor \"note\", a text", path, setting->string);
+            return refuse(error, "%s: \"%.60s\" is neither \"defaults\", an object of tasks, nor \"note\", a text",
+                          path, setting->string);
         else if (!apply_defaults(description, setting, path, error))
             return false;
     }
@@ -102,7 +103,8 @@ static void remove_unavailable_tasks(cJSON *description, const Model *model) {
     cJSON *unavailable = cJSON_AddObjectToObject(description, "unavailable");
     for (const Task *task = model->family->tasks; task < model->family->tasks + model->family->task_count; task++) {
         const char *reason = NULL;
-        for (const char *const *role = task->roles; *role && !reason; role++) reason = model->family->lacks(model, *role);
+        for (const char *const *role = task->roles; *role && !reason; role++)
+            reason = model->family->lacks(model, *role);
         if (!reason) continue;
         cJSON_AddStringToObject(unavailable, task->name, reason);
         cJSON_DeleteItemFromObjectCaseSensitive((cJSON *)json_get(description, "tasks"), task->name);
@@ -131,7 +133,8 @@ static void account_for_tensors(cJSON *description, const Model *model, Error *e
     json_set_copy(description, "missing", weights.missing);
     cJSON *unexpected = cJSON_AddArrayToObject(description, "unexpected");
     for (int i = 0; i < model->checkpoint->index.count; i++)
-        if (!weights.bound[i]) cJSON_AddItemToArray(unexpected, cJSON_CreateString(model->checkpoint->index.tensors[i].name));
+        if (!weights.bound[i])
+            cJSON_AddItemToArray(unexpected, cJSON_CreateString(model->checkpoint->index.tensors[i].name));
     if (weights.error.kind != ERROR_NONE) error_set(error, weights.error.kind, "%s", weights.error.text);
     weights_end(&weights);
     ops_close(&ops);
@@ -148,7 +151,8 @@ cJSON *model_describe(const char *folder, Error *error) {
     cJSON_AddNumberToObject(description, "parameters", (double)checkpoint_parameters(model->checkpoint, ""));
     OWNED_JSON cJSON *defaults = cJSON_CreateObject();
     model->family->read_defaults(model, defaults);
-    if (apply_defaults(description, defaults, model->config_path, error)) apply_settings_file(description, folder, error);
+    if (apply_defaults(description, defaults, model->config_path, error))
+        apply_settings_file(description, folder, error);
     remove_unavailable_tasks(description, model);
     account_for_tensors(description, model, error);
     model_close(&model);

@@ -12,7 +12,8 @@ static bool recognise(Model *model, Error *error) {
         if (model->family->recognises(model->checkpoint)) return true;
         text_list_add(&names, model->family->name);
     }
-    return refuse(error, "the tensors in %s are not those of a known model family (%s)", model->checkpoint->folder, names);
+    return refuse(error, "the tensors in %s are not those of a known model family (%s)", model->checkpoint->folder,
+                  names);
 }
 
 static bool read_config(Model *model, Error *error) {

@@ -25,7 +25,8 @@ FeatureMap pictures_upload(Ops *ops, const Picture *picture) {
 static bool quantise(Picture *picture, const float *values, Error *error) {
     for (int i = 0; i < 3 * picture->width * picture->height; i++) {
         if (!isfinite(values[i]))
-            return fault(error, "the picture's values are not finite; lower cfg or temperature, or check the checkpoint");
+            return fault(error,
+                         "the picture's values are not finite; lower cfg or temperature, or check the checkpoint");
         picture->rgb[i] = (uint8_t)fminf(fmaxf(127.5F * values[i] + 128, 0), 255);
     }
     return true;
@@ -36,7 +37,8 @@ void pictures_output(Attempt *attempt, FeatureMap map) {
     if (!values) return;
     tensor_download(attempt->ops, map.values, values);
     OWNED_PICTURE Picture picture = {0};
-    if (picture_allocate(&picture, map.width, map.height, &attempt->error) && quantise(&picture, values, &attempt->error)) {
+    if (picture_allocate(&picture, map.width, map.height, &attempt->error) &&
+        quantise(&picture, values, &attempt->error)) {
         OWNED_TEXT char *record = cJSON_PrintUnformatted(json_get(attempt->request->header, "record"));
         size_t size;
         OWNED_TEXT char *file = png_encode(&picture, record, &size, &attempt->error);

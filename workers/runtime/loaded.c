@@ -25,7 +25,8 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, OpsHost
     const char *folder = json_text(request, "model", "");
     OWNED_TEXT char *revision = folder_revision(folder, error);
     if (!revision) return false;
-    if (!json_text_is(request, "revision", revision)) return fault(error, "the files in %s changed after the job was accepted; run it again", folder);
+    if (!json_text_is(request, "revision", revision))
+        return fault(error, "the files in %s changed after the job was accepted; run it again", folder);
     loaded->model = model_open(folder, error);
     if (!loaded->model) return false;
     loaded->stage = model_stage(loaded->model, role);
@@ -44,7 +45,8 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, OpsHost
 }
 
 Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request, OpsHost host, Error *error) {
-    OWNED_TEXT char *key = must_format("%s %s %s", json_text(request, "revision", ""), json_text(request, "precision", ""), json_text(request, "kernels", ""));
+    OWNED_TEXT char *key = must_format("%s %s %s", json_text(request, "revision", ""),
+                                       json_text(request, "precision", ""), json_text(request, "kernels", ""));
     Loaded *loaded;
     TAILQ_FOREACH (loaded, list, in_list)
         if (strcmp(loaded->key, key) == 0) break;

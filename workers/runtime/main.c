@@ -6,7 +6,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "proto/places.h"
+#include "proto/environment.h"
 #include "workers/models/model.h"
 #include "workers/runtime/serve.h"
 
@@ -45,7 +45,8 @@ static bool work(char **arguments, Error *error) {
     long daemon = strtol(arguments[2], NULL, 10), cores = strtol(arguments[3], NULL, 10);
     if (cores < 1 || cores > MAX_CORES) return refuse(error, "CORES must be from 1 to %d", MAX_CORES);
     // Ctrl-C reaches the whole process group, but it is the daemon's to act on.
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || signal(SIGINT, SIG_IGN) == SIG_ERR || signal(SIGPIPE, SIG_IGN) == SIG_ERR)
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || signal(SIGINT, SIG_IGN) == SIG_ERR ||
+        signal(SIGPIPE, SIG_IGN) == SIG_ERR)
         return fault(error, "cannot set up signals: %s", strerror(errno));
     if (getppid() != daemon) return fault(error, "the daemon, process %ld, is not this worker's parent", daemon);
     return serve((ServeOptions){arguments[0], arguments[1], CORES_DESCRIPTOR, (int)cores}, error);

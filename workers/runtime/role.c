@@ -71,7 +71,11 @@ static void prepare(Role *role, Message **message) {
     run->spent = cJSON_CreateObject();
     TAILQ_INSERT_TAIL(&role->runs, run, in_list);
     Attempt *attempt = &run->attempt;
-    *attempt = (Attempt){.request = run->request, .job = json_get(run->request->header, "job"), .stage = role->name, .sink = sink, .sink_context = role};
+    *attempt = (Attempt){.request = run->request,
+                         .job = json_get(run->request->header, "job"),
+                         .stage = role->name,
+                         .sink = sink,
+                         .sink_context = role};
     run->loaded = loaded_acquire(&role->models, role->name, run->request->header, role->host.ops, &attempt->error);
     if (run->loaded) {
         const Stage *stage = run->loaded->stage;
@@ -121,7 +125,8 @@ static int pick_batch(Role *role, Attempt **batch) {
     int count = 0;
     Run *run;
     TAILQ_FOREACH (run, &role->runs, in_list) {
-        if (run->phase != STARTED || (loaded && run->loaded != loaded) || !run->loaded->stage->is_ready(&run->attempt)) continue;
+        if (run->phase != STARTED || (loaded && run->loaded != loaded) || !run->loaded->stage->is_ready(&run->attempt))
+            continue;
         loaded = run->loaded;
         run->in_step = true;
         batch[count++] = &run->attempt;

@@ -101,7 +101,8 @@ static void send_parcels(Worker *worker) {
         for (Message *parcel; (parcel = queue_pop(&neighbour->parcels)); message_free(&parcel)) {
             Error error = {0};
             if (!neighbour->link) neighbour->link = link_connect(neighbour->address, &error);
-            if (!neighbour->link || !link_send(neighbour->link, NULL, parcel, &error)) role_report_unsent(worker->role, parcel, &error);
+            if (!neighbour->link || !link_send(neighbour->link, NULL, parcel, &error))
+                role_report_unsent(worker->role, parcel, &error);
         }
 }
 
@@ -120,12 +121,14 @@ static void forget_neighbours(Worker *worker) {
 static void run(Worker *worker) {
     while (!is_over(worker)) {
         listen_once(worker);
-        for (Message *message; (message = queue_pop(&worker->inbox)); message_free(&message)) role_handle(worker->role, &message);
+        for (Message *message; (message = queue_pop(&worker->inbox)); message_free(&message))
+            role_handle(worker->role, &message);
         bool worked = role_step(worker->role);
         cores_release(&worker->cores);
         send_parcels(worker);
         if (role_is_idle(worker->role)) forget_neighbours(worker);
-        if (!worked && !is_over(worker)) link_wait((Link *[]){worker->daemon, worker->inbound}, 2, &worker->signals, 1, -1, worker->error);
+        if (!worked && !is_over(worker))
+            link_wait((Link *[]){worker->daemon, worker->inbound}, 2, &worker->signals, 1, -1, worker->error);
     }
 }
 
@@ -134,7 +137,8 @@ static int catch_termination(Error *error) {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
-    int descriptor = sigprocmask(SIG_BLOCK, &signals, NULL) == 0 ? signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC) : -1;
+    int descriptor =
+        sigprocmask(SIG_BLOCK, &signals, NULL) == 0 ? signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC) : -1;
     if (descriptor < 0) fault(error, "cannot catch signals: %s", strerror(errno));
     return descriptor;
 }

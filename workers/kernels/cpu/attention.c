@@ -15,12 +15,12 @@ typedef struct {
     Matrix k, v;
     bool causal;
     int tokens, head_size, key_heads;
-    int group;                  // query heads per key head; a *query* is one token's row in one of them
-    int head_words, key_words;  // the depths of the two products
+    int group;                    // query heads per key head; a *query* is one token's row in one of them
+    int head_words, key_words;    // the depths of the two products
     int padded_keys, padded_size; // in whole panels
-    Word *packed_keys;          // [key head][panel of keys][head_words][panel width]
-    Word *packed_values;        // [key head][panel of channels][key_words][panel width]
-    int block_queries, blocks;  // per key head
+    Word *packed_keys;            // [key head][panel of keys][head_words][panel width]
+    Word *packed_values;          // [key head][panel of channels][key_words][panel width]
+    int block_queries, blocks;    // per key head
     size_t score_stride;
 } Attention;
 
@@ -37,7 +37,8 @@ static void pack_some_keys(const void *context, int task, int thread) {
     (void)thread;
     const Attention *a = context;
     const KernelSet *kernels = a->cpu->kernels;
-    int head = task % a->key_heads, first = task / a->key_heads * PACK_KEYS, end = min_int(first + PACK_KEYS, a->k.rows);
+    int head = task % a->key_heads, first = task / a->key_heads * PACK_KEYS,
+        end = min_int(first + PACK_KEYS, a->k.rows);
     int width = kernels->panel_width, col = head * a->head_size;
     for (int key = first; key < end; key += width) {
         int count = min_int(width, end - key);

@@ -1,7 +1,9 @@
-// 3 x 3 convolutions as products. Each task gathers the patches of one band of pixels, so no whole im2col buffer exists.
+// 3 x 3 convolutions as products. Each task gathers the patches of one band of pixels, so no whole im2col buffer
+// exists.
 //
-// Doubling and then convolving reads only 2 x 2 distinct pixels for each output. So that mode is four 2 x 2 convolutions
-// on the small map, one for each phase (the parity of the output's row and column), with the taps summed beforehand.
+// Doubling and then convolving reads only 2 x 2 distinct pixels for each output. So that mode is four 2 x 2
+// convolutions on the small map, one for each phase (the parity of the output's row and column), with the taps summed
+// beforehand.
 #include <string.h>
 
 #include "workers/kernels/cpu/product.h"
@@ -15,10 +17,10 @@ typedef struct {
     Matrix bias;
     Floats x, out;
     int inputs, outputs;
-    int taps;         // along one side
-    int phases;       // 4 when doubling, else 1
-    int depth;        // taps * taps * inputs
-    float *filters;   // [phases, outputs, taps, taps, inputs]
+    int taps;          // along one side
+    int phases;        // 4 when doubling, else 1
+    int depth;         // taps * taps * inputs
+    float *filters;    // [phases, outputs, taps, taps, inputs]
     int width, pixels; // of one phase's output
     int band_pixels;
     size_t patch_words; // between patches
@@ -39,7 +41,8 @@ static void arrange_filter(const void *context, int output, int thread) {
         memset(filter, 0, (size_t)conv->depth * sizeof(float));
         for (int tap = 0; tap < 9; tap++) {
             int place = tap_of(conv, tap / 3, phase / 2) * conv->taps + tap_of(conv, tap % 3, phase % 2);
-            for (int input = 0; input < conv->inputs; input++) filter[place * conv->inputs + input] += stored[9 * input + tap];
+            for (int input = 0; input < conv->inputs; input++)
+                filter[place * conv->inputs + input] += stored[9 * input + tap];
         }
     }
 }
@@ -64,7 +67,8 @@ static void gather_patch(const Conv *conv, Word *words, int pixel, int phase) {
 static void spread_phase(const Conv *conv, Floats results, int first, int count, int phase) {
     for (int i = 0; i < count; i++) {
         int row = 2 * ((first + i) / conv->width) + phase / 2, col = 2 * ((first + i) % conv->width) + phase % 2;
-        memcpy(floats_row(conv->out, row * 2 * conv->width + col), floats_row(results, i), conv->outputs * sizeof(float));
+        memcpy(floats_row(conv->out, row * 2 * conv->width + col), floats_row(results, i),
+               conv->outputs * sizeof(float));
     }
 }
 

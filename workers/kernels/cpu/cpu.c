@@ -103,7 +103,8 @@ static bool grow(Cpu *cpu, Scratch *scratch, size_t size) {
     size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
     scratch->data = allocate_aligned(size);
     scratch->size = scratch->data ? size : 0;
-    return scratch->data || fault(&cpu->ops.error, "out of memory for %zu MB of scratch; try a smaller job", size >> 20);
+    return scratch->data ||
+           fault(&cpu->ops.error, "out of memory for %zu MB of scratch; try a smaller job", size >> 20);
 }
 
 bool cpu_reserve(Cpu *cpu, size_t shared_bytes, size_t thread_bytes) {
@@ -129,7 +130,8 @@ static void run_rows(const void *context, int task, int thread) {
     for (int row = first; row < end; row++) tasks->run(tasks->context, row, thread);
 }
 
-bool cpu_for_rows(Cpu *cpu, int rows, int cols, void (*run)(const void *context, int row, int thread), const void *context) {
+bool cpu_for_rows(Cpu *cpu, int rows, int cols, void (*run)(const void *context, int row, int thread),
+                  const void *context) {
     RowTasks tasks = {rows, ceil_div(VALUES_PER_ROW_TASK, cols), run, context};
     return cpu_run(cpu, ceil_div(rows, tasks.rows_per_task), run_rows, &tasks);
 }

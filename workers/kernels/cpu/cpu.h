@@ -15,9 +15,9 @@ typedef struct {
     const KernelSet *kernels;
     bool use_blas; // for products and convolutions
     Pool *pool;
-    int threads;            // for the operation in progress
-    Scratch shared;         // one operation's data for all threads
-    Scratch per_thread;     // `threads` pieces of `thread_bytes`
+    int threads;        // for the operation in progress
+    Scratch shared;     // one operation's data for all threads
+    Scratch per_thread; // `threads` pieces of `thread_bytes`
     size_t thread_bytes;
 } Cpu;
 
@@ -37,7 +37,8 @@ static inline void *cpu_thread_scratch(const Cpu *cpu, int thread) {
 bool cpu_run(Cpu *cpu, int count, void (*run)(const void *context, int task, int thread), const void *context);
 
 // Calls `run` for every row, on as many threads as rows of `cols` values are worth.
-bool cpu_for_rows(Cpu *cpu, int rows, int cols, void (*run)(const void *context, int row, int thread), const void *context);
+bool cpu_for_rows(Cpu *cpu, int rows, int cols, void (*run)(const void *context, int row, int thread),
+                  const void *context);
 
 // Sizes of pieces of scratch are rounded so that each starts on a cache line.
 static inline size_t whole_lines(size_t bytes) {

@@ -19,7 +19,8 @@ const KernelSet *kernel_set_available(int index) {
 
 const KernelSet *kernel_set_named(const char *name) {
     const KernelSet *set;
-    for (int i = 0; (set = kernel_set_available(i)) && strcmp(set->name, name) != 0; i++) {}
+    for (int i = 0; (set = kernel_set_available(i)) && strcmp(set->name, name) != 0; i++) {
+    }
     return set;
 }
 

@@ -96,7 +96,8 @@ typedef struct KernelSet {
     // out = activation(a + factor * b); `a` may be NULL.
     void (*blend)(float *out, const float *a, const float *b, float factor, Activation activation, int count);
     // out = activation(x * scale + shift)
-    void (*affine)(float *out, const float *x, const float *scale, const float *shift, Activation activation, int count);
+    void (*affine)(float *out, const float *x, const float *scale, const float *shift, Activation activation,
+                   int count);
     void (*norm)(float *out, const float *x, int count, const RowNorm *norm);
     // Adds each channel's value, and its square, to running totals.
     void (*add_moments)(double *sums, double *squares, const float *x, int count);

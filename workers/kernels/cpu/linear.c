@@ -2,9 +2,9 @@
 #include "workers/kernels/cpu/product.h"
 
 enum {
-    MAX_TASK_ROWS = 1152,  // bounds a task's partial sums, and the time until it can be stopped
-    MIN_TASK_ROWS = 144,   // below this, packing the weights again costs more than another task gains
-    TASKS_PER_THREAD = 4,  // lets a thread that was held up leave work to the others
+    MAX_TASK_ROWS = 1152,   // bounds a task's partial sums, and the time until it can be stopped
+    MIN_TASK_ROWS = 144,    // below this, packing the weights again costs more than another task gains
+    TASKS_PER_THREAD = 4,   // lets a thread that was held up leave work to the others
     MIN_TASK_WORK = 1 << 16 // multiplications worth handing to another thread
 };
 
@@ -39,7 +39,8 @@ static int plan(LinearTasks *tasks) {
         // Long runs of weights, so that prefetching seldom starts afresh.
         int fewest = ceil_div(ceil_div(MIN_TASK_WORK, inputs), rows);
         int most = 16 * product_block_width(cpu, &tasks->product);
-        tasks->task_cols = round_up(min_int(max_int(ceil_div(outputs, wanted), fewest), most), cpu->kernels->panel_width);
+        tasks->task_cols =
+            round_up(min_int(max_int(ceil_div(outputs, wanted), fewest), most), cpu->kernels->panel_width);
         tasks->col_tasks = ceil_div(outputs, tasks->task_cols);
     } else {
         tasks->task_cols = product_block_width(cpu, &tasks->product);

@@ -50,7 +50,7 @@ typedef struct {
     const KernelSet *kernels;
     Floats out, x;
     int rows, cols, bands;
-    double *moments;     // [bands][sums, squares][cols]
+    double *moments;      // [bands][sums, squares][cols]
     float *scale, *shift; // [cols]
     Activation activation;
 } GroupNormTasks;
@@ -104,6 +104,7 @@ void cpu_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups
     tasks.shift = tasks.scale + x.cols;
     if (!cpu_run(cpu, tasks.bands, measure_band, &tasks)) return;
     widen_parameters(cpu, tasks.scale, norm, x.cols);
-    for (int first = 0; first < x.cols; first += x.cols / groups) fold_group(&tasks, first, x.cols / groups, norm->epsilon);
+    for (int first = 0; first < x.cols; first += x.cols / groups)
+        fold_group(&tasks, first, x.cols / groups, norm->epsilon);
     cpu_for_rows(cpu, x.rows, x.cols, apply_to_row, &tasks);
 }

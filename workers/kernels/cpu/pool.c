@@ -63,7 +63,8 @@ static void wait_until_needed(Helper *helper) {
     atomic_store(&helper->asleep, true);
     // Whoever clears the flag owns the wake-up: if it was the caller, its post must be consumed.
     if (is_needed(helper) && atomic_exchange(&helper->asleep, false)) return;
-    while (sem_wait(&helper->wake) != 0 && errno == EINTR) {}
+    while (sem_wait(&helper->wake) != 0 && errno == EINTR) {
+    }
 }
 
 static void *help(void *argument) {
@@ -74,7 +75,8 @@ static void *help(void *argument) {
 }
 
 static void wake(Helper *helper) {
-    if (atomic_load(&helper->asleep) && atomic_exchange(&helper->asleep, false) && sem_post(&helper->wake) != 0) abort();
+    if (atomic_load(&helper->asleep) && atomic_exchange(&helper->asleep, false) && sem_post(&helper->wake) != 0)
+        abort();
 }
 
 static bool add_helper(Pool *pool) {
@@ -108,7 +110,8 @@ void pool_free(Pool *pool) {
 
 bool pool_run(Pool *pool, int threads, Tasks tasks) {
     threads = min_int(min_int(threads, tasks.count), MAX_THREADS);
-    while (pool->thread_count < threads && add_helper(pool)) {}
+    while (pool->thread_count < threads && add_helper(pool)) {
+    }
     threads = min_int(threads, pool->thread_count);
 
     pool->tasks = tasks;

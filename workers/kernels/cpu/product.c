@@ -92,7 +92,8 @@ static void compute_panel(const Cpu *cpu, const Block *block, Matrix weights, in
 static void compute_some_rows(const Cpu *cpu, const Block *block) {
     for (int side = 0; side < block->sides; side++)
         for (int first = 0; first < block->count; first += cpu->kernels->panel_width)
-            compute_panel(cpu, block, side_weights(block, side), first, floats_at(block->sums, 0, side * block->padded));
+            compute_panel(cpu, block, side_weights(block, side), first,
+                          floats_at(block->sums, 0, side * block->padded));
     finish_rows(cpu, block, block->sums, 0, block->product->rows);
 }
 
@@ -133,10 +134,11 @@ static void compute_with_blas(const Cpu *cpu, const Block *block) {
         for (int col = 0; col < weights.cols; col += BLAS_DEPTH) {
             int depth = min_int(BLAS_DEPTH, weights.cols - col);
             for (int row = 0; row < weights.rows; row++)
-                cpu_widen_row(cpu, widened + (size_t)row * depth, matrix_at(weights, 0, col, weights.rows, depth), row, depth, 0);
+                cpu_widen_row(cpu, widened + (size_t)row * depth, matrix_at(weights, 0, col, weights.rows, depth), row,
+                              depth, 0);
             cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, product->rows, weights.rows, depth, 1,
-                        (const float *)product->x.data + col, (int)product->x.stride, widened, depth, col > 0 ? 1.0F : 0.0F,
-                        block->sums.data + side * block->padded, (int)block->sums.stride);
+                        (const float *)product->x.data + col, (int)product->x.stride, widened, depth,
+                        col > 0 ? 1.0F : 0.0F, block->sums.data + side * block->padded, (int)block->sums.stride);
         }
     }
     finish_rows(cpu, block, block->sums, 0, product->rows);
@@ -181,7 +183,8 @@ void product_compute(const Cpu *cpu, const Product *product, int first, int coun
         block.count = min_int(width, first + count - block.first);
         block.padded = round_up(block.count, cpu->kernels->panel_width);
         block.sums = (Floats){block.biases + widest_block(cpu), (size_t)block.sides * block.padded};
-        for (int side = 0; side < block.sides; side++) load_bias(cpu, &block, side, side ? product->gate_bias : product->bias);
+        for (int side = 0; side < block.sides; side++)
+            load_bias(cpu, &block, side, side ? product->gate_bias : product->bias);
         if (cpu->use_blas)
             compute_with_blas(cpu, &block);
         else if (product->rows <= STREAM_ROWS)

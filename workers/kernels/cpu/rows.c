@@ -16,8 +16,8 @@ static void blend_row(const void *context, int row, int thread) {
     const BlendTasks *tasks = context;
     float *b = cpu_thread_scratch(tasks->cpu, thread);
     cpu_widen_row(tasks->cpu, b, tasks->b, tasks->b.rows == 1 ? 0 : row, tasks->b.cols, 0);
-    tasks->cpu->kernels->blend(floats_row(tasks->out, row), floats_row(tasks->a, row), b, tasks->factor, tasks->activation,
-                               tasks->b.cols);
+    tasks->cpu->kernels->blend(floats_row(tasks->out, row), floats_row(tasks->a, row), b, tasks->factor,
+                               tasks->activation, tasks->b.cols);
 }
 
 void cpu_blend(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation) {
@@ -45,12 +45,14 @@ void cpu_rope(Ops *ops, Tensor x, Tensor turns) {
 }
 
 static bool check_index(Ops *ops, int index, Tensor table) {
-    return (index >= 0 && index < table.rows) || fault(&ops->error, "row %d is outside a table of %d", index, table.rows);
+    return (index >= 0 && index < table.rows) ||
+           fault(&ops->error, "row %d is outside a table of %d", index, table.rows);
 }
 
 void cpu_gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {
     for (int row = 0; row < out.rows && check_index(ops, *index_at(indices, row), table); row++)
-        cpu_widen_row((Cpu *)ops, floats_row(floats_of(out), row), matrix_of(table), *index_at(indices, row), out.cols, 0);
+        cpu_widen_row((Cpu *)ops, floats_row(floats_of(out), row), matrix_of(table), *index_at(indices, row), out.cols,
+                      0);
 }
 
 void cpu_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices) {

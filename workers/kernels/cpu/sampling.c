@@ -24,7 +24,8 @@ void cpu_denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor 
             // In doubles: on the first step this is a small difference of large terms.
             double next = (double)step.a * state[i] - (double)step.b * epsilon[i], share = (v[i] + 1.0) / 2;
             if (draws && step.temperature > 0)
-                next += step.temperature * exp((share * step.log_beta + (1 - share) * step.log_beta_low) / 2) * draws[i];
+                next +=
+                    step.temperature * exp((share * step.log_beta + (1 - share) * step.log_beta_low) / 2) * draws[i];
             state[i] = (float)next;
         }
     }
@@ -49,7 +50,8 @@ void cpu_choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice) {
     for (int row = 0; row < choice.penalised.rows; row++) {
         int seen = *index_at(choice.penalised, row);
         if (seen >= 0 && seen < logits.cols)
-            adjusted[seen] = raw[seen] > 0 ? raw[seen] / choice.repetition_penalty : raw[seen] * choice.repetition_penalty;
+            adjusted[seen] =
+                raw[seen] > 0 ? raw[seen] / choice.repetition_penalty : raw[seen] * choice.repetition_penalty;
     }
     int largest = 0;
     for (int i = 0; i < logits.cols; i++) {

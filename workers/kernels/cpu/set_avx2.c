@@ -49,7 +49,8 @@ ALWAYS_INLINE __m128i load_quarter(const char *from, bool f16) {
 // Transposes four 32-bit columns of eight rows. Rows i and i + 4 share a register, so no shuffle crosses its halves.
 ALWAYS_INLINE void transpose_four(Vec *columns, const char *rows, size_t stride, bool f16) {
     __m256i both[4];
-    UNROLL for (int i = 0; i < 4; i++)
+    UNROLL
+    for (int i = 0; i < 4; i++)
         both[i] = _mm256_set_m128i(load_quarter(rows + (i + 4) * stride, f16), load_quarter(rows + i * stride, f16));
     __m256i low01 = _mm256_unpacklo_epi32(both[0], both[1]), high01 = _mm256_unpackhi_epi32(both[0], both[1]);
     __m256i low23 = _mm256_unpacklo_epi32(both[2], both[3]), high23 = _mm256_unpackhi_epi32(both[2], both[3]);
@@ -67,7 +68,8 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
     }
     Vec pairs[4];
     transpose_four(pairs, rows, stride, false);
-    UNROLL for (int i = 0; i < 4; i++) {
+    UNROLL
+    for (int i = 0; i < 4; i++) {
         words[2 * i] = (Vec)((BitVec)pairs[i] << 16);
         words[2 * i + 1] = (Vec)((BitVec)pairs[i] & 0xFFFF0000U);
     }

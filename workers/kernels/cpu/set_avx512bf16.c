@@ -46,9 +46,11 @@ ALWAYS_INLINE Vec vec_interleave(const Vec *vectors) {
 ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type) {
     enum { EVEN_QUARTERS = 0x88, ODD_QUARTERS = 0xDD };
     __m512i turned[4][4];
-    UNROLL for (int group = 0; group < 4; group++) {
+    UNROLL
+    for (int group = 0; group < 4; group++) {
         __m512i row[4];
-        UNROLL for (int i = 0; i < 4; i++) row[i] = (__m512i)vec_words(rows + (4 * group + i) * stride, type);
+        UNROLL
+        for (int i = 0; i < 4; i++) row[i] = (__m512i)vec_words(rows + (4 * group + i) * stride, type);
         __m512i low01 = _mm512_unpacklo_epi32(row[0], row[1]), high01 = _mm512_unpackhi_epi32(row[0], row[1]);
         __m512i low23 = _mm512_unpacklo_epi32(row[2], row[3]), high23 = _mm512_unpackhi_epi32(row[2], row[3]);
         turned[0][group] = _mm512_unpacklo_epi64(low01, low23);
@@ -56,7 +58,8 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
         turned[2][group] = _mm512_unpacklo_epi64(high01, high23);
         turned[3][group] = _mm512_unpackhi_epi64(high01, high23);
     }
-    UNROLL for (int i = 0; i < 4; i++) {
+    UNROLL
+    for (int i = 0; i < 4; i++) {
         __m512i even01 = _mm512_shuffle_i32x4(turned[i][0], turned[i][1], EVEN_QUARTERS);
         __m512i odd01 = _mm512_shuffle_i32x4(turned[i][0], turned[i][1], ODD_QUARTERS);
         __m512i even23 = _mm512_shuffle_i32x4(turned[i][2], turned[i][3], EVEN_QUARTERS);

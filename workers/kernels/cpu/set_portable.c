@@ -49,8 +49,10 @@ ALWAYS_INLINE Vec vec_interleave(const Vec *vectors) {
 
 ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type) {
     Vec row[LANES];
-    UNROLL for (int i = 0; i < LANES; i++) row[i] = vec_widen(rows + i * stride, type);
-    UNROLL for (int i = 0; i < LANES; i++) words[i] = (Vec){row[0][i], row[1][i], row[2][i], row[3][i]};
+    UNROLL
+    for (int i = 0; i < LANES; i++) row[i] = vec_widen(rows + i * stride, type);
+    UNROLL
+    for (int i = 0; i < LANES; i++) words[i] = (Vec){row[0][i], row[1][i], row[2][i], row[3][i]};
 }
 
 #include "workers/kernels/cpu/vector_products.h"

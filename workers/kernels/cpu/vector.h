@@ -1,7 +1,7 @@
 // Vectors of LANES floats, and what an instruction set must supply for them.
 //
-// A set's file defines LANES, PANEL_VECTORS, STREAM_CHAINS and VALUES_PER_WORD, includes this header, defines the functions declared
-// at its end, and includes vector_products.h and vector_rows.h, which build the kernels from them.
+// A set's file defines LANES, PANEL_VECTORS, STREAM_CHAINS and VALUES_PER_WORD, includes this header, defines the
+// functions declared at its end, and includes vector_products.h and vector_rows.h, which build the kernels from them.
 #pragma once
 
 #include <string.h>
@@ -61,8 +61,10 @@ ALWAYS_INLINE Vec vec_first(int count, Vec a, Vec b) {
 ALWAYS_INLINE float vec_sum(Vec value) {
     float lanes[LANES];
     vec_store(lanes, value);
-    UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
-        UNROLL for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
+    UNROLL
+    for (int half = LANES / 2; half > 0; half /= 2) {
+        UNROLL
+        for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
     }
     return lanes[0];
 }

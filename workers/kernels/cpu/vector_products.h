@@ -45,7 +45,8 @@ ALWAYS_INLINE void pack_rows_of(DType type, Word *panel, Matrix weights) {
         for (; row + LANES <= weights.rows && col + VALUES_PER_VECTOR <= weights.cols; col += VALUES_PER_VECTOR) {
             Vec words[LANES];
             vec_transpose(words, matrix_at(weights, row, col, 1, 1).data, weights.stride, type);
-            UNROLL for (int i = 0; i < LANES; i++, to += PANEL_WIDTH) vec_store(to, words[i]);
+            UNROLL
+            for (int i = 0; i < LANES; i++, to += PANEL_WIDTH) vec_store(to, words[i]);
         }
         for (; col < weights.cols; col += VALUES_PER_VECTOR) {
             Vec words[LANES];
@@ -69,17 +70,21 @@ static void pack_columns(Word *panel, Matrix values) {
         for (int col = 0; col < PANEL_WIDTH; col += LANES, panel += LANES) {
             Vec vectors[VALUES_PER_WORD] = {0};
             for (int i = 0; i < VALUES_PER_WORD && row + i < values.rows && col < values.cols; i++)
-                vectors[i] = vec_load_some((const float *)matrix_at(values, row + i, col, 1, 1).data, values.cols - col);
+                vectors[i] =
+                    vec_load_some((const float *)matrix_at(values, row + i, col, 1, 1).data, values.cols - col);
             vec_store(panel, vec_interleave(vectors));
         }
 }
 
 ALWAYS_INLINE void tile_step(int rows, int vectors, Vec sums[][PANEL_VECTORS], Operand x, const Word *panel) {
     Vec weights[PANEL_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) weights[v] = vec_load(panel + v * LANES);
-    UNROLL for (int r = 0; r < rows; r++) {
+    UNROLL
+    for (int v = 0; v < vectors; v++) weights[v] = vec_load(panel + v * LANES);
+    UNROLL
+    for (int r = 0; r < rows; r++) {
         Vec input = vec_repeat_word(operand_at(x, r, 0).data);
-        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_dot(sums[r][v], input, weights[v]);
+        UNROLL
+        for (int v = 0; v < vectors; v++) sums[r][v] = vec_dot(sums[r][v], input, weights[v]);
     }
 }
 
@@ -87,8 +92,10 @@ ALWAYS_INLINE void tile_of(int rows, int vectors, const Tile *tile) {
     enum { WORDS_PER_TURN = 4 };
     Floats out = tile->sums;
     Vec sums[TILE_ROWS][PANEL_VECTORS];
-    UNROLL for (int r = 0; r < rows; r++) {
-        UNROLL for (int v = 0; v < vectors; v++)
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        UNROLL
+        for (int v = 0; v < vectors; v++)
             sums[r][v] = tile->resume ? vec_load(out.data + r * out.stride + v * LANES) : (Vec){0};
     }
     Operand x = tile->x;
@@ -96,15 +103,18 @@ ALWAYS_INLINE void tile_of(int rows, int vectors, const Tile *tile) {
     uintptr_t ahead = tile->ahead;
     size_t ahead_step = tile->ahead_step;
     for (int turns = tile->depth / WORDS_PER_TURN; turns > 0; turns--) {
-        UNROLL for (int i = 0; i < WORDS_PER_TURN; i++, x.data++, panel += PANEL_WIDTH) {
+        UNROLL
+        for (int i = 0; i < WORDS_PER_TURN; i++, x.data++, panel += PANEL_WIDTH) {
             if (i * VALUES_PER_WORD % 2 == 0) prefetch(ahead += ahead_step);
             tile_step(rows, vectors, sums, x, panel);
         }
     }
     for (int left = tile->depth % WORDS_PER_TURN; left > 0; left--, x.data++, panel += PANEL_WIDTH)
         tile_step(rows, vectors, sums, x, panel);
-    UNROLL for (int r = 0; r < rows; r++) {
-        UNROLL for (int v = 0; v < vectors; v++) vec_store(out.data + r * out.stride + v * LANES, sums[r][v]);
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        UNROLL
+        for (int v = 0; v < vectors; v++) vec_store(out.data + r * out.stride + v * LANES, sums[r][v]);
     }
 }
 
@@ -137,30 +147,38 @@ ALWAYS_INLINE void stream_of(DType type, int rows, Floats out, Operand x, Matrix
         uintptr_t ahead = (uintptr_t)weights.data + (size_t)(first + CHAINS * LANES) * weights.stride;
         int col = 0, whole = first + CHAINS * LANES <= weights.rows ? weights.cols : 0;
         for (; col + VALUES_PER_VECTOR <= whole; col += VALUES_PER_VECTOR) {
-            UNROLL for (int chain = 0; chain < CHAINS; chain++) {
-                UNROLL for (size_t i = 0; i < LANES * VALUES_PER_VECTOR * dtype_size(type) / CACHE_LINE; i++)
+            UNROLL
+            for (int chain = 0; chain < CHAINS; chain++) {
+                UNROLL
+                for (size_t i = 0; i < LANES * VALUES_PER_VECTOR * dtype_size(type) / CACHE_LINE; i++)
                     prefetch(ahead += CACHE_LINE);
                 Vec words[LANES];
                 vec_transpose(words, matrix_at(weights, first + chain * LANES, col, 1, 1).data, weights.stride, type);
-                UNROLL for (int i = 0; i < LANES; i++) {
-                    UNROLL for (int r = 0; r < rows; r++) {
+                UNROLL
+                for (int i = 0; i < LANES; i++) {
+                    UNROLL
+                    for (int r = 0; r < rows; r++) {
                         Vec input = vec_repeat_word(operand_at(x, r, col / VALUES_PER_WORD + i).data);
                         sums[r][chain] = vec_dot(sums[r][chain], input, words[i]);
                     }
                 }
             }
         }
-        UNROLL for (int chain = 0; chain < CHAINS; chain++) {
+        UNROLL
+        for (int chain = 0; chain < CHAINS; chain++) {
             int row = first + chain * LANES;
             for (int word = col / VALUES_PER_WORD; word < depth; word += LANES) {
                 Vec words[LANES];
                 transpose_edge(words, weights, row, word * VALUES_PER_WORD);
                 for (int i = 0; i < min_int(LANES, depth - word); i++) {
-                    UNROLL for (int r = 0; r < rows; r++)
-                        sums[r][chain] = vec_dot(sums[r][chain], vec_repeat_word(operand_at(x, r, word + i).data), words[i]);
+                    UNROLL
+                    for (int r = 0; r < rows; r++)
+                        sums[r][chain] =
+                            vec_dot(sums[r][chain], vec_repeat_word(operand_at(x, r, word + i).data), words[i]);
                 }
             }
-            UNROLL for (int r = 0; r < rows; r++) vec_store(out.data + r * out.stride + row, sums[r][chain]);
+            UNROLL
+            for (int r = 0; r < rows; r++) vec_store(out.data + r * out.stride + row, sums[r][chain]);
         }
     }
 }
@@ -182,6 +200,6 @@ static void stream(Floats sums, Operand x, int rows, Matrix weights) {
     }
 }
 
-#define PRODUCT_KERNELS \
+#define PRODUCT_KERNELS                                                                                           \
     .values_per_word = VALUES_PER_WORD, .panel_width = PANEL_WIDTH, .to_words = to_words, .pack_rows = pack_rows, \
     .pack_columns = pack_columns, .tile = multiply_tile, .stream = stream

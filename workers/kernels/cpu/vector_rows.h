@@ -8,29 +8,31 @@
 #define LOG2_E 1.44269504F
 
 // Runs the statements for `i` over whole vectors, where `lanes` is a constant, and once more for what is left.
-#define FOR_VECTORS(count, ...)                  \
-    do {                                         \
-        int i = 0, end = (count);                \
-        for (; i + LANES <= end; i += LANES) {   \
-            const int lanes = LANES;             \
-            __VA_ARGS__;                         \
-        }                                        \
-        if (i < end) {                           \
-            const int lanes = end - i;           \
-            __VA_ARGS__;                         \
-        }                                        \
+#define FOR_VECTORS(count, ...)                \
+    do {                                       \
+        int i = 0, end = (count);              \
+        for (; i + LANES <= end; i += LANES) { \
+            const int lanes = LANES;           \
+            __VA_ARGS__;                       \
+        }                                      \
+        if (i < end) {                         \
+            const int lanes = end - i;         \
+            __VA_ARGS__;                       \
+        }                                      \
     } while (0)
 
 // Coefficients from the highest power down.
 ALWAYS_INLINE Vec vec_polynomial(Vec x, const float *coefficients, int count) {
     Vec value = vec_all(coefficients[0]);
-    UNROLL for (int i = 1; i < count; i++) value = vec_fma(value, x, vec_all(coefficients[i]));
+    UNROLL
+    for (int i = 1; i < count; i++) value = vec_fma(value, x, vec_all(coefficients[i]));
     return value;
 }
 
 // 2^x for |x| <= 125, within 2e-7 of it. The polynomial is a minimax fit on [-1/2, 1/2].
 ALWAYS_INLINE Vec vec_exp2(Vec x) {
-    static const float power[] = {1.326475691e-03F, 9.671523179e-03F, 5.550733770e-02F, 2.402224193e-01F, 6.931469775e-01F, 1};
+    static const float power[] = {1.326475691e-03F, 9.671523179e-03F, 5.550733770e-02F,
+                                  2.402224193e-01F, 6.931469775e-01F, 1};
     Vec shifted = x + 0x1.8p23F; // leaves the nearest integer in the low bits
     Vec fraction = x - (shifted - 0x1.8p23F);
     return (Vec)((BitVec)vec_polynomial(fraction, power, COUNT_OF(power)) + ((BitVec)shifted << 23));
@@ -42,8 +44,13 @@ ALWAYS_INLINE Vec vec_silu(Vec x) {
 
 // gelu(x) = max(x, 0) - |x| * P(N > |x|). The polynomial is a minimax fit to log2 of that tail, good to 2e-7 in gelu.
 ALWAYS_INLINE Vec vec_gelu(Vec x) {
-    static const float log_tail[] = {2.657379994e-05F,  -7.110152342e-04F, 7.885683440e-03F, -5.310522597e-02F,
-                                     -4.590018222e-01F, -1.151127682e+00F, -1};
+    static const float log_tail[] = {2.657379994e-05F,
+                                     -7.110152342e-04F,
+                                     7.885683440e-03F,
+                                     -5.310522597e-02F,
+                                     -4.590018222e-01F,
+                                     -1.151127682e+00F,
+                                     -1};
     Vec size = vec_min((Vec)((BitVec)x & 0x7FFFFFFFU), vec_all(7));
     return vec_fma(-size, vec_exp2(vec_polynomial(size, log_tail, COUNT_OF(log_tail))), vec_max(vec_all(0), x));
 }
@@ -94,9 +101,11 @@ static void blend(float *out, const float *a, const float *b, float factor, Acti
     });
 }
 
-static void affine(float *out, const float *x, const float *scale, const float *shift, Activation activation, int count) {
+static void affine(float *out, const float *x, const float *scale, const float *shift, Activation activation,
+                   int count) {
     FOR_VECTORS(count, {
-        Vec value = vec_fma(vec_load_some(x + i, lanes), vec_load_some(scale + i, lanes), vec_load_some(shift + i, lanes));
+        Vec value =
+            vec_fma(vec_load_some(x + i, lanes), vec_load_some(scale + i, lanes), vec_load_some(shift + i, lanes));
         vec_store_some(out + i, vec_activate(value, activation), lanes);
     });
 }
@@ -106,7 +115,8 @@ ALWAYS_INLINE float mean_of(const float *x, int count, float centre, bool square
     Vec sums[4] = {0};
     int at = 0;
     for (; at + 4 * LANES <= count; at += 4 * LANES) {
-        UNROLL for (int j = 0; j < 4; j++) {
+        UNROLL
+        for (int j = 0; j < 4; j++) {
             Vec value = vec_load(x + at + j * LANES) - centre;
             sums[j] += squared ? value * value : value;
         }
@@ -125,7 +135,8 @@ static void normalise(float *out, const float *x, int count, const RowNorm *para
     FOR_VECTORS(count, {
         Vec value = (vec_load_some(x + i, lanes) - mean) * inverse;
         value = vec_fma(value, vec_load_some(norm.weight + i, lanes), vec_load_some(norm.bias + i, lanes));
-        if (norm.scale) value = vec_fma(value, 1.0F + vec_load_some(norm.scale + i, lanes), vec_load_some(norm.shift + i, lanes));
+        if (norm.scale)
+            value = vec_fma(value, 1.0F + vec_load_some(norm.scale + i, lanes), vec_load_some(norm.shift + i, lanes));
         vec_store_some(out + i, value, lanes);
     });
 }
@@ -159,7 +170,8 @@ static float largest_of(const float *scores, int count) {
     for (; at < count; at += LANES) largest = vec_max(largest, vec_first(count - at, vec_load(scores + at), largest));
     largest = vec_max(largest, other);
     float result = largest[0];
-    UNROLL for (int i = 1; i < LANES; i++) result = largest[i] > result ? largest[i] : result;
+    UNROLL
+    for (int i = 1; i < LANES; i++) result = largest[i] > result ? largest[i] : result;
     return result;
 }
 
@@ -177,6 +189,6 @@ static float exponentiate(float *scores, int visible, int count, float scale) {
     return vec_sum(sum);
 }
 
-#define ROW_KERNELS \
+#define ROW_KERNELS                                                                                                    \
     .finish = finish, .widen = widen, .blend = blend, .affine = affine, .norm = normalise, .add_moments = add_moments, \
     .rotate = rotate, .exponentiate = exponentiate

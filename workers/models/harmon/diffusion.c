@@ -51,9 +51,9 @@ typedef struct {
     Ops *ops;
     const Diffusion *net;
     int width;
-    Tensor condition;   // [rows, width]
-    Tensor y;           // [steps at once * rows, width]
-    Tensor modulations; // [blocks + 1][steps at once * rows, 3 * width]
+    Tensor condition;         // [rows, width]
+    Tensor y;                 // [steps at once * rows, width]
+    Tensor modulations;       // [blocks + 1][steps at once * rows, 3 * width]
     Tensor h, normed, hidden; // [rows, width]
     Tensor prediction;        // [rows, 2 * channels]
 } Chain;
@@ -67,11 +67,13 @@ static void modulate(const Chain *chain, Tensor times, int last, int steps) {
     const Diffusion *net = chain->net;
     int rows = chain->condition.rows;
     for (int i = 0; i < steps; i++)
-        op_add(chain->ops, tensor_rows(chain->y, i * rows, rows), chain->condition, tensor_rows(times, last - i, 1), ACTIVATION_SILU);
+        op_add(chain->ops, tensor_rows(chain->y, i * rows, rows), chain->condition, tensor_rows(times, last - i, 1),
+               ACTIVATION_SILU);
     Tensor y = tensor_rows(chain->y, 0, steps * rows);
     for (int block = 0; block <= net->block_count; block++) {
         const Linear *linear = block < net->block_count ? &net->blocks[block].modulation : &net->final_modulation;
-        op_linear(chain->ops, tensor_cols(modulation_rows(chain, block, 0, y.rows), 0, linear->weight.rows), y, linear, (Epilogue){0});
+        op_linear(chain->ops, tensor_cols(modulation_rows(chain, block, 0, y.rows), 0, linear->weight.rows), y, linear,
+                  (Epilogue){0});
     }
 }
 
@@ -79,7 +81,8 @@ static void modulate(const Chain *chain, Tensor times, int last, int steps) {
 static Tensor modulated_norm(const Chain *chain, const Norm *norm, int block, int slot) {
     int width = chain->width;
     Tensor thirds = modulation_rows(chain, block, slot * chain->h.rows, chain->h.rows);
-    op_norm(chain->ops, chain->normed, chain->h, norm, (Modulation){tensor_cols(thirds, 0, width), tensor_cols(thirds, width, width)});
+    op_norm(chain->ops, chain->normed, chain->h, norm,
+            (Modulation){tensor_cols(thirds, 0, width), tensor_cols(thirds, width, width)});
     return tensor_cols(thirds, 2 * width, width);
 }
 
@@ -103,11 +106,14 @@ static void predict(const Chain *chain, Tensor x, int slot) {
 static void denoise(Attempt *attempt, Tensor x, Tensor predictions, const Sampling *sampling, int index) {
     Tensor prediction = tensor_rows(predictions, 0, x.rows), absent = {0};
     Tensor negative = predictions.rows > x.rows ? tensor_rows(predictions, x.rows, x.rows) : absent;
-    Tensor noise = index > 0 ? tensor_cols(sampling->noise, (sampling->schedule->count - index) * x.cols, x.cols) : absent;
+    Tensor noise =
+        index > 0 ? tensor_cols(sampling->noise, (sampling->schedule->count - index) * x.cols, x.cols) : absent;
     DdpmStep step = sampling->schedule->steps[index];
     op_denoise(attempt->ops, x, prediction, negative, noise,
-               (DenoiseStep){(float)step.a, (float)step.b, (float)log(step.beta), (float)log(step.beta_low), sampling->guidance, sampling->temperature});
-    if (sampling->round < HARMON_TRACED_ROUNDS) attempt_trace(attempt, "head_out", sampling->round, prediction, SHAPE(1, x.rows, prediction.cols));
+               (DenoiseStep){(float)step.a, (float)step.b, (float)log(step.beta), (float)log(step.beta_low),
+                             sampling->guidance, sampling->temperature});
+    if (sampling->round < HARMON_TRACED_ROUNDS)
+        attempt_trace(attempt, "head_out", sampling->round, prediction, SHAPE(1, x.rows, prediction.cols));
 }
 
 Tensor diffusion_sample(Attempt *attempt, const Diffusion *net, Sampling sampling) {
@@ -134,7 +140,8 @@ Tensor diffusion_sample(Attempt *attempt, const Diffusion *net, Sampling samplin
         predict(&chain, x, slot);
         denoise(attempt, x, chain.prediction, &sampling, index);
     }
-    Tensor *buffers[] = {&chain.condition, &chain.y, &chain.modulations, &chain.h, &chain.normed, &chain.hidden, &chain.prediction};
+    Tensor *buffers[] = {&chain.condition, &chain.y,      &chain.modulations, &chain.h,
+                         &chain.normed,    &chain.hidden, &chain.prediction};
     for (int i = 0; i < COUNT_OF(buffers); i++) tensor_free(buffers[i]);
     return x;
 }

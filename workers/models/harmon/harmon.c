@@ -17,7 +17,8 @@ HarmonSizes harmon_sizes(Weights *weights) {
     weights_tensor(weights, SHAPE(ANY, ANY), "mar.diffloss.net.input_proj.weight");
     weights_tensor(weights, SHAPE(ANY, ANY), "proj_in.0.weight");
     weights_tensor(weights, SHAPE(ANY, ANY), "proj_in.2.weight");
-    weights_tensor(weights, SHAPE(1, sizes.native_side * sizes.native_side, sizes.width), "mar.diffusion_pos_embed_learned");
+    weights_tensor(weights, SHAPE(1, sizes.native_side * sizes.native_side, sizes.width),
+                   "mar.diffusion_pos_embed_learned");
     weights_tensor(weights, SHAPE(1, sizes.buffer_rows + native, sizes.width), "mar.encoder_pos_embed_learned");
     weights->bytes = bytes;
     return sizes;
@@ -50,7 +51,8 @@ static void bind_block(TransformerLayer *layer, Weights *weights, int width, con
 void mar_bind(MarHalf *mar, Weights *weights, HarmonSizes sizes, const char *half) {
     int heads = sizes.width % 3 == 0 ? 12 : 16; // upstream's code fixes these, and no file records them
     if (sizes.width % heads != 0)
-        refuse(&weights->error, "tensor proj_in.0.weight gives the MAR a width of %d, which does not make %d heads", sizes.width, heads);
+        refuse(&weights->error, "tensor proj_in.0.weight gives the MAR a width of %d, which does not make %d heads",
+               sizes.width, heads);
     Transformer *transformer = &mar->transformer;
     *transformer = (Transformer){.head_size = sizes.width / heads, .activation = ACTIVATION_GELU};
     transformer->layer_count = weights_count(weights, "mar.%s_blocks", half);
@@ -68,7 +70,8 @@ Tensor mar_positions(Ops *ops, const MarHalf *mar, HarmonSizes sizes, Grid grid)
     int buffer = sizes.buffer_rows, side = sizes.native_side;
     Tensor positions = tensor_new(ops, buffer + grid.count, sizes.width);
     op_copy(ops, tensor_rows(positions, 0, buffer), tensor_rows(mar->position_table, 0, buffer));
-    op_resample(ops, tensor_rows(positions, buffer, grid.count), tensor_rows(mar->position_table, buffer, side * side), side, grid.rows, grid.cols);
+    op_resample(ops, tensor_rows(positions, buffer, grid.count), tensor_rows(mar->position_table, buffer, side * side),
+                side, grid.rows, grid.cols);
     return positions;
 }
 

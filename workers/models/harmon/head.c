@@ -47,11 +47,14 @@ static void start_round(Attempt *attempt) {
     Ops *ops = attempt->ops;
     State *state = attempt->state;
     while (state->round < state->rounds.count && rounds_drawn(&state->rounds, state->round) == 0) state->round++;
-    attempt_progress(attempt, "round", min_int(state->round + 1, state->rounds.count), state->rounds.count, state->cost_done / state->cost_total);
+    attempt_progress(attempt, "round", min_int(state->round + 1, state->rounds.count), state->rounds.count,
+                     state->cost_done / state->cost_total);
     if (state->round == state->rounds.count) {
         Grid grid = state->grid;
         attempt_trace(attempt, "latent", -1, state->tokens, SHAPE(grid.rows, grid.cols, state->tokens.cols));
-        attempt_send(attempt, "vae", 0, &(NamedTensor){"latent", tensor_reshape(state->tokens, grid.rows, grid.cols * state->tokens.cols)}, 1);
+        attempt_send(attempt, "vae", 0,
+                     &(NamedTensor){"latent", tensor_reshape(state->tokens, grid.rows, grid.cols * state->tokens.cols)},
+                     1);
         return;
     }
     OWNED Tensor known = rounds_known_positions(ops, &state->rounds, state->round);
@@ -67,7 +70,8 @@ static void set_up(const Head *head, Attempt *attempt) {
     state->tokens = tensor_new(ops, grid.count, head->sizes.channels);
     state->decoder_positions = mar_positions(ops, &head->decoder, head->sizes, grid);
     state->sampler_positions = tensor_new(ops, grid.count, head->sizes.width);
-    op_resample(ops, state->sampler_positions, head->sampler_position_table, head->sizes.native_side, grid.rows, grid.cols);
+    op_resample(ops, state->sampler_positions, head->sampler_position_table, head->sizes.native_side, grid.rows,
+                grid.cols);
     state->times = diffusion_embed_times(ops, &head->net, &state->schedule);
 }
 
@@ -95,13 +99,15 @@ static void decode(const Head *head, Attempt *attempt) {
     int buffer = head->sizes.buffer_rows, rows = buffer + state->grid.count;
     int encoded_rows = rows - state->rounds.unknown[state->round];
     OWNED Tensor enc = attempt_take(attempt, "enc", DTYPE_F32, encoded_rows, head->sizes.width);
-    OWNED Tensor llm_out = attempt_take(attempt, "llm_out", DTYPE_F32, state->branches * encoded_rows, head->sizes.text_width);
+    OWNED Tensor llm_out =
+        attempt_take(attempt, "llm_out", DTYPE_F32, state->branches * encoded_rows, head->sizes.text_width);
     if (attempt_failed(attempt)) return;
     attempt_enter(attempt, "decoder");
 
     OWNED Tensor x = tensor_new(ops, state->branches * rows, head->sizes.width);
     for (int branch = 0; branch < state->branches; branch++)
-        fill_decoder_input(head, attempt, tensor_rows(x, branch * rows, rows), enc, tensor_rows(llm_out, branch * encoded_rows, encoded_rows), branch);
+        fill_decoder_input(head, attempt, tensor_rows(x, branch * rows, rows), enc,
+                           tensor_rows(llm_out, branch * encoded_rows, encoded_rows), branch);
     OWNED Tensor new_rows = rounds_new_positions(ops, &state->rounds, state->round, buffer);
     Sequence sequence = {.rows = rows, .outputs = new_rows.rows, .chosen = new_rows};
     state->z = transformer_run(ops, &head->decoder.transformer, x, (Sequence[]){sequence, sequence}, state->branches);
@@ -123,15 +129,16 @@ static void sample(const Head *head, Attempt *attempt) {
     OWNED Tensor z = tensor_move(&state->z);
     OWNED Tensor positions = rounds_new_positions(ops, &state->rounds, state->round, 0);
     OWNED Tensor noise = rounds_noise(ops, &state->rounds, positions, state->schedule.count * head->sizes.channels);
-    OWNED Tensor tokens = diffusion_sample(attempt, &head->net, (Sampling){
-        .schedule = &state->schedule,
-        .times = state->times,
-        .z = z,
-        .noise = noise,
-        .guidance = rounds_guidance(&state->rounds, attempt, state->round),
-        .temperature = (float)json_number(attempt->job, "temperature", 1),
-        .round = state->round,
-    });
+    OWNED Tensor tokens = diffusion_sample(attempt, &head->net,
+                                           (Sampling){
+                                               .schedule = &state->schedule,
+                                               .times = state->times,
+                                               .z = z,
+                                               .noise = noise,
+                                               .guidance = rounds_guidance(&state->rounds, attempt, state->round),
+                                               .temperature = (float)json_number(attempt->job, "temperature", 1),
+                                               .round = state->round,
+                                           });
     harmon_trace_round(attempt, "tokens", state->round, tokens);
     op_scatter(ops, state->tokens, tokens, positions);
     state->cost_done += round_cost(head, state, state->round++);
@@ -195,7 +202,8 @@ static void begin(void *self, Attempt *attempt) {
 static void end(Attempt *attempt) {
     State *state = attempt->state;
     rounds_release(&state->rounds);
-    Tensor *tensors[] = {&state->tokens, &state->decoder_positions, &state->sampler_positions, &state->times, &state->z};
+    Tensor *tensors[] = {&state->tokens, &state->decoder_positions, &state->sampler_positions, &state->times,
+                         &state->z};
     for (int i = 0; i < COUNT_OF(tensors); i++) tensor_free(tensors[i]);
 }
 
@@ -216,7 +224,8 @@ static void bind(void *self, Weights *weights, const Model *model) {
     head->from_text = projector_bind(weights, sizes.width, sizes.text_width, "proj_out");
     head->embedding = weights_linear(weights, sizes.width, sizes.width, "mar.decoder_embed");
     head->mask_token = weights_tensor(weights, SHAPE(1, 1, sizes.width), "mar.mask_token");
-    head->sampler_position_table = weights_tensor(weights, SHAPE(1, ANY, sizes.width), "mar.diffusion_pos_embed_learned");
+    head->sampler_position_table =
+        weights_tensor(weights, SHAPE(1, ANY, sizes.width), "mar.diffusion_pos_embed_learned");
     mar_bind(&head->decoder, weights, sizes, "decoder");
     diffusion_bind(&head->net, weights, sizes);
     head->costs = row_costs(model->checkpoint);
@@ -228,5 +237,15 @@ static void release(void *self) {
     diffusion_release(&head->net);
 }
 
-const Stage HARMON_HEAD = {.role = "head", .self_size = sizeof(Head), .state_size = sizeof(State), .batch = 1, .bind = bind,
-                           .release = release, .begin = begin, .is_ready = is_ready, .step = step, .end = end,};
+const Stage HARMON_HEAD = {
+    .role = "head",
+    .self_size = sizeof(Head),
+    .state_size = sizeof(State),
+    .batch = 1,
+    .bind = bind,
+    .release = release,
+    .begin = begin,
+    .is_ready = is_ready,
+    .step = step,
+    .end = end,
+};

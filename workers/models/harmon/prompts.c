@@ -1,6 +1,7 @@
 #include "workers/models/harmon/prompts.h"
 
-bool harmon_chat_ids(const Tokenizer *tokenizer, int pictures, int picture_rows, const char *lead, const char *text, TokenIds *ids, Error *error) {
+bool harmon_chat_ids(const Tokenizer *tokenizer, int pictures, int picture_rows, const char *lead, const char *text,
+                     TokenIds *ids, Error *error) {
     const char *before = "<|im_start|>user\n";
     for (int picture = 0; picture < pictures; picture++, before = "\n") {
         if (!tokenizer_encode(tokenizer, before, ids, error)) return false;

@@ -8,7 +8,8 @@
 
 #define NOISE_FILE "the noise file"
 
-static const StoredTensor *find_draws(const TensorIndex *index, const char *name, DType type, Shape shape, Error *error) {
+static const StoredTensor *find_draws(const TensorIndex *index, const char *name, DType type, Shape shape,
+                                      Error *error) {
     const StoredTensor *tensor = tensor_index_find(index, name);
     if (tensor && tensor->type == type && memcmp(&tensor->shape, &shape, sizeof shape) == 0) return tensor;
     OWNED_TEXT char *wanted = shape_text(shape);
@@ -29,7 +30,8 @@ static void read_draws(Rounds *rounds, Attempt *attempt, const Blob *file, int s
     TensorIndex index = {0};
     safetensors_index(&index, file->data, file->size, NOISE_FILE, error);
     const StoredTensor *order = find_draws(&index, "order", DTYPE_I32, SHAPE(rounds->positions), error);
-    const StoredTensor *noise = find_draws(&index, "noise", DTYPE_F32, SHAPE(rounds->positions, steps, channels), error);
+    const StoredTensor *noise =
+        find_draws(&index, "noise", DTYPE_F32, SHAPE(rounds->positions, steps, channels), error);
     if (order && noise) {
         memcpy(rounds->order, order->data, sizeof(int32_t) * rounds->positions);
         if (!is_permutation(rounds->order, rounds->positions))
@@ -41,8 +43,9 @@ static void read_draws(Rounds *rounds, Attempt *attempt, const Blob *file, int s
 
 void rounds_plan(Rounds *rounds, Attempt *attempt, int steps, int channels) {
     int count = json_int(attempt->job, "steps", 0), positions = harmon_imagine_grid(attempt).count;
-    *rounds = (Rounds){count, positions, must_alloc(sizeof(int32_t) * (count + 1)), must_alloc(sizeof(int32_t) * positions),
-                       .noise_stream = random_stream(attempt_seed(attempt), DRAW_NOISE)};
+    *rounds =
+        (Rounds){count, positions, must_alloc(sizeof(int32_t) * (count + 1)), must_alloc(sizeof(int32_t) * positions),
+                 .noise_stream = random_stream(attempt_seed(attempt), DRAW_NOISE)};
     rounds->unknown[0] = positions;
     for (int round = 0; round + 1 < count; round++) {
         // Two thirds of the way through this sits on an integer, so the order of operations is part of the model.

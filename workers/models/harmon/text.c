@@ -1,5 +1,6 @@
 // Harmon's text role: the language model. Every ready attempt, and each of its guidance branches, is one sequence of a
-// shared pass. A branch's first pass reads its prompt; later ones read a round's picture rows or the last token written.
+// shared pass. A branch's first pass reads its prompt; later ones read a round's picture rows or the last token
+// written.
 #include "workers/formats/vocabulary.h"
 #include "workers/kernels/random.h"
 #include "workers/layers/language_model.h"
@@ -64,15 +65,18 @@ static void take_input(const Text *text, Attempt *attempt) {
     }
     for (int i = 0; i < state->branch_count && !state->prompt_is_read; i++) {
         Branch *branch = &state->branches[i];
-        branch->cache = kv_cache_new(attempt->ops, &text->model.transformer, branch->prompt.count + state->capacity_after_prompt);
+        branch->cache =
+            kv_cache_new(attempt->ops, &text->model.transformer, branch->prompt.count + state->capacity_after_prompt);
         if (i == 1 && state->has_default_negative && text->default_negative.length > 0)
             kv_cache_copy(attempt->ops, &branch->cache, &text->default_negative);
     }
 }
 
 static Sequence sequence_of(const State *state, Branch *branch) {
-    if (state->prompt_is_read) return (Sequence){.rows = state->input.rows, .cache = &branch->cache, .outputs = state->input.rows};
-    return (Sequence){.rows = branch->prompt.count - branch->cache.length, .cache = &branch->cache, .outputs = state->asks};
+    if (state->prompt_is_read)
+        return (Sequence){.rows = state->input.rows, .cache = &branch->cache, .outputs = state->input.rows};
+    return (Sequence){
+        .rows = branch->prompt.count - branch->cache.length, .cache = &branch->cache, .outputs = state->asks};
 }
 
 static void keep_default_negative(Text *text, Attempt *attempt) {
@@ -87,7 +91,8 @@ static void answer_round(Attempt *attempt, Tensor outputs) {
     State *state = attempt->state;
     int rows = state->input.rows;
     for (int i = 0; i < state->branch_count; i++) {
-        harmon_trace_round(attempt, i ? "llm_out_neg" : "llm_out", attempt->round, tensor_rows(outputs, i * rows, rows));
+        harmon_trace_round(attempt, i ? "llm_out_neg" : "llm_out", attempt->round,
+                           tensor_rows(outputs, i * rows, rows));
         state->branches[i].cache.length = state->branches[i].prompt.count;
     }
     attempt_send(attempt, "head", attempt->round, &(NamedTensor){"llm_out", outputs}, 1);
@@ -97,13 +102,14 @@ static int32_t choose_token(Attempt *attempt, Tensor logits) {
     const State *state = attempt->state;
     OWNED Tensor written = tensor_indices(attempt->ops, state->answer.ids, state->answer.count);
     OWNED Tensor chosen = tensor_new_typed(attempt->ops, DTYPE_I32, 1, 1);
-    op_choose_token(attempt->ops, chosen, logits, (TokenChoice){
-        .temperature = (float)json_number(attempt->job, "temperature", 0),
-        .repetition_penalty = (float)json_number(attempt->job, "repetition_penalty", 1),
-        .penalised = written,
-        .stream = random_stream(attempt_seed(attempt), DRAW_TOKEN),
-        .position = state->answer.count,
-    });
+    op_choose_token(attempt->ops, chosen, logits,
+                    (TokenChoice){
+                        .temperature = (float)json_number(attempt->job, "temperature", 0),
+                        .repetition_penalty = (float)json_number(attempt->job, "repetition_penalty", 1),
+                        .penalised = written,
+                        .stream = random_stream(attempt_seed(attempt), DRAW_TOKEN),
+                        .position = state->answer.count,
+                    });
     int32_t id;
     tensor_download(attempt->ops, chosen, &id);
     return id;
@@ -124,7 +130,8 @@ static void write_token(const Text *text, Attempt *attempt, Tensor hidden) {
     const char *bytes = tokenizer_bytes(text->tokenizer, id, &size);
     attempt_progress(attempt, "token", state->answer.count, limit, -1);
     text_stream_write(&state->stream, attempt, bytes, size, state->finished);
-    if (state->finished && id != text->end_of_turn) attempt_notice(attempt, "the answer was cut at max_tokens, %d", limit);
+    if (state->finished && id != text->end_of_turn)
+        attempt_notice(attempt, "the answer was cut at max_tokens, %d", limit);
     if (state->finished) attempt_finish(attempt);
 }
 
@@ -199,13 +206,15 @@ static void begin_imagine(const Text *text, Attempt *attempt) {
     const char *negative = json_text(attempt->job, "negative_prompt", "");
     state->branch_count = harmon_branches(attempt);
     state->capacity_after_prompt = harmon_imagine_grid(attempt).count + text->sizes.buffer_rows;
-    harmon_chat_ids(text->tokenizer, 0, 0, "Generate an image: ", json_text(attempt->job, "prompt", ""), &state->branches[0].prompt, &attempt->error);
+    harmon_chat_ids(text->tokenizer, 0, 0, "Generate an image: ", json_text(attempt->job, "prompt", ""),
+                    &state->branches[0].prompt, &attempt->error);
     if (state->branch_count == 1) {
         if (*negative) attempt_notice(attempt, "negative_prompt has no effect when cfg is 1");
         return;
     }
     state->has_default_negative = !*negative;
-    harmon_chat_ids(text->tokenizer, 0, 0, "", *negative ? negative : HARMON_DEFAULT_NEGATIVE, &state->branches[1].prompt, &attempt->error);
+    harmon_chat_ids(text->tokenizer, 0, 0, "", *negative ? negative : HARMON_DEFAULT_NEGATIVE,
+                    &state->branches[1].prompt, &attempt->error);
 }
 
 static void begin_ask(const Text *text, Attempt *attempt) {
@@ -215,7 +224,8 @@ static void begin_ask(const Text *text, Attempt *attempt) {
     state->branch_count = 1;
     state->picture_rows = pictures * rows;
     state->capacity_after_prompt = json_int(attempt->job, "max_tokens", 0);
-    harmon_chat_ids(text->tokenizer, pictures, rows, "", json_text(attempt->job, "prompt", ""), &state->branches[0].prompt, &attempt->error);
+    harmon_chat_ids(text->tokenizer, pictures, rows, "", json_text(attempt->job, "prompt", ""),
+                    &state->branches[0].prompt, &attempt->error);
 }
 
 static void begin(void *self, Attempt *attempt) {
@@ -226,10 +236,16 @@ static void begin(void *self, Attempt *attempt) {
     for (int i = 0; i < state->branch_count; i++) {
         const TokenIds *prompt = &state->branches[i].prompt;
         if (prompt->count + state->capacity_after_prompt > text->model.context)
-            refuse(&attempt->error, "%s takes %d positions and %s %d more, past the model's context of %d; shorten one of them",
-                   i ? "negative_prompt" : state->picture_rows ? "prompt, with its images," : "prompt", prompt->count,
-                   state->asks ? "max_tokens" : "the picture", state->capacity_after_prompt, text->model.context);
-        if (!attempt_failed(attempt)) attempt_trace_values(attempt, i ? "negative_ids" : "prompt_ids", prompt->ids, DTYPE_I32, SHAPE(prompt->count));
+            refuse(&attempt->error,
+                   "%s takes %d positions and %s %d more, past the model's context of %d; shorten one of them",
+                   i                     ? "negative_prompt"
+                   : state->picture_rows ? "prompt, with its images,"
+                                         : "prompt",
+                   prompt->count, state->asks ? "max_tokens" : "the picture", state->capacity_after_prompt,
+                   text->model.context);
+        if (!attempt_failed(attempt))
+            attempt_trace_values(attempt, i ? "negative_ids" : "prompt_ids", prompt->ids, DTYPE_I32,
+                                 SHAPE(prompt->count));
     }
 }
 
@@ -248,11 +264,13 @@ static void bind(void *self, Weights *weights, const Model *model) {
     text->sizes = harmon_sizes(weights);
     const cJSON *config = json_get(model->config, "llm");
     if (!cJSON_IsObject(config))
-        refuse(&weights->error, "%s %s; copy it from the published model", model->config_path, model->config ? "has no \"llm\" object" : "is missing");
+        refuse(&weights->error, "%s %s; copy it from the published model", model->config_path,
+               model->config ? "has no \"llm\" object" : "is missing");
     OWNED_TEXT char *config_name = must_format("%s: llm.", model->config_path);
     language_model_bind(&text->model, weights, "llm.", config, config_name);
     if (text->model.embeddings.cols != text->sizes.text_width)
-        refuse(&weights->error, "tensor proj_in.2.weight has %d outputs, but llm.model.embed_tokens.weight is %d wide", text->sizes.text_width, text->model.embeddings.cols);
+        refuse(&weights->error, "tensor proj_in.2.weight has %d outputs, but llm.model.embed_tokens.weight is %d wide",
+               text->sizes.text_width, text->model.embeddings.cols);
     vocabulary_exists(model->checkpoint->folder, &weights->error);
 }
 
@@ -262,8 +280,8 @@ static bool load(void *self, const Model *model, Error *error) {
     text->tokenizer = tokenizer_open(folder, error);
     if (!text->tokenizer) return false;
     if (tokenizer_size(text->tokenizer) > text->model.embeddings.rows)
-        return refuse(error, "the tokenizer in %s has %d ids, but tensor llm.model.embed_tokens.weight has %d rows", folder,
-                      tokenizer_size(text->tokenizer), text->model.embeddings.rows);
+        return refuse(error, "the tokenizer in %s has %d ids, but tensor llm.model.embed_tokens.weight has %d rows",
+                      folder, tokenizer_size(text->tokenizer), text->model.embeddings.rows);
     text->end_of_turn = tokenizer_added_id(text->tokenizer, END_OF_TURN);
     return text->end_of_turn >= 0 || refuse(error, "the tokenizer in %s lacks the added token " END_OF_TURN, folder);
 }
@@ -275,5 +293,16 @@ static void release(void *self) {
     kv_cache_free(&text->default_negative);
 }
 
-const Stage HARMON_TEXT = {.role = "text", .self_size = sizeof(Text), .state_size = sizeof(State), .batch = BATCH, .bind = bind,
-                           .load = load, .release = release, .begin = begin, .is_ready = is_ready, .step = step, .end = end,};
+const Stage HARMON_TEXT = {
+    .role = "text",
+    .self_size = sizeof(Text),
+    .state_size = sizeof(State),
+    .batch = BATCH,
+    .bind = bind,
+    .load = load,
+    .release = release,
+    .begin = begin,
+    .is_ready = is_ready,
+    .step = step,
+    .end = end,
+};

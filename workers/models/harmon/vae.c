@@ -13,7 +13,8 @@ static void step(void *self, Attempt *const *attempts, int count) {
     Attempt *attempt = attempts[0];
     Ops *ops = attempt->ops;
     OWNED Tensor latent = attempt_take(attempt, "latent", DTYPE_F32, ANY, ANY);
-    if (latent.rows == 0 || latent.cols % vae->channels != 0) fault(&attempt->error, "another worker sent a latent that is not a grid of tokens");
+    if (latent.rows == 0 || latent.cols % vae->channels != 0)
+        fault(&attempt->error, "another worker sent a latent that is not a grid of tokens");
     if (attempt_failed(attempt)) return;
     attempt_enter(attempt, "picture decoder");
 
@@ -44,4 +45,12 @@ static void release(void *self) {
     coder_release(&((Vae *)self)->decoder);
 }
 
-const Stage HARMON_VAE = {.role = "vae", .self_size = sizeof(Vae), .batch = 1, .bind = bind, .release = release, .is_ready = is_ready, .step = step,};
+const Stage HARMON_VAE = {
+    .role = "vae",
+    .self_size = sizeof(Vae),
+    .batch = 1,
+    .bind = bind,
+    .release = release,
+    .is_ready = is_ready,
+    .step = step,
+};

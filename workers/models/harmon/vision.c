@@ -37,11 +37,14 @@ static Encoded encode(const Vision *vision, Attempt *attempt, Tensor tokens, Ten
     Ops *ops = attempt->ops;
     State *state = attempt->state;
     int buffer = vision->sizes.buffer_rows;
-    if (!tensor_present(state->positions)) state->positions = mar_positions(ops, &vision->encoder, vision->sizes, state->grid);
+    if (!tensor_present(state->positions))
+        state->positions = mar_positions(ops, &vision->encoder, vision->sizes, state->grid);
 
     OWNED Tensor x = tensor_new(ops, buffer + tokens.rows, vision->sizes.width);
-    Tensor token_rows = tensor_rows(x, buffer, tokens.rows), placed = tensor_rows(state->positions, buffer, state->grid.count);
-    op_add(ops, tensor_rows(x, 0, buffer), tensor_rows(state->positions, 0, buffer), vision->fake_latent, ACTIVATION_NONE);
+    Tensor token_rows = tensor_rows(x, buffer, tokens.rows),
+           placed = tensor_rows(state->positions, buffer, state->grid.count);
+    op_add(ops, tensor_rows(x, 0, buffer), tensor_rows(state->positions, 0, buffer), vision->fake_latent,
+           ACTIVATION_NONE);
     if (tensor_present(known)) {
         op_gather(ops, token_rows, placed, known);
         placed = token_rows;
@@ -49,7 +52,8 @@ static Encoded encode(const Vision *vision, Attempt *attempt, Tensor tokens, Ten
     op_linear(ops, token_rows, tokens, &vision->token_projection, (Epilogue){.residual = placed});
     op_norm(ops, x, x, &vision->input_norm, (Modulation){0});
 
-    Tensor enc = transformer_run(ops, &vision->encoder.transformer, x, &(Sequence){.rows = x.rows, .outputs = x.rows}, 1);
+    Tensor enc =
+        transformer_run(ops, &vision->encoder.transformer, x, &(Sequence){.rows = x.rows, .outputs = x.rows}, 1);
     OWNED Tensor projected = projector_apply(ops, &vision->to_text, enc, (Tensor){0});
     return (Encoded){enc, rotate_rows(ops, projected, buffer)};
 }
@@ -100,7 +104,8 @@ static void look_at_picture(const Vision *vision, Attempt *attempt, Picture *pic
 static int reconstructed_side(Attempt *attempt, const char *field, int own) {
     int side = json_int(attempt->job, field, own / HARMON_PATCH * HARMON_PATCH);
     if (side < HARMON_PATCH || side > HARMON_MAX_SIDE)
-        refuse(&attempt->error, "the picture's %s is %d, outside %d to %d; give --%s", field, own, HARMON_PATCH, HARMON_MAX_SIDE, field);
+        refuse(&attempt->error, "the picture's %s is %d, outside %d to %d; give --%s", field, own, HARMON_PATCH,
+               HARMON_MAX_SIDE, field);
     return side;
 }
 
@@ -110,7 +115,8 @@ static void start_reconstruction(const Vision *vision, Attempt *attempt, Picture
     if (attempt_failed(attempt) || !picture_resize(picture, width, height, &attempt->error)) return;
     OWNED Tensor latent = encode_picture(vision, attempt, picture, 0);
     Grid grid = harmon_grid(height, width);
-    attempt_send(attempt, "vae", 0, &(NamedTensor){"latent", tensor_reshape(latent, grid.rows, grid.cols * latent.cols)}, 1);
+    attempt_send(attempt, "vae", 0,
+                 &(NamedTensor){"latent", tensor_reshape(latent, grid.rows, grid.cols * latent.cols)}, 1);
 }
 
 static void step(void *self, Attempt *const *attempts, int count) {
@@ -170,5 +176,15 @@ static void release(void *self) {
     encoded_free(&vision->of_nothing);
 }
 
-const Stage HARMON_VISION = {.role = "vision", .self_size = sizeof(Vision), .state_size = sizeof(State), .batch = 1, .bind = bind,
-                             .release = release, .begin = begin, .is_ready = is_ready, .step = step, .end = end,};
+const Stage HARMON_VISION = {
+    .role = "vision",
+    .self_size = sizeof(Vision),
+    .state_size = sizeof(State),
+    .batch = 1,
+    .bind = bind,
+    .release = release,
+    .begin = begin,
+    .is_ready = is_ready,
+    .step = step,
+    .end = end,
+};

@@ -1,4 +1,4 @@
-// Where the programs find each other. Every returned string is the caller's to free.
+// Where the programs find each other, and the settings that they share. Every returned string is the caller's to free.
 #pragma once
 
 #include "proto/error.h"
@@ -19,3 +19,12 @@ char *models_folder(const char *given);
 
 // The client socket in the open state folder. Going through the descriptor lifts the 107-byte limit on its path.
 char *state_socket_address(int folder_descriptor);
+
+// Sets `count` from `given` if not NULL, else from LATENT_THREADS, and otherwise leaves it.
+bool read_thread_count(const char *given, int *count, Error *error);
+
+// The value of an environment variable, or NULL if it is unset or empty.
+const char *environment_setting(const char *name);
+
+// Opens /dev/null on any of descriptors 0 to 2 that is closed, so that no socket or file takes its place.
+bool reserve_standard_descriptors(Error *error);

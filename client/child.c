@@ -1,0 +1,67 @@
+#include "client/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/environment.h"
+#include "proto/file.h"
+
+// Returns an errno value.
+static int spawn(pid_t *pid, const char *program, const char *const *arguments, int input, int output) {
+    posix_spawn_file_actions_t actions;
+    int status = posix_spawn_file_actions_init(&actions);
+    if (status != 0) return status;
+    status = posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+    if (status == 0) status = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    if (status == 0) status = posix_spawn(pid, program, &actions, NULL, (char *const *)arguments, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    return status;
+}
+
+static void close_if_open(int descriptor) {
+    if (descriptor >= 0) close(descriptor);
+}
+
+bool child_start(Child *child, const char *const *arguments, Error *error) {
+    OWNED_TEXT char *program = sibling_program(arguments[0], error);
+    if (!program) return false;
+    int to_child[2] = {-1, -1}, from_child[2] = {-1, -1};
+    pid_t pid = 0;
+    int status = pipe2(to_child, O_CLOEXEC) == 0 && pipe2(from_child, O_CLOEXEC) == 0
+                     ? spawn(&pid, program, arguments, to_child[0], from_child[1])
+                     : errno;
+    close_if_open(to_child[0]);
+    close_if_open(from_child[1]);
+    if (status == 0) {
+        *child = (Child){pid, to_child[1], from_child[0]};
+        return true;
+    }
+    close_if_open(to_child[1]);
+    close_if_open(from_child[0]);
+    return fault(error, "cannot start %s: %s; it belongs in the same folder as latent", program, strerror(status));
+}
+
+bool child_finish(Child *child) {
+    if (child->pid == 0) return true;
+    close(child->input);
+    close(child->output);
+    int status = 0;
+    while (waitpid(child->pid, &status, 0) < 0 && errno == EINTR) {
+    }
+    child->pid = 0;
+    return status == 0;
+}
+
+cJSON *ask_worker(const char *command, const char *folder, Error *error) {
+    Child worker = {0};
+    if (!child_start(&worker, (const char *[]){"latent-worker", command, folder, NULL}, error)) return NULL;
+    size_t size;
+    OWNED_TEXT char *text = descriptor_read(worker.output, "latent-worker's answer", 64 << 20, &size, error);
+    cJSON *answer = child_finish(&worker) && text ? cJSON_Parse(text) : NULL;
+    if (!answer) fault(error, "`latent-worker %s` failed", command);
+    return answer;
+}

@@ -1,0 +1,20 @@
+// Runs one of the programs that are installed beside this one, with pipes for its standard input and output.
+#pragma once
+
+#include <sys/types.h>
+
+#include "proto/json.h"
+
+typedef struct {
+    pid_t pid; // 0 if there is none
+    int input, output;
+} Child;
+
+// `arguments` ends with NULL, and its first is the program's name.
+bool child_start(Child *child, const char *const *arguments, Error *error);
+
+// Closes the pipes and waits for it to end. True if it succeeded.
+bool child_finish(Child *child);
+
+// What `latent-worker COMMAND [FOLDER]` prints. The caller frees it.
+cJSON *ask_worker(const char *command, const char *folder, Error *error);

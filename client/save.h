@@ -1,0 +1,16 @@
+// Writing the user's files: whole or not at all.
+#pragma once
+
+#include <sys/uio.h>
+
+#include "proto/error.h"
+
+// Whether a file could be written there, making its folder if need be. Asked before a job, not minutes later.
+bool save_check(const char *path, Error *error);
+
+// Replaces what is at `path` with the pieces, in one step.
+bool save_file(const char *path, const struct iovec *pieces, int count, Error *error);
+
+// Saves as FOLDER/STEM.EXTENSION, or STEM-2 and so on, and never over anything. Returns the path, for the caller to
+// free.
+char *save_fresh(const char *folder, const char *stem, const char *extension, struct iovec bytes, Error *error);

@@ -1,0 +1,28 @@
+// Asks what a model folder holds, by running `latent-worker describe` on it. The daemon itself never reads a
+// checkpoint, and a damaged one costs only that short-lived process.
+#pragma once
+
+#include <sys/queue.h>
+#include <uv.h>
+
+#include "proto/json.h"
+
+typedef struct Inspection Inspection;
+
+// The description may hold an `error`. It belongs to the inspector.
+typedef void InspectionDone(void *context, cJSON *description);
+
+typedef struct {
+    uv_loop_t *loop;
+    const char *program;
+    TAILQ_HEAD(, Inspection) inspections; // oldest first
+    int count, running;
+} Inspector;
+
+void inspector_init(Inspector *inspector, uv_loop_t *loop, const char *program);
+
+// Calls `done` exactly once, later.
+void inspector_ask(Inspector *inspector, const char *folder, InspectionDone *done, void *context);
+
+// Ends every inspection with an error.
+void inspector_stop(Inspector *inspector);
