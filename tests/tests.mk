@@ -27,6 +27,6 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/support.o 
 	@echo "LD $@"
 	@$(LINK) $(WORKER_LIBS) -lcmocka
 
-$(BUILD)/bench/kernels: $(BUILD)/obj/tests/bench/kernels.o $(WORKERS) $(PROTO)
+$(BUILD)/bench/kernels: $(call objects,$(wildcard tests/bench/*.c)) $(WORKERS) $(PROTO)
 	@mkdir -p $(@D)
 	@$(LINK) $(WORKER_LIBS)

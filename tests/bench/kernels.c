@@ -1,14 +1,18 @@
-// Times the heavy operations on Harmon 0.5B's shapes: kernels [KERNEL_SET|openblas [NAME_PART]]
-// Each line gives a name, GFLOP/s and, where memory sets the pace, GB/s of weights read.
+// Times the heavy operations on Harmon 0.5B's shapes, against the ceiling that bounds each.
+//
+//     kernels cases [KERNEL_SET|openblas [PART_OF_A_NAME]]   prints name, rate, ceiling and unit, with tabs between
+//     kernels ceiling KERNEL_SET SECONDS                     prints the arithmetic ceiling in GFLOP/s
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <uv.h>
 
+#include "tests/bench/ceiling.h"
 #include "workers/kernels/ops.h"
 
 #define SECONDS_PER_TRY 0.04
-enum { TRIES = 25, WEIGHT_BYTES = 768 << 20 };
+enum { TRIES = 21, WEIGHT_BYTES = 768 << 20 };
 
 typedef enum { LINEAR, GATED, GELU, ATTENTION, CAUSAL, CONV } Kind;
 
@@ -69,38 +73,63 @@ static size_t run_once(Ops *ops, const Case *c, const uint16_t *weights, Tensor 
     return c->kind == GATED ? 2 * count : count;
 }
 
-static void time_case(Ops *ops, const Case *c, const uint16_t *weights) {
+typedef struct {
+    double rate, ceiling;
+} Try;
+
+static int compare_shares(const void *first, const void *second) {
+    const Try *a = first, *b = second;
+    return (a->rate * b->ceiling > b->rate * a->ceiling) - (a->rate * b->ceiling < b->rate * a->ceiling);
+}
+
+// Each try measures the ceiling and then the operation, and the try with the median share counts.
+static void time_case(Ops *ops, Pool *pool, const char *set, const Case *c, const uint16_t *weights) {
     int rows = c->kind == CONV ? c->rows * c->rows : c->rows;
+    bool streams = rows <= 2;
     OWNED Tensor x = filled(ops, weights, rows, c->inputs);
     OWNED Tensor out = tensor_new(ops, rows, c->kind == ATTENTION || c->kind == CAUSAL ? c->inputs : c->outputs);
-    double best = 0;
+    Try tries[TRIES];
     size_t at = 0;
-    for (int try = 0; try < TRIES; try++) {
+    for (Try *try = tries; try < tries + TRIES; try++) {
+        try->ceiling = streams ? memory_ceiling(pool, weights, WEIGHT_BYTES) : arithmetic_ceiling(pool, set, SECONDS_PER_TRY / 2);
+        usleep(1000); // until the pool's threads have stopped spinning
         double start = now_seconds(), flops = ops_flops(ops);
         while (now_seconds() - start < SECONDS_PER_TRY) {
             size_t count = run_once(ops, c, weights + at, out, x);
             at = (at + 2 * count) * sizeof *weights <= (size_t)c->weight_megabytes << 20 ? at + count : 0;
         }
-        double rate = 1e-9 * (ops_flops(ops) - flops) / (now_seconds() - start);
-        if (rate > best) best = rate;
+        // A bf16 weight is two bytes, and two operations for each row.
+        try->rate = 1e-9 * (ops_flops(ops) - flops) / (now_seconds() - start) / (streams ? rows : 1);
+        usleep(1000);
     }
-    printf("%-32s\t%.1f", c->name, best);
-    if (c->rows <= 2) printf("\t%.1f", best / c->rows);
-    printf("\n");
+    qsort(tries, TRIES, sizeof *tries, compare_shares);
+    printf("%s\t%.1f\t%.1f\t%s\n", c->name, tries[TRIES / 2].rate, tries[TRIES / 2].ceiling, streams ? "GB/s" : "GFLOP/s");
+}
+
+static void time_cases(Pool *pool, const char *choice, const char *part, Error *error) {
+    bool blas = strcmp(choice, "openblas") == 0;
+    const char *set = blas ? ops_kernel_set(0) : choice;
+    Ops *ops = ops_open(set, blas ? PRECISION_F32 : PRECISION_BF16, (OpsHost){.threads = all_cores}, error);
+    if (!ops) return;
+    uint16_t *weights = must_alloc(WEIGHT_BYTES);
+    for (uint32_t i = 0; i < WEIGHT_BYTES / sizeof *weights; i++) weights[i] = 0x3C00 | ((i * 2654435761U >> 16) & 0x81FF);
+    for (int i = 0; i < COUNT_OF(CASES); i++)
+        if (strstr(CASES[i].name, part)) time_case(ops, pool, set, &CASES[i], weights);
+    ops_finish(ops, error);
+    ops_close(&ops);
+    free(weights);
 }
 
 int main(int argc, char **argv) {
-    bool blas = argc > 1 && strcmp(argv[1], "openblas") == 0;
     Error error = {0};
-    Ops *ops = ops_open(argc > 1 && !blas ? argv[1] : ops_kernel_set(0), blas ? PRECISION_F32 : PRECISION_BF16,
-                        (OpsHost){.threads = all_cores}, &error);
-    uint16_t *weights = must_alloc(WEIGHT_BYTES);
-    for (uint32_t i = 0; i < WEIGHT_BYTES / sizeof *weights; i++)
-        weights[i] = 0x3C00 | ((i * 2654435761U >> 16) & 0x81FF);
-    for (int i = 0; ops && i < COUNT_OF(CASES); i++)
-        if (argc < 3 || strstr(CASES[i].name, argv[2])) time_case(ops, &CASES[i], weights);
-    if (!ops || !ops_finish(ops, &error)) log_line("%s", error.text);
-    ops_close(&ops);
-    free(weights);
-    return error.kind != ERROR_NONE;
+    Pool *pool = pool_new();
+    if (argc == 4 && strcmp(argv[1], "ceiling") == 0)
+        printf("%.1f\n", arithmetic_ceiling(pool, argv[2], strtod(argv[3], NULL)));
+    else if (argc >= 2 && strcmp(argv[1], "cases") == 0)
+        time_cases(pool, argc > 2 ? argv[2] : ops_kernel_set(0), argc > 3 ? argv[3] : "", &error);
+    else
+        refuse(&error, "usage: kernels cases [KERNEL_SET|openblas [NAME]], or kernels ceiling KERNEL_SET SECONDS");
+    pool_free(pool);
+    if (error.kind != ERROR_NONE) log_line("%s", error.text);
+    return (int)error.kind;
 }

@@ -68,7 +68,7 @@ static void compute_scores(const Attention *a, const QueryBlock *block, int keys
     const KernelSet *kernels = a->cpu->kernels;
     for (int i = 0; i < block->count; i++)
         kernels->to_words(block->queries + (size_t)i * a->head_words, head_of(a, a->q, block, i), a->head_size);
-    Tile tile = {.depth = a->head_words, .ahead_step = 16};
+    Tile tile = {.depth = a->head_words, .ahead_step = CACHE_LINE};
     for (int key = 0; key < keys; key += kernels->panel_width) {
         tile.cols = min_int(kernels->panel_width, keys - key);
         tile.panel = key_panel(a, block->head, key);
@@ -78,7 +78,7 @@ static void compute_scores(const Attention *a, const QueryBlock *block, int keys
             tile.x = (Operand){block->queries + (size_t)i * a->head_words, (size_t)a->head_words};
             tile.sums = floats_at(block->scores, i, key);
             kernels->tile(&tile);
-            tile.ahead += tile.ahead_step * a->head_size / 2;
+            tile.ahead += tile.ahead_step * a->head_size / TILE_TURN;
         }
     }
 }
@@ -87,7 +87,7 @@ static void mix_values(const Attention *a, const QueryBlock *block, int keys) {
     const KernelSet *kernels = a->cpu->kernels;
     int words = product_words(a->cpu, keys), depth = PANEL_IN_CACHE_WORDS / kernels->panel_width;
     Operand weights = {(const Word *)block->scores.data, block->scores.stride};
-    Tile tile = {.ahead_step = 16};
+    Tile tile = {.ahead_step = CACHE_LINE};
     for (int channel = 0; channel < a->head_size; channel += kernels->panel_width)
         for (int word = 0; word < words; word += depth) {
             tile.cols = min_int(kernels->panel_width, a->head_size - channel);
@@ -100,7 +100,7 @@ static void mix_values(const Attention *a, const QueryBlock *block, int keys) {
                 tile.x = operand_at(weights, i, word);
                 tile.sums = floats_at(block->mixed, i, channel);
                 kernels->tile(&tile);
-                tile.ahead += tile.ahead_step * tile.depth * kernels->values_per_word / 2;
+                tile.ahead += tile.ahead_step * tile.depth * kernels->values_per_word / TILE_TURN;
             }
         }
 }
@@ -117,9 +117,11 @@ static void attend_block(const void *context, int task, int thread) {
 
     int keys = visible_keys(a, &block, block.count - 1);
     float totals[BLOCK_QUERIES], scale = 1 / sqrtf((float)a->head_size);
+    for (int i = 0; i < block.count; i++) prefetch_rows(head_of(a, a->q, &block, i), 0, 1, a->head_size * sizeof(float));
     compute_scores(a, &block, keys);
     for (int i = 0; i < block.count; i++) {
         float *row = floats_row(block.scores, i);
+        prefetch_rows(head_of(a, a->out, &block, i), 0, 1, a->head_size * sizeof(float));
         totals[i] = kernels->exponentiate(row, visible_keys(a, &block, i), keys, scale);
         if (product_converts(a->cpu)) kernels->to_words((Word *)row, row, keys);
     }

@@ -90,6 +90,7 @@ static void run_band(const void *context, int task, int thread) {
         .residual = floats_at(floats_of(conv->options.residual), first, 0),
         .out = conv->phases == 1 ? floats_at(conv->out, first, 0) : results,
     };
+    product.next_block = product_block_width(conv->cpu, &product);
     product_compute(conv->cpu, &product, 0, conv->outputs, scratch + conv->patches_bytes + conv->results_bytes);
     if (conv->phases > 1) spread_phase(conv, results, first, count, phase);
 }

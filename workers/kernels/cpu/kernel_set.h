@@ -7,7 +7,14 @@
 
 #include "workers/kernels/ops.h"
 
-enum { TILE_ROWS = 6, STREAM_ROWS = 4, MAX_LANES = 16 };
+enum { TILE_ROWS = 6, STREAM_ROWS = 4, MAX_LANES = 16, CACHE_LINE = 64 };
+
+// A tile sums this many inputs in one turn of its loop, and can prefetch up to MAX_AHEAD_STEP bytes meanwhile.
+enum { TILE_TURN = 8, MAX_AHEAD_STEP = 4 * CACHE_LINE };
+
+static inline void prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr): it may point anywhere
+}
 
 typedef uint32_t __attribute__((may_alias)) Word;
 
@@ -55,7 +62,7 @@ typedef struct {
     const Word *panel;
     Floats sums;
     bool resume; // go on from the sums that are there
-    // Memory to prefetch meanwhile: `ahead` advances by `ahead_step` bytes for every two inputs summed.
+    // Memory to prefetch meanwhile: `ahead` advances by `ahead_step` bytes every turn.
     uintptr_t ahead;
     size_t ahead_step;
 } Tile;

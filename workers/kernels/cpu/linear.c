@@ -1,8 +1,11 @@
 // Linear layers: cuts a product into tasks.
+#include <math.h>
+
 #include "workers/kernels/cpu/product.h"
 
 enum {
     MAX_TASK_ROWS = 1152,   // bounds a task's partial sums, and the time until it can be stopped
+    MAX_TASK_BLOCKS = 16, // bounds that time too, where the rows are few
     MIN_TASK_ROWS = 144,    // below this, packing the weights again costs more than another task gains
     TASKS_PER_THREAD = 4,   // lets a thread that was held up leave work to the others
     MIN_TASK_WORK = 1 << 16 // multiplications worth handing to another thread
@@ -12,7 +15,8 @@ typedef struct {
     const Cpu *cpu;
     Product product;
     Floats unconverted;
-    int task_rows, task_cols, col_tasks;
+    int task_rows, col_tasks;
+    int task_cols; // 0 if they taper
 } LinearTasks;
 
 static void convert_row(const void *context, int row, int thread) {
@@ -22,29 +26,37 @@ static void convert_row(const void *context, int row, int thread) {
     tasks->cpu->kernels->to_words(words, floats_row(tasks->unconverted, row), tasks->product.weight.cols);
 }
 
+// Where a column of tasks starts. Tapering ones shrink towards the end, so that the threads finish together.
+static int first_output(const LinearTasks *tasks, int column) {
+    int outputs = tasks->product.weight.rows;
+    if (tasks->task_cols) return min_int(column * tasks->task_cols, outputs);
+    double left = 1 - (double)column / tasks->col_tasks;
+    return min_int(round_up((int)(outputs * (1 - left * left)), tasks->cpu->kernels->panel_width), outputs);
+}
+
 static void run_task(const void *context, int task, int thread) {
     const LinearTasks *tasks = context;
-    int row = task / tasks->col_tasks * tasks->task_rows, col = task % tasks->col_tasks * tasks->task_cols;
+    int row = task / tasks->col_tasks * tasks->task_rows, column = task % tasks->col_tasks;
+    int first = first_output(tasks, column), end = first_output(tasks, column + 1);
     Product share = product_rows(tasks->product, row, min_int(tasks->task_rows, tasks->product.rows - row));
-    product_compute(tasks->cpu, &share, col, min_int(tasks->task_cols, share.weight.rows - col),
-                    cpu_thread_scratch(tasks->cpu, thread));
+    product_compute(tasks->cpu, &share, first, end - first, cpu_thread_scratch(tasks->cpu, thread));
 }
 
 // Returns the number of tasks.
 static int plan(LinearTasks *tasks) {
     const Cpu *cpu = tasks->cpu;
-    int rows = tasks->product.rows, outputs = tasks->product.weight.rows, inputs = tasks->product.weight.cols;
+    Product *product = &tasks->product;
+    int rows = product->rows, outputs = product->weight.rows, block = product_block_width(cpu, product);
     int wanted = TASKS_PER_THREAD * cpu->threads, row_tasks = ceil_div(rows, MAX_TASK_ROWS);
     if (rows < 2 * MIN_TASK_ROWS) {
         // Long runs of weights, so that prefetching seldom starts afresh.
-        int fewest = ceil_div(ceil_div(MIN_TASK_WORK, inputs), rows);
-        int most = 16 * product_block_width(cpu, &tasks->product);
-        tasks->task_cols =
-            round_up(min_int(max_int(ceil_div(outputs, wanted), fewest), most), cpu->kernels->panel_width);
-        tasks->col_tasks = ceil_div(outputs, tasks->task_cols);
+        int worthwhile = (int)fmin((double)rows * outputs * product->weight.cols / MIN_TASK_WORK + 1, wanted);
+        tasks->col_tasks = max_int(worthwhile, ceil_div(outputs, MAX_TASK_BLOCKS * block));
+        product->next_block = block;
     } else {
-        tasks->task_cols = product_block_width(cpu, &tasks->product);
-        tasks->col_tasks = ceil_div(outputs, tasks->task_cols);
+        tasks->task_cols = block;
+        tasks->col_tasks = ceil_div(outputs, block);
+        product->next_block = block * cpu->threads;
         // Few tasks must also come out even, or a thread idles through the last one.
         for (int count; (count = row_tasks * tasks->col_tasks) < 4 * wanted; row_tasks++)
             if ((count >= wanted && count % cpu->threads == 0) || rows / (row_tasks + 1) < MIN_TASK_ROWS) break;

@@ -10,7 +10,7 @@
 #include <cblas.h>
 #include <stdlib.h>
 
-enum { SOME_ROWS = 96, BLAS_DEPTH = 512, BLAS_WIDTH = 512 };
+enum { SOME_ROWS = 96, MAX_LINES_PER_TILE = 16, BLAS_DEPTH = 512, BLAS_WIDTH = 512 };
 
 // Some outputs of a product. With a gate, its sums lie `padded` columns to the right of the others.
 typedef struct {
@@ -73,7 +73,7 @@ static void compute_panel(const Cpu *cpu, const Block *block, Matrix weights, in
     Tile tile = {.cols = min_int(kernels->panel_width, weights.rows - first),
                  .panel = block->packed,
                  .ahead = (uintptr_t)weights.data + first * weights.stride + panel_bytes,
-                 .ahead_step = min_int(64, ceil_div(2 * kernels->panel_width * (int)dtype_size(weights.type), strips))};
+                 .ahead_step = min_int(MAX_AHEAD_STEP, ceil_div(TILE_TURN * kernels->panel_width * (int)dtype_size(weights.type), strips))};
     for (int word = 0; word < words; word += depth) {
         tile.depth = min_int(depth, words - word);
         tile.resume = word > 0;
@@ -84,7 +84,7 @@ static void compute_panel(const Cpu *cpu, const Block *block, Matrix weights, in
             tile.x = operand_at(product->x, row, word);
             tile.sums = floats_at(sums, row, first);
             kernels->tile(&tile);
-            tile.ahead += tile.ahead_step * tile.depth * kernels->values_per_word / 2;
+            tile.ahead += tile.ahead_step * tile.depth * kernels->values_per_word / TILE_TURN;
         }
     }
 }
@@ -97,13 +97,49 @@ static void compute_some_rows(const Cpu *cpu, const Block *block) {
     finish_rows(cpu, block, block->sums, 0, block->product->rows);
 }
 
+// Fetches the weights of the block that comes next, a few lines before each tile, so that packing them need not wait.
+typedef struct {
+    uintptr_t at[2]; // for each side
+    int lines_per_tile;
+} Upcoming;
+
+static Upcoming upcoming_weights(const Block *block, int tiles) {
+    Upcoming upcoming = {0};
+    int first = block->first + block->product->next_block, count = min_int(block->count, block->product->weight.rows - first);
+    for (int side = 0; side < block->sides && count > 0; side++) {
+        Matrix weights = side_weights(block, side);
+        upcoming.at[side] = (uintptr_t)weights.data + block->product->next_block * weights.stride;
+        upcoming.lines_per_tile = min_int((int)(count * weights.stride / CACHE_LINE / tiles) + 1, MAX_LINES_PER_TILE);
+    }
+    return upcoming;
+}
+
+// One strip of rows past every panel of the packed block.
+static void compute_strip(const Cpu *cpu, const Block *block, Tile *tile, Floats sums, Floats out, Upcoming *upcoming) {
+    int width = cpu->kernels->panel_width, panel = 0;
+    for (int side = 0; side < block->sides; side++)
+        for (int first = 0; first < block->count; first += width, panel++) {
+            tile->cols = min_int(width, block->count - first);
+            tile->panel = block->packed + (size_t)panel * width * tile->depth;
+            tile->sums = floats_at(sums, 0, panel * width);
+            // Each tile fetches one row of the next strip's inputs, and the place where its own results will go.
+            tile->ahead = (uintptr_t)tile->x.data + (TILE_ROWS + panel % TILE_ROWS) * tile->x.stride * sizeof(Word);
+            if (out.data && side == 0) prefetch_rows(out.data + first, out.stride * sizeof(float), tile->rows, width * sizeof(float));
+            for (int each = 0; each < block->sides; each++)
+                for (int line = 0; line < upcoming->lines_per_tile; line++) prefetch(upcoming->at[each] += CACHE_LINE);
+            cpu->kernels->tile(tile);
+        }
+}
+
 static void compute_many_rows(const Cpu *cpu, const Block *block) {
     const KernelSet *kernels = cpu->kernels;
     const Product *product = block->product;
     int words = product_words(cpu, product->weight.cols), depth = even_share(words, kernels->block_depth);
     int width = kernels->panel_width, all_cols = block->sides * block->padded;
-    Tile tile = {.ahead_step = 2 * sizeof(Word) / kernels->values_per_word};
+    Upcoming upcoming = upcoming_weights(block, ceil_div(words, depth) * ceil_div(product->rows, TILE_ROWS) * all_cols / width);
+    Tile tile = {.ahead_step = TILE_TURN * sizeof(Word) / kernels->values_per_word};
     for (int word = 0; word < words; word += depth) {
+        bool is_last = word + depth >= words;
         tile.depth = min_int(depth, words - word);
         tile.resume = word > 0;
         for (int col = 0; col < all_cols; col += width)
@@ -113,15 +149,8 @@ static void compute_many_rows(const Cpu *cpu, const Block *block) {
             Floats sums = floats_at(block->sums, depth < words ? row : 0, 0);
             tile.rows = min_int(TILE_ROWS, product->rows - row);
             tile.x = operand_at(product->x, row, word);
-            for (int col = 0, panel = 0; col < all_cols; col += width, panel++) {
-                tile.cols = min_int(width, block->count - (col < block->padded ? col : col - block->padded));
-                tile.panel = block->packed + (size_t)col * tile.depth;
-                tile.sums = floats_at(sums, 0, col);
-                // Each tile fetches one row of the next strip's inputs.
-                tile.ahead = (uintptr_t)tile.x.data + (TILE_ROWS + panel % TILE_ROWS) * tile.x.stride * sizeof(Word);
-                kernels->tile(&tile);
-            }
-            if (word + depth >= words) finish_rows(cpu, block, sums, row, tile.rows);
+            compute_strip(cpu, block, &tile, sums, is_last ? floats_at(product->out, row, block->first) : (Floats){0}, &upcoming);
+            if (is_last) finish_rows(cpu, block, sums, row, tile.rows);
         }
     }
 }

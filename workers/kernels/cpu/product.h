@@ -13,6 +13,7 @@ typedef struct {
     Matrix gate_weight, gate_bias; // absent without a gate
     Activation activation;
     Floats scale, residual, out;
+    int next_block; // a guess, for prefetching: how many outputs further on this thread's next block starts
 } Product;
 
 // The same product for `count` of its rows.
@@ -25,6 +26,11 @@ size_t product_scratch_bytes(const Cpu *cpu, int rows);
 
 // Computes `count` outputs of every row, from output `first`.
 void product_compute(const Cpu *cpu, const Product *product, int first, int count, void *scratch);
+
+static inline void prefetch_rows(const void *first, size_t stride, int rows, size_t bytes) {
+    for (int row = 0; row < rows; row++)
+        for (size_t at = 0; at < bytes; at += CACHE_LINE) prefetch((uintptr_t)first + row * stride + at);
+}
 
 // Whether values must be converted to serve as an operand, and the words in a row of `count` of them.
 static inline bool product_converts(const Cpu *cpu) {

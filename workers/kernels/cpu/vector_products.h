@@ -4,16 +4,10 @@
 
 #include "workers/kernels/cpu/vector.h"
 
-enum { CACHE_LINE = 64 };
-
 ALWAYS_INLINE Vec vec_repeat_word(const Word *word) {
     float bits;
     memcpy(&bits, word, sizeof bits);
     return vec_all(bits);
-}
-
-ALWAYS_INLINE void prefetch(uintptr_t address) {
-    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr): it may point anywhere
 }
 
 static void to_words(Word *words, const float *values, int count) {
@@ -76,61 +70,55 @@ static void pack_columns(Word *panel, Matrix values) {
         }
 }
 
-ALWAYS_INLINE void tile_step(int rows, int vectors, Vec sums[][PANEL_VECTORS], Operand x, const Word *panel) {
+ALWAYS_INLINE void tile_step(int rows, int vectors, Vec sums[][PANEL_VECTORS], const Word *const *x, size_t word, const Word *panel) {
     Vec weights[PANEL_VECTORS];
-    UNROLL
-    for (int v = 0; v < vectors; v++) weights[v] = vec_load(panel + v * LANES);
-    UNROLL
-    for (int r = 0; r < rows; r++) {
-        Vec input = vec_repeat_word(operand_at(x, r, 0).data);
-        UNROLL
-        for (int v = 0; v < vectors; v++) sums[r][v] = vec_dot(sums[r][v], input, weights[v]);
+    UNROLL for (int v = 0; v < vectors; v++) weights[v] = vec_load(panel + v * LANES);
+    UNROLL for (int r = 0; r < rows; r++) {
+        Vec input = vec_repeat_word(x[r] + word);
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_dot(sums[r][v], input, weights[v]);
     }
 }
 
-ALWAYS_INLINE void tile_of(int rows, int vectors, const Tile *tile) {
-    enum { WORDS_PER_TURN = 4 };
+ALWAYS_INLINE void tile_of(int rows, int vectors, int prefetches, const Tile *tile) {
+    enum { WORDS_PER_TURN = TILE_TURN / VALUES_PER_WORD };
     Floats out = tile->sums;
     Vec sums[TILE_ROWS][PANEL_VECTORS];
-    UNROLL
-    for (int r = 0; r < rows; r++) {
-        UNROLL
-        for (int v = 0; v < vectors; v++)
+    const Word *x[TILE_ROWS], *panel = tile->panel;
+    UNROLL for (int r = 0; r < rows; r++) {
+        x[r] = operand_at(tile->x, r, 0).data;
+        UNROLL for (int v = 0; v < vectors; v++)
             sums[r][v] = tile->resume ? vec_load(out.data + r * out.stride + v * LANES) : (Vec){0};
     }
-    Operand x = tile->x;
-    const Word *panel = tile->panel;
     uintptr_t ahead = tile->ahead;
-    size_t ahead_step = tile->ahead_step;
-    for (int turns = tile->depth / WORDS_PER_TURN; turns > 0; turns--) {
-        UNROLL
-        for (int i = 0; i < WORDS_PER_TURN; i++, x.data++, panel += PANEL_WIDTH) {
-            if (i * VALUES_PER_WORD % 2 == 0) prefetch(ahead += ahead_step);
-            tile_step(rows, vectors, sums, x, panel);
+    size_t ahead_step = tile->ahead_step / prefetches, depth = tile->depth, word = 0;
+    for (size_t whole = depth - depth % WORDS_PER_TURN; word < whole; word += WORDS_PER_TURN) {
+        UNROLL for (int i = 0; i < WORDS_PER_TURN; i++, panel += PANEL_WIDTH) {
+            if (i % (WORDS_PER_TURN / prefetches) == 0) prefetch(ahead += ahead_step);
+            tile_step(rows, vectors, sums, x, word + i, panel);
         }
     }
-    for (int left = tile->depth % WORDS_PER_TURN; left > 0; left--, x.data++, panel += PANEL_WIDTH)
-        tile_step(rows, vectors, sums, x, panel);
-    UNROLL
-    for (int r = 0; r < rows; r++) {
-        UNROLL
-        for (int v = 0; v < vectors; v++) vec_store(out.data + r * out.stride + v * LANES, sums[r][v]);
+    for (; word < depth; word++, panel += PANEL_WIDTH) tile_step(rows, vectors, sums, x, word, panel);
+    UNROLL for (int r = 0; r < rows; r++) {
+        UNROLL for (int v = 0; v < vectors; v++) vec_store(out.data + r * out.stride + v * LANES, sums[r][v]);
     }
 }
 
 ALWAYS_INLINE void tile_of_width(int vectors, const Tile *tile) {
     switch (tile->rows) {
-    case 1: tile_of(1, vectors, tile); break;
-    case 2: tile_of(2, vectors, tile); break;
-    case 3: tile_of(3, vectors, tile); break;
-    case 4: tile_of(4, vectors, tile); break;
-    case 5: tile_of(5, vectors, tile); break;
-    default: tile_of(TILE_ROWS, vectors, tile);
+    case 1: tile_of(1, vectors, 4, tile); break;
+    case 2: tile_of(2, vectors, 4, tile); break;
+    case 3: tile_of(3, vectors, 4, tile); break;
+    case 4: tile_of(4, vectors, 4, tile); break;
+    case 5: tile_of(5, vectors, 4, tile); break;
+    default: tile_of(TILE_ROWS, vectors, 4, tile);
     }
 }
 
 static void multiply_tile(const Tile *tile) {
-    if (tile->cols > PANEL_WIDTH / 2)
+    // The common case gets the fewest instructions, which counts when another thread shares the core.
+    if (tile->rows == TILE_ROWS && tile->cols > PANEL_WIDTH / 2 && tile->ahead_step <= CACHE_LINE)
+        tile_of(TILE_ROWS, PANEL_VECTORS, 1, tile);
+    else if (tile->cols > PANEL_WIDTH / 2)
         tile_of_width(PANEL_VECTORS, tile);
     else
         tile_of_width(PANEL_VECTORS / 2, tile);

@@ -7,7 +7,7 @@
 
 #define NET "mar.diffloss.net."
 
-enum { TIME_FREQUENCIES = 128, MODULATED_ROWS = 512 };
+enum { TIME_FREQUENCIES = 128, MODULATED_ROWS = 1024 };
 
 void diffusion_bind(Diffusion *net, Weights *weights, HarmonSizes sizes) {
     net->input = weights_linear(weights, ANY, sizes.channels, NET "input_proj");
