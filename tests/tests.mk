@@ -30,3 +30,33 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/support.o 
 $(BUILD)/bench/kernels: $(call objects,$(wildcard tests/bench/*.c)) $(WORKERS) $(PROTO)
 	@mkdir -p $(@D)
 	@$(LINK) $(WORKER_LIBS)
+
+bench: ## time the kernels and the default picture against this machine's ceilings; BENCH=--help lists options
+	@deploy/install-packages build test
+	@$(MAKE) all $(BUILD)/bench/kernels
+	@$(PYTHON) -B tests/bench/bench.py --build $(BUILD) $(BENCH)
+
+# Debian 12 has no ruff, so the Python linters come from PyPI.
+$(LINT_TOOLS)/installed: tests/lint-requirements.txt
+	@deploy/install-packages build test lint
+	$(PYTHON) -m venv --system-site-packages $(LINT_TOOLS)
+	$(LINT_TOOLS)/bin/pip install --quiet -r $<
+	@touch $@
+
+lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff and shellcheck
+	@deploy/install-packages build test lint
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(LINT_TOOLS)/bin/ruff check --quiet --no-cache tests
+	$(LINT_TOOLS)/bin/ruff format --quiet --no-cache --check tests
+	shellcheck .ci/run deploy/install-packages
+	@$(MAKE) tidy
+
+tidy: $(addprefix tidy/,$(call sources,client daemon proto tests workers))
+tidy/%/set_avx2.c: ISA = $(AVX2)
+tidy/%/set_avx512bf16.c: ISA = $(AVX512BF16)
+tidy/%:
+	@report=$$(clang-tidy --quiet $* -- $(LANGUAGE) $(ISA) 2>&1) || { echo "$$report"; exit 1; }
+
+format: $(LINT_TOOLS)/installed ## lay out the code as the linters want it
+	@clang-format -i $(C_FILES)
+	$(LINT_TOOLS)/bin/ruff format --quiet --no-cache tests

@@ -1,7 +1,8 @@
 // Times the heavy operations on Harmon 0.5B's shapes, against the ceiling that bounds each.
 //
 //     kernels cases [KERNEL_SET|openblas [PART_OF_A_NAME]]   prints name, rate, ceiling and unit, with tabs between
-//     kernels ceiling KERNEL_SET SECONDS                     prints the arithmetic ceiling in GFLOP/s
+//     kernels ceiling KERNEL_SET SECONDS                     prints the best of five tries, in GFLOP/s
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +33,7 @@ static const Case CASES[] = {
     {"decoder fc1, 1088 rows", GELU, 1088, 768, 3072, 768},
     {"decoder fc2, 1088 rows", LINEAR, 1088, 3072, 768, 768},
     {"decoder attention, 1088 rows", ATTENTION, 1088, 768, 768, 0},
-    {"sampler modulation, 480 rows", LINEAR, 480, 1024, 3072, 42},
+    {"sampler modulation, 880 rows", LINEAR, 880, 1024, 3072, 42},
     {"sampler mlp, 44 rows", LINEAR, 44, 1024, 1024, 25},
     {"sampler mlp, 16 rows", LINEAR, 16, 1024, 1024, 25},
     {"convolution, 128 channels", CONV, 256, 128, 128, 1},
@@ -91,7 +92,8 @@ static void time_case(Ops *ops, Pool *pool, const char *set, const Case *c, cons
     Try tries[TRIES];
     size_t at = 0;
     for (Try *try = tries; try < tries + TRIES; try++) {
-        try->ceiling = streams ? memory_ceiling(pool, weights, WEIGHT_BYTES) : arithmetic_ceiling(pool, set, SECONDS_PER_TRY / 2);
+        try->ceiling =
+            streams ? memory_ceiling(pool, weights, WEIGHT_BYTES) : arithmetic_ceiling(pool, set, SECONDS_PER_TRY / 2);
         usleep(1000); // until the pool's threads have stopped spinning
         double start = now_seconds(), flops = ops_flops(ops);
         while (now_seconds() - start < SECONDS_PER_TRY) {
@@ -103,7 +105,8 @@ static void time_case(Ops *ops, Pool *pool, const char *set, const Case *c, cons
         usleep(1000);
     }
     qsort(tries, TRIES, sizeof *tries, compare_shares);
-    printf("%s\t%.1f\t%.1f\t%s\n", c->name, tries[TRIES / 2].rate, tries[TRIES / 2].ceiling, streams ? "GB/s" : "GFLOP/s");
+    printf("%s\t%.1f\t%.1f\t%s\n", c->name, tries[TRIES / 2].rate, tries[TRIES / 2].ceiling,
+           streams ? "GB/s" : "GFLOP/s");
 }
 
 static void time_cases(Pool *pool, const char *choice, const char *part, Error *error) {
@@ -112,7 +115,8 @@ static void time_cases(Pool *pool, const char *choice, const char *part, Error *
     Ops *ops = ops_open(set, blas ? PRECISION_F32 : PRECISION_BF16, (OpsHost){.threads = all_cores}, error);
     if (!ops) return;
     uint16_t *weights = must_alloc(WEIGHT_BYTES);
-    for (uint32_t i = 0; i < WEIGHT_BYTES / sizeof *weights; i++) weights[i] = 0x3C00 | ((i * 2654435761U >> 16) & 0x81FF);
+    for (uint32_t i = 0; i < WEIGHT_BYTES / sizeof *weights; i++)
+        weights[i] = 0x3C00 | ((i * 2654435761U >> 16) & 0x81FF);
     for (int i = 0; i < COUNT_OF(CASES); i++)
         if (strstr(CASES[i].name, part)) time_case(ops, pool, set, &CASES[i], weights);
     ops_finish(ops, error);
@@ -120,11 +124,17 @@ static void time_cases(Pool *pool, const char *choice, const char *part, Error *
     free(weights);
 }
 
+static double best_ceiling(Pool *pool, const char *set, double seconds) {
+    double best = 0;
+    for (int try = 0; try < 5; try++) best = fmax(best, arithmetic_ceiling(pool, set, seconds));
+    return best;
+}
+
 int main(int argc, char **argv) {
     Error error = {0};
     Pool *pool = pool_new();
     if (argc == 4 && strcmp(argv[1], "ceiling") == 0)
-        printf("%.1f\n", arithmetic_ceiling(pool, argv[2], strtod(argv[3], NULL)));
+        printf("%.1f\n", best_ceiling(pool, argv[2], strtod(argv[3], NULL)));
     else if (argc >= 2 && strcmp(argv[1], "cases") == 0)
         time_cases(pool, argc > 2 ? argv[2] : ops_kernel_set(0), argc > 3 ? argv[3] : "", &error);
     else

@@ -117,7 +117,8 @@ static void attend_block(const void *context, int task, int thread) {
 
     int keys = visible_keys(a, &block, block.count - 1);
     float totals[BLOCK_QUERIES], scale = 1 / sqrtf((float)a->head_size);
-    for (int i = 0; i < block.count; i++) prefetch_rows(head_of(a, a->q, &block, i), 0, 1, a->head_size * sizeof(float));
+    for (int i = 0; i < block.count; i++)
+        prefetch_rows(head_of(a, a->q, &block, i), 0, 1, a->head_size * sizeof(float));
     compute_scores(a, &block, keys);
     for (int i = 0; i < block.count; i++) {
         float *row = floats_row(block.scores, i);

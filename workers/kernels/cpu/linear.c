@@ -5,7 +5,7 @@
 
 enum {
     MAX_TASK_ROWS = 1152,   // bounds a task's partial sums, and the time until it can be stopped
-    MAX_TASK_BLOCKS = 16, // bounds that time too, where the rows are few
+    MAX_TASK_BLOCKS = 16,   // bounds that time too, where the rows are few
     MIN_TASK_ROWS = 144,    // below this, packing the weights again costs more than another task gains
     TASKS_PER_THREAD = 4,   // lets a thread that was held up leave work to the others
     MIN_TASK_WORK = 1 << 16 // multiplications worth handing to another thread

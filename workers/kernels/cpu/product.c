@@ -73,7 +73,9 @@ static void compute_panel(const Cpu *cpu, const Block *block, Matrix weights, in
     Tile tile = {.cols = min_int(kernels->panel_width, weights.rows - first),
                  .panel = block->packed,
                  .ahead = (uintptr_t)weights.data + first * weights.stride + panel_bytes,
-                 .ahead_step = min_int(MAX_AHEAD_STEP, ceil_div(TILE_TURN * kernels->panel_width * (int)dtype_size(weights.type), strips))};
+                 .ahead_step =
+                     min_int(MAX_AHEAD_STEP,
+                             ceil_div(TILE_TURN * kernels->panel_width * (int)dtype_size(weights.type), strips))};
     for (int word = 0; word < words; word += depth) {
         tile.depth = min_int(depth, words - word);
         tile.resume = word > 0;
@@ -105,7 +107,8 @@ typedef struct {
 
 static Upcoming upcoming_weights(const Block *block, int tiles) {
     Upcoming upcoming = {0};
-    int first = block->first + block->product->next_block, count = min_int(block->count, block->product->weight.rows - first);
+    int first = block->first + block->product->next_block,
+        count = min_int(block->count, block->product->weight.rows - first);
     for (int side = 0; side < block->sides && count > 0; side++) {
         Matrix weights = side_weights(block, side);
         upcoming.at[side] = (uintptr_t)weights.data + block->product->next_block * weights.stride;
@@ -124,7 +127,8 @@ static void compute_strip(const Cpu *cpu, const Block *block, Tile *tile, Floats
             tile->sums = floats_at(sums, 0, panel * width);
             // Each tile fetches one row of the next strip's inputs, and the place where its own results will go.
             tile->ahead = (uintptr_t)tile->x.data + (TILE_ROWS + panel % TILE_ROWS) * tile->x.stride * sizeof(Word);
-            if (out.data && side == 0) prefetch_rows(out.data + first, out.stride * sizeof(float), tile->rows, width * sizeof(float));
+            if (out.data && side == 0)
+                prefetch_rows(out.data + first, out.stride * sizeof(float), tile->rows, width * sizeof(float));
             for (int each = 0; each < block->sides; each++)
                 for (int line = 0; line < upcoming->lines_per_tile; line++) prefetch(upcoming->at[each] += CACHE_LINE);
             cpu->kernels->tile(tile);
@@ -136,7 +140,8 @@ static void compute_many_rows(const Cpu *cpu, const Block *block) {
     const Product *product = block->product;
     int words = product_words(cpu, product->weight.cols), depth = even_share(words, kernels->block_depth);
     int width = kernels->panel_width, all_cols = block->sides * block->padded;
-    Upcoming upcoming = upcoming_weights(block, ceil_div(words, depth) * ceil_div(product->rows, TILE_ROWS) * all_cols / width);
+    Upcoming upcoming =
+        upcoming_weights(block, ceil_div(words, depth) * ceil_div(product->rows, TILE_ROWS) * all_cols / width);
     Tile tile = {.ahead_step = TILE_TURN * sizeof(Word) / kernels->values_per_word};
     for (int word = 0; word < words; word += depth) {
         bool is_last = word + depth >= words;
@@ -149,7 +154,8 @@ static void compute_many_rows(const Cpu *cpu, const Block *block) {
             Floats sums = floats_at(block->sums, depth < words ? row : 0, 0);
             tile.rows = min_int(TILE_ROWS, product->rows - row);
             tile.x = operand_at(product->x, row, word);
-            compute_strip(cpu, block, &tile, sums, is_last ? floats_at(product->out, row, block->first) : (Floats){0}, &upcoming);
+            compute_strip(cpu, block, &tile, sums, is_last ? floats_at(product->out, row, block->first) : (Floats){0},
+                          &upcoming);
             if (is_last) finish_rows(cpu, block, sums, row, tile.rows);
         }
     }

@@ -70,12 +70,16 @@ static void pack_columns(Word *panel, Matrix values) {
         }
 }
 
-ALWAYS_INLINE void tile_step(int rows, int vectors, Vec sums[][PANEL_VECTORS], const Word *const *x, size_t word, const Word *panel) {
+ALWAYS_INLINE void tile_step(int rows, int vectors, Vec sums[][PANEL_VECTORS], const Word *const *x, size_t word,
+                             const Word *panel) {
     Vec weights[PANEL_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) weights[v] = vec_load(panel + v * LANES);
-    UNROLL for (int r = 0; r < rows; r++) {
+    UNROLL
+    for (int v = 0; v < vectors; v++) weights[v] = vec_load(panel + v * LANES);
+    UNROLL
+    for (int r = 0; r < rows; r++) {
         Vec input = vec_repeat_word(x[r] + word);
-        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_dot(sums[r][v], input, weights[v]);
+        UNROLL
+        for (int v = 0; v < vectors; v++) sums[r][v] = vec_dot(sums[r][v], input, weights[v]);
     }
 }
 
@@ -84,22 +88,27 @@ ALWAYS_INLINE void tile_of(int rows, int vectors, int prefetches, const Tile *ti
     Floats out = tile->sums;
     Vec sums[TILE_ROWS][PANEL_VECTORS];
     const Word *x[TILE_ROWS], *panel = tile->panel;
-    UNROLL for (int r = 0; r < rows; r++) {
+    UNROLL
+    for (int r = 0; r < rows; r++) {
         x[r] = operand_at(tile->x, r, 0).data;
-        UNROLL for (int v = 0; v < vectors; v++)
+        UNROLL
+        for (int v = 0; v < vectors; v++)
             sums[r][v] = tile->resume ? vec_load(out.data + r * out.stride + v * LANES) : (Vec){0};
     }
     uintptr_t ahead = tile->ahead;
     size_t ahead_step = tile->ahead_step / prefetches, depth = tile->depth, word = 0;
     for (size_t whole = depth - depth % WORDS_PER_TURN; word < whole; word += WORDS_PER_TURN) {
-        UNROLL for (int i = 0; i < WORDS_PER_TURN; i++, panel += PANEL_WIDTH) {
+        UNROLL
+        for (int i = 0; i < WORDS_PER_TURN; i++, panel += PANEL_WIDTH) {
             if (i % (WORDS_PER_TURN / prefetches) == 0) prefetch(ahead += ahead_step);
             tile_step(rows, vectors, sums, x, word + i, panel);
         }
     }
     for (; word < depth; word++, panel += PANEL_WIDTH) tile_step(rows, vectors, sums, x, word, panel);
-    UNROLL for (int r = 0; r < rows; r++) {
-        UNROLL for (int v = 0; v < vectors; v++) vec_store(out.data + r * out.stride + v * LANES, sums[r][v]);
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        UNROLL
+        for (int v = 0; v < vectors; v++) vec_store(out.data + r * out.stride + v * LANES, sums[r][v]);
     }
 }
 
@@ -124,49 +133,60 @@ static void multiply_tile(const Tile *tile) {
         tile_of_width(PANEL_VECTORS / 2, tile);
 }
 
-// Each vector of outputs is one chain of dependent sums; STREAM_CHAINS of them together keep up with memory.
-ALWAYS_INLINE void stream_of(DType type, int rows, Floats out, Operand x, Matrix weights) {
-    enum { CHAINS = STREAM_CHAINS };
-    weights.type = type;
-    int depth = ceil_div(weights.cols, VALUES_PER_WORD);
-    for (int first = 0; first < weights.rows; first += CHAINS * LANES) {
-        Vec sums[STREAM_ROWS][CHAINS] = {0};
-        // Many short rows at once defeat the hardware's prefetcher, but the next ones follow in one piece.
-        uintptr_t ahead = (uintptr_t)weights.data + (size_t)(first + CHAINS * LANES) * weights.stride;
-        int col = 0, whole = first + CHAINS * LANES <= weights.rows ? weights.cols : 0;
-        for (; col + VALUES_PER_VECTOR <= whole; col += VALUES_PER_VECTOR) {
-            UNROLL
-            for (int chain = 0; chain < CHAINS; chain++) {
-                UNROLL
-                for (size_t i = 0; i < LANES * VALUES_PER_VECTOR * dtype_size(type) / CACHE_LINE; i++)
-                    prefetch(ahead += CACHE_LINE);
-                Vec words[LANES];
-                vec_transpose(words, matrix_at(weights, first + chain * LANES, col, 1, 1).data, weights.stride, type);
-                UNROLL
-                for (int i = 0; i < LANES; i++) {
-                    UNROLL
-                    for (int r = 0; r < rows; r++) {
-                        Vec input = vec_repeat_word(operand_at(x, r, col / VALUES_PER_WORD + i).data);
-                        sums[r][chain] = vec_dot(sums[r][chain], input, words[i]);
-                    }
-                }
-            }
-        }
+ALWAYS_INLINE void stream_words(int rows, Vec *sums, Operand x, const Vec *words, int count) {
+    UNROLL
+    for (int i = 0; i < count; i++) {
         UNROLL
-        for (int chain = 0; chain < CHAINS; chain++) {
-            int row = first + chain * LANES;
-            for (int word = col / VALUES_PER_WORD; word < depth; word += LANES) {
-                Vec words[LANES];
-                transpose_edge(words, weights, row, word * VALUES_PER_WORD);
-                for (int i = 0; i < min_int(LANES, depth - word); i++) {
-                    UNROLL
-                    for (int r = 0; r < rows; r++)
-                        sums[r][chain] =
-                            vec_dot(sums[r][chain], vec_repeat_word(operand_at(x, r, word + i).data), words[i]);
-                }
-            }
+        for (int r = 0; r < rows; r++) sums[r] = vec_dot(sums[r], vec_repeat_word(operand_at(x, r, i).data), words[i]);
+    }
+}
+
+ALWAYS_INLINE void stream_block(int rows, Vec *sums, Operand x, Matrix weights, int row, int block) {
+    Vec words[LANES];
+    vec_transpose(words, matrix_at(weights, row, block * VALUES_PER_VECTOR, 1, 1).data, weights.stride, weights.type);
+    stream_words(rows, sums, operand_at(x, 0, block * LANES), words, LANES);
+}
+
+// From block `block` to the end, where the matrix's edge may cut blocks short.
+ALWAYS_INLINE void stream_edge(int rows, Vec *sums, Operand x, Matrix weights, int row, int block) {
+    int depth = ceil_div(weights.cols, VALUES_PER_WORD);
+    for (int word = block * LANES; word < depth; word += LANES) {
+        Vec words[LANES];
+        transpose_edge(words, weights, row, word * VALUES_PER_WORD);
+        for (int i = 0; i < min_int(LANES, depth - word); i++)
+            stream_words(rows, sums, operand_at(x, 0, word + i), words + i, 1);
+    }
+}
+
+// Each vector of outputs is one chain of dependent sums, and STREAM_CHAINS of them take turns to keep up with memory.
+ALWAYS_INLINE void stream_of(DType type, int rows, Floats out, Operand x, Matrix weights) {
+    enum { GROUP = STREAM_CHAINS * LANES, LAST = STREAM_CHAINS - 1, LEAD_LINES = 2 };
+    weights.type = type;
+    int block_bytes = VALUES_PER_VECTOR * (int)dtype_size(type), fetches = max_int(1, GROUP * block_bytes / CACHE_LINE);
+    for (int first = 0; first < weights.rows; first += GROUP) {
+        Vec sums[STREAM_CHAINS][STREAM_ROWS] = {0};
+        int blocks = first + GROUP <= weights.rows ? weights.cols / VALUES_PER_VECTOR : 0;
+        // Rows a page apart compete for one set of the cache, which cannot hold both chains' lines. So one chain leads.
+        int lead = LAST && weights.stride % 2048 == 0 ? min_int(blocks, LEAD_LINES * CACHE_LINE / block_bytes) : 0;
+        // So many short rows defeat the hardware's prefetcher. But the next group's lie in one piece, which is fetched
+        // meanwhile, from several places at once because that is faster than from one.
+        uintptr_t ahead = (uintptr_t)weights.data + (size_t)(first + GROUP) * weights.stride;
+        size_t apart = GROUP / fetches * weights.stride;
+        for (int block = 0; block < lead; block++) stream_block(rows, sums[0], x, weights, first, block);
+        for (int block = lead; block < blocks; block++, ahead += GROUP * block_bytes / fetches) {
             UNROLL
-            for (int r = 0; r < rows; r++) vec_store(out.data + r * out.stride + row, sums[r][chain]);
+            for (int i = 0; i < fetches; i++) prefetch(ahead + i * apart);
+            UNROLL
+            for (int chain = 0; chain < STREAM_CHAINS; chain++)
+                stream_block(rows, sums[chain], x, weights, first + chain * LANES, chain ? block - lead : block);
+        }
+        for (int block = blocks - lead; block < blocks; block++)
+            stream_block(rows, sums[LAST], x, weights, first + LAST * LANES, block);
+        UNROLL
+        for (int chain = 0; chain < STREAM_CHAINS; chain++) {
+            stream_edge(rows, sums[chain], x, weights, first + chain * LANES, blocks);
+            UNROLL
+            for (int r = 0; r < rows; r++) vec_store(out.data + r * out.stride + first + chain * LANES, sums[chain][r]);
         }
     }
 }

@@ -1,0 +1,169 @@
+"""Time the heavy operations and then Harmon 0.5B's default picture, on synthetic weights, against this machine."""
+
+import argparse
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from conformance.conform import checkpoint_for  # noqa: E402
+
+RECIPE = Path(__file__).resolve().parents[1] / "conformance/harmon/recipes/0.5b"
+PROMPT = "a dog on the left and a cat on the right"
+PUBLISHED_TFLOP = 91  # the default job as the architecture defines it, before our exact shortcuts
+TARGET_SHARES = {"avx512bf16": 0.55, "avx2": 0.80}
+SAMPLE_SECONDS = 10
+
+
+@dataclass
+class Measured:
+    seconds: float = 0
+    paused: float = 0
+    first_round: float = 0
+    peak_bytes: int = 0
+    decoding: bool = False
+    ceilings: list[float] = field(default_factory=list)
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def time_operations(kernels, kernel_set):
+    def rows(choice):
+        return [line.split("\t") for line in output_of(kernels, "cases", choice).splitlines()]
+
+    print(f"{'operation':32}{kernel_set:>20}{'ceiling':>9}{'share':>7}{'against f32 on OpenBLAS':>25}")
+    for (name, rate, ceiling, unit), (_, peer_rate, _, _) in zip(rows(kernel_set), rows("openblas"), strict=True):
+        share = float(rate) / float(ceiling) if float(ceiling) else float("nan")
+        print(f"{name:32}{rate:>12} {unit:7}{ceiling:>9}{share:7.0%}{float(rate) / float(peer_rate):24.2f}x")
+
+
+def ceiling_now(kernels, kernel_set):
+    return float(output_of(kernels, "ceiling", kernel_set, "0.02"))
+
+
+def family_of(pid):
+    children = [int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
+    return [pid] + [member for child in children for member in family_of(child)]
+
+
+def proportional_bytes(pid):
+    try:
+        lines = [line for member in family_of(pid) for line in Path(f"/proc/{member}/smaps_rollup").read_text().splitlines()]
+    except OSError:  # the job is ending
+        return 0
+    return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+
+
+def follow_progress(job, start, rounds, measured):
+    last_round_lines = 0
+    for line in job.stderr:
+        if line.startswith("round 1/") and not measured.first_round:
+            measured.first_round = time.monotonic() - start
+        last_round_lines += line.startswith(f"round {rounds}/")
+        measured.decoding = last_round_lines == 2
+        print(f"  {line}", end="", file=sys.stderr)
+
+
+def watch(job, kernels, kernel_set, measured):
+    """A shared machine's ceiling drifts, so the job is paused now and then to measure it."""
+    sampled_at = time.monotonic()
+    while job.poll() is None:
+        time.sleep(0.25)
+        if measured.decoding:  # memory peaks here; reading it costs too much to do this often throughout
+            measured.peak_bytes = max(measured.peak_bytes, proportional_bytes(job.pid))
+        elif time.monotonic() - sampled_at > SAMPLE_SECONDS and job.poll() is None:
+            paused_at = time.monotonic()
+            os.killpg(job.pid, signal.SIGSTOP)
+            try:
+                measured.peak_bytes = max(measured.peak_bytes, proportional_bytes(job.pid))
+                measured.ceilings.append(ceiling_now(kernels, kernel_set))
+            finally:
+                os.killpg(job.pid, signal.SIGCONT)
+            sampled_at = time.monotonic()
+            measured.paused += sampled_at - paused_at
+
+
+def time_job(command, rounds, kernels, kernel_set):
+    measured = Measured(ceilings=[ceiling_now(kernels, kernel_set)])
+    start = time.monotonic()
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
+        watcher = threading.Thread(target=watch, args=(job, kernels, kernel_set, measured), daemon=True)
+        watcher.start()
+        try:
+            follow_progress(job, start, rounds, measured)
+        except KeyboardInterrupt:
+            os.killpg(job.pid, signal.SIGKILL)
+            raise
+        measured.seconds = time.monotonic() - start
+        watcher.join()
+    if job.returncode != 0:
+        sys.exit("the job failed")
+    return measured
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def print_job(report, measured, is_default):
+    seconds = measured.seconds - measured.paused
+    ceiling = statistics.mean(measured.ceilings) or float("nan")
+    stages = [(role, name, spent) for role, names in report["stages"].items() for name, spent in names.items()]
+    print(f"\n{'role':8}{'stage':17}{'seconds':>9}{'TFLOP':>8}{'GFLOP/s':>9}{'share':>7}")
+    for role, name, spent in sorted(stages, key=lambda stage: -stage[2]["seconds"]):
+        own = spent["seconds"] * seconds / measured.seconds  # less its share of the pauses
+        rate = spent["flops"] / own / 1e9
+        print(f"{role:8}{name:17}{own:9.1f}{spent['flops'] / 1e12:8.2f}{rate:9.1f}{rate / ceiling:7.0%}")
+
+    done = sum(spent["flops"] for _, _, spent in stages) / 1e12
+    overhead = max(0, 1 - sum(spent["seconds"] for _, _, spent in stages) / measured.seconds)
+    print(f"\nwhole job      {seconds:.1f} s, from starting the client to its exit")
+    print(f"ceiling        {ceiling:.1f} GFLOP/s, the mean of {len(measured.ceilings)} samples "
+          f"from {min(measured.ceilings):.0f} to {max(measured.ceilings):.0f}")
+    print(f"work done      {done:.1f} TFLOP: {1e3 * done / seconds / ceiling:.1%} of the ceiling")
+    target = TARGET_SHARES.get(report["record"]["kernels"])
+    if is_default and target:
+        share = 1e3 * PUBLISHED_TFLOP / seconds / ceiling
+        print(f"work defined   {PUBLISHED_TFLOP} TFLOP: {share:.1%} of the ceiling (target {target:.0%}: {verdict(share >= target)})")
+    print(f"outside steps  {overhead:.2%}: start, transport, scheduling and exit (under 2%: {verdict(overhead < 0.02)})")
+    print(f"memory         {measured.peak_bytes / 1e9:.2f} GB PSS in all (under 2.5: {verdict(measured.peak_bytes < 2.5e9)})")
+    print(f"first round    after {measured.first_round:.2f} s (within 1 s: {verdict(measured.first_round < 1)})")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--rounds", type=int, default=64, help="fewer make a shorter job; 0 times the operations alone")
+    parser.add_argument("--kernels", default="auto")
+    parser.add_argument("--job-only", action="store_true")
+    args = parser.parse_args()
+    kernels = args.build / "bench/kernels"
+    model = checkpoint_for(RECIPE)
+    with tempfile.TemporaryDirectory() as scratch:
+        report = Path(scratch, "report.json")
+        command = [args.build / "bin/latent", "imagine", PROMPT, "--model", model, "--seed", "1", "--kernels", args.kernels]
+        command += ["--state", scratch, "--report", report, "-o", f"{scratch}/"]
+        # A one-token picture brings the weights into the page cache, and tells which kernels are in use.
+        output_of(*command, "--width", "16", "--height", "16", "--diffusion-steps", "2")
+        kernel_set = json.loads(report.read_text())["record"]["kernels"]
+        print(f"{len(os.sched_getaffinity(0))} cores, {kernel_set} kernels, synthetic weights\n", flush=True)
+        if not args.job_only:
+            time_operations(kernels, kernel_set)
+            sys.stdout.flush()
+        if args.rounds:
+            measured = time_job([*command, "--steps", str(args.rounds)], args.rounds, kernels, kernel_set)
+            print_job(json.loads(report.read_text()), measured, args.rounds == 64)
+
+
+if __name__ == "__main__":
+    main()

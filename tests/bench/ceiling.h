@@ -1,0 +1,11 @@
+// This machine's ceilings, on all its cores. On a shared machine they drift, so measure them beside what they judge.
+#pragma once
+
+#include "workers/kernels/cpu/pool.h"
+
+// GFLOP/s of independent multiply-adds on registers, for about `seconds`: in bf16 if the kernel set is avx512bf16,
+// otherwise in f32 with AVX2. 0 on a machine that has neither.
+double arithmetic_ceiling(Pool *pool, const char *kernel_set, double seconds);
+
+// GB/s of reading `size` bytes, a multiple of 1 MB and far more than the caches hold.
+double memory_ceiling(Pool *pool, const void *bytes, size_t size);
