@@ -6,13 +6,20 @@ SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-fr
 LINT_TOOLS = $(BUILD)/lint-tools
 C_FILES = $(shell find client daemon proto tests workers -name '*.[ch]')
 
-.PHONY: test test-programs bench lint format tidy
+PYTEST = LATENT_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
+
+.PHONY: test test-full test-programs emulated-programs bench lint format tidy
 
 test: ## run every test, installing missing packages first
 	@deploy/install-packages build test
-	@$(MAKE) test-programs
+	@$(MAKE) test-programs emulated-programs
 	@$(MAKE) test-programs BUILD=$(BUILD)/sanitized SANITIZE='$(SANITIZERS)' CFLAGS='-O1 -g1'
-	@LATENT_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
+	@$(PYTEST)
+
+test-full: ## run the conformance cases at published size (2 GB of synthetic weights, in the temporary folder)
+	@deploy/install-packages build test
+	@$(MAKE) all emulated-programs
+	@$(PYTEST) --full
 
 test-programs: $(PROGRAMS) $(UNIT_TESTS)
 
@@ -21,6 +28,17 @@ $(EMULATED_SET): workers/kernels/cpu/set_avx512bf16.c tests/unit/emulated/immint
 	@mkdir -p $(@D)
 	@echo "CC $< (emulated)"
 	@$(COMPILE) -Itests/unit/emulated -DKERNELS_AVX512BF16=KERNELS_EMULATED -Wno-psabi -c -o $@ $<
+
+# The three programs, with a worker that takes the emulated set for the real one.
+emulated-programs: $(PROGRAMS:$(BUILD)/%=$(BUILD)/emulated/%)
+
+$(BUILD)/emulated/bin/latent-worker: $(WORKER_MAIN) $(filter-out %/detect.o,$(WORKERS)) $(PROTO) \
+		$(call objects,tests/unit/emulated/detect.c) $(EMULATED_SET)
+	@mkdir -p $(@D)
+	@$(LINK) $(WORKER_LIBS)
+
+$(BUILD)/emulated/bin/%: $(BUILD)/bin/%
+	@install -D $< $@
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/support.o $(EMULATED_SET) $(WORKERS) $(PROTO)
 	@mkdir -p $(@D)

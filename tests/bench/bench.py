@@ -52,13 +52,17 @@ def ceiling_now(kernels, kernel_set):
 
 
 def family_of(pid):
-    children = [int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
+    children = [
+        int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
+    ]
     return [pid] + [member for child in children for member in family_of(child)]
 
 
 def proportional_bytes(pid):
     try:
-        lines = [line for member in family_of(pid) for line in Path(f"/proc/{member}/smaps_rollup").read_text().splitlines()]
+        lines = [
+            line for member in family_of(pid) for line in Path(f"/proc/{member}/smaps_rollup").read_text().splitlines()
+        ]
     except OSError:  # the job is ending
         return 0
     return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
@@ -117,7 +121,7 @@ def verdict(met):
 
 def print_job(report, measured, is_default):
     seconds = measured.seconds - measured.paused
-    ceiling = statistics.mean(measured.ceilings) or float("nan")
+    ceiling = statistics.median(measured.ceilings) or float("nan")
     stages = [(role, name, spent) for role, names in report["stages"].items() for name, spent in names.items()]
     print(f"\n{'role':8}{'stage':17}{'seconds':>9}{'TFLOP':>8}{'GFLOP/s':>9}{'share':>7}")
     for role, name, spent in sorted(stages, key=lambda stage: -stage[2]["seconds"]):
@@ -128,15 +132,23 @@ def print_job(report, measured, is_default):
     done = sum(spent["flops"] for _, _, spent in stages) / 1e12
     overhead = max(0, 1 - sum(spent["seconds"] for _, _, spent in stages) / measured.seconds)
     print(f"\nwhole job      {seconds:.1f} s, from starting the client to its exit")
-    print(f"ceiling        {ceiling:.1f} GFLOP/s, the mean of {len(measured.ceilings)} samples "
-          f"from {min(measured.ceilings):.0f} to {max(measured.ceilings):.0f}")
+    print(
+        f"ceiling        {ceiling:.1f} GFLOP/s, the median of {len(measured.ceilings)} samples "
+        f"from {min(measured.ceilings):.0f} to {max(measured.ceilings):.0f}"
+    )
     print(f"work done      {done:.1f} TFLOP: {1e3 * done / seconds / ceiling:.1%} of the ceiling")
     target = TARGET_SHARES.get(report["record"]["kernels"])
     if is_default and target:
         share = 1e3 * PUBLISHED_TFLOP / seconds / ceiling
-        print(f"work defined   {PUBLISHED_TFLOP} TFLOP: {share:.1%} of the ceiling (target {target:.0%}: {verdict(share >= target)})")
-    print(f"outside steps  {overhead:.2%}: start, transport, scheduling and exit (under 2%: {verdict(overhead < 0.02)})")
-    print(f"memory         {measured.peak_bytes / 1e9:.2f} GB PSS in all (under 2.5: {verdict(measured.peak_bytes < 2.5e9)})")
+        print(
+            f"work defined   {PUBLISHED_TFLOP} TFLOP: {share:.1%} of the ceiling (target {target:.0%}: {verdict(share >= target)})"
+        )
+    print(
+        f"outside steps  {overhead:.2%}: start, transport, scheduling and exit (under 2%: {verdict(overhead < 0.02)})"
+    )
+    print(
+        f"memory         {measured.peak_bytes / 1e9:.2f} GB PSS in all (under 2.5: {verdict(measured.peak_bytes < 2.5e9)})"
+    )
     print(f"first round    after {measured.first_round:.2f} s (within 1 s: {verdict(measured.first_round < 1)})")
 
 
@@ -151,7 +163,17 @@ def main():
     model = checkpoint_for(RECIPE)
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.json")
-        command = [args.build / "bin/latent", "imagine", PROMPT, "--model", model, "--seed", "1", "--kernels", args.kernels]
+        command = [
+            args.build / "bin/latent",
+            "imagine",
+            PROMPT,
+            "--model",
+            model,
+            "--seed",
+            "1",
+            "--kernels",
+            args.kernels,
+        ]
         command += ["--state", scratch, "--report", report, "-o", f"{scratch}/"]
         # A one-token picture brings the weights into the page cache, and tells which kernels are in use.
         output_of(*command, "--width", "16", "--height", "16", "--diffusion-steps", "2")

@@ -68,8 +68,8 @@ static void linear_matches_naive_on_small_shapes(void **state) {
 }
 
 static void linear_matches_naive_across_blocks(void **state) {
-    static const int shapes[][3] = {{3, 1101, 281}, {13, 1101, 135}, {101, 1101, 19},
-                                    {99, 37, 541},  {301, 35, 133},  {1171, 9, 21}};
+    static const int shapes[][3] = {{3, 1101, 281}, {13, 1101, 135}, {101, 1101, 19}, {99, 37, 541},
+                                    {301, 35, 133}, {1171, 9, 21},   {2, 1024, 37},   {1, 1024, 37}};
     for (int i = 0; i < 2 * COUNT_OF(shapes); i++) {
         const int *shape = shapes[i / 2];
         check_linear(*state, shape[0], shape[1], shape[2], TYPES[i % 3], i % 2 ? 15 : WITH_BIAS,
@@ -80,10 +80,11 @@ static void linear_matches_naive_across_blocks(void **state) {
 static void linear_rows_are_the_same_alone_or_among_others(void **state) {
     Rig *rig = *state;
     if (rig->uses_blas) skip(); // OpenBLAS makes no such promise
-    enum { ROWS = 295, INPUTS = 1075, OUTPUTS = 69 };
-    for (int t = 0; t < COUNT_OF(TYPES); t++) {
-        SAMPLE x = sample_rows(rig->ops, ROWS, INPUTS, 1);
-        SAMPLE weight = sample_weight(rig->ops, TYPES[t], OUTPUTS, INPUTS, 0.1);
+    enum { ROWS = 295, OUTPUTS = 69 };
+    for (int t = 0; t <= COUNT_OF(TYPES); t++) {
+        int inputs = t < COUNT_OF(TYPES) ? 1075 : 1024; // rows a power of two apart are streamed differently
+        SAMPLE x = sample_rows(rig->ops, ROWS, inputs, 1);
+        SAMPLE weight = sample_weight(rig->ops, TYPES[t % 3], OUTPUTS, inputs, 0.1);
         Linear linear = {.weight = weight.tensor};
         Epilogue epilogue = {.activation = ACTIVATION_GELU};
         OWNED Tensor all = tensor_new(rig->ops, ROWS, OUTPUTS);

@@ -39,7 +39,8 @@ ALWAYS_INLINE Vec vec_exp2(Vec x) {
 }
 
 ALWAYS_INLINE Vec vec_silu(Vec x) {
-    return x / (1.0F + vec_exp2(vec_min(vec_max(x * -LOG2_E, vec_all(-125)), vec_all(80))));
+    x = vec_max(vec_all(-55), x); // where silu is -7e-23
+    return x / (1.0F + vec_exp2(vec_max(x * -LOG2_E, vec_all(-125))));
 }
 
 // gelu(x) = max(x, 0) - |x| * P(N > |x|). The polynomial is a minimax fit to log2 of that tail, good to 2e-7 in gelu.

@@ -1,0 +1,64 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, Daemon, Programs, checkpoint
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the tests on published-size checkpoints, and only those")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if bool(item.get_closest_marker("full")) == config.getoption("--full")]
+
+
+def pytest_unconfigure(config):
+    stats = config.pluginmanager.get_plugin("terminalreporter").stats
+    passed, failed, errors = (len(stats.get(outcome, [])) for outcome in ("passed", "failed", "error"))
+    print(f"{passed} passed, {failed + errors} failed")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Keeps the user's own daemon, models and settings out, and fails a test in which any process met a sanitizer."""
+    for name in [name for name in os.environ if name.startswith(("LATENT_", "XDG_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.chdir(tmp_path)
+    with tempfile.TemporaryDirectory() as logs:
+        monkeypatch.setenv("ASAN_OPTIONS", f"log_path={logs}/report")
+        monkeypatch.setenv("UBSAN_OPTIONS", f"log_path={logs}/report:print_stacktrace=1")
+        yield
+        reports = "".join(report.read_text() for report in Path(logs).iterdir())
+        assert not reports, reports
+
+
+@pytest.fixture
+def programs():
+    return Programs(BUILD)
+
+
+@pytest.fixture
+def sanitized():
+    return Programs(BUILD / "sanitized")
+
+
+@pytest.fixture
+def daemon(sanitized, tmp_path):
+    with Daemon(sanitized, tmp_path / "state") as running:
+        yield running
+
+
+@pytest.fixture
+def tiny():
+    return checkpoint("tiny")
+
+
+@pytest.fixture
+def model_copy(tiny, tmp_path):
+    return shutil.copytree(tiny, tmp_path / "model")

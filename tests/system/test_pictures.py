@@ -1,0 +1,98 @@
+"""Pictures on their way in, against Pillow."""
+
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from harness import random_picture
+
+
+def pixels_read(programs, *arguments):
+    return np.rint((programs.trace(*arguments)["pixels.0"] + 1) * 127.5).astype(np.uint8)
+
+
+def over_white(picture):
+    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")).convert("RGB")
+
+
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def png(width, height, depth, colour, interlace, rows):
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, interlace))
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + header
+        + chunk(b"IDAT", zlib.compress(b"".join(b"\0" + r for r in rows)))
+        + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA"])
+def test_every_colour_type_is_read_and_put_on_white(mode, sanitized, tiny):
+    random_picture(32, 16, mode).save("in.png")
+    assert np.array_equal(pixels_read(sanitized, "reconstruct", "in.png", "-m", tiny), over_white(Image.open("in.png")))
+
+
+def test_alpha_can_be_dropped(programs, tiny):
+    picture = random_picture(32, 16, "RGBA")
+    picture.save("in.png")
+    assert np.array_equal(
+        pixels_read(programs, "reconstruct", "in.png", "-m", tiny, "--alpha", "drop"), picture.convert("RGB")
+    )
+
+
+def test_sixteen_bits_and_interlacing_are_read(sanitized, tiny):
+    values = np.random.default_rng(0).integers(0, 65536, (16, 16, 3)).astype(">u2")
+    adam7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
+    rows = [row.tobytes() for top, left, down, across in adam7 for row in values[top::down, left::across]]
+    Path("in.png").write_bytes(png(16, 16, 16, 2, 1, rows))
+    assert np.array_equal(pixels_read(sanitized, "reconstruct", "in.png", "-m", tiny), values >> 8)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied(orientation, programs, tiny):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    random_picture(32, 16).save("in.png", exif=exif)
+    upright = ImageOps.exif_transpose(Image.open("in.png"))
+    assert np.array_equal(pixels_read(programs, "reconstruct", "in.png", "-m", tiny), upright)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 50), (32, 7), (33, 32), (701, 97), (2, 1500)])
+def test_resizing_and_padding_match_pillow_to_the_bit(size, sanitized, tiny):
+    picture = random_picture(*size)
+    picture.save("in.png")
+    stretched = pixels_read(sanitized, "reconstruct", "in.png", "-m", tiny, "--width", 32, "--height", 48)
+    assert np.array_equal(stretched, picture.resize((32, 48), Image.Resampling.BICUBIC))
+    square = Image.new("RGB", (max(size),) * 2, (127,) * 3)
+    square.paste(picture, ((max(size) - size[0]) // 2, (max(size) - size[1]) // 2))
+    padded = pixels_read(sanitized, "ask", "x", "--image", "in.png", "-m", tiny, "--image-size", 32, "--max-tokens", 1)
+    assert np.array_equal(padded, square.resize((32, 32), Image.Resampling.BICUBIC))
+
+
+GOOD = png(16, 16, 8, 0, 0, [bytes(range(16))] * 16)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"", "in.png is not a PNG file"),
+        (b"\xff\xd8\xff\xe0\x00\x10JFIF\x00", "in.png is not a PNG file; convert it"),
+        (GOOD[:-20], "in.png is a damaged PNG file: it is cut short"),
+        (GOOD[:45] + b"\0\0" + GOOD[47:], "in.png is a damaged PNG file"),
+        (png(30000, 30000, 8, 0, 0, []), "in.png is 30000 x 30000, past the limit"),
+        (png(8, 16, 8, 0, 0, [bytes(8)] * 16), "width is 8, outside 16 to 2048; give --width"),
+        (png(16, 2100, 8, 0, 0, [bytes(16)] * 2100), "height is 2100, outside 16 to 2048; give --height"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_picture_is_refused_by_name(content, expected, sanitized, tiny):
+    Path("in.png").write_bytes(content)
+    assert expected in sanitized.refusal("reconstruct", "in.png", "-m", tiny, "-o", "out.png")
+    assert not Path("out.png").exists()

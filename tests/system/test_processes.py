@@ -1,0 +1,180 @@
+"""Starting, stopping and killing the daemon, its workers and its clients."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, PATIENCE, SMALL, Daemon, Programs, children, command_line, is_alive, wait_until
+
+
+def listening_names(pids):
+    """The names of the Unix sockets that these processes hold."""
+    held = {os.readlink(link) for pid in pids for link in Path(f"/proc/{pid}/fd").iterdir()}
+    rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
+    return {row[7] for row in rows if len(row) == 8 and f"socket:[{row[6]}]" in held}
+
+
+def finish(client):
+    return client.communicate(timeout=PATIENCE)[1].splitlines()[-1], client.returncode
+
+
+@pytest.mark.parametrize(
+    ("victim", "how", "status"),
+    [
+        ("client", signal.SIGKILL, -signal.SIGKILL),
+        ("client", signal.SIGHUP, -signal.SIGHUP),
+        ("client", signal.SIGTERM, 130),
+        ("group", signal.SIGINT, 130),
+        ("group", signal.SIGKILL, -signal.SIGKILL),
+        ("daemon", signal.SIGKILL, 1),
+        ("worker", signal.SIGKILL, 1),
+    ],
+)
+def test_a_private_daemon_leaves_nothing_behind(victim, how, status, programs, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with programs.start_endless(tiny) as client:
+        (daemon,) = children(client.pid)
+        workers = children(daemon)
+        assert sorted(command_line(pid)[1] for pid in workers) == ["head", "text", "vae", "vision"]
+        sockets = listening_names([daemon, *workers])
+        assert len(sockets) == 6
+        os.kill({"client": client.pid, "group": -client.pid, "daemon": daemon, "worker": workers[0]}[victim], how)
+        assert client.wait(PATIENCE) == status
+        wait_until(lambda: not any(map(is_alive, [daemon, *workers])))
+    wait_until(lambda: not any(name in Path("/proc/net/unix").read_text() for name in sockets))
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("role", ["vision", "text", "head", "vae"])
+def test_a_killed_worker_fails_its_job_and_is_replaced(role, sanitized, daemon, tiny):
+    job = ["imagine", "x", "-m", tiny, *SMALL, "--seed", 1, "--state", daemon.state]
+    before = sanitized.run(*job).stdout
+    with sanitized.start_endless(tiny, "--state", daemon.state) as client:
+        os.kill(daemon.worker(role), signal.SIGKILL)
+        line, status = finish(client)
+    assert status == 1
+    assert f"the {role} worker was killed by signal 9" in line
+    assert sanitized.run(*job).stdout == before
+
+
+def processor_ticks(pid):
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
+
+
+def context_switches(pids):
+    statuses = (status.read_text() for pid in pids for status in Path(f"/proc/{pid}/task").glob("*/status"))
+    return sum(int(count) for text in statuses for count in re.findall(r"ctxt_switches:\s+(\d+)", text))
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_job_ends_with_its_client_and_the_workers_fall_asleep(how, sanitized, daemon, tiny):
+    with sanitized.start_endless(tiny, "--state", daemon.state) as client:
+        client.send_signal(how)
+    wait_until(lambda: "job 1 cancelled" in daemon.log.read_text())
+    everyone = [daemon.process.pid, *children(daemon.process.pid)]
+    activity = []
+
+    def has_been_still():
+        activity.append((context_switches(everyone), sum(map(processor_ticks, everyone))))
+        return len(activity) > 50 and activity[-50] == activity[-1]
+
+    wait_until(has_been_still)
+    sanitized.run("ask", "x", "-m", tiny, "--max-tokens", 2, "--state", daemon.state)
+
+
+def test_a_short_job_finishes_beside_a_long_one(programs, tiny, tmp_path):
+    with (
+        Daemon(programs, tmp_path / "state") as daemon,
+        programs.start_endless(tiny, "--state", daemon.state) as client,
+    ):
+        programs.run("imagine", "x", "-m", tiny, *SMALL, "--state", daemon.state)
+        assert client.poll() is None
+        client.kill()
+
+
+def test_a_stopped_daemon_tells_its_clients_and_cleans_up(sanitized, daemon, tiny):
+    workers = children(daemon.process.pid)
+    with sanitized.start_endless(tiny, "--state", daemon.state) as client:
+        daemon.process.terminate()
+        assert finish(client) == ("latent: the daemon was stopped", 1)
+    assert daemon.process.wait(PATIENCE) == 0
+    assert not any(map(is_alive, workers))
+    assert os.listdir(daemon.state) == ["daemon.lock"]
+
+
+def test_a_killed_daemon_takes_its_workers_along_and_can_be_started_again(programs, daemon, tiny):
+    workers = children(daemon.process.pid)
+    with programs.start_endless(tiny, "--state", daemon.state) as client:
+        daemon.process.kill()
+        assert finish(client) == ("latent: the daemon has died, and the job with it; run it again", 1)
+    daemon.process.wait()
+    wait_until(lambda: not any(map(is_alive, workers)))
+    job = ["ask", "x", "-m", tiny, "--max-tokens", 2, "--state", daemon.state]
+    on_a_private_daemon = programs.run(*job).stdout
+    with Daemon(programs, daemon.state) as second:
+        assert programs.run(*job).stdout == on_a_private_daemon
+        assert "job 1 done" in second.log.read_text()
+
+
+def test_one_daemon_holds_a_state_folder(sanitized, daemon, tiny):
+    command = [sanitized.bin / "latentd", "--state", daemon.state]
+    second = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert second.returncode == 1
+    assert "another latentd is running" in second.stderr
+    sanitized.run("ask", "x", "-m", tiny, "--max-tokens", 2, "--state", daemon.state)
+    assert "--threads" in sanitized.refusal("ask", "x", "-m", tiny, "--threads", 1, "--state", daemon.state)
+
+
+def test_a_daemon_is_found_by_the_environment_at_any_depth_and_serves_models_by_name(
+    programs, model_copy, tmp_path, monkeypatch
+):
+    state = tmp_path / ("deep" * 40)
+    monkeypatch.setenv("LATENT_STATE", str(state))
+    monkeypatch.chdir(model_copy)
+    with Daemon(programs, state, "--models", tmp_path) as daemon:
+        programs.run("ask", "x", "-m", "model", "--max-tokens", 2)
+        assert 'no model "other"' in programs.refusal("ask", "x", "-m", "other")
+        assert "job 1 done" in daemon.log.read_text()
+
+
+def test_a_daemon_notices_that_a_model_has_changed(sanitized, daemon, model_copy):
+    job = ["ask", "x", "-m", model_copy, "--max-tokens", 1, "--state", daemon.state]
+    before = sanitized.trace(*job)["hidden"].copy()
+    config = model_copy / "config.json"
+    config.write_text(config.read_text().replace("1000000.0", "10.0"))
+    assert (sanitized.trace(*job)["hidden"] != before).any()
+
+
+def test_weights_are_mapped_and_shared_not_copied(programs, tiny, tmp_path):
+    with Daemon(programs, tmp_path / "state") as daemon:
+        programs.run("imagine", "x", "-m", tiny, *SMALL, "--state", daemon.state)
+        for role in ("vision", "text", "head", "vae"):
+            maps = Path(f"/proc/{daemon.worker(role)}/maps").read_text().splitlines()
+            assert [line.split()[1] for line in maps if line.endswith("model.safetensors")] == ["r--s"]
+        assert "safetensors" not in Path(f"/proc/{daemon.process.pid}/maps").read_text()
+
+
+def test_a_missing_worker_program_is_named(programs, tiny, tmp_path):
+    shutil.copytree(programs.bin, tmp_path / "bin", ignore=shutil.ignore_patterns("latent-worker"))
+    result = Programs(tmp_path).run("ask", "x", "-m", tiny, status=1)
+    assert f"{tmp_path}/bin/latent-worker" in result.stderr.decode()
+
+
+def test_installed_programs_find_each_other(tiny, tmp_path):
+    root = Path(__file__).parents[2]
+    command = [
+        "make",
+        "-C",
+        root,
+        "install",
+        f"BUILD={os.path.relpath(BUILD, root)}",
+        f"DESTDIR={tmp_path}/a b",
+        "PREFIX=/opt/x",
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+    assert Programs(tmp_path / "a b/opt/x").run("ask", "x", "-m", tiny, "--max-tokens", 9).stdout

@@ -1,0 +1,68 @@
+"""What the client shows on a terminal, and off one."""
+
+import fcntl
+import os
+import pty
+import re
+import signal
+import struct
+import subprocess
+import termios
+
+import pytest
+
+from harness import PATIENCE, SMALL, edit_json
+
+
+def on_terminal(command, columns=80, interrupt_after=None):
+    """All that the command writes to a terminal, and its exit status."""
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 24, columns, 0, 0))
+    shown = b""
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs) as process, open(ours, "rb", buffering=0) as screen:
+        os.close(theirs)
+        try:
+            while piece := screen.read(4096):
+                shown += piece
+                if interrupt_after and re.search(interrupt_after, shown):
+                    process.send_signal(signal.SIGINT)
+                    interrupt_after = None
+        except OSError:  # how a terminal says that everyone has closed it
+            pass
+        return shown.decode(), process.wait(PATIENCE)
+
+
+@pytest.mark.parametrize("columns", [80, 50])
+def test_the_bar_shows_round_stage_and_time_left_within_the_width(columns, programs, tiny):
+    command = programs.command("imagine", "x", "-m", tiny, "--steps", 1024, "-o", "out.png")
+    shown, status = on_terminal(command, columns, interrupt_after=rb" left")
+    assert status == 130
+    *lines, last = shown.removesuffix("\r\n").split("\r")
+    assert last == "\x1b[Klatent: interrupted"
+    assert all(len(line.removesuffix("\x1b[K")) < columns for line in lines)
+    bar = r"\[[=> ]+\] +\d+%  " if columns == 80 else ""
+    assert re.fullmatch(bar + r"round \d+/1024  [a-z ]+  \d+ (s|min \d+ s|h \d+ min) left\x1b\[K", lines[-1])
+
+
+def test_progress_is_plain_lines_off_a_terminal(programs, tiny):
+    job = ["imagine", "x", "-m", tiny, *SMALL, "-o", "out.png"]
+    lines = programs.run(*job).stderr.decode().splitlines()
+    assert [line.split(",")[0] for line in lines[:3]] == ["round 1/3", "round 2/3", "round 3/3"]
+    assert re.fullmatch(r"round 2/3, \d+ s left", lines[1])
+    assert programs.run(*job, "--quiet").stderr == b""
+
+
+def test_a_picture_is_saved_rather_than_poured_onto_a_terminal(programs, tiny):
+    command = programs.command("imagine", "x", "-m", tiny, *SMALL, "--seed", 4, "-q")
+    assert on_terminal(command) == ("imagine-4.png\r\n", 0)
+    assert os.listdir() == ["imagine-4.png"]
+    assert on_terminal([*command, "-o", "-"])[1] == 2
+
+
+def test_control_characters_are_escaped_on_a_terminal_only(programs, model_copy):
+    ask = ["ask", "x", "-m", model_copy, "--max-tokens", 1, "-q"]
+    (chosen,) = programs.trace(*ask)["text_ids"].tolist()
+    token = {"id": chosen, "content": "\x1b[2J\n\t\x07!"}
+    edit_json(model_copy / "tokenizer.json", lambda tokenizer: tokenizer["added_tokens"].append(token))
+    assert programs.run(*ask).stdout == b"\x1b[2J\n\t\x07!"
+    assert on_terminal(programs.command(*ask))[0].startswith("\\x1b[2J\r\n\t\\x07!\r\n")

@@ -1,0 +1,17 @@
+"""Runs each cmocka program, as built for release and under the sanitizers."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD
+
+
+@pytest.mark.parametrize("build", [".", "sanitized"])
+@pytest.mark.parametrize("name", sorted(source.stem for source in Path(__file__).parent.glob("test_*.c")))
+def test_unit(name, build, tiny, monkeypatch):
+    monkeypatch.setenv("LATENT_TEST_MODEL", str(tiny))
+    result = subprocess.run([BUILD / build / "tests" / name], capture_output=True, text=True, timeout=400)
+    assert result.returncode == 0, result.stderr
+    assert "[  PASSED  ]" in result.stderr

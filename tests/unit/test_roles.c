@@ -1,0 +1,217 @@
+// Whole jobs through the four roles in one process, with no socket. LATENT_TEST_MODEL is the `tiny` checkpoint.
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/job.h"
+#include "tests/unit/support.h"
+#include "workers/models/model.h"
+#include "workers/runtime/role.h"
+
+enum { ROLES = 4, MAX_JOBS = 4 };
+static const char *const NAMES[ROLES] = {"vision", "text", "head", "vae"};
+
+typedef struct {
+    cJSON *description;
+    Role *roles[ROLES];
+    MessageQueue parcels[ROLES];
+    struct {
+        char *output;
+        size_t size;
+        bool finished;
+        Error error;
+    } jobs[MAX_JOBS];
+    int steps[ROLES];
+    int stepping;
+    Message *interruption; // previewed by the stepping role, as if it had just arrived
+} Cluster;
+
+static int two_threads(void *context) {
+    (void)context;
+    return 2;
+}
+
+static bool should_stop(void *context) {
+    Cluster *cluster = context;
+    if (cluster->interruption) role_preview(cluster->roles[cluster->stepping], cluster->interruption);
+    return role_step_is_abandoned(cluster->roles[cluster->stepping]);
+}
+
+static void route(void *context, const char *address, Message **message) {
+    Cluster *cluster = context;
+    for (int i = 0; address && i < ROLES; i++)
+        if (strcmp(address, NAMES[i]) == 0) queue_push(&cluster->parcels[i], message);
+    if (address) return;
+    __auto_type job = &cluster->jobs[json_int((*message)->header, "id", 0)];
+    error_from_json((*message)->header, &job->error);
+    job->finished |= message_is(*message, "finished");
+    const Blob *data = message_blob(*message, "data");
+    if (!data) return;
+    job->output = must_resize(job->output, job->size + data->size, 1);
+    memcpy(job->output + job->size, data->data, data->size);
+    job->size += data->size;
+}
+
+static Cluster *cluster_new(void) {
+    Cluster *cluster = must_alloc(sizeof *cluster);
+    Error error = {0};
+    assert_non_null(getenv("LATENT_TEST_MODEL"));
+    cluster->description = model_describe(getenv("LATENT_TEST_MODEL"), &error);
+    assert_string_equal(error.text, "");
+    for (int i = 0; i < ROLES; i++) {
+        cluster->roles[i] = role_new(NAMES[i], (RoleHost){{cluster, two_threads, should_stop}, route});
+        TAILQ_INIT(&cluster->parcels[i]);
+    }
+    return cluster;
+}
+
+static void cluster_free(Cluster **cluster) {
+    for (int i = 0; i < ROLES; i++) {
+        role_free((*cluster)->roles[i]);
+        queue_clear(&(*cluster)->parcels[i]);
+    }
+    for (int i = 0; i < MAX_JOBS; i++) free((*cluster)->jobs[i].output);
+    cJSON_Delete((*cluster)->description);
+    free(*cluster);
+}
+
+#define CLUSTER __attribute__((cleanup(cluster_free))) Cluster
+
+static Message *about(const char *type, int id, int attempt) {
+    Message *message = message_new(type);
+    message_set_number(message, "id", id);
+    message_set_number(message, "attempt", attempt);
+    return message;
+}
+
+static void tell(Cluster *cluster, int role, Message *message) {
+    role_handle(cluster->roles[role], &message);
+    message_free(&message);
+}
+
+static void submit(Cluster *cluster, int id, const char *job_text) {
+    Error error = {0};
+    OWNED_JSON cJSON *given = cJSON_Parse(job_text);
+    OWNED_JSON cJSON *job = job_resolve(cluster->description, given, &error);
+    const cJSON *roles = json_get(job_find_task(cluster->description, json_text(job, "task", NULL), &error), "roles");
+    assert_string_equal(error.text, "");
+    for (int i = 0; i < ROLES; i++) {
+        if (!json_lists(roles, NAMES[i])) continue;
+        Message *prepare = about("prepare", id, 2);
+        message_set_text(prepare, "model", getenv("LATENT_TEST_MODEL"));
+        message_set_text(prepare, "kernels", ops_kernel_set(0));
+        json_set_copy(prepare->header, "revision", json_get(cluster->description, "revision"));
+        json_set_copy(prepare->header, "job", job);
+        json_set_copy(prepare->header, "record", job);
+        cJSON *addresses = cJSON_AddObjectToObject(prepare->header, "route");
+        for (int other = 0; other < ROLES; other++) cJSON_AddStringToObject(addresses, NAMES[other], NAMES[other]);
+        tell(cluster, i, prepare);
+        tell(cluster, i, about("start", id, 2));
+    }
+}
+
+// Each role in turn takes its parcels and works until it has nothing to do. False if none had anything.
+static bool go_round(Cluster *cluster) {
+    bool worked = false;
+    for (int i = 0; i < ROLES; i++) {
+        for (Message *parcel; (parcel = queue_pop(&cluster->parcels[i]));) tell(cluster, i, parcel);
+        for (cluster->stepping = i; role_step(cluster->roles[i]); worked = true) cluster->steps[i]++;
+    }
+    return worked;
+}
+
+static void run_to_the_end(Cluster *cluster) {
+    while (go_round(cluster)) {
+    }
+}
+
+static const char *const JOBS[MAX_JOBS] = {
+    "{\"task\": \"imagine\", \"prompt\": \"a fox\", \"width\": 48, \"height\": 32, \"steps\": 3, \"diffusion_steps\": "
+    "4, \"seed\": 1}",
+    "{\"task\": \"imagine\", \"prompt\": \"two red boats\", \"width\": 32, \"height\": 80, \"steps\": 4, "
+    "\"diffusion_steps\": 3, \"seed\": 2}",
+    "{\"task\": \"imagine\", \"prompt\": \"a lake\", \"width\": 32, \"height\": 32, \"steps\": 2, \"diffusion_steps\": "
+    "3, \"cfg\": 1, \"seed\": 3}",
+    "{\"task\": \"ask\", \"prompt\": \"Why?\", \"max_tokens\": 9, \"temperature\": 1, \"seed\": 4}",
+};
+
+// Returns the steps that the text role took for it alone.
+static int assert_same_as_alone(const Cluster *cluster, int id) {
+    CLUSTER *alone = cluster_new();
+    submit(alone, id, JOBS[id]);
+    run_to_the_end(alone);
+    assert_string_equal(cluster->jobs[id].error.text, "");
+    assert_true(cluster->jobs[id].finished && cluster->jobs[id].size > 0);
+    assert_int_equal(cluster->jobs[id].size, alone->jobs[id].size);
+    assert_memory_equal(cluster->jobs[id].output, alone->jobs[id].output, alone->jobs[id].size);
+    return alone->steps[1];
+}
+
+static void jobs_that_share_passes_give_the_bytes_that_they_give_alone(void **state) {
+    (void)state;
+    CLUSTER *cluster = cluster_new();
+    for (int id = 0; id < MAX_JOBS; id++) submit(cluster, id, JOBS[id]);
+    run_to_the_end(cluster);
+    int steps_alone = 0;
+    for (int id = 0; id < MAX_JOBS; id++) steps_alone += assert_same_as_alone(cluster, id);
+    assert_true(cluster->steps[1] < steps_alone);
+}
+
+static void what_is_kept_from_an_earlier_job_changes_nothing(void **state) {
+    (void)state;
+    CLUSTER *cluster = cluster_new();
+    for (int id = 0; id < 2; id++) {
+        submit(cluster, id, JOBS[id]);
+        run_to_the_end(cluster);
+    }
+    assert_same_as_alone(cluster, 1);
+}
+
+static void a_job_dropped_in_any_step_leaves_the_next_unharmed(void **state) {
+    (void)state;
+    OWNED_MESSAGE Message *drop = about("drop", 0, 2);
+    for (int rounds = 0; rounds < 4; rounds++) {
+        CLUSTER *cluster = cluster_new();
+        submit(cluster, 0, JOBS[0]);
+        for (int i = 0; i < rounds; i++) go_round(cluster);
+        cluster->interruption = drop;
+        run_to_the_end(cluster);
+        cluster->interruption = NULL;
+        assert_false(cluster->jobs[0].finished);
+        for (int i = 0; i < ROLES; i++) {
+            tell(cluster, i, about("drop", 0, 2));
+            assert_true(role_is_idle(cluster->roles[i]));
+        }
+        submit(cluster, 1, JOBS[1]);
+        run_to_the_end(cluster);
+        assert_same_as_alone(cluster, 1);
+    }
+}
+
+static Message *misshapen_parcel(int id, int attempt) {
+    Error error = {0};
+    Message *parcel = about("parcel", id, attempt);
+    memset(message_add_blob(parcel, "llm_in", DTYPE_F32, SHAPE(2, 3), &error), 0, 6 * sizeof(float));
+    return parcel;
+}
+
+static void a_bad_parcel_fails_its_job_alone_and_a_stale_one_nothing(void **state) {
+    (void)state;
+    CLUSTER *cluster = cluster_new();
+    submit(cluster, 0, JOBS[0]);
+    submit(cluster, 1, JOBS[1]);
+    tell(cluster, 1, misshapen_parcel(0, 2));
+    tell(cluster, 1, misshapen_parcel(1, 1));
+    run_to_the_end(cluster);
+    assert_error(&cluster->jobs[0].error, ERROR_FAILED, "llm_in");
+    assert_same_as_alone(cluster, 1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(jobs_that_share_passes_give_the_bytes_that_they_give_alone),
+        cmocka_unit_test(what_is_kept_from_an_earlier_job_changes_nothing),
+        cmocka_unit_test(a_job_dropped_in_any_step_leaves_the_next_unharmed),
+        cmocka_unit_test(a_bad_parcel_fails_its_job_alone_and_a_stale_one_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
