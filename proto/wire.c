@@ -52,28 +52,34 @@ bool wire_encode(const Message *message, msgpack_sbuffer *frame, Error *error) {
            refuse(error, "a message header is larger than the limit of %d MB", MAX_HEADER_BYTES >> 20);
 }
 
+// What a msgpack tag says of the bytes after it: `width` of them hold a number, which a short form has in the tag.
+typedef struct {
+    size_t width, number;
+    size_t bytes_each, values_each; // what that number counts, if anything
+    bool allowed;
+} Tag;
+
+static Tag read_tag(uint8_t tag) {
+    if (tag >= 0x80 && tag <= 0x9F) return (Tag){0, tag & 15, 0, tag < 0x90 ? 2 : 1, true};
+    if (tag >= 0xA0 && tag <= 0xBF) return (Tag){0, tag & 31, 1, 0, true};
+    if (tag == 0xCA || tag == 0xCB) return (Tag){.width = 4U << (tag & 1), .allowed = true};
+    if (tag >= 0xCC && tag <= 0xD3) return (Tag){.width = 1U << (tag & 3), .allowed = true};
+    if (tag >= 0xD9 && tag <= 0xDB) return (Tag){1U << (tag - 0xD9), 0, 1, 0, true};
+    if (tag >= 0xDC && tag <= 0xDF) return (Tag){2U << (tag & 1), 0, 0, tag >= 0xDE ? 2 : 1, true};
+    return (Tag){.allowed = tag < 0xC4 || tag > 0xDF}; // binary and extension types are not in the protocol
+}
+
 // msgpack-c allocates whatever a container claims to hold, so count the claims before it sees them.
 static bool claims_are_modest(const uint8_t *bytes, size_t size) {
     size_t values = 1;
-    for (size_t at = 0; at < size;) {
-        uint8_t tag = bytes[at++];
-        bool is_text = tag >= 0xD9 && tag <= 0xDB, is_container = tag >= 0xDC && tag <= 0xDF;
-        size_t width = 0, argument = 0;
-        if (tag >= 0xC4 && tag <= 0xC9) return false; // binary and extension types are not in the protocol
-        if (tag >= 0xD4 && tag <= 0xD8) return false;
-        if (tag == 0xCA || tag == 0xCB) width = (size_t)4 << (tag & 1);
-        if (tag >= 0xCC && tag <= 0xD3) width = (size_t)1 << (tag & 3);
-        if (is_text) width = (size_t)1 << (tag - 0xD9);
-        if (is_container) width = (size_t)2 << (tag & 1);
-        if (width > size - at) return false;
-        while (width--) argument = argument << 8 | bytes[at++];
-        if (is_text) at += argument;
-        if (is_container) values += tag >= 0xDE ? 2 * argument : argument;
-        if (tag >= 0x80 && tag <= 0x9F) values += (size_t)(tag & 15) * (tag < 0x90 ? 2 : 1);
-        if (tag >= 0xA0 && tag <= 0xBF) at += tag & 31;
-        if (values > MAX_HEADER_VALUES) return false;
+    for (size_t at = 0; at < size && values <= MAX_HEADER_VALUES;) {
+        Tag tag = read_tag(bytes[at++]);
+        if (!tag.allowed || tag.width > size - at) return false;
+        for (size_t i = 0; i < tag.width; i++) tag.number = tag.number << 8 | bytes[at++];
+        at += tag.number * tag.bytes_each;
+        values += tag.number * tag.values_each;
     }
-    return true;
+    return values <= MAX_HEADER_VALUES;
 }
 
 static char *unpack_text(const msgpack_object *object) {

@@ -146,9 +146,8 @@ def print_job(report, measured, is_default):
     print(
         f"outside steps  {overhead:.2%}: start, transport, scheduling and exit (under 2%: {verdict(overhead < 0.02)})"
     )
-    print(
-        f"memory         {measured.peak_bytes / 1e9:.2f} GB PSS in all (under 2.5: {verdict(measured.peak_bytes < 2.5e9)})"
-    )
+    gigabytes = measured.peak_bytes / 1e9
+    print(f"memory         {gigabytes:.2f} GB PSS in all (under 2.5: {verdict(gigabytes < 2.5)})")
     print(f"first round    after {measured.first_round:.2f} s (within 1 s: {verdict(measured.first_round < 1)})")
 
 

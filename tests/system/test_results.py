@@ -84,7 +84,7 @@ def test_a_folder_gets_new_files_and_loses_none(sanitized, tiny):
 
 
 def test_text_goes_to_standard_output_and_to_its_file(sanitized, tiny):
-    result = sanitized.run("ask", "Why?", "-m", tiny, "--max-tokens", 40, "-o", "answer.txt")
+    result = sanitized.run("ask", "Why?", "-m", tiny, "--max-tokens", 5, "-o", "answer.txt")
     assert result.stdout.decode() != ""
     assert result.stdout == Path("answer.txt").read_bytes()
     assert b"cut at max_tokens" in result.stderr

@@ -15,9 +15,8 @@ ALPHABET = {b: chr(b) for b in PRINTABLE} | {
 }
 WHITE_SPACE = "\t\n\x0b\x0c\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 PIECES = [
-    *" the picture of a red lake painted they're I'LL don't 2024 3.14 ... !? <image> <|im_end|> <|im_ <tool_call>".split(
-        " "
-    ),
+    *["the", "picture", "of", "a", "red", "lake", "painted", "they're", "I'LL", "don't", "2024", "3.14", "...", "!?"],
+    *["<image>", "<|im_end|>", "<|im_", "<tool_call>"],
     *["\n", "\r\n", "\n\n", "\t", " ", " ", "  ", "   ", "\u3000", "\u180e", "\x85", "\x1c", "\xa0"],
     *["cafe\u0301", "\u1100\u1161", "\u212b", "猫", "🦊", "Größe", "½", "٣", "'ſ", "aaaaaaa", "thethethe"],
 ]

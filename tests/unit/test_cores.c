@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -51,13 +52,18 @@ static void competing_workers_never_hold_more_than_there_are(void **state) {
     assert_int_equal(cores_claim(&cores), CORES);
 }
 
+static void keep_busy(Cores cores, Shared *shared) {
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0) _exit(1);
+    for (;; usleep(1000)) shared->others_hold = cores_claim(&cores);
+}
+
 static void two_busy_workers_get_half_each_and_a_dead_one_s_cores_come_back(void **state) {
     (void)state;
     Cores cores = new_cores();
     Shared *shared = shared_memory();
     pid_t other = fork();
     assert_true(other >= 0);
-    for (; other == 0; usleep(1000)) shared->others_hold = cores_claim(&cores);
+    if (other == 0) keep_busy(cores, shared);
     while (shared->others_hold != CORES) usleep(1000);
     while (cores_claim(&cores) != CORES / 2 || shared->others_hold != CORES / 2) usleep(1000);
     assert_int_equal(kill(other, SIGKILL), 0);

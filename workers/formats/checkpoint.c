@@ -17,6 +17,8 @@
 #include "proto/text.h"
 
 #define SHARD_INDEX "model.safetensors.index.json"
+// Not every file: people save their results beside a model.
+#define LOADED_FILES "@(*.safetensors|*.index.json|*config.json|tokenizer.json|vocab.json|merges.txt)"
 
 static bool map_descriptor(MappedFile *file, int descriptor, Error *error) {
     struct stat status;
@@ -75,7 +77,7 @@ static cJSON *list_folder(const char *folder, const char *pattern, Error *error)
     }
     cJSON *names = cJSON_CreateArray();
     for (int i = 0; i < count; i++) {
-        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0)
+        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD | FNM_EXTMATCH) == 0)
             cJSON_AddItemToArray(names, cJSON_CreateString(entries[i]->d_name));
         free(entries[i]);
     }
@@ -146,7 +148,7 @@ char *checkpoint_fingerprint(const Checkpoint *checkpoint) {
 }
 
 char *folder_revision(const char *folder, Error *error) {
-    OWNED_JSON cJSON *names = list_folder(folder, "*", error);
+    OWNED_JSON cJSON *names = list_folder(folder, LOADED_FILES, error);
     if (!names) return NULL;
     uint64_t hash = 0;
     const cJSON *name;

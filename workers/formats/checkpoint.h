@@ -28,5 +28,6 @@ size_t checkpoint_parameters(const Checkpoint *checkpoint, const char *prefix);
 // first bytes of an evenly spread sample of them. The caller frees it.
 char *checkpoint_fingerprint(const Checkpoint *checkpoint);
 
-// Changes when any file in the folder does: a hash of their names, sizes and times. The caller frees it.
+// Changes when the weights, configs or tokenizer do: a hash of those files' names, sizes and times. The caller frees
+// it.
 char *folder_revision(const char *folder, Error *error);

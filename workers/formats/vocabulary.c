@@ -115,7 +115,7 @@ static bool read_added(Loader *loader, const cJSON *added) {
     cJSON_ArrayForEach (entry, added) {
         const char *text = json_text(entry, "content", "");
         OWNED_JSON cJSON *key = entry->string ? cJSON_Parse(entry->string) : NULL;
-        int id = json_is_int(key) ? key->valueint : json_int(entry, "id", -1);
+        int id = key && json_is_int(key) ? key->valueint : json_int(entry, "id", -1);
         if (json_flag(entry, "lstrip") || json_flag(entry, "rstrip") || json_flag(entry, "single_word"))
             return refuse(loader->error, "%s: token %s sets lstrip, rstrip or single_word, which are not supported",
                           loader->file, text);

@@ -11,8 +11,8 @@ typedef struct {
     int context; // the most positions that it takes
 } LanguageModel;
 
-// Tensor names start with `prefix`. Errors about a key of `config` spell it after `config_name`.
-void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *config,
+// Tensor names start with `prefix`. Errors about a key of the config, `json`, spell it after `config_name`.
+void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *json,
                          const char *config_name);
 
 // out[i] = the embedding of ids[i].

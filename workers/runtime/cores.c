@@ -1,5 +1,6 @@
 #include "workers/runtime/cores.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -48,7 +49,7 @@ static int fair_share(const Cores *cores) {
 }
 
 int cores_claim(Cores *cores) {
-    if (cores->descriptor < 0) return cores->count;
+    assert(cores->count > 0);
     if (cores->held > 0 && now_seconds() - cores->held_since < TURN_SECONDS) return cores->held;
     set_lock(cores, F_SETLK, F_UNLCK, 0, cores->count);
     set_lock(cores, F_SETLK, F_WRLCK, WANTS + getpid(), 1);

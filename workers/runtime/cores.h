@@ -8,7 +8,7 @@
 #include "proto/base.h"
 
 typedef struct {
-    int descriptor; // of the shared file, or -1 to share with nobody
+    int descriptor; // of the shared file
     int count;      // of the host's cores
     int held;
     double held_since;

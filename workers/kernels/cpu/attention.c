@@ -153,7 +153,7 @@ void cpu_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, Attention
     int queries = a.tokens * a.group;
     a.block_queries = min_int(BLOCK_QUERIES, round_up(ceil_div(queries * a.key_heads, cpu->threads), TILE_ROWS));
     a.blocks = ceil_div(queries, a.block_queries);
-    a.score_stride = (size_t)(round_up(a.padded_keys, 32) + 16); // an odd number of lines spreads rows over the cache
+    a.score_stride = (size_t)round_up(a.padded_keys, 32) + 16; // an odd number of lines spreads rows over the cache
 
     size_t key_words = (size_t)a.key_heads * a.padded_keys * a.head_words;
     size_t value_words = (size_t)a.key_heads * a.padded_size * a.key_words;

@@ -116,7 +116,7 @@ bool pool_run(Pool *pool, int threads, Tasks tasks) {
 
     pool->tasks = tasks;
     atomic_store(&pool->unfinished, tasks.count);
-    atomic_store(&pool->offer, (uint64_t)threads << 32 | (uint32_t)tasks.count);
+    atomic_store(&pool->offer, (uint64_t)threads * (UINT64_C(1) << 32) + (uint32_t)tasks.count);
     for (int i = 1; i < threads; i++) wake(pool->helpers[i]);
 
     bool stopped = false;

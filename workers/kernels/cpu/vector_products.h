@@ -159,36 +159,40 @@ ALWAYS_INLINE void stream_edge(int rows, Vec *sums, Operand x, Matrix weights, i
 }
 
 // Each vector of outputs is one chain of dependent sums, and STREAM_CHAINS of them take turns to keep up with memory.
-ALWAYS_INLINE void stream_of(DType type, int rows, Floats out, Operand x, Matrix weights) {
+ALWAYS_INLINE void stream_group(int rows, Floats out, Operand x, Matrix weights, int first) {
     enum { GROUP = STREAM_CHAINS * LANES, LAST = STREAM_CHAINS - 1, LEAD_LINES = 2 };
-    weights.type = type;
-    int block_bytes = VALUES_PER_VECTOR * (int)dtype_size(type), fetches = max_int(1, GROUP * block_bytes / CACHE_LINE);
-    for (int first = 0; first < weights.rows; first += GROUP) {
-        Vec sums[STREAM_CHAINS][STREAM_ROWS] = {0};
-        int blocks = first + GROUP <= weights.rows ? weights.cols / VALUES_PER_VECTOR : 0;
-        // Rows a page apart compete for one set of the cache, which cannot hold both chains' lines. So one chain leads.
-        int lead = LAST && weights.stride % 2048 == 0 ? min_int(blocks, LEAD_LINES * CACHE_LINE / block_bytes) : 0;
-        // So many short rows defeat the hardware's prefetcher. But the next group's lie in one piece, which is fetched
-        // meanwhile, from several places at once because that is faster than from one.
-        uintptr_t ahead = (uintptr_t)weights.data + (size_t)(first + GROUP) * weights.stride;
-        size_t apart = GROUP / fetches * weights.stride;
-        for (int block = 0; block < lead; block++) stream_block(rows, sums[0], x, weights, first, block);
-        for (int block = lead; block < blocks; block++, ahead += GROUP * block_bytes / fetches) {
-            UNROLL
-            for (int i = 0; i < fetches; i++) prefetch(ahead + i * apart);
-            UNROLL
-            for (int chain = 0; chain < STREAM_CHAINS; chain++)
-                stream_block(rows, sums[chain], x, weights, first + chain * LANES, chain ? block - lead : block);
-        }
-        for (int block = blocks - lead; block < blocks; block++)
-            stream_block(rows, sums[LAST], x, weights, first + LAST * LANES, block);
+    int block_bytes = VALUES_PER_VECTOR * (int)dtype_size(weights.type),
+        fetches = max_int(1, GROUP * block_bytes / CACHE_LINE);
+    Vec sums[STREAM_CHAINS][STREAM_ROWS] = {0};
+    int blocks = first + GROUP <= weights.rows ? weights.cols / VALUES_PER_VECTOR : 0;
+    // Rows a page apart compete for one set of the cache, which cannot hold both chains' lines. So one chain leads.
+    int lead = LAST && weights.stride % 2048 == 0 ? min_int(blocks, LEAD_LINES * CACHE_LINE / block_bytes) : 0;
+    // So many short rows defeat the hardware's prefetcher. But the next group's lie in one piece, which is fetched
+    // meanwhile, from several places at once because that is faster than from one.
+    uintptr_t ahead = (uintptr_t)weights.data + (size_t)(first + GROUP) * weights.stride;
+    size_t apart = GROUP / fetches * weights.stride;
+    for (int block = 0; block < lead; block++) stream_block(rows, sums[0], x, weights, first, block);
+    for (int block = lead; block < blocks; block++, ahead += GROUP * block_bytes / fetches) {
         UNROLL
-        for (int chain = 0; chain < STREAM_CHAINS; chain++) {
-            stream_edge(rows, sums[chain], x, weights, first + chain * LANES, blocks);
-            UNROLL
-            for (int r = 0; r < rows; r++) vec_store(out.data + r * out.stride + first + chain * LANES, sums[chain][r]);
-        }
+        for (int i = 0; i < fetches; i++) prefetch(ahead + i * apart);
+        UNROLL
+        for (int chain = 0; chain < STREAM_CHAINS; chain++)
+            stream_block(rows, sums[chain], x, weights, first + chain * LANES, chain ? block - lead : block);
     }
+    for (int block = blocks - lead; block < blocks; block++)
+        stream_block(rows, sums[LAST], x, weights, first + LAST * LANES, block);
+    UNROLL
+    for (int chain = 0; chain < STREAM_CHAINS; chain++) {
+        stream_edge(rows, sums[chain], x, weights, first + chain * LANES, blocks);
+        UNROLL
+        for (int r = 0; r < rows; r++) vec_store(out.data + r * out.stride + first + chain * LANES, sums[chain][r]);
+    }
+}
+
+ALWAYS_INLINE void stream_of(DType type, int rows, Floats out, Operand x, Matrix weights) {
+    weights.type = type;
+    for (int first = 0; first < weights.rows; first += STREAM_CHAINS * LANES)
+        stream_group(rows, out, x, weights, first);
 }
 
 ALWAYS_INLINE void stream_of_type(DType type, Floats sums, Operand x, int rows, Matrix weights) {
