@@ -140,9 +140,8 @@ def print_job(report, measured, is_default):
     target = TARGET_SHARES.get(report["record"]["kernels"])
     if is_default and target:
         share = 1e3 * PUBLISHED_TFLOP / seconds / ceiling
-        print(
-            f"work defined   {PUBLISHED_TFLOP} TFLOP: {share:.1%} of the ceiling (target {target:.0%}: {verdict(share >= target)})"
-        )
+        goal = f"target {target:.0%}: {verdict(share >= target)}"
+        print(f"work defined   {PUBLISHED_TFLOP} TFLOP: {share:.1%} of the ceiling ({goal})")
     print(
         f"outside steps  {overhead:.2%}: start, transport, scheduling and exit (under 2%: {verdict(overhead < 0.02)})"
     )

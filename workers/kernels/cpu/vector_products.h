@@ -33,11 +33,17 @@ static void transpose_edge(Vec *words, Matrix weights, int row, int col) {
 ALWAYS_INLINE void pack_rows_of(DType type, Word *panel, Matrix weights) {
     weights.type = type;
     int depth = ceil_div(weights.cols, VALUES_PER_WORD);
+    int lines = max_int(1, LANES * VALUES_PER_VECTOR * (int)dtype_size(type) / CACHE_LINE);
     for (int row = 0; row < PANEL_WIDTH; row += LANES) {
         int col = 0;
         Word *to = panel + row;
+        uintptr_t next_rows = (uintptr_t)weights.data + (row + LANES) * weights.stride;
         for (; row + LANES <= weights.rows && col + VALUES_PER_VECTOR <= weights.cols; col += VALUES_PER_VECTOR) {
             Vec words[LANES];
+            // The next rows' share of what this block reads.
+            unsigned line = (unsigned)col / VALUES_PER_VECTOR * lines;
+            UNROLL for (int i = 0; i < lines; i++, line++)
+                prefetch(next_rows + line % LANES * weights.stride + line / LANES * CACHE_LINE);
             vec_transpose(words, matrix_at(weights, row, col, 1, 1).data, weights.stride, type);
             UNROLL
             for (int i = 0; i < LANES; i++, to += PANEL_WIDTH) vec_store(to, words[i]);
