@@ -78,4 +78,4 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
 #include "workers/kernels/cpu/vector_products.h"
 #include "workers/kernels/cpu/vector_rows.h"
 
-const KernelSet KERNELS_AVX2 = {.name = "avx2", .block_depth = 512, .block_width = 128, PRODUCT_KERNELS, ROW_KERNELS};
+const KernelSet KERNELS_AVX2 = {.name = "avx2", .block_depth = 1024, .block_width = 64, PRODUCT_KERNELS, ROW_KERNELS};
