@@ -129,6 +129,9 @@ static void compute_strip(const Cpu *cpu, const Block *block, Tile *tile, Floats
             tile->ahead = (uintptr_t)tile->x.data + (TILE_ROWS + panel % TILE_ROWS) * tile->x.stride * sizeof(Word);
             if (out.data && side == 0)
                 prefetch_rows(out.data + first, out.stride * sizeof(float), tile->rows, width * sizeof(float));
+            if (tile->resume) // and the sums that the next strip goes on from
+                prefetch_rows(floats_row(tile->sums, TILE_ROWS), sums.stride * sizeof(float), TILE_ROWS,
+                              width * sizeof(float));
             for (int each = 0; each < block->sides; each++)
                 for (int line = 0; line < upcoming->lines_per_tile; line++) prefetch(upcoming->at[each] += CACHE_LINE);
             cpu->kernels->tile(tile);

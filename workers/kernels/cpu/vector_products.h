@@ -42,7 +42,8 @@ ALWAYS_INLINE void pack_rows_of(DType type, Word *panel, Matrix weights) {
             Vec words[LANES];
             // The next rows' share of what this block reads.
             unsigned line = (unsigned)col / VALUES_PER_VECTOR * lines;
-            UNROLL for (int i = 0; i < lines; i++, line++)
+            UNROLL
+            for (int i = 0; i < lines; i++, line++)
                 prefetch(next_rows + line % LANES * weights.stride + line / LANES * CACHE_LINE);
             vec_transpose(words, matrix_at(weights, row, col, 1, 1).data, weights.stride, type);
             UNROLL
