@@ -1,6 +1,7 @@
 # `make help` lists the targets.
 
 PREFIX ?= /usr/local
+SHARE = $(DESTDIR)$(PREFIX)/share
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
@@ -12,10 +13,14 @@ endif
 
 # msgpack-c changed its pkg-config name in version 6.
 MSGPACK = $(shell pkg-config --exists msgpack-c && echo msgpack-c || echo msgpack)
-COMMON_PACKAGES = libzmq $(MSGPACK) libcjson libuv
+COMMON_PACKAGES = libzmq $(MSGPACK) libcjson libuv libsodium inih
+DAEMON_PACKAGES = sqlite3
 WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libexif libxxhash
-PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(COMMON_PACKAGES) $(WORKER_PACKAGES) 2>/dev/null))
+PACKAGES = $(COMMON_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES)
+PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 COMMON_LIBS = -Wl,--as-needed $(shell pkg-config --libs $(COMMON_PACKAGES)) -lm -pthread
+CLIENT_LIBS = $(COMMON_LIBS) -lcsv
+DAEMON_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(DAEMON_PACKAGES))
 WORKER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES))
 
 # The compiler may not fuse multiplications and additions on its own: a seed names one result.
@@ -46,7 +51,7 @@ help: ## show this list
 	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 12
 
 libraries:
-	@pkg-config --exists $(COMMON_PACKAGES) $(WORKER_PACKAGES) || \
+	@pkg-config --exists $(PACKAGES) || \
 		{ echo 'Libraries are missing. On Debian or Ubuntu, `make deps` installs them.' >&2; exit 1; }
 
 .PHONY: deps
@@ -66,16 +71,25 @@ $(BUILD)/bin/latent-worker: $(WORKER_MAIN) $(WORKERS) $(PROTO)
 $(PROGRAMS):
 	@mkdir -p $(@D)
 	@echo "LD $@"
-	@$(LINK) $(if $(filter %-worker,$@),$(WORKER_LIBS),$(COMMON_LIBS))
+	@$(LINK) $(if $(filter %-worker,$@),$(WORKER_LIBS),$(if $(filter %/latentd,$@),$(DAEMON_LIBS),$(CLIENT_LIBS)))
 
-install: all ## install under PREFIX (default /usr/local), inside DESTDIR if given
+$(BUILD)/latent.1: $(PROGRAMS)
+	$(BUILD)/bin/latent --manual > $@
+
+install: all $(BUILD)/latent.1 ## install under PREFIX (default /usr/local), inside DESTDIR if given
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(PROGRAMS)
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/latentd" README.md LICENSE
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/latentd/docs" docs/*.md
+	install -D -m 644 -t "$(SHARE)/man/man1" $(BUILD)/latent.1 docs/latentd.1
+	install -D -m 644 deploy/completion/latent.bash "$(SHARE)/bash-completion/completions/latent"
+	install -D -m 644 deploy/completion/latent.zsh "$(SHARE)/zsh/site-functions/_latent"
+	install -D -m 644 deploy/completion/latent.fish "$(SHARE)/fish/vendor_completions.d/latent.fish"
+	install -D -m 644 -t "$(SHARE)/doc/latentd" README.md LICENSE deploy/latentd.conf
+	install -D -m 644 -t "$(SHARE)/doc/latentd/docs" docs/*.md
 
 uninstall: ## remove what install put there
 	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(PREFIX)/bin/$(program)")
-	rm -rf "$(DESTDIR)$(PREFIX)/share/doc/latentd"
+	rm -f "$(SHARE)/man/man1/latent.1" "$(SHARE)/man/man1/latentd.1" "$(SHARE)/bash-completion/completions/latent"
+	rm -f "$(SHARE)/zsh/site-functions/_latent" "$(SHARE)/fish/vendor_completions.d/latent.fish"
+	rm -rf "$(SHARE)/doc/latentd"
 
 clean: ## remove the build folder
 	rm -rf $(BUILD)

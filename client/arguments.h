@@ -1,16 +1,84 @@
-// The command line of `latent`. Flags that it does not know itself are kept as job fields, for the model to judge.
+// The commands of `latent` and their options, as data: parsing, --help, the manual page and completion all read it.
+// A command that takes a job keeps the flags that it does not know as job fields, for the model to judge.
 #pragma once
 
 #include "proto/json.h"
 
-typedef struct {
-    const char *command;
-    const char *operand; // the prompt, or the model to inspect
-    const char *model, *job_file, *output, *precision, *kernels, *threads, *state, *noise, *trace, *report;
-    bool help, quiet, json;
-    cJSON *fields; // the other flags, in order and with repeats: a text under each name
-} Arguments;
+typedef enum {
+    OPTION_MODEL,
+    OPTION_OUTPUT,
+    OPTION_JOB,
+    OPTION_FROM,
+    OPTION_COUNT,
+    OPTION_BATCH,
+    OPTION_FORMAT,
+    OPTION_KEEP_EXTRA,
+    OPTION_PRIORITY,
+    OPTION_KEY,
+    OPTION_SUBMITTER,
+    OPTION_FRESH,
+    OPTION_PRECISION,
+    OPTION_KERNELS,
+    OPTION_THREADS,
+    OPTION_REPORT,
+    OPTION_TRACE,
+    OPTION_NOISE,
+    OPTION_NAME,
+    OPTION_ROWS,
+    OPTION_FORCE,
+    OPTION_STATUS,
+    OPTION_LIMIT,
+    OPTION_JSON,
+    OPTION_NO_PREVIEW,
+    OPTION_STATE,
+    OPTION_QUIET,
+    OPTION_HELP,
+    OPTION_TOTAL
+} OptionId;
 
-// `argv` starts at the command. Release the arguments even after a failure.
-bool arguments_parse(Arguments *arguments, int argc, char **argv, Error *error);
+typedef struct {
+    const char *name;
+    const char *value; // what it takes, for help; NULL for a switch
+    const char *help;
+    char letter;
+    const char *choices; // for completion, with spaces between
+} Option;
+
+extern const Option OPTIONS[OPTION_TOTAL];
+
+typedef struct Arguments Arguments;
+
+typedef struct {
+    const char *name, *operands, *summary;
+    const char *details; // may be NULL
+    bool (*run)(const Arguments *arguments, Error *error);
+    uint64_t options; // a bit for each
+    int fewest, most; // operands
+    bool takes_job;
+} Command;
+
+// Ends with one that has no name.
+extern const Command COMMANDS[];
+const Command *command_named(const char *name);
+
+// The task that the command is `run` with, or NULL.
+const char *command_task(const Command *command);
+
+static inline bool command_takes(const Command *command, int option) {
+    return option == OPTION_HELP || (command->options >> option & 1);
+}
+
+struct Arguments {
+    const Command *command;
+    const char **operands;
+    int operand_count;
+    const char *options[OPTION_TOTAL]; // NULL if not given, and "" for a switch that is
+    cJSON *fields;                     // the other flags, in order and with repeats: a text under each name
+};
+
+// `argv` starts after the command's name. Release the arguments even after a failure.
+bool arguments_parse(Arguments *arguments, const Command *command, int argc, char **argv, Error *error);
 void arguments_release(Arguments *arguments);
+
+// The command's option that a word such as --model, --model=x or -m names, or -1.
+int option_named(const Command *command, const char *word);

@@ -56,9 +56,9 @@ bool child_finish(Child *child) {
     return status == 0;
 }
 
-cJSON *ask_worker(const char *command, const char *folder, Error *error) {
+cJSON *ask_worker(const char *command, const char *path, Error *error) {
     Child worker = {0};
-    if (!child_start(&worker, (const char *[]){"latent-worker", command, folder, NULL}, error)) return NULL;
+    if (!child_start(&worker, (const char *[]){"latent-worker", command, path, NULL}, error)) return NULL;
     size_t size;
     OWNED_TEXT char *text = descriptor_read(worker.output, "latent-worker's answer", 64 << 20, &size, error);
     cJSON *answer = child_finish(&worker) && text ? cJSON_Parse(text) : NULL;

@@ -16,5 +16,5 @@ bool child_start(Child *child, const char *const *arguments, Error *error);
 // Closes the pipes and waits for it to end. True if it succeeded.
 bool child_finish(Child *child);
 
-// What `latent-worker COMMAND [FOLDER]` prints. The caller frees it.
-cJSON *ask_worker(const char *command, const char *folder, Error *error);
+// What `latent-worker COMMAND [PATH]` prints. The caller frees it.
+cJSON *ask_worker(const char *command, const char *path, Error *error);

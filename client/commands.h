@@ -1,14 +1,24 @@
-// The subcommands of `latent`.
+// The subcommands of `latent`. commands.c lists them with their options.
 #pragma once
 
 #include "client/arguments.h"
 
-// `run`, and the commands that are `run` with a task.
-bool command_run(const Arguments *arguments, Error *error);
-bool command_inspect(const Arguments *arguments, Error *error);
+typedef bool CommandHandler(const Arguments *arguments, Error *error);
+
+CommandHandler command_run; // and the commands that are `run` with a task
+CommandHandler command_submit, command_get, command_inspect;
+CommandHandler command_wait, command_watch, command_drain;
+CommandHandler command_jobs, command_workers, command_top;
+CommandHandler command_change, command_scale; // the first sends a request of its own name
 
 void print_overview(void);
-bool print_command_help(const Arguments *arguments, Error *error);
+CommandHandler print_command_help;
+
+// latent(1), in roff.
+bool print_manual(Error *error);
+
+// What may follow these words of a command line, the last of which is still being typed.
+void print_completions(int count, char **words);
 
 // Describes the model that a path or a name stands for, with no daemon. The description may hold an `error`.
 cJSON *describe_locally(const char *model, Error *error);

@@ -4,47 +4,45 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "proto/config.h"
 #include "proto/environment.h"
+#include "proto/text.h"
+#include "proto/units.h"
 
-enum { WAIT_MS = 200 };
+enum { WAIT_MS = 200, RECONNECT_MS = 50, PATIENCE_SECONDS = 30 };
 
-static bool lock_is_held(int lock) {
+// 0 if no daemon holds the lock.
+static off_t lock_holder(int lock) {
     struct flock holder = {.l_type = F_RDLCK};
-    return lock >= 0 && fcntl(lock, F_OFD_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
+    return lock >= 0 && fcntl(lock, F_OFD_GETLK, &holder) == 0 && holder.l_type != F_UNLCK ? holder.l_len : 0;
 }
 
-// Leaves the descriptors open only if a daemon runs there.
-static bool find_running_daemon(Connection *connection, const char *state, Error *error) {
-    OWNED_TEXT char *path = state_folder(state);
-    if (!path) return true;
-    int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int lock = folder < 0 ? -1 : openat(folder, STATE_LOCK_FILE, O_RDONLY | O_CLOEXEC);
-    bool was_named = state || environment_setting("LATENT_STATE");
-    if (lock < 0 && errno != ENOENT && was_named)
-        refuse(error, "cannot look for a daemon in %s: %s", path, strerror(errno));
-    if (lock_is_held(lock)) {
-        connection->folder = folder;
-        connection->lock = lock;
-        return true;
-    }
-    if (lock >= 0) close(lock);
-    if (folder >= 0) close(folder);
-    return error->kind == ERROR_NONE;
+static bool find_running_daemon(Connection *connection, bool was_named, Error *error) {
+    if (!connection->state) return true;
+    connection->folder = open(connection->state, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (connection->folder >= 0) connection->lock = openat(connection->folder, STATE_LOCK_FILE, O_RDONLY | O_CLOEXEC);
+    if (connection->lock < 0 && errno != ENOENT && was_named)
+        return refuse(error, "cannot look for a daemon in %s: %s", connection->state, strerror(errno));
+    connection->instance = lock_holder(connection->lock);
+    return true;
 }
 
-static char *start_private_daemon(Child *daemon, const char *threads, Error *error) {
-    int count;
-    if (!read_thread_count(threads, &count, error)) return NULL;
-    if (!child_start(daemon, (const char *[]){"latentd", "--private", threads ? "--threads" : NULL, threads, NULL},
-                     error))
-        return NULL;
+static char *start_private_daemon(Connection *connection, const char *name, const char *threads, Error *error) {
+    Config config; // read here as well, so that a fault in it is one line and the right exit status
+    bool is_valid = config_load(&config, (ConfigFlags){.threads = threads}, error);
+    config_release(&config);
+    const char *arguments[8] = {"latentd", "--private", name}, **next = arguments + 3;
+    if (threads) *next++ = "--threads", *next++ = threads;
+    if (connection->state) *next++ = "--state", *next++ = connection->state;
+    if (!is_valid || !child_start(&connection->private_daemon, arguments, error)) return NULL;
     char line[128]; // written at once, and shorter than a pipe ever splits
     ssize_t size;
-    while ((size = read(daemon->output, line, sizeof line)) < 0 && errno == EINTR) {
+    while ((size = read(connection->private_daemon.output, line, sizeof line)) < 0 && errno == EINTR) {
     }
     if (size > 0) return must_format("%.*s", (int)size - 1, line);
     fault(error, "the private daemon did not start");
@@ -57,20 +55,27 @@ static bool catch_signals(Connection *connection, Error *error) {
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
-    if (sigprocmask(SIG_BLOCK, &signals, NULL) == 0 && signal(SIGPIPE, SIG_IGN) != SIG_ERR)
+    if (sigprocmask(SIG_BLOCK, &signals, NULL) == 0)
         connection->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     return connection->signals >= 0 || fault(error, "cannot catch signals: %s", strerror(errno));
 }
 
-bool connection_open(Connection *connection, const char *state, const char *threads, Error *error) {
-    *connection = (Connection){.folder = -1, .lock = -1, .signals = -1};
-    if (!find_running_daemon(connection, state, error)) return false;
-    bool running = connection->lock >= 0;
-    if (running && threads)
+bool connection_open(Connection *connection, const Arguments *arguments, const char *private_name, Error *error) {
+    const char *state = arguments->options[OPTION_STATE], *threads = arguments->options[OPTION_THREADS];
+    const char *patience = environment_setting("LATENT_RECONNECT");
+    *connection = (Connection){
+        .state = state_folder(state), .folder = -1, .lock = -1, .signals = -1, .patience = PATIENCE_SECONDS};
+    TAILQ_INIT(&connection->events);
+    if (patience && !parse_seconds(patience, "LATENT_RECONNECT", &connection->patience, error)) return false;
+    if (!find_running_daemon(connection, state || environment_setting("LATENT_STATE"), error)) return false;
+    if (!connection->instance && !private_name)
+        return fault(error, "no latentd is running on %s; start one with `latentd`, or give its --state",
+                     connection->state ? connection->state : "a state folder");
+    if (connection->instance && threads)
         return refuse(error,
                       "--threads sizes a private daemon, but one is running; give that latentd the option instead");
-    OWNED_TEXT char *address = running ? state_socket_address(connection->folder)
-                                       : start_private_daemon(&connection->private_daemon, threads, error);
+    OWNED_TEXT char *address = connection->instance ? state_socket_address(connection->folder)
+                                                    : start_private_daemon(connection, private_name, threads, error);
     if (address && catch_signals(connection, error)) connection->link = link_connect(address, error);
     return connection->link != NULL;
 }
@@ -78,41 +83,95 @@ bool connection_open(Connection *connection, const char *state, const char *thre
 void connection_close(Connection *connection) {
     link_close(&connection->link);
     child_finish(&connection->private_daemon);
+    queue_clear(&connection->events);
+    free(connection->state);
     int descriptors[] = {connection->folder, connection->lock, connection->signals};
     for (int i = 0; i < COUNT_OF(descriptors); i++)
         if (descriptors[i] >= 0) close(descriptors[i]);
 }
 
+bool converse(Conversation *conversation, const Arguments *arguments, Error *error) {
+    Connection connection;
+    bool done = connection_open(&connection, arguments, NULL, error) && conversation(&connection, arguments, error);
+    connection_close(&connection);
+    return done;
+}
+
+static bool wait_for(Connection *connection, int link_count, int milliseconds, Error *error) {
+    struct signalfd_siginfo received;
+    if (!link_wait(&connection->link, link_count, &connection->signals, 1, milliseconds, error)) return false;
+    if (read(connection->signals, &received, sizeof received) > 0) error_set(error, ERROR_INTERRUPTED, "interrupted");
+    return error->kind == ERROR_NONE;
+}
+
+bool connection_sleep(Connection *connection, int milliseconds, Error *error) {
+    return wait_for(connection, 0, milliseconds, error);
+}
+
 static bool daemon_is_alive(const Connection *connection) {
-    if (connection->lock >= 0) return lock_is_held(connection->lock);
+    if (connection->instance) return lock_holder(connection->lock) == connection->instance;
     return poll(&(struct pollfd){.fd = connection->private_daemon.output}, 1, 0) <= 0; // its end hangs the pipe up
 }
 
-bool connection_receive(Connection *connection, Message **message, Error *error) {
+static bool reconnect(Connection *connection, Error *error) {
+    if (!connection->instance)
+        return fault(error, "the private daemon has died; repeat the command to go on from there");
+    link_close(&connection->link);
+    queue_clear(&connection->events);
+    double deadline = now_seconds() + connection->patience;
+    while (!(connection->instance = lock_holder(connection->lock))) {
+        if (now_seconds() >= deadline)
+            return fault(error, "the daemon on %s has gone; its jobs are kept, so start it and repeat the command",
+                         connection->state);
+        if (!connection_sleep(connection, RECONNECT_MS, error)) return false;
+    }
+    OWNED_TEXT char *address = state_socket_address(connection->folder);
+    connection->reconnections++;
+    connection->link = link_connect(address, error);
+    return connection->link != NULL;
+}
+
+static bool receive(Connection *connection, int milliseconds, Message **message, Error *error) {
     *message = NULL;
     bool was_alive = daemon_is_alive(connection); // asked first, so that its last words are still read
-    if (!link_wait(&connection->link, 1, &connection->signals, 1, WAIT_MS, error)) return false;
-    struct signalfd_siginfo received;
-    if (read(connection->signals, &received, sizeof received) > 0) {
-        error_set(error, ERROR_INTERRUPTED, "interrupted");
-        return false;
-    }
+    if (!wait_for(connection, 1, milliseconds, error)) return false;
     Error problem = {0};
     LinkResult result = link_receive(connection->link, NULL, message, &problem);
-    if (result == LINK_EMPTY)
-        return was_alive || fault(error, "the daemon has died, and the job with it; run it again");
+    if (result == LINK_EMPTY) return was_alive || reconnect(connection, error);
     return result == LINK_MESSAGE || fault(error, "%s", problem.text);
 }
 
-cJSON *connection_describe(Connection *connection, const char *model, Error *error) {
-    OWNED_MESSAGE Message *request = message_new("describe");
-    OWNED_MESSAGE Message *answer = NULL;
-    message_set_text(request, "model", model);
-    if (!link_send(connection->link, NULL, request, error)) return NULL;
-    while (!answer)
-        if (!connection_receive(connection, &answer, error)) return NULL;
-    const cJSON *description = json_get(answer->header, "description");
-    if (error_from_json(answer->header, error) || error_from_json(description, error)) return NULL;
-    if (!description) fault(error, "the daemon answered with %s, not a description", message_type(answer));
-    return cJSON_Duplicate(description, true);
+bool connection_receive(Connection *connection, int milliseconds, Message **event, Error *error) {
+    *event = queue_pop(&connection->events);
+    return *event || receive(connection, milliseconds, event, error);
+}
+
+Message *connection_ask(Connection *connection, Message *request, Error *error) {
+    message_set_number(request, "tag", ++connection->last_tag);
+    for (int sent_at = -1;;) {
+        if (sent_at != connection->reconnections && !link_send(connection->link, NULL, request, error)) return NULL;
+        sent_at = connection->reconnections;
+        OWNED_MESSAGE Message *message = NULL;
+        if (!receive(connection, WAIT_MS, &message, error)) return NULL;
+        if (!message) continue;
+        // A request that could not be read is refused without its tag.
+        if (message_is(message, "refused") && error_from_json(message->header, error)) return NULL;
+        if (json_int(message->header, "tag", 0) == connection->last_tag) return message_move(&message);
+        queue_push(&connection->events, &message);
+    }
+}
+
+Message *request_about(const char *type, const char *id) {
+    Message *request = message_new(type);
+    OWNED_TEXT char *valid = id ? utf8_repair(id, strlen(id), NULL) : NULL;
+    message_set_text(request, "id", valid);
+    return request;
+}
+
+bool connection_collect(Connection *connection, const cJSON *ids, Error *error) {
+    if (!ids->child) return true;
+    OWNED_MESSAGE Message *request = message_new("collect");
+    json_set_copy(request->header, "ids", ids);
+    OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
+    return answer != NULL;
 }

@@ -1,22 +1,43 @@
 // The client's link to a daemon: the running one, or else a private one that ends when this process does.
+//
+// If the running one goes, the client waits a while for its successor and asks again. Every request may be repeated.
 #pragma once
 
+#include "client/arguments.h"
 #include "client/child.h"
 #include "proto/link.h"
 
 typedef struct {
     Link *link;
     Child private_daemon;
+    char *state;
     int folder, lock; // of a running daemon's state, or -1
+    off_t instance;   // tells that daemon from its successors
+    int reconnections;
+    double patience;
     int signals;
+    int last_tag;
+    MessageQueue events;
 } Connection;
 
-// From here on SIGINT and SIGTERM arrive through connection_receive. Close it even after a failure.
-bool connection_open(Connection *connection, const char *state, const char *threads, Error *error);
+// Starts a private daemon, if none runs, only when given a name for it. From here on SIGINT and SIGTERM come as the
+// error of the call that was waiting. Close the connection even after a failure.
+bool connection_open(Connection *connection, const Arguments *arguments, const char *private_name, Error *error);
 void connection_close(Connection *connection);
 
-// The next message, or NULL after a fraction of a second without one. False when the daemon is gone or a signal came.
-bool connection_receive(Connection *connection, Message **message, Error *error);
+// Opens, runs and closes, for the commands that need a running daemon.
+typedef bool Conversation(Connection *connection, const Arguments *arguments, Error *error);
+bool converse(Conversation *conversation, const Arguments *arguments, Error *error);
 
-// The description of a model that can run. The caller frees it.
-cJSON *connection_describe(Connection *connection, const char *model, Error *error);
+// The answer, which the caller frees; a refusal is an error. Events that come meanwhile are kept for later.
+Message *connection_ask(Connection *connection, Message *request, Error *error);
+
+// The next event, or NULL after that long without one. False when the daemon is gone for good or a signal came.
+bool connection_receive(Connection *connection, int milliseconds, Message **event, Error *error);
+bool connection_sleep(Connection *connection, int milliseconds, Error *error);
+
+// A request about the job or batch that the user typed, or about all for NULL. The caller frees it.
+Message *request_about(const char *type, const char *id);
+
+// Tells the daemon that these jobs' results are safe elsewhere, so that it may remove them in time.
+bool connection_collect(Connection *connection, const cJSON *ids, Error *error);

@@ -4,16 +4,19 @@
 
 #include "client/child.h"
 #include "client/commands.h"
-#include "client/request.h"
-#include "proto/environment.h"
+#include "client/draft.h"
+#include "proto/config.h"
+#include "proto/file.h"
 #include "proto/text.h"
 
 cJSON *describe_locally(const char *model, Error *error) {
     OWNED_TEXT char *reference = model_reference(model, NULL, error);
     if (!reference) return NULL;
-    OWNED_TEXT char *models = reference[0] == '/' ? NULL : models_folder(NULL);
-    OWNED_TEXT char *folder = models ? must_format("%s/%s", models, reference) : must_copy(reference);
-    return ask_worker("describe", folder, error);
+    Config config;
+    OWNED_TEXT char *folder =
+        config_load(&config, (ConfigFlags){0}, error) ? path_from(config.models, reference) : NULL;
+    config_release(&config);
+    return folder ? ask_worker("describe", folder, error) : NULL;
 }
 
 static cJSON *keys_of(const cJSON *object) {
@@ -63,15 +66,10 @@ static void print_table(const cJSON *description) {
     if (json_get(description, "note")) print_line("note", json_text(description, "note", ""));
 }
 
-static bool has_job_options(const Arguments *a) {
-    return a->job_file || a->output || a->precision || a->kernels || a->threads || a->state || a->noise || a->trace ||
-           a->report || a->quiet || a->fields->child;
-}
-
 bool command_inspect(const Arguments *arguments, Error *error) {
-    if (!arguments->operand == !arguments->model || has_job_options(arguments))
-        return refuse(error, "inspect takes one model and no option but --json; see latent inspect --help");
-    OWNED_JSON cJSON *description = describe_locally(arguments->operand ? arguments->operand : arguments->model, error);
-    if (json_get(description, "family")) (arguments->json ? print_json : print_table)(description);
+    const char *operand = arguments->operands[0], *flag = arguments->options[OPTION_MODEL];
+    if (!operand == !flag) return refuse(error, "inspect takes one model; see latent inspect --help");
+    OWNED_JSON cJSON *description = describe_locally(operand ? operand : flag, error);
+    if (json_get(description, "family")) (arguments->options[OPTION_JSON] ? print_json : print_table)(description);
     return description && !error_from_json(description, error);
 }

@@ -5,24 +5,15 @@
 #include "client/commands.h"
 #include "proto/environment.h"
 
-static const struct {
-    const char *name;
-    bool (*run)(const Arguments *arguments, Error *error);
-} COMMANDS[] = {
-    {"run", command_run},         {"imagine", command_run},     {"ask", command_run},
-    {"reconstruct", command_run}, {"inspect", command_inspect},
-};
-
 static bool run_command(int argc, char **argv, bool wants_help, Error *error) {
-    for (int i = 0; i < COUNT_OF(COMMANDS); i++) {
-        if (strcmp(argv[0], COMMANDS[i].name) != 0) continue;
-        Arguments arguments;
-        bool done = arguments_parse(&arguments, argc, argv, error) &&
-                    (wants_help || arguments.help ? print_command_help : COMMANDS[i].run)(&arguments, error);
-        arguments_release(&arguments);
-        return done;
-    }
-    return refuse(error, "unknown command \"%.60s\"; latent --help lists them", argv[0]);
+    const Command *command = command_named(argv[0]);
+    if (!command) return refuse(error, "unknown command \"%.60s\"; latent --help lists them", argv[0]);
+    Arguments arguments;
+    bool done = wants_help ? arguments_parse(&arguments, command, 1, (char *[]){"--help", NULL}, error)
+                           : arguments_parse(&arguments, command, argc - 1, argv + 1, error);
+    done = done && (arguments.options[OPTION_HELP] ? print_command_help : command->run)(&arguments, error);
+    arguments_release(&arguments);
+    return done;
 }
 
 static void dispatch(int argc, char **argv, Error *error) {
@@ -32,6 +23,10 @@ static void dispatch(int argc, char **argv, Error *error) {
         refuse(error, "no command was given; latent --help lists them");
     else if (strcmp(first, "--version") == 0)
         puts("latent " LATENT_VERSION);
+    else if (strcmp(first, "--manual") == 0)
+        print_manual(error);
+    else if (strcmp(first, "--complete") == 0)
+        print_completions(argc - 2, argv + 2);
     else if (wants_help && argc == 2)
         print_overview();
     else

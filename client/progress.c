@@ -2,112 +2,103 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "proto/text.h"
+#include "proto/units.h"
 
-#define REDRAW_SECONDS 0.1
-#define PLAIN_TOKEN_SECONDS 5.0
-enum { MAX_BAR = 30, MIN_BAR = 8, STAGE_COLUMNS = 15 };
+enum { MAX_BAR = 30, MIN_BAR = 8, STAGE_COLUMNS = 15, EXCERPT_BYTES = 72 };
 
-Progress progress_start(bool quiet) {
-    const char *terminal = getenv("TERM");
-    bool on_terminal = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
-    return (Progress){
-        .quiet = quiet, .on_terminal = on_terminal, .stage = "loading", .fraction = -1, .started_at = now_seconds()};
+char *value_text(const cJSON *value) {
+    if (!cJSON_IsString(value)) return value ? cJSON_PrintUnformatted(value) : must_copy("");
+    return text_escape(value->valuestring, strlen(value->valuestring), ESCAPE_ALL);
 }
 
-char *duration_text(double seconds) {
-    long whole = lround(seconds);
-    if (whole < 60) return must_format("%ld s", whole);
-    if (whole < 3600) return must_format("%ld min %02ld s", whole / 60, whole % 60);
-    return must_format("%ld h %02ld min", whole / 3600, whole / 60 % 60);
+char *prompt_excerpt(const cJSON *job) {
+    const char *prompt = json_text(job, "prompt", "");
+    bool is_long = strlen(prompt) > EXCERPT_BYTES;
+    OWNED_TEXT char *start =
+        text_escape(prompt, is_long ? utf8_complete_length(prompt, EXCERPT_BYTES) : strlen(prompt), ESCAPE_ALL);
+    return must_format("%s%s", start, is_long ? "..." : "");
 }
 
-// Seconds for the whole job at the pace so far, or 0 if that is not known yet.
-static double pace(const Progress *progress) {
-    double done = progress->fraction - progress->first_fraction;
-    return progress->fraction > 0 && done > 0 ? (progress->fraction_at - progress->first_at) / done : 0;
+char *progress_place(const cJSON *job) {
+    OWNED_TEXT char *unit = value_text(json_get(job, "unit")), *reason = value_text(json_get(job, "error"));
+    if (*reason) return must_format("failed: %s", reason);
+    if (json_flag(job, "paused")) return must_copy("paused until `latent resume`");
+    if (json_get(job, "position")) return must_format("number %.0f in the queue", json_number(job, "position", 0));
+    if (*unit) return must_format("%s %d/%d", unit, json_int(job, "step", 0), json_int(job, "steps", 0));
+    return json_get(job, "state") && !json_text_is(job, "state", "running") ? value_text(json_get(job, "state"))
+                                                                            : must_copy("starting");
 }
 
-static char *count_text(const Progress *progress) {
-    if (progress->ahead > 0) return must_format("waiting behind %d other jobs", progress->ahead);
-    return progress->steps ? must_format("%s %d/%d", progress->unit, progress->step, progress->steps)
-                           : must_copy("starting");
+char *progress_rate(const cJSON *job) {
+    double rate = json_number(job, "rate", 0);
+    OWNED_TEXT char *unit = value_text(json_get(job, "unit"));
+    if (rate <= 0) return must_copy("");
+    return rate < 1 ? must_format("%.1f s/%s", 1 / rate, unit) : must_format("%.*f %ss/s", rate < 10, rate, unit);
 }
 
-static char *time_text(const Progress *progress) {
-    double left = pace(progress) * (1 - progress->fraction) - (now_seconds() - progress->fraction_at);
-    bool is_known = pace(progress) > 0;
-    OWNED_TEXT char *duration = duration_text(is_known ? fmax(left, 1) : now_seconds() - progress->started_at);
-    return must_format("%s %s", duration, is_known ? "left" : "so far");
+char *progress_time_left(const cJSON *job) {
+    if (!json_get(job, "seconds_left")) return must_copy("");
+    OWNED_TEXT char *duration = duration_text(fmax(json_number(job, "seconds_left", 0), 1));
+    return must_format("%s left", duration);
 }
 
-static void print_plain(Progress *progress) {
-    OWNED_TEXT char *count = count_text(progress);
-    OWNED_TEXT char *time = time_text(progress);
-    fprintf(stderr, "%s, %s\n", count, time);
-    progress->drawn_at = now_seconds();
-}
-
-static void set_label(char *label, size_t size, const char *text) {
-    OWNED_TEXT char *safe = text_escape(text, strlen(text), ESCAPE_ALL);
-    snprintf(label, size, "%s", safe);
-}
-
-void progress_update(Progress *progress, const cJSON *event) {
-    int ahead = json_int(event, "ahead", 0);
-    bool moved_up = ahead > 0 && ahead != progress->ahead, stepped = json_get(event, "unit") != NULL;
-    progress->ahead = ahead;
-    if (json_get(event, "stage")) set_label(progress->stage, sizeof progress->stage, json_text(event, "stage", ""));
-    if (stepped) {
-        set_label(progress->unit, sizeof progress->unit, json_text(event, "unit", ""));
-        progress->step = json_int(event, "step", 0);
-        progress->steps = json_int(event, "steps", 0);
-    }
-    bool timed = json_get(event, "fraction") != NULL;
-    if (timed) {
-        bool is_first = progress->fraction < 0;
-        progress->fraction = fmin(json_number(event, "fraction", 0), 1);
-        progress->fraction_at = now_seconds();
-        if (is_first) progress->first_fraction = progress->fraction;
-        if (is_first) progress->first_at = progress->fraction_at;
-    }
-    if (progress->quiet || progress->on_terminal) return;
-    bool is_due = now_seconds() - fmax(progress->drawn_at, progress->started_at) > PLAIN_TOKEN_SECONDS;
-    if (moved_up || timed || (stepped && is_due)) print_plain(progress);
-}
-
-static int terminal_columns(void) {
-    struct winsize size;
-    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
-
-void progress_tick(Progress *progress) {
-    if (progress->quiet || !progress->on_terminal || now_seconds() - progress->drawn_at < REDRAW_SECONDS) return;
-    OWNED_TEXT char *count = count_text(progress);
-    OWNED_TEXT char *time = time_text(progress);
-    OWNED_TEXT char *words =
-        must_format("%s  %-*s  %s", count, STAGE_COLUMNS, progress->ahead ? "" : progress->stage, time);
-    enum { WORD_COLUMNS = 56 }; // reserved, so that the bar keeps its length as the words change
-    int columns = terminal_columns() - 1, width = min_int(MAX_BAR, columns - WORD_COLUMNS);
+char *progress_line(const cJSON *job, const char *time, int columns) {
+    enum { WORD_COLUMNS = 56, RATE_COLUMNS = 16 }; // reserved, so that the bar keeps its length as the words change
+    bool has_rate = columns - WORD_COLUMNS - RATE_COLUMNS > MIN_BAR;
+    int width = min_int(MAX_BAR, columns - 1 - WORD_COLUMNS - has_rate * RATE_COLUMNS);
+    double fraction = fmax(0, fmin(json_number(job, "progress", 0), 1));
     char bar[MAX_BAR + 16] = "";
-    if (progress->fraction >= 0 && width >= MIN_BAR) {
-        int filled = (int)(progress->fraction * width);
-        snprintf(bar, sizeof bar, "[%*s] %3.0f%%  ", width, "", 100 * progress->fraction);
+    if (json_get(job, "unit") && width >= MIN_BAR) {
+        int filled = (int)(fraction * width);
+        snprintf(bar, sizeof bar, "[%*s] %3.0f%%  ", width, "", 100 * fraction);
         memset(bar + 1, '=', (size_t)filled);
         if (filled < width) bar[1 + filled] = '>';
     }
-    fprintf(stderr, "\r%s%.*s\033[K", bar, max_int(0, columns - (int)strlen(bar)), words);
-    progress->drawn = true;
-    progress->drawn_at = now_seconds();
+    OWNED_TEXT char *place = progress_place(job), *stage = value_text(json_get(job, "stage"));
+    OWNED_TEXT char *rate = has_rate ? progress_rate(job) : must_copy("");
+    OWNED_TEXT char *line =
+        must_format("%s%s  %-*s  %s%s%s", bar, place, STAGE_COLUMNS, stage, rate, *rate ? "  " : "", time);
+    return must_format("%.*s", max_int(columns - 1, 0), line);
 }
 
-void progress_clear(Progress *progress, bool for_good) {
-    if (progress->drawn) fputs("\r\033[K", stderr);
-    progress->drawn = false;
-    progress->quiet |= for_good;
+char *progress_sentence(const cJSON *job) {
+    OWNED_TEXT char *stage = value_text(json_get(job, "stage")), *rate = progress_rate(job),
+                    *time = progress_time_left(job);
+    char *sentence = progress_place(job);
+    const char *parts[] = {stage, rate, time};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        if (*parts[i]) text_list_add(&sentence, parts[i]);
+    return sentence;
+}
+
+static const char *const STATES[] = {"done", "running", "queued", "failed", "cancelled"};
+
+char *counts_text(const cJSON *counts) {
+    char *text = NULL;
+    int paused = json_int(counts, "paused", 0);
+    for (int i = 0; i < COUNT_OF(STATES); i++) {
+        OWNED_TEXT char *part = must_format(strcmp(STATES[i], "queued") == 0 && paused ? "%d %s (%d paused)" : "%d %s",
+                                            json_int(counts, STATES[i], 0), STATES[i], paused);
+        if (json_int(counts, STATES[i], 0) > 0) text_list_add(&text, part);
+    }
+    return text ? text : must_copy("no jobs");
+}
+
+int counts_total(const cJSON *counts) {
+    int total = 0;
+    for (int i = 0; i < COUNT_OF(STATES); i++) total += json_int(counts, STATES[i], 0);
+    return total;
+}
+
+int counts_unended(const cJSON *counts) {
+    return json_int(counts, "queued", 0) + json_int(counts, "running", 0);
+}
+
+char *holdup_text(const cJSON *status) {
+    const char *queue = json_text(status, "queue", "open");
+    if (json_get(status, "trouble") || strcmp(queue, "open") == 0) return value_text(json_get(status, "trouble"));
+    return must_format("the queue is %s until `latent resume`", strcmp(queue, "paused") == 0 ? "paused" : "draining");
 }

@@ -1,29 +1,32 @@
-// Shows a job's progress on standard error: one redrawn line on a terminal, plain lines elsewhere.
+// Jobs and their progress in words, from what the daemon reports. Every returned string is safe on a terminal, and the
+// caller's to free.
 #pragma once
 
 #include "proto/json.h"
 
-typedef struct {
-    bool quiet, on_terminal;
-    bool drawn; // the line is on the screen
-    char stage[32], unit[16];
-    int step, steps;
-    int ahead; // jobs before this one, while it waits
-    // The share of the job that was done at a time, first and latest; `fraction` is negative until it is known.
-    double first_fraction, first_at, fraction, fraction_at;
-    double started_at, drawn_at;
-} Progress;
+// "round 3/64", "number 5 in the queue", "failed: ...".
+char *progress_place(const cJSON *job);
 
-Progress progress_start(bool quiet);
+// "9.8 s/round" or "31 tokens/s", and "5 min 03 s left"; each empty until it is known.
+char *progress_rate(const cJSON *job);
+char *progress_time_left(const cJSON *job);
 
-// Takes the header of a `progress` or an `alive` message.
-void progress_update(Progress *progress, const cJSON *event);
+// Bar, place, stage and time in fewer than `columns` columns, with the rate too where it fits.
+char *progress_line(const cJSON *job, const char *time, int columns);
 
-// Redraws the line if that is due. Call it often.
-void progress_tick(Progress *progress);
+// Place, stage, rate and time, with commas between.
+char *progress_sentence(const cJSON *job);
 
-// Clears the line, so that something else can be written; the next tick draws it again unless `for_good`.
-void progress_clear(Progress *progress, bool for_good);
+// "12 done, 4 running, 484 queued": the states that have any.
+char *counts_text(const cJSON *counts);
+int counts_total(const cJSON *counts);
+int counts_unended(const cJSON *counts);
 
-// "42 s", "3 min 05 s", "2 h 10 min". The caller frees it.
-char *duration_text(double seconds);
+// A text or a number as it would be typed; empty for NULL.
+char *value_text(const cJSON *value);
+
+// The start of a job's prompt, on one line.
+char *prompt_excerpt(const cJSON *job);
+
+// Why nothing moves, from a `status` answer; empty if nothing holds the queue up.
+char *holdup_text(const cJSON *status);

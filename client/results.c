@@ -6,18 +6,19 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "client/save.h"
 #include "proto/environment.h"
 #include "proto/field.h"
 #include "proto/file.h"
+#include "proto/job.h"
+#include "proto/save.h"
 #include "proto/text.h"
 
 #define STANDARD_OUTPUT "to standard output"
 
-static bool check_extension(const Results *results, const char *path, Error *error) {
+bool results_check_name(const char *path, bool is_text, Error *error) {
     const char *extension = strrchr(basename(path), '.');
     bool is_png = extension && strcasecmp(extension, ".png") == 0;
-    if (results->is_text)
+    if (is_text)
         return !is_png ||
                refuse(error,
                       "this task writes text, so %s is a misleading name; use .txt, or --image to ask about a picture",
@@ -25,16 +26,18 @@ static bool check_extension(const Results *results, const char *path, Error *err
     return !extension || is_png || refuse(error, "pictures are saved as PNG, so %s must end in .png", path);
 }
 
-bool results_open(Results *results, const char *place, const cJSON *task, Error *error) {
-    *results = (Results){.is_text = json_text_is(task, "output", "text"), .on_terminal = isatty(STDOUT_FILENO)};
-    bool would_garble = !results->is_text && results->on_terminal;
+bool results_open(Results *results, const char *place, bool is_text, bool are_several, Error *error) {
+    *results = (Results){is_text, are_several, .on_terminal = isatty(STDOUT_FILENO)};
+    bool is_folder = place && (folder_exists(place) || place[strlen(place) - 1] == '/');
+    bool would_garble = !is_text && (results->on_terminal || are_several);
+    if (place && are_several && !is_folder) return refuse(error, "several results need a folder; give -o DIR/");
     if (place && strcmp(place, "-") == 0)
         return !would_garble ||
                refuse(error, "a picture cannot be written to a terminal; give -o FILE, or redirect the output");
     if (!place && !would_garble) return true;
-    if (place && !folder_exists(place) && place[strlen(place) - 1] != '/') {
+    if (place && !is_folder) {
         results->file = place;
-        return check_extension(results, place, error) && save_check(place, error);
+        return results_check_name(place, is_text, error) && save_check(place, error);
     }
     results->prints_path = !place;
     results->folder = place ? place : "";
@@ -44,24 +47,37 @@ bool results_open(Results *results, const char *place, const cJSON *task, Error 
 
 void results_close(Results *results) {
     results_end_line(results);
-    buffer_clear(&results->bytes);
+    buffer_clear(&results->streamed);
 }
 
-bool results_add(Results *results, const Message *output, Error *error) {
-    const Blob *data = message_blob(output, "data");
-    if (!data || data->size == 0) return true;
-    if (!buffer_append(&results->bytes, data->data, data->size, error)) return false;
-    if (!results->is_text) return true;
-    if (!results->on_terminal) return descriptor_write(STDOUT_FILENO, data->data, data->size, STANDARD_OUTPUT, error);
-    OWNED_TEXT char *safe = text_escape(data->data, data->size, ESCAPE_BUT_LAYOUT);
-    results->line_is_open = safe[strlen(safe) - 1] != '\n';
+static bool write_text(Results *results, const char *bytes, size_t size, Error *error) {
+    if (size == 0) return true;
+    results->line_is_open = bytes[size - 1] != '\n';
+    if (!results->on_terminal) return descriptor_write(STDOUT_FILENO, bytes, size, STANDARD_OUTPUT, error);
+    OWNED_TEXT char *safe = text_escape(bytes, size, ESCAPE_BUT_LAYOUT);
     return descriptor_write(STDOUT_FILENO, safe, strlen(safe), STANDARD_OUTPUT, error);
+}
+
+bool results_stream(Results *results, size_t offset, const Blob *piece, Error *error) {
+    Buffer *streamed = &results->streamed;
+    if (!piece || offset > streamed->size) return true; // the whole text comes with the result
+    size_t seen = streamed->size - offset < piece->size ? streamed->size - offset : piece->size;
+    if (seen > 0 && memcmp(streamed->bytes + offset, piece->data, seen) != 0) {
+        // Only OpenBLAS, or another kernel set, can make a job go another way the second time.
+        if (!write_text(results, "\n", 1, error)) return false;
+        log_line("the job was resumed and its text differs from what was shown; here it is from the start");
+        streamed->size = offset;
+        seen = 0;
+        if (!write_text(results, streamed->bytes, offset, error)) return false;
+    }
+    const char *fresh = (const char *)piece->data + seen;
+    return buffer_append(streamed, fresh, piece->size - seen, error) &&
+           write_text(results, fresh, piece->size - seen, error);
 }
 
 void results_end_line(Results *results) {
     Error ignored = {0}; // a terminal that has gone needs no newline
-    if (results->line_is_open) descriptor_write(STDOUT_FILENO, "\n", 1, STANDARD_OUTPUT, &ignored);
-    results->line_is_open = false;
+    if (results->line_is_open && (results->on_terminal || results->are_several)) write_text(results, "\n", 1, &ignored);
 }
 
 // "imagine-1234": the task and the seed, which are safe in a file name as the prompt would not be.
@@ -74,21 +90,25 @@ static char *file_stem(const cJSON *job) {
 // Minutes of work should not go with a folder that was removed, or a disk that filled, meanwhile.
 static void rescue(const char *stem, const char *extension, struct iovec bytes, Error *error) {
     Error ignored = {0}, cause = *error;
-    const char *folder = environment_setting("TMPDIR");
-    OWNED_TEXT char *path = save_fresh(folder ? folder : P_tmpdir, stem, extension, bytes, &ignored);
+    OWNED_TEXT char *path = save_fresh(temporary_folder(), stem, extension, bytes, &ignored);
     if (!path) return;
     *error = (Error){0};
     fault(error, "%s; the result is in %s instead", cause.text, path);
 }
 
-bool results_save(Results *results, const cJSON *job, char **path, Error *error) {
-    struct iovec bytes = {results->bytes.bytes, results->bytes.size};
+bool results_save(Results *results, const Message *result, char **path, Error *error) {
+    const Blob *data = message_blob(result, "data");
     *path = NULL;
+    if (!data) return fault(error, "the daemon's answer holds no result");
+    struct iovec bytes = {data->data, data->size};
+    if (results->is_text && !results_stream(results, 0, data, error)) return false;
+    results_end_line(results);
+    buffer_clear(&results->streamed);
     if (!results->file && !results->folder)
         return results->is_text ||
                descriptor_write(STDOUT_FILENO, bytes.iov_base, bytes.iov_len, STANDARD_OUTPUT, error);
-    OWNED_TEXT char *stem = file_stem(job);
-    const char *extension = results->is_text ? "txt" : "png";
+    OWNED_TEXT char *stem = file_stem(json_get(result->header, "job"));
+    const char *extension = result_extension(json_text(result->header, "kind", ""));
     if (results->folder)
         *path = save_fresh(results->folder, stem, extension, bytes, error);
     else if (save_file(results->file, &bytes, 1, error))

@@ -6,27 +6,30 @@
 // Text also streams to standard output in every case.
 #pragma once
 
-#include "client/buffer.h"
+#include "proto/buffer.h"
 #include "proto/message.h"
 
 typedef struct {
-    bool is_text;
+    bool is_text, are_several;
     const char *file, *folder; // at most one; with neither, standard output
     bool prints_path;          // on standard output
     bool on_terminal;
-    bool line_is_open; // text has been shown on a terminal, and does not end in a newline
-    Buffer bytes;
+    bool line_is_open; // text has been written, and does not end in a newline
+    Buffer streamed;   // of the current job's text
 } Results;
 
 // Checks that the place can take what the task makes.
-bool results_open(Results *results, const char *place, const cJSON *task, Error *error);
+bool results_open(Results *results, const char *place, bool is_text, bool are_several, Error *error);
 void results_close(Results *results);
 
-// Takes an `output` message.
-bool results_add(Results *results, const Message *output, Error *error);
+// Whether a file's name suits what will be in it.
+bool results_check_name(const char *path, bool is_text, Error *error);
+
+// Writes what is new in a piece of the text that starts at `offset`. A job that goes on from a checkpoint repeats some.
+bool results_stream(Results *results, size_t offset, const Blob *piece, Error *error);
 
 // Ends a line of text on a terminal, so that a message or the shell's prompt starts on its own.
 void results_end_line(Results *results);
 
-// Once the job is done. `*path` becomes where it was saved, for the caller to free, or NULL.
-bool results_save(Results *results, const cJSON *job, char **path, Error *error);
+// Takes a `result` message. `*path` becomes where it was saved, for the caller to free, or NULL.
+bool results_save(Results *results, const Message *result, char **path, Error *error);

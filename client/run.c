@@ -1,95 +1,133 @@
-// `latent run`: one job, followed to its end.
-#include <stdio.h>
+// `latent run`: one job, or one job's samples, followed to the end.
+//
+// Leaving is how it is cancelled. The daemon keeps its checkpoint, and the same request goes on from there, whether the
+// user repeats the command or this process reconnects.
+#include <errno.h>
+#include <signal.h>
 #include <string.h>
 
 #include "client/commands.h"
-#include "client/connection.h"
+#include "client/draft.h"
 #include "client/progress.h"
-#include "client/request.h"
 #include "client/results.h"
-#include "client/save.h"
+#include "client/run_view.h"
 #include "client/trace.h"
 #include "proto/job.h"
+#include "proto/save.h"
 #include "proto/text.h"
+#include "proto/units.h"
+
+// Someone is waiting, so it goes before what was submitted and left.
+enum { RUN_PRIORITY = 1, RECEIVE_MS = 100 };
 
 typedef struct {
-    const Arguments *arguments;
+    const char *const *options;
     Connection connection;
-    Progress progress;
+    RunView view;
     Results results;
     Trace trace;
-    Message *accepted, *done;
+    int traced_attempt;
+    cJSON *notices; // that have been shown
+    int undelivered;
 } Run;
 
 static void show_notice(Run *run, const char *text) {
-    progress_clear(&run->progress, false);
+    if (json_lists(run->notices, text)) return;
+    cJSON_AddItemToArray(run->notices, cJSON_CreateString(text));
+    run_view_clear(&run->view, false);
     results_end_line(&run->results);
     log_line("%s", text);
+}
+
+static bool save_report(const char *path, const cJSON *job, const char *saved_path, Error *error) {
+    OWNED_JSON cJSON *report = cJSON_CreateObject();
+    OWNED_TEXT char *valid_path = saved_path ? utf8_repair(saved_path, strlen(saved_path), NULL) : NULL;
+    json_set_copy(report, "record", json_get(job, "record"));
+    json_set_text(report, "saved", valid_path);
+    json_set_copy(report, "seconds", json_get(job, "seconds"));
+    json_set_copy(report, "stages", json_get(job, "stages"));
+    OWNED_TEXT char *text = cJSON_Print(report);
+    return save_file(path, (struct iovec[]){{text, strlen(text)}, {"\n", 1}}, 2, error);
+}
+
+static void announce(const Run *run, const char *path, const cJSON *job) {
+    OWNED_TEXT char *safe_path = text_escape(path, strlen(path), ESCAPE_ALL);
+    OWNED_TEXT char *duration = duration_text(now_seconds() - run->view.started_at),
+                    *seed = value_text(json_get(job, "seed"));
+    fprintf(stderr, "saved %s (%s%s%s%s)\n", safe_path, *seed ? "seed " : "", seed, *seed ? ", " : "", duration);
+}
+
+static bool deliver(Run *run, const cJSON *id, Error *error) {
+    OWNED_MESSAGE Message *request = message_new("get");
+    json_set_copy(request->header, "id", id);
+    OWNED_MESSAGE Message *result = connection_ask(&run->connection, request, error);
+    OWNED_TEXT char *path = NULL;
+    run_view_reset(&run->view);
+    if (!result || !results_save(&run->results, result, &path, error)) return false;
+    const cJSON *job = json_get(result->header, "job"), *notices = json_get(job, "notices"), *notice;
+    cJSON_ArrayForEach (notice, notices) show_notice(run, notice->valuestring);
+    if (path && !run->options[OPTION_QUIET]) announce(run, path, job);
+    if (run->options[OPTION_TRACE] && !trace_save(&run->trace, run->options[OPTION_TRACE], error)) return false;
+    if (run->options[OPTION_REPORT] && !save_report(run->options[OPTION_REPORT], job, path, error)) return false;
+    OWNED_JSON cJSON *ids = cJSON_CreateArray();
+    cJSON_AddItemToArray(ids, cJSON_Duplicate(id, true));
+    run->undelivered--;
+    return connection_collect(&run->connection, ids, error);
+}
+
+static bool take_trace(Run *run, const Message *event, Error *error) {
+    int attempt = json_int(event->header, "attempt", 0);
+    if (attempt != run->traced_attempt) trace_clear(&run->trace);
+    run->traced_attempt = attempt;
+    return trace_add(&run->trace, event, error);
 }
 
 static bool handle_event(Run *run, Message **event, Error *error) {
     const cJSON *header = (*event)->header;
     if (error_from_json(header, error)) return false;
     if (message_is(*event, "cancelled")) return fault(error, "the job was cancelled");
-    if (message_is(*event, "trace")) return trace_add(&run->trace, *event, error);
-    if (message_is(*event, "output")) {
+    if (message_is(*event, "over")) return fault(error, "the job was removed, or someone else collected it");
+    if (message_is(*event, "done")) return deliver(run, json_get(header, "id"), error);
+    if (message_is(*event, "trace")) return take_trace(run, *event, error);
+    if (message_is(*event, "text") && !run->results.are_several) {
         // Text on the same screen is progress enough, and a redrawn line would erase it.
-        if (run->results.is_text) progress_clear(&run->progress, run->progress.on_terminal || run->results.on_terminal);
-        return results_add(&run->results, *event, error);
+        run_view_clear(&run->view, run->view.screen.is_terminal || run->results.on_terminal);
+        return results_stream(&run->results, (size_t)json_whole(header, "offset"), message_blob(*event, "data"), error);
     }
-    if (message_is(*event, "progress") || message_is(*event, "alive")) progress_update(&run->progress, header);
     if (message_is(*event, "notice")) show_notice(run, json_text(header, "text", ""));
-    if (message_is(*event, "accepted") && !run->accepted)
-        run->accepted = message_move(event);
-    else if (message_is(*event, "done"))
-        run->done = message_move(event);
+    if (json_get(header, "trouble")) show_notice(run, json_text(header, "trouble", ""));
+    run_view_update(&run->view, event);
     return true;
 }
 
-// Leaving is how a job is cancelled: the daemon drops one that nobody waits for.
-static bool follow(Run *run, Error *error) {
-    while (!run->done) {
+static bool attach(Run *run, Message *request, bool is_first, Error *error) {
+    OWNED_MESSAGE Message *accepted = connection_ask(&run->connection, request, error);
+    if (!accepted) return false;
+    const cJSON *counts = json_get(accepted->header, "counts");
+    run->undelivered = counts_total(counts) - json_int(counts, "done", 0) + json_int(counts, "uncollected", 0);
+    if (is_first && !json_flag(accepted->header, "new") && !run->options[OPTION_QUIET])
+        show_notice(run, "going on where this command was interrupted; --fresh starts anew");
+    return run->undelivered > 0 || fault(error, "someone else collected the job");
+}
+
+static bool follow(Run *run, Message *request, Error *error) {
+    for (int attached_at = -1; attached_at < 0 || run->undelivered > 0;) {
+        if (attached_at != run->connection.reconnections && !attach(run, request, attached_at < 0, error)) return false;
+        attached_at = run->connection.reconnections;
         OWNED_MESSAGE Message *event = NULL;
-        if (!connection_receive(&run->connection, &event, error) || (event && !handle_event(run, &event, error)))
+        if (!connection_receive(&run->connection, RECEIVE_MS, &event, error) ||
+            (event && !handle_event(run, &event, error)))
             return false;
-        progress_tick(&run->progress);
+        if (run->undelivered > 0) run_view_tick(&run->view);
     }
-    return run->accepted || fault(error, "the daemon finished a job that it never accepted");
+    return true;
 }
 
-static bool save_report(const Run *run, const char *saved_path, Error *error) {
-    OWNED_JSON cJSON *report = cJSON_CreateObject();
-    json_set_copy(report, "record", json_get(run->accepted->header, "record"));
-    OWNED_TEXT char *valid_path = saved_path ? utf8_repair(saved_path, strlen(saved_path), NULL) : NULL;
-    if (valid_path) cJSON_AddStringToObject(report, "saved", valid_path);
-    json_set_copy(report, "seconds", json_get(run->done->header, "seconds"));
-    json_set_copy(report, "stages", json_get(run->done->header, "stages"));
-    OWNED_TEXT char *text = cJSON_Print(report);
-    return save_file(run->arguments->report, (struct iovec[]){{text, strlen(text)}, {"\n", 1}}, 2, error);
-}
-
-static void announce(const Run *run, const char *path, const cJSON *job) {
-    OWNED_TEXT char *safe_path = text_escape(path, strlen(path), ESCAPE_ALL);
-    OWNED_TEXT char *duration = duration_text(now_seconds() - run->progress.started_at);
-    OWNED_TEXT char *seed = json_get(job, "seed") ? cJSON_PrintUnformatted(json_get(job, "seed")) : NULL;
-    fprintf(stderr, "saved %s (%s%s%s%s)\n", safe_path, seed ? "seed " : "", seed ? seed : "", seed ? ", " : "",
-            duration);
-}
-
-static bool deliver(Run *run, Error *error) {
-    const Arguments *arguments = run->arguments;
-    const cJSON *job = json_get(json_get(run->accepted->header, "record"), "job");
-    OWNED_TEXT char *path = NULL;
-    if (!results_save(&run->results, job, &path, error)) return false;
-    if (path && !arguments->quiet) announce(run, path, job);
-    if (arguments->trace && !trace_save(&run->trace, arguments->trace, error)) return false;
-    return !arguments->report || save_report(run, path, error);
-}
-
-static bool check_side_files(const Arguments *arguments, Error *error) {
-    const char *paths[] = {arguments->trace, arguments->report, arguments->output};
+static bool check_side_files(const char *const *options, Error *error) {
+    const char *paths[] = {options[OPTION_TRACE], options[OPTION_REPORT], options[OPTION_OUTPUT]};
     for (int i = 0; i < 2; i++) {
         if (!paths[i]) continue;
+        if (options[OPTION_COUNT]) return refuse(error, "--trace and --report are of one job; leave out --count");
         for (int other = i + 1; other < COUNT_OF(paths); other++)
             if (paths[other] && strcmp(paths[i], paths[other]) == 0)
                 return refuse(error, "%s is named for two outputs; give each its own file", paths[i]);
@@ -98,35 +136,37 @@ static bool check_side_files(const Arguments *arguments, Error *error) {
     return true;
 }
 
-static bool run_job(Run *run, const Draft *draft, Error *error) {
-    const Arguments *arguments = run->arguments;
-    OWNED_JSON cJSON *description = connection_describe(&run->connection, draft->model, error);
-    OWNED_MESSAGE Message *request = description ? draft_to_request(draft, description, error) : NULL;
-    if (!request || !check_side_files(arguments, error)) return false;
-    if (!results_open(&run->results, arguments->output, job_find_task(description, draft->task, error), error))
+static bool run_job(Run *run, Draft *draft, Error *error) {
+    const char *const *options = run->options;
+    OWNED_MESSAGE Message *request = draft_request(draft, "run", true, error);
+    if (!request || !check_side_files(options, error)) return false;
+    bool is_text = json_text_is(job_find_task(draft->description, draft->task, error), "output", "text");
+    if (!results_open(&run->results, options[OPTION_OUTPUT], is_text, json_int(request->header, "count", 1) > 1, error))
         return false;
-    if (json_get(description, "note") && !arguments->quiet) show_notice(run, json_text(description, "note", ""));
-    if (!link_send(run->connection.link, NULL, request, error)) return false;
-    message_free(&request);
-    bool done = follow(run, error);
-    progress_clear(&run->progress, true);
-    results_end_line(&run->results);
-    return done && deliver(run, error);
+    if (!options[OPTION_PRIORITY]) message_set_number(request, "priority", RUN_PRIORITY);
+    if (options[OPTION_TRACE]) cJSON_AddTrueToObject(request->header, "trace");
+    if (options[OPTION_FRESH]) cJSON_AddTrueToObject(request->header, "fresh");
+    if (!options[OPTION_QUIET] && !options[OPTION_NO_PREVIEW] && screen_has_pictures(&run->view.screen))
+        cJSON_AddTrueToObject(request->header, "preview");
+    return follow(run, request, error);
 }
 
 bool command_run(const Arguments *arguments, Error *error) {
-    if (arguments->json)
-        return refuse(error, "--json is for listings; --report FILE saves a job's settings and times as JSON");
-    Run run = {.arguments = arguments, .progress = progress_start(arguments->quiet)};
+    // A reader that leaves is an error to report, after the terminal has been tidied.
+    if (signal(SIGPIPE, SIG_IGN) == SIG_ERR) return fault(error, "cannot set up signals: %s", strerror(errno));
+    Run run = {arguments->options, .view = run_view_open(arguments->options[OPTION_QUIET]),
+               .notices = cJSON_CreateArray()};
     Draft draft;
     if (draft_read(&draft, arguments, error)) {
-        if (connection_open(&run.connection, arguments->state, arguments->threads, error)) run_job(&run, &draft, error);
+        if (connection_open(&run.connection, arguments, draft_digest(&draft).hex, error) &&
+            draft_describe(&draft, &run.connection, error))
+            run_job(&run, &draft, error);
         connection_close(&run.connection);
     }
     draft_release(&draft);
+    run_view_close(&run.view);
     results_close(&run.results);
     trace_clear(&run.trace);
-    message_free(&run.accepted);
-    message_free(&run.done);
+    json_free(&run.notices);
     return error->kind == ERROR_NONE;
 }

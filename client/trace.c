@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/save.h"
+#include "proto/save.h"
 
 static TracedTensor *find_or_add(Trace *trace, const Blob *blob) {
     for (int i = 0; i < trace->count; i++)

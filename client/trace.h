@@ -1,7 +1,7 @@
 // Collects the tensors that workers trace, and saves them as one safetensors file.
 #pragma once
 
-#include "client/buffer.h"
+#include "proto/buffer.h"
 #include "proto/message.h"
 
 typedef struct {

@@ -6,7 +6,7 @@
 #include "proto/job.h"
 #include "proto/text.h"
 
-enum { RECORD_VERSION = 1 };
+enum { MAX_NAME_BYTES = 256, MAX_ROW_BYTES = 2 << 20 };
 
 static const char *resolve_precision(const char *asked, Error *error) {
     if (name_matches(asked, "auto") || name_matches(asked, "bf16")) return "bf16";
@@ -24,64 +24,164 @@ static const char *resolve_kernels(const char *asked, const cJSON *kernel_sets, 
     return NULL;
 }
 
-const char *blob_reader(const cJSON *task, const cJSON *job, const char *blob_name) {
-    if (strcmp(blob_name, "noise") == 0) return json_text(task, "noise_role", NULL);
+const char *file_reader(const cJSON *task, const cJSON *job, const char *name) {
+    if (strcmp(name, "noise") == 0) return json_text(task, "noise_role", NULL);
     const cJSON *fields = json_get(task, "fields"), *field;
     cJSON_ArrayForEach (field, fields)
         for (int i = 0; json_get(field, "role") && i < cJSON_GetArraySize(json_get(job, field->string)); i++) {
-            OWNED_TEXT char *name = input_blob_name(field->string, i);
-            if (strcmp(name, blob_name) == 0) return json_text(field, "role", NULL);
+            OWNED_TEXT char *own_name = input_blob_name(field->string, i);
+            if (strcmp(own_name, name) == 0) return json_text(field, "role", NULL);
         }
     return NULL;
 }
 
-static bool check_files(const Message *request, const cJSON *task, const cJSON *job, Error *error) {
-    for (int i = 0; i < request->blob_count; i++)
-        if (!blob_reader(task, job, request->blobs[i].name))
-            return refuse(error, "%s has no use for the %.60s file; leave it out", task->string,
-                          request->blobs[i].name);
+static bool check_files(const cJSON *files, const cJSON *task, const cJSON *job, Error *error) {
+    if (files && !cJSON_IsObject(files)) return refuse(error, "files must be a map");
+    const cJSON *file;
+    cJSON_ArrayForEach (file, files) {
+        if (!file_reader(task, job, file->string) || json_get(files, file->string) != file)
+            return refuse(error, "%s has no use for the %.60s file; leave it out", task->string, file->string);
+        if (!is_digest(cJSON_GetStringValue(file)))
+            return refuse(error, "the file %s must be named as its upload was answered", file->string);
+    }
     const cJSON *fields = json_get(task, "fields"), *field;
     cJSON_ArrayForEach (field, fields)
         for (int i = 0; json_get(field, "role") && i < cJSON_GetArraySize(json_get(job, field->string)); i++) {
             OWNED_TEXT char *name = input_blob_name(field->string, i);
-            if (!message_blob(request, name))
-                return refuse(error, "the request lacks the blob %s for a file that the job lists", name);
+            if (!json_get(files, name)) return refuse(error, "the request's files lack %s, which the job lists", name);
         }
     return true;
 }
 
-// All that it takes to make the result again, and nothing about where or when it was made.
-static cJSON *make_record(const Message *request, const cJSON *plan, const char *folder, const cJSON *description) {
-    cJSON *record = cJSON_CreateObject();
-    const char *name = strrchr(folder, '/') + 1;
-    OWNED_TEXT char *valid_name = utf8_repair(name, strlen(name), NULL);
-    cJSON_AddNumberToObject(record, "v", RECORD_VERSION);
-    cJSON_AddStringToObject(record, "model", valid_name);
-    json_set_copy(record, "fingerprint", json_get(description, "fingerprint"));
-    json_set_copy(record, "precision", json_get(plan, "precision"));
-    json_set_copy(record, "kernels", json_get(plan, "kernels"));
-    if (message_blob(request, "noise")) cJSON_AddTrueToObject(record, "noise_file");
-    json_set_copy(record, "job", json_get(plan, "job"));
-    return record;
+static cJSON *check_row(const cJSON *given, const cJSON *description, Error *error) {
+    if (!cJSON_IsObject(json_get(given, "job"))) refuse(error, "its job must be a map");
+    OWNED_JSON cJSON *job = error->kind ? NULL : job_resolve(description, json_get(given, "job"), error);
+    const cJSON *task = job ? job_find_task(description, json_text(job, "task", NULL), error) : NULL;
+    if (!task || !check_files(json_get(given, "files"), task, job, error)) return NULL;
+    cJSON *row = cJSON_CreateObject();
+    json_set(row, "job", json_move(&job));
+    json_set_copy(row, "files", json_get(given, "files"));
+    json_set_copy(row, "source", json_get(given, "source"));
+    cJSON_AddBoolToObject(row, "takes_seed", json_get(json_get(task, "fields"), "seed") != NULL);
+    return row;
 }
 
-cJSON *admit(const Message *request, const char *folder, const cJSON *description, const cJSON *kernel_sets,
-             Error *error) {
-    const cJSON *header = request->header;
-    if (error_from_json(description, error)) return NULL;
-    OWNED_JSON cJSON *job = job_resolve(description, json_get(header, "job"), error);
-    const cJSON *task = job ? job_find_task(description, json_text(job, "task", NULL), error) : NULL;
-    const char *precision = resolve_precision(json_text(header, "precision", "auto"), error);
-    const char *kernels = resolve_kernels(json_text(header, "kernels", "auto"), kernel_sets, error);
-    if (!task || !precision || !kernels || !check_files(request, task, job, error)) return NULL;
+static const char *end_of_row(const Blob *rows, const char *start) {
+    const char *end = (const char *)rows->data + rows->size, *newline = memchr(start, '\n', (size_t)(end - start));
+    return newline ? newline : end;
+}
 
-    cJSON *plan = cJSON_CreateObject();
-    cJSON_AddStringToObject(plan, "model", folder);
-    json_set_copy(plan, "revision", json_get(description, "revision"));
-    cJSON_AddStringToObject(plan, "precision", precision);
-    cJSON_AddStringToObject(plan, "kernels", kernels);
-    cJSON_AddBoolToObject(plan, "trace", json_flag(header, "trace"));
-    json_set(plan, "job", json_move(&job));
-    json_set(plan, "record", make_record(request, plan, folder, description));
+static cJSON *parse_row(const char *text, size_t size, Error *error) {
+    if (size > MAX_ROW_BYTES) refuse(error, "it is larger than the limit of %d MB", MAX_ROW_BYTES >> 20);
+    if (json_spells_nul(text, size)) refuse(error, "it holds \\u0000, which no field takes");
+    OWNED_JSON cJSON *row = error->kind ? NULL : json_parse_object(text, size, "it", error);
+    const cJSON *member;
+    cJSON_ArrayForEach (member, row)
+        if (strcmp(member->string, "job") != 0 && strcmp(member->string, "files") != 0 &&
+            !(strcmp(member->string, "source") == 0 && cJSON_IsString(member)))
+            refuse(error, "it may hold only job, files and a text called source, not \"%.60s\"", member->string);
+    return error->kind ? NULL : json_move(&row);
+}
+
+static cJSON *read_row(void *context, int number, Error *error) {
+    Admission *admission = context;
+    const Blob *rows = message_blob(admission->request, "rows");
+    if (!rows) return check_row(admission->request->header, admission->description, error);
+    const char *start = number == 0 ? rows->data : admission->next_row, *end = end_of_row(rows, start);
+    admission->next_row = end + 1;
+    OWNED_JSON cJSON *given = parse_row(start, (size_t)(end - start), error);
+    cJSON *row = given ? check_row(given, admission->description, error) : NULL;
+    OWNED_TEXT char *place = row ? NULL : must_format("row %d", number);
+    if (place) error_prefix(error, place);
+    return row;
+}
+
+static int count_rows(const Blob *rows) {
+    int count = 0;
+    for (const char *at = rows->data; at < (const char *)rows->data + rows->size; at = end_of_row(rows, at) + 1)
+        count++;
+    return count;
+}
+
+// The description without what only validation and help need.
+static cJSON *make_plan(const cJSON *description) {
+    cJSON *plan = cJSON_CreateObject(), *tasks = cJSON_AddObjectToObject(plan, "tasks");
+    json_set_copy(plan, "roles", json_get(description, "roles"));
+    const cJSON *described = json_get(description, "tasks"), *task;
+    cJSON_ArrayForEach (task, described) {
+        cJSON *entry = cJSON_AddObjectToObject(tasks, task->string),
+              *readers = cJSON_AddObjectToObject(entry, "fields");
+        static const char *const copied[] = {"output", "roles", "noise_role"};
+        for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(entry, copied[i], json_get(task, copied[i]));
+        const cJSON *fields = json_get(task, "fields"), *field;
+        cJSON_ArrayForEach (field, fields)
+            if (json_get(field, "role"))
+                json_set_copy(cJSON_AddObjectToObject(readers, field->string), "role", json_get(field, "role"));
+    }
     return plan;
+}
+
+static Digest digest_request(const Submission *submission, const Message *request) {
+    const Blob *rows = message_blob(request, "rows");
+    OWNED_JSON cJSON *parts = cJSON_CreateObject();
+    static const char *const copied[] = {"job", "files", "seed", "count", "trace"};
+    for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(parts, copied[i], json_get(request->header, copied[i]));
+    json_set_text(parts, "type", message_type(request));
+    json_set_text(parts, "model", submission->model);
+    json_set_text(parts, "fingerprint", submission->fingerprint);
+    json_set_text(parts, "precision", submission->precision);
+    json_set_text(parts, "kernels", submission->kernels);
+    if (rows) json_set_text(parts, "rows", digest_of(rows->data, rows->size).hex);
+    OWNED_TEXT char *text = cJSON_PrintUnformatted(parts);
+    return digest_of(text, strlen(text));
+}
+
+static bool check_limits(const Submission *submission, Error *error) {
+    if (submission->row_count < 1) return refuse(error, "the batch has no rows");
+    if (submission->sample_count < 1) return refuse(error, "count must be at least 1");
+    if ((double)submission->row_count * submission->sample_count > MAX_BATCH_JOBS)
+        return refuse(error, "%d rows of %d samples pass the limit of %d jobs in a batch; split it",
+                      submission->row_count, submission->sample_count, MAX_BATCH_JOBS);
+    if (submission->trace && submission->is_batch) return refuse(error, "a trace is of one job; leave out the count");
+    if (strlen(submission->submitter) > MAX_NAME_BYTES || (submission->key && strlen(submission->key) > MAX_NAME_BYTES))
+        return refuse(error, "a submitter's name, or a key, may have %d bytes at most", MAX_NAME_BYTES);
+    return true;
+}
+
+bool admission_begin(Admission *admission, const Message *request, const char *folder, const cJSON *description,
+                     const cJSON *kernel_sets, Error *error) {
+    *admission = (Admission){.request = request, .description = description};
+    if (error_from_json(description, error)) return false;
+    const cJSON *header = request->header;
+    const Blob *rows = message_blob(request, "rows");
+    if (!rows == !json_get(header, "job") || (rows && json_get(header, "files")))
+        return refuse(error, "a %s request needs a job, with its files, or else a blob of rows", message_type(request));
+    admission->plan = make_plan(description);
+    Submission *submission = &admission->submission;
+    *submission = (Submission){
+        .submitter = json_text(header, "submitter", ""),
+        .key = json_text(header, "key", NULL),
+        .is_batch = rows || json_get(header, "count"),
+        .attached = message_is(request, "run"),
+        .trace = json_flag(header, "trace"),
+        .model = folder,
+        .fingerprint = json_text(description, "fingerprint", ""),
+        .precision = resolve_precision(json_text(header, "precision", "auto"), error),
+        .kernels = resolve_kernels(json_text(header, "kernels", "auto"), kernel_sets, error),
+        .plan = admission->plan,
+        .seed = random_word(), // short enough to retype
+        .row_count = rows ? count_rows(rows) : 1,
+        .sample_count = json_int(header, "count", 1),
+        .priority = json_int(header, "priority", 0),
+        .read_row = read_row,
+        .context = admission,
+    };
+    const cJSON *seed = json_get(header, "seed");
+    seed_from_json(seed ? seed : json_get(json_get(header, "job"), "seed"), &submission->seed);
+    submission->digest = digest_request(submission, request);
+    return error->kind == ERROR_NONE && check_limits(submission, error);
+}
+
+void admission_release(Admission *admission) {
+    json_free(&admission->plan);
 }

@@ -1,12 +1,22 @@
-// Decides whether a `run` request can be a job, from its model's description alone.
+// Decides whether a `submit` or `run` request can be queued, from its model's description alone.
 #pragma once
 
+#include "daemon/store/submissions.h"
 #include "proto/message.h"
 
-// What every worker is told about a job: model, revision, precision, kernels, trace, job and record. The caller frees
-// it.
-cJSON *admit(const Message *request, const char *folder, const cJSON *description, const cJSON *kernel_sets,
-             Error *error);
+typedef struct {
+    Submission submission;
+    const Message *request;
+    const cJSON *description;
+    cJSON *plan;
+    const char *next_row; // in the request's blob of rows
+} Admission;
 
-// The role that reads the request's blob of that name, or NULL if the job has no use for it.
-const char *blob_reader(const cJSON *task, const cJSON *job, const char *blob_name);
+// Checks all but the rows, which the store reads through `submission` as it adds them. The arguments must outlive the
+// admission. Release it even after a failure.
+bool admission_begin(Admission *admission, const Message *request, const char *folder, const cJSON *description,
+                     const cJSON *kernel_sets, Error *error);
+void admission_release(Admission *admission);
+
+// The role that reads a job's file of that name, or NULL if the job has no use for it.
+const char *file_reader(const cJSON *task, const cJSON *job, const char *name);

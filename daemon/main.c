@@ -1,45 +1,50 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <uv.h>
 
 #include "daemon/daemon.h"
+#include "proto/digest.h"
 #include "proto/environment.h"
-#include "proto/file.h"
 
 static const char USAGE[] =
-    "Usage: latentd [--state DIR] [--models DIR] [--threads N]\n"
+    "Usage: latentd [--state DIR] [--config FILE] [--models DIR] [--threads N] [--check]\n"
     "\n"
-    "Runs jobs from `latent` in four worker processes, and keeps their model loaded between jobs.\n"
-    "It stays in the foreground and logs to standard error. SIGTERM or Ctrl-C stops it.\n"
+    "Keeps a queue of jobs on the disk and runs them in worker processes. It stays in the foreground and logs to\n"
+    "standard error. SIGTERM or Ctrl-C saves the running jobs and stops it; SIGHUP reloads the config file.\n"
     "\n"
-    "  --state DIR    where clients find it (default: $LATENT_STATE, or ~/.local/state/latentd)\n"
-    "  --models DIR   holds a folder for each model that jobs may call by name\n"
-    "                 (default: $LATENT_MODELS, or ~/.local/share/latentd/models)\n"
-    "  --threads N    cores that the workers share (default: $LATENT_THREADS, or all)\n"
-    "  --private      serve one client, as `latent` does when no daemon runs: print an address,\n"
-    "                 keep no files, and stop when standard input closes\n"
+    "  --state DIR      holds the jobs, and is where clients find it\n"
+    "                   (default: $LATENT_STATE, or ~/.local/state/latentd)\n"
+    "  --config FILE    settings; see man latentd (default: $LATENT_CONFIG, or ~/.config/latentd/latentd.conf)\n"
+    "  --models DIR     holds a folder for each model that jobs may call by name\n"
+    "                   (default: $LATENT_MODELS, or ~/.local/share/latentd/models)\n"
+    "  --threads N      cores that the workers share (default: $LATENT_THREADS, or all)\n"
+    "  --check          check the settings, and exit\n"
+    "  --private NAME   serve one client, as `latent` does when no daemon runs\n"
     "  --help, --version\n";
 
 typedef struct {
-    const char *state, *models, *threads;
-    bool is_private, done;
+    DaemonOptions options;
+    bool check, done;
 } Arguments;
 
 static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
     static const struct option options[] = {{"state", required_argument, NULL, 's'},
+                                            {"config", required_argument, NULL, 'c'},
                                             {"models", required_argument, NULL, 'm'},
                                             {"threads", required_argument, NULL, 't'},
-                                            {"private", no_argument, NULL, 'p'},
+                                            {"private", required_argument, NULL, 'p'},
+                                            {"check", no_argument, NULL, 'k'},
                                             {"help", no_argument, NULL, 'h'},
                                             {"version", no_argument, NULL, 'v'},
                                             {0}};
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
         switch (option) {
-        case 's': arguments->state = optarg; break;
-        case 'm': arguments->models = optarg; break;
-        case 't': arguments->threads = optarg; break;
-        case 'p': arguments->is_private = true; break;
+        case 's': arguments->options.state_folder = optarg; break;
+        case 'c': arguments->options.flags.file = optarg; break;
+        case 'm': arguments->options.flags.models = optarg; break;
+        case 't': arguments->options.flags.threads = optarg; break;
+        case 'p': arguments->options.private_name = optarg; break;
+        case 'k': arguments->check = true; break;
         case 'h':
         case 'v':
             fputs(option == 'h' ? USAGE : "latentd " LATENT_VERSION "\n", stdout);
@@ -50,25 +55,34 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
         }
     }
     if (optind < argc) return refuse(error, "unexpected argument \"%s\"; see latentd --help", argv[optind]);
-    if (arguments->is_private && arguments->state) return refuse(error, "--private keeps no state; leave out --state");
-    return !arguments->models || folder_exists(arguments->models) ||
-           refuse(error, "--models: %s is not a folder", arguments->models);
+    return !arguments->options.private_name || is_digest(arguments->options.private_name) ||
+           refuse(error, "--private takes a SHA-256 in hexadecimal");
 }
 
-static bool run(const Arguments *arguments, Error *error) {
-    int cores = min_int((int)uv_available_parallelism(), MAX_CORES);
-    if (!read_thread_count(arguments->threads, &cores, error)) return false;
-    OWNED_TEXT char *state = arguments->is_private ? NULL : state_folder(arguments->state);
-    OWNED_TEXT char *models = models_folder(arguments->models);
-    if (!state && !arguments->is_private) return refuse(error, "there is no home folder; give --state DIR");
-    return daemon_run((DaemonOptions){state, models, cores}, error);
+static void check(ConfigFlags flags, Error *error) {
+    Config config;
+    if (config_load(&config, flags, error))
+        printf("%s%s\n", config.path ? config.path : "There is no config file, so the defaults hold.",
+               config.path ? " is valid." : "");
+    config_release(&config);
+}
+
+static bool run(DaemonOptions options, Error *error) {
+    OWNED_TEXT char *state = state_folder(options.state_folder);
+    options.state_folder = state;
+    if (!state && !options.private_name) return refuse(error, "there is no home folder; give --state DIR");
+    return daemon_run(options, error);
 }
 
 int main(int argc, char **argv) {
     Arguments arguments = {0};
     Error error = {0};
-    if (reserve_standard_descriptors(&error) && parse(&arguments, argc, argv, &error) && !arguments.done)
-        run(&arguments, &error);
+    if (reserve_standard_descriptors(&error) && parse(&arguments, argc, argv, &error) && !arguments.done) {
+        if (arguments.check)
+            check(arguments.options.flags, &error);
+        else
+            run(arguments.options, &error);
+    }
     if (error.kind != ERROR_NONE) log_line("%s", error.text);
     return (int)error.kind;
 }

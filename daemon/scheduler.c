@@ -1,252 +1,209 @@
 #include "daemon/scheduler.h"
 
-#include <stdlib.h>
+#include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
-#include "daemon/admission.h"
+#include "daemon/store/listing.h"
+#include "daemon/store/queue.h"
+#include "proto/units.h"
 
-// One job for each role can keep them all busy; more would only hold memory.
-enum { JOBS_AT_ONCE = ROLE_COUNT, TICK_MS = 250 };
+enum { TICK_MS = 250 };
 
-typedef enum { QUEUED, PREPARING, RUNNING, CLOSING } JobState;
-
-typedef struct {
-    Worker *worker;
-    bool awaited; // for `ready` or `dropped`
-    bool gone;
-} Hop;
-
-struct Job {
-    double id;
-    JobState state;
-    Peer client;
-    bool client_left;
-    Message *request; // holds the input files until the workers have them
-    cJSON *plan, *task, *stages;
-    Hop route[ROLE_COUNT];
-    int hop_count;
-    double started_at;
-    Error error;
-    TAILQ_ENTRY(Job) in_list;
-};
-
-static Message *about(const Job *job, const char *type) {
-    Message *message = message_new(type);
-    message_set_number(message, "id", job->id);
-    message_set_number(message, "attempt", 1);
-    return message;
+Flight *scheduler_find(const Scheduler *scheduler, int64_t job) {
+    Flight *flight;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list)
+        if (flight->id == job) break;
+    return flight;
 }
 
-// A job lives only as long as someone waits for it: its result has nowhere else to go.
-static void tell_client(const Scheduler *scheduler, Job *job, const Message *message) {
-    Error error = {0};
-    if (!job->client_left && !link_send(scheduler->clients, &job->client, message, &error)) job->client_left = true;
+static bool holds_memory(const Flight *flight, const Flight *candidate) {
+    return flight == candidate || flight->started_at > 0;
 }
 
-static void release_inputs(Scheduler *scheduler, Job *job) {
-    if (job->request) scheduler->input_bytes -= message_blob_bytes(job->request);
-    message_free(&job->request);
-}
-
-static void finish(Scheduler *scheduler, Job *job) {
-    ErrorKind kind = job->error.kind;
-    OWNED_MESSAGE Message *ending = about(job, kind == ERROR_NONE          ? "done"
-                                               : kind == ERROR_INTERRUPTED ? "cancelled"
-                                                                           : "failed");
-    if (message_is(ending, "failed")) error_to_json(&job->error, ending->header);
-    if (kind == ERROR_NONE) {
-        message_set_number(ending, "seconds", now_seconds() - job->started_at);
-        json_set_copy(ending->header, "stages", job->stages);
-    }
-    tell_client(scheduler, job, ending);
-    if (scheduler->logs) log_line("job %.0f %s%s%s", job->id, message_type(ending), kind ? ": " : "", job->error.text);
-    TAILQ_REMOVE(&scheduler->jobs, job, in_list);
-    if (--scheduler->count == 0) uv_timer_stop(&scheduler->ticker);
-    release_inputs(scheduler, job);
-    cJSON_Delete(job->plan);
-    cJSON_Delete(job->task);
-    cJSON_Delete(job->stages);
-    free(job);
-}
-
-static void tell_route(Job *job, const char *type, bool awaits_reply) {
-    OWNED_MESSAGE Message *message = about(job, type);
-    for (Hop *hop = job->route; hop < job->route + job->hop_count; hop++) {
-        Error unreachable = {0}; // the worker has died, and that news is on its way
-        hop->awaited = !hop->gone && supervisor_send(hop->worker, message, &unreachable) && awaits_reply;
-    }
-}
-
-static bool awaits_any(const Job *job) {
-    for (int i = 0; i < job->hop_count; i++)
-        if (job->route[i].awaited) return true;
-    return false;
-}
-
-static void close_job(Job *job) {
-    if (job->state == PREPARING || job->state == RUNNING) tell_route(job, "drop", true);
-    job->state = CLOSING;
-}
-
-static void fail_job(Job *job, ErrorKind kind, const char *reason) {
-    if (job->state != CLOSING) error_set(&job->error, kind, "%s", reason);
-    close_job(job);
-}
-
-static Message *preparation(Job *job, const char *role) {
-    Message *message = about(job, "prepare");
-    const cJSON *member;
-    cJSON_ArrayForEach (member, job->plan) json_set_copy(message->header, member->string, member);
-    cJSON *route = cJSON_AddObjectToObject(message->header, "route");
-    for (int i = 0; i < job->hop_count; i++)
-        cJSON_AddStringToObject(route, job->route[i].worker->role, job->route[i].worker->address);
-    for (const Blob *blob = job->request->blobs; blob < job->request->blobs + job->request->blob_count; blob++)
-        if (strcmp(blob_reader(job->task, json_get(job->plan, "job"), blob->name), role) == 0)
-            message_add_bytes(message, blob->name, blob->data, blob->size, &job->error);
-    return message;
-}
-
-static void prepare(Scheduler *scheduler, Job *job) {
-    job->state = PREPARING;
-    job->started_at = now_seconds();
-    for (Hop *hop = job->route; hop < job->route + job->hop_count && job->error.kind == ERROR_NONE; hop++) {
-        OWNED_MESSAGE Message *message = preparation(job, hop->worker->role);
-        hop->awaited = supervisor_send(hop->worker, message, &job->error);
-    }
-    release_inputs(scheduler, job);
-    if (job->error.kind != ERROR_NONE) close_job(job);
-}
-
-static bool route_is_up(const Job *job) {
-    for (int i = 0; i < job->hop_count; i++)
-        if (job->route[i].worker->state != WORKER_UP) return false;
+static bool is_first_user(const Scheduler *scheduler, const Flight *flight, const char *role, const Flight *candidate) {
+    for (const Flight *other = TAILQ_FIRST(&scheduler->flights); other != flight; other = TAILQ_NEXT(other, in_list))
+        if (holds_memory(other, candidate) && flight_weights(other, role) > 0 &&
+            json_text_is(other->row, "model", json_text(flight->row, "model", "")))
+            return false;
     return true;
 }
 
-// Moves every job on as far as it can go. Each event ends here, and only here are jobs freed.
-static void advance(Scheduler *scheduler) {
-    int ahead = 0;
-    for (Job *job = TAILQ_FIRST(&scheduler->jobs), *next; job; job = next) {
-        next = TAILQ_NEXT(job, in_list);
-        if (job->client_left) fail_job(job, ERROR_INTERRUPTED, "its client left");
-        if (job->state == QUEUED && ahead < JOBS_AT_ONCE && route_is_up(job)) prepare(scheduler, job);
-        if (job->state == PREPARING && !awaits_any(job)) {
-            job->state = RUNNING;
-            tell_route(job, "start", false);
-        }
-        if (job->state == CLOSING && !awaits_any(job))
-            finish(scheduler, job);
-        else
-            ahead++;
+// With `candidate` too, if it is not NULL.
+static double memory_with(const Scheduler *scheduler, const Flight *candidate) {
+    double bytes = 0;
+    const Flight *flight;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list) {
+        if (!holds_memory(flight, candidate)) continue;
+        bytes += flight->memory;
+        for (int i = 0; i < ROLE_COUNT; i++)
+            if (is_first_user(scheduler, flight, ROLES[i], candidate)) bytes += flight_weights(flight, ROLES[i]);
+    }
+    return bytes;
+}
+
+double scheduler_memory(const Scheduler *scheduler) {
+    return memory_with(scheduler, NULL);
+}
+
+static void log_landing(const Scheduler *scheduler, const Flight *flight) {
+    OWNED_JSON cJSON *job = listing_job(scheduler->store, flight->id, false);
+    const char *reason = json_text(job, "error", flight->error.text);
+    const char *state = json_text_is(job, "state", "queued") ? "queued again" : json_text(job, "state", "removed");
+    log_line("job %" PRId64 " %s%s%s", flight->id, state, *reason ? ": " : "", reason);
+}
+
+static void remove_flight(Scheduler *scheduler, Flight *flight) {
+    TAILQ_REMOVE(&scheduler->flights, flight, in_list);
+    scheduler->count--;
+    flight_free(flight);
+}
+
+// A flight whose ending cannot be stored stays here, result and all, until it can.
+static void record_landings(Scheduler *scheduler, Error *trouble) {
+    for (Flight *flight = TAILQ_FIRST(&scheduler->flights), *next; flight; flight = next) {
+        next = TAILQ_NEXT(flight, in_list);
+        if (!flight_has_landed(flight) || !flight_record(flight, trouble)) continue;
+        if (scheduler->logs) log_landing(scheduler, flight);
+        remove_flight(scheduler, flight);
+        if (!scheduler->stopping) followers_report(scheduler->followers);
     }
 }
 
-// Only a failed send shows that a client has left, so each is sent something now and then.
+static void make_room_for(Scheduler *scheduler, int priority) {
+    Flight *lowest = NULL, *flight;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list) {
+        if (flight->state == FLIGHT_CLOSING) return; // that may be room enough
+        if (flight->priority < priority && (!lowest || flight->priority <= lowest->priority)) lowest = flight;
+    }
+    if (lowest) flight_close(lowest, ENDING_YIELDED, NULL);
+}
+
+static void refuse_for_memory(const Scheduler *scheduler, Flight *flight) {
+    OWNED_TEXT char *needed = size_text(flight->largest_memory), *allowed = size_text(scheduler->config->memory);
+    Error error = {0};
+    refuse(&error,
+           "the job needs about %s of memory to work in, and the limit is %s; make it smaller, or raise `memory` in "
+           "latentd's config file",
+           needed, allowed);
+    flight_close(flight, ENDING_FAILED, &error);
+}
+
+// In order, so that small jobs cannot starve a large one. A job on its own may exceed the limit by its weights, which
+// are mapped and can be paged. False if one is left waiting.
+static bool start_what_fits(Scheduler *scheduler) {
+    Flight *flight;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list) {
+        if (flight->state == FLIGHT_PREPARING) return true;
+        if (flight->state != FLIGHT_WAITING) continue;
+        if (flight->largest_memory > scheduler->config->memory) {
+            refuse_for_memory(scheduler, flight);
+        } else if (scheduler_memory(scheduler) == 0 || memory_with(scheduler, flight) <= scheduler->config->memory) {
+            flight_start(flight);
+        } else {
+            make_room_for(scheduler, flight->priority);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool has_slot_for(const Scheduler *scheduler, const cJSON *job) {
+    const Flight *oldest = TAILQ_FIRST(&scheduler->flights);
+    return !oldest || (scheduler->count < scheduler->config->jobs_at_once && !oldest->suspect &&
+                       !json_flag(job, "suspect") && !scheduler_find(scheduler, json_whole(job, "id")));
+}
+
+static void take_from_queue(Scheduler *scheduler, bool memory_is_free, Error *trouble) {
+    while (!scheduler->paused && !scheduler->draining && supervisor_has_every_role(scheduler->supervisor)) {
+        OWNED_JSON cJSON *job = queue_head(scheduler->store);
+        if (!job) return;
+        if (!memory_is_free || !has_slot_for(scheduler, job)) {
+            make_room_for(scheduler, json_int(job, "priority", 0));
+            return;
+        }
+        Flight *flight =
+            flight_begin(json_whole(job, "id"), scheduler->store, scheduler->supervisor, scheduler->followers, trouble);
+        if (!flight) return;
+        TAILQ_INSERT_TAIL(&scheduler->flights, flight, in_list);
+        scheduler->count++;
+    }
+}
+
+static void on_tick(uv_timer_t *timer);
+
+// Moves every job on as far as it can go. Each event ends here.
+static void advance(Scheduler *scheduler) {
+    Error trouble = {0};
+    record_landings(scheduler, &trouble);
+    bool memory_is_free = start_what_fits(scheduler);
+    if (trouble.kind == ERROR_NONE && !scheduler->stopping) take_from_queue(scheduler, memory_is_free, &trouble);
+    db_finish(scheduler->store->db, &trouble);
+    if (trouble.kind != ERROR_NONE && scheduler->trouble.kind == ERROR_NONE)
+        log_line("jobs are held up: %s", trouble.text);
+    scheduler->trouble = trouble;
+    if (scheduler->count == 0 && trouble.kind == ERROR_NONE)
+        uv_timer_stop(&scheduler->ticker);
+    else if (!uv_is_active((uv_handle_t *)&scheduler->ticker))
+        uv_timer_start(&scheduler->ticker, on_tick, TICK_MS, TICK_MS);
+}
+
 static void on_tick(uv_timer_t *timer) {
     Scheduler *scheduler = timer->data;
-    int ahead = 0;
-    Job *job;
-    TAILQ_FOREACH (job, &scheduler->jobs, in_list) {
-        OWNED_MESSAGE Message *message = about(job, "alive");
-        if (job->state == QUEUED) message_set_number(message, "ahead", ahead);
-        tell_client(scheduler, job, message);
-        ahead++;
-    }
+    Flight *flight;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list) flight_tick(flight);
     advance(scheduler);
 }
 
-void scheduler_init(Scheduler *scheduler, uv_loop_t *loop, Supervisor *supervisor, Link *clients, bool logs) {
-    *scheduler = (Scheduler){.supervisor = supervisor, .clients = clients, .logs = logs};
-    TAILQ_INIT(&scheduler->jobs);
+void scheduler_init(Scheduler *scheduler, uv_loop_t *loop) {
+    TAILQ_INIT(&scheduler->flights);
     uv_timer_init(loop, &scheduler->ticker);
     scheduler->ticker.data = scheduler;
+    scheduler->paused = queue_is_paused(scheduler->store);
 }
 
-void scheduler_add(Scheduler *scheduler, const Peer *client, Message **request, cJSON **plan, const cJSON *task) {
-    Job *job = must_alloc(sizeof *job);
-    *job = (Job){.id = ++scheduler->last_id,
-                 .client = *client,
-                 .request = message_move(request),
-                 .plan = json_move(plan),
-                 .task = cJSON_Duplicate(task, true),
-                 .stages = cJSON_CreateObject()};
-    for (Worker *worker = scheduler->supervisor->workers; worker < scheduler->supervisor->workers + ROLE_COUNT;
-         worker++)
-        if (json_lists(json_get(task, "roles"), worker->role)) job->route[job->hop_count++].worker = worker;
-    TAILQ_INSERT_TAIL(&scheduler->jobs, job, in_list);
-    scheduler->input_bytes += message_blob_bytes(job->request);
-    if (scheduler->count++ == 0) uv_timer_start(&scheduler->ticker, on_tick, TICK_MS, TICK_MS);
-
-    OWNED_MESSAGE Message *accepted = about(job, "accepted");
-    json_set_copy(accepted->header, "tag", json_get(job->request->header, "tag"));
-    json_set_copy(accepted->header, "record", json_get(job->plan, "record"));
-    tell_client(scheduler, job, accepted);
-    if (scheduler->logs)
-        log_line("job %.0f accepted: %s with %s", job->id, task->string, json_text(job->plan, "model", ""));
+void scheduler_reconsider(Scheduler *scheduler) {
+    Flight *flight;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list) {
+        OWNED_JSON cJSON *standing = attempts_standing(scheduler->store, flight->id, flight->attempt);
+        if (!standing) flight_close(flight, ENDING_YIELDED, NULL);
+        flight->priority = json_int(standing, "priority", INT_MIN);
+    }
+    followers_report(scheduler->followers);
     advance(scheduler);
 }
 
-static Job *find_job(const Scheduler *scheduler, double id) {
-    Job *job;
-    TAILQ_FOREACH (job, &scheduler->jobs, in_list)
-        if (job->id == id) break;
-    return job;
-}
-
-static Hop *find_hop(Job *job, const Worker *worker) {
-    for (int i = 0; job && job->state != QUEUED && i < job->hop_count; i++)
-        if (job->route[i].worker == worker && !job->route[i].gone) return &job->route[i];
-    return NULL;
-}
-
-bool scheduler_cancel(Scheduler *scheduler, double id) {
-    Job *job = find_job(scheduler, id);
-    if (!job) return false;
-    fail_job(job, ERROR_INTERRUPTED, "on request");
-    advance(scheduler);
-    return true;
-}
-
-void scheduler_stop(Scheduler *scheduler, const Error *reason) {
-    for (Job *job = TAILQ_FIRST(&scheduler->jobs), *next; job; job = next) {
-        next = TAILQ_NEXT(job, in_list);
-        fail_job(job, ERROR_FAILED, reason->text);
-        finish(scheduler, job);
+void scheduler_stop(Scheduler *scheduler) {
+    scheduler->stopping = true;
+    Flight *flight;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list) {
+        Error error = {0};
+        if (!flight_save_checkpoint(flight, &error)) log_line("%s", error.text);
+        flight_close(flight, ENDING_YIELDED, NULL);
     }
 }
 
-void scheduler_worker_up(Scheduler *scheduler) {
-    advance(scheduler);
+void scheduler_release(Scheduler *scheduler) {
+    for (Flight *flight = TAILQ_FIRST(&scheduler->flights), *next; flight; flight = next) {
+        next = TAILQ_NEXT(flight, in_list);
+        remove_flight(scheduler, flight);
+    }
 }
 
 void scheduler_worker_down(Scheduler *scheduler, const Worker *worker, const char *reason) {
-    Job *job;
-    TAILQ_FOREACH (job, &scheduler->jobs, in_list) {
-        Hop *hop = find_hop(job, worker);
-        if (!hop) continue;
-        *hop = (Hop){hop->worker, .gone = true};
-        fail_job(job, ERROR_FAILED, reason);
-    }
+    Error error = {0};
+    if (reason) fault(&error, "%s", reason);
+    EndingKind death = scheduler->count == 1 ? ENDING_LONE_DEATH : ENDING_SHARED_DEATH;
+    Flight *flight;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list)
+        if (flight_lose_worker(flight, worker))
+            flight_close(flight, reason && flight->state != FLIGHT_WAITING ? death : ENDING_YIELDED, &error);
     advance(scheduler);
 }
 
-void scheduler_worker_message(Scheduler *scheduler, const Worker *worker, Message *message) {
-    Job *job = find_job(scheduler, json_number(message->header, "id", 0));
-    Hop *hop = find_hop(job, worker);
-    if (!hop) return;
-    Error error = {0};
-    if (message_is(message, "ready")) {
-        if (job->state == PREPARING) hop->awaited = false;
-    } else if (message_is(message, "dropped")) {
-        hop->awaited = false;
-        json_set_copy(job->stages, worker->role, json_get(message->header, "stages"));
-    } else if (message_is(message, "finished")) {
-        close_job(job);
-    } else if (error_from_json(message->header, &error)) {
-        fail_job(job, error.kind, error.text);
-    } else if (job->error.kind == ERROR_NONE) {
-        message_set_text(message, "role", worker->role);
-        tell_client(scheduler, job, message);
-    }
-    advance(scheduler);
+void scheduler_worker_message(Scheduler *scheduler, const Worker *worker, Message **message) {
+    Flight *flight = scheduler_find(scheduler, json_whole((*message)->header, "id"));
+    if (flight && flight->attempt == json_int((*message)->header, "attempt", 0) &&
+        flight_handle(flight, worker, message))
+        advance(scheduler);
 }

@@ -1,38 +1,40 @@
-// Takes admitted jobs through their attempts, first come first served, and tells their clients what happens.
+// Decides which jobs are in flight.
 //
-//     queued -> preparing -> running -> closing -> gone
-//
-// Every worker on the route prepares before any starts, so no parcel can arrive ahead of its attempt. And every one
-// confirms dropping it before the client hears the end, so nothing that a worker sent can arrive after that.
+// The queue's head starts when there is a free slot, and runs when its memory fits. A job of higher priority takes the
+// place of a lower one, which goes back to the queue with its checkpoint. When a worker dies, each of its jobs runs
+// alone until it has got further, so that a job which kills workers is found out and no other is blamed.
 #pragma once
 
-#include "daemon/supervisor.h"
-
-typedef struct Job Job;
+#include "daemon/flight.h"
 
 typedef struct {
+    Store *store;
     Supervisor *supervisor;
-    Link *clients;
-    TAILQ_HEAD(, Job) jobs;
+    Followers *followers;
+    const Config *config;
+    TAILQ_HEAD(, Flight) flights; // oldest first
     int count;
-    size_t input_bytes; // held for jobs that have not started
-    double last_id;
     uv_timer_t ticker;
-    bool logs;
+    bool paused, draining, stopping, logs;
+    Error trouble; // while the store cannot be written, and so nothing new starts
 } Scheduler;
 
-void scheduler_init(Scheduler *scheduler, uv_loop_t *loop, Supervisor *supervisor, Link *clients, bool logs);
+// Takes its parts, and `logs`, from `scheduler`.
+void scheduler_init(Scheduler *scheduler, uv_loop_t *loop);
 
-// Takes the request and the plan that admission made of it, and sends `accepted`.
-void scheduler_add(Scheduler *scheduler, const Peer *client, Message **request, cJSON **plan, const cJSON *task);
+// After a change to the store, the config or the workers: ends the attempts of jobs that are no longer running, and
+// starts what can start.
+void scheduler_reconsider(Scheduler *scheduler);
 
-// False if there is no such job.
-bool scheduler_cancel(Scheduler *scheduler, double id);
+// Has every attempt dropped, its checkpoint saved and its job queued again, and starts no more.
+void scheduler_stop(Scheduler *scheduler);
+void scheduler_release(Scheduler *scheduler);
 
-// Fails every job at once.
-void scheduler_stop(Scheduler *scheduler, const Error *reason);
+Flight *scheduler_find(const Scheduler *scheduler, int64_t job);
+
+// What the running jobs need, with each model's weights counted once.
+double scheduler_memory(const Scheduler *scheduler);
 
 // The supervisor's events.
-void scheduler_worker_up(Scheduler *scheduler);
 void scheduler_worker_down(Scheduler *scheduler, const Worker *worker, const char *reason);
-void scheduler_worker_message(Scheduler *scheduler, const Worker *worker, Message *message);
+void scheduler_worker_message(Scheduler *scheduler, const Worker *worker, Message **message);

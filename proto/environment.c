@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -23,36 +24,31 @@ const char *environment_setting(const char *name) {
     return value && *value ? value : NULL;
 }
 
-static char *user_folder(const char *given, const char *own_variable, const char *xdg_variable, const char *under_home,
-                         const char *leaf) {
-    if (!given) given = environment_setting(own_variable);
-    if (given) return must_copy(given);
+static char *user_path(const char *xdg_variable, const char *under_home, const char *leaf) {
     if (environment_setting(xdg_variable)) return must_format("%s/%s", environment_setting(xdg_variable), leaf);
     return environment_setting("HOME") ? must_format("%s/%s/%s", environment_setting("HOME"), under_home, leaf) : NULL;
 }
 
 char *state_folder(const char *given) {
-    return user_folder(given, "LATENT_STATE", "XDG_STATE_HOME", ".local/state", "latentd");
+    if (!given) given = environment_setting("LATENT_STATE");
+    return given ? must_copy(given) : user_path("XDG_STATE_HOME", ".local/state", "latentd");
 }
 
-char *models_folder(const char *given) {
-    return user_folder(given, "LATENT_MODELS", "XDG_DATA_HOME", ".local/share", "latentd/models");
+char *config_file(const char *given) {
+    if (!given) given = environment_setting("LATENT_CONFIG");
+    return given ? must_copy(given) : user_path("XDG_CONFIG_HOME", ".config", "latentd/latentd.conf");
+}
+
+char *default_models_folder(void) {
+    return user_path("XDG_DATA_HOME", ".local/share", "latentd/models");
 }
 
 char *state_socket_address(int folder_descriptor) {
     return must_format("ipc:///proc/self/fd/%d/" STATE_SOCKET_FILE, folder_descriptor);
 }
 
-bool read_thread_count(const char *given, int *count, Error *error) {
-    const char *text = given ? given : environment_setting("LATENT_THREADS");
-    if (!text) return true;
-    char *end;
-    long value = strtol(text, &end, 10);
-    if (*end || value < 1 || value > MAX_CORES)
-        return refuse(error, "%s must be a whole number from 1 to %d, not \"%.60s\"",
-                      given ? "--threads" : "LATENT_THREADS", MAX_CORES, text);
-    *count = (int)value;
-    return true;
+const char *temporary_folder(void) {
+    return environment_setting("TMPDIR") ? environment_setting("TMPDIR") : P_tmpdir;
 }
 
 bool reserve_standard_descriptors(Error *error) {

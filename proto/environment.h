@@ -1,9 +1,10 @@
-// Where the programs find each other, and the settings that they share. Every returned string is the caller's to free.
+// Where the programs find each other, and the settings that they share. A returned `char *` is the caller's to free.
 #pragma once
 
 #include "proto/error.h"
 
-// Inside a state folder. A running daemon holds a write lock on the first and listens on the second.
+// Inside a state folder. A running daemon holds a write lock on the first and listens on the second. The lock's length
+// is random, so that a client can tell a daemon from the one that it replaced.
 #define STATE_LOCK_FILE "daemon.lock"
 #define STATE_SOCKET_FILE "daemon.sock"
 
@@ -15,13 +16,13 @@ char *sibling_program(const char *name, Error *error);
 
 // `given` if not NULL, else the environment's choice, else the XDG default; NULL without a home folder.
 char *state_folder(const char *given);
-char *models_folder(const char *given);
+char *config_file(const char *given);
+char *default_models_folder(void);
 
 // The client socket in the open state folder. Going through the descriptor lifts the 107-byte limit on its path.
 char *state_socket_address(int folder_descriptor);
 
-// Sets `count` from `given` if not NULL, else from LATENT_THREADS, and otherwise leaves it.
-bool read_thread_count(const char *given, int *count, Error *error);
+const char *temporary_folder(void);
 
 // The value of an environment variable, or NULL if it is unset or empty.
 const char *environment_setting(const char *name);

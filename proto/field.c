@@ -35,6 +35,12 @@ bool name_matches(const char *typed, const char *name) {
     return *typed == *name;
 }
 
+char *flag_spelling(const char *name) {
+    char *flag = must_format("--%s", name);
+    for (char *underscore = flag; (underscore = strchr(underscore, '_'));) *underscore = '-';
+    return flag;
+}
+
 static bool count_fits(const cJSON *field, const cJSON *list) {
     int count = cJSON_GetArraySize(list);
     return count >= json_int(field, "min_count", 0) && count <= json_int(field, "max_count", 0);

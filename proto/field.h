@@ -15,3 +15,6 @@ bool seed_from_json(const cJSON *value, uint64_t *seed);
 
 // Whether a typed name means this one, whatever its letter case and with '-' or ' ' for '_'.
 bool name_matches(const char *typed, const char *name);
+
+// "--max-tokens" for max_tokens. The caller frees it.
+char *flag_spelling(const char *name);

@@ -78,7 +78,7 @@ bool folder_make(const char *path, unsigned mode, Error *error) {
     if (folder_exists(path)) return true;
     OWNED_TEXT char *parent = folder_of(path);
     if (strcmp(parent, path) != 0 && !folder_make(parent, mode, error)) return false;
-    if (mkdir(path, mode) == 0) return true;
+    if (mkdir(path, mode) == 0) return folder_sync(parent, error);
     int cause = errno;
     return folder_exists(path) || refuse(error, "cannot make the folder %s: %s", path, strerror(cause));
 }
@@ -86,4 +86,17 @@ bool folder_make(const char *path, unsigned mode, Error *error) {
 char *folder_of(const char *path) {
     OWNED_TEXT char *copy = must_copy(path);
     return must_copy(dirname(copy));
+}
+
+char *path_from(const char *base, const char *path) {
+    return base && path[0] != '/' && strcmp(base, ".") != 0 ? must_format("%s/%s", base, path) : must_copy(path);
+}
+
+// A folder that may be written but not read, and some file systems, cannot do it; that is no reason to fail.
+bool folder_sync(const char *path, Error *error) {
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool synced = folder < 0 ? errno == EACCES : fsync(folder) == 0 || errno == EINVAL;
+    if (!synced) fault(error, "cannot write to %s: %s", path, strerror(errno));
+    if (folder >= 0) close(folder);
+    return synced;
 }

@@ -17,3 +17,9 @@ bool folder_make(const char *path, unsigned mode, Error *error);
 
 // The folder that holds `path`. The caller frees it.
 char *folder_of(const char *path);
+
+// `path` as seen from the folder `base`, which may be NULL. The caller frees it.
+char *path_from(const char *base, const char *path);
+
+// Makes what was added to the folder survive a power cut.
+bool folder_sync(const char *path, Error *error);

@@ -1,19 +1,17 @@
 #include "proto/job.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "proto/field.h"
 
 const cJSON *job_find_task(const cJSON *description, const char *name, Error *error) {
     const cJSON *tasks = json_get(description, "tasks"), *task;
     cJSON_ArrayForEach (task, tasks)
-        if (name && name_matches(name, task->string)) return task;
+        if (!name || name_matches(name, task->string)) return task;
     OWNED_TEXT char *names = json_join(tasks);
     const char *reason = name ? json_text(json_get(description, "unavailable"), name, NULL) : NULL;
     if (!name)
-        refuse(error, "the job has no task; give one of: %s", names);
+        refuse(error, "this model can run no task");
     else if (reason)
         refuse(error, "task %s cannot run: %s; this model can run: %s", name, reason, names);
     else
@@ -54,11 +52,6 @@ static bool fill_field(cJSON *resolved, const cJSON *task, const cJSON *field, c
     if (!given) given = json_get(field, "default");
     if (given) {
         json_set_copy(resolved, field->string, given);
-    } else if (json_text_is(field, "type", "seed")) {
-        uint32_t seed; // short enough to retype
-        if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
-            return fault(error, "cannot draw a seed: %s", strerror(errno));
-        json_set(resolved, field->string, seed_to_json(seed));
     } else if (json_flag(field, "required")) {
         return refuse(error, "%s needs the field %s (--%s): %s", task->string, field->string,
                       json_text(field, "flag", field->string), json_text(field, "help", ""));
@@ -76,4 +69,14 @@ cJSON *job_resolve(const cJSON *description, const cJSON *job, Error *error) {
     cJSON_ArrayForEach (field, fields)
         if (!fill_field(resolved, task, field, json_get(given, field->string), error)) return NULL;
     return json_move(&resolved);
+}
+
+// Multiplying by an odd number permutes 48 bits, which keep a seed short enough for a JSON number.
+uint64_t sample_seed(uint64_t batch_seed, int row, int sample) {
+    uint64_t place = (uint64_t)row << 24 | (uint64_t)sample;
+    return batch_seed + place * UINT64_C(0x9E3779B97F4B) % (UINT64_C(1) << 48);
+}
+
+const char *result_extension(const char *kind) {
+    return strcmp(kind, "text") == 0 ? "txt" : "png";
 }

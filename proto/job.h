@@ -3,11 +3,20 @@
 
 #include "proto/json.h"
 
-// The description's entry for the task called `name`.
+enum { MAX_BATCH_JOBS = 500000, MAX_PRIORITY = 1000, MAX_INPUT_BYTES = 512 << 20, RECORD_VERSION = 1 };
+
+// The description's entry for the task called `name`, or for its first if that is NULL.
 const cJSON *job_find_task(const cJSON *description, const char *name, Error *error);
 
 // The task's field that `typed` names, by its name or its flag.
 const cJSON *job_find_field(const cJSON *task, const char *typed, Error *error);
 
-// The job with every field checked, defaults filled in and a seed drawn where none was given. The caller frees it.
+// The job with every field checked and defaults filled in. A seed that was not given stays absent. The caller frees it.
 cJSON *job_resolve(const cJSON *description, const cJSON *job, Error *error);
+
+// The seed of one sample of one row of a batch, both counted from 0. No two in a batch are equal, and the very first is
+// the batch's own. Stored batches depend on this function: it must never change.
+uint64_t sample_seed(uint64_t batch_seed, int row, int sample);
+
+// For a result of that kind: "txt" for text, and "png".
+const char *result_extension(const char *kind);

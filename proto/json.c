@@ -29,10 +29,7 @@ static int line_of(const char *bytes, const char *at) {
 }
 
 cJSON *json_parse_object(const char *bytes, size_t size, const char *source, Error *error) {
-    if (!utf8_is_valid(bytes, size) || memchr(bytes, '\0', size)) {
-        refuse(error, "%s is not UTF-8 text; save it as UTF-8", source);
-        return NULL;
-    }
+    if (!text_check(bytes, size, source, error)) return NULL;
     const char *end = bytes;
     OWNED_JSON cJSON *json = cJSON_ParseWithLengthOpts(bytes, size, &end, false);
     while (json && end < bytes + size && strchr(" \t\r\n", *end)) end++;
@@ -76,6 +73,11 @@ int json_int(const cJSON *object, const char *key, int fallback) {
     return json_is_int(value) ? (int)value->valuedouble : fallback;
 }
 
+int64_t json_whole(const cJSON *object, const char *key) {
+    double number = json_number(object, key, 0);
+    return fabs(number) < 0x1p53 ? (int64_t)number : 0;
+}
+
 bool json_flag(const cJSON *object, const char *key) {
     return cJSON_IsTrue(json_get(object, key));
 }
@@ -104,6 +106,19 @@ void json_set(cJSON *object, const char *key, cJSON *value) {
 
 void json_set_copy(cJSON *object, const char *key, const cJSON *value) {
     if (value) json_set(object, key, cJSON_Duplicate(value, true));
+}
+
+void json_set_text(cJSON *object, const char *key, const char *text) {
+    if (text) json_set(object, key, cJSON_CreateString(text));
+}
+
+void json_set_number(cJSON *object, const char *key, double number) {
+    json_set(object, key, cJSON_CreateNumber(number));
+}
+
+void json_merge(cJSON *object, const cJSON *from) {
+    const cJSON *member;
+    cJSON_ArrayForEach (member, from) json_set_copy(object, member->string, member);
 }
 
 char *json_join(const cJSON *container) {

@@ -25,6 +25,7 @@ const cJSON *json_get(const cJSON *object, const char *key);
 const char *json_text(const cJSON *object, const char *key, const char *fallback);
 double json_number(const cJSON *object, const char *key, double fallback);
 int json_int(const cJSON *object, const char *key, int fallback);
+int64_t json_whole(const cJSON *object, const char *key); // 0 unless it is a number below 2^53
 bool json_flag(const cJSON *object, const char *key);
 bool json_text_is(const cJSON *object, const char *key, const char *expected);
 bool json_is_int(const cJSON *value);
@@ -33,6 +34,11 @@ bool json_lists(const cJSON *array, const char *text);
 // Adds or replaces a member. json_set takes `value`; json_set_copy does nothing for a NULL one.
 void json_set(cJSON *object, const char *key, cJSON *value);
 void json_set_copy(cJSON *object, const char *key, const cJSON *value);
+void json_set_text(cJSON *object, const char *key, const char *text); // nothing for NULL
+void json_set_number(cJSON *object, const char *key, double number);
+
+// Copies every member of `from`, which may be NULL.
+void json_merge(cJSON *object, const cJSON *from);
 
 // "a, b, c" from an array's strings or an object's keys. The caller frees it.
 char *json_join(const cJSON *container);

@@ -12,7 +12,7 @@
 #include "proto/wire.h"
 
 // Small frames keep a slow connection's heartbeats alive and bound each of ZeroMQ's allocations.
-enum { BLOB_FRAME_BYTES = 256 << 10, LISTENER_LINGER_MS = 200, MAX_WAITED = 8 };
+enum { BLOB_FRAME_BYTES = 256 << 10, LISTENER_LINGER_MS = 200 };
 
 struct Link {
     void *socket;
@@ -38,7 +38,7 @@ static bool admit_user(void *socket, uid_t user) {
 static bool attach(const Link *link) {
     void *socket = link->socket;
     int64_t frame_limit = MAX_HEADER_BYTES;
-    // No high-water mark on sending: it counts messages, not bytes, and a job has one parcel in flight per link.
+    // No high-water mark on sending: it counts messages, so senders keep their own count of bytes.
     if (!socket || !set_int(socket, ZMQ_LINGER, link->listens ? LISTENER_LINGER_MS : 0) ||
         !set_int(socket, ZMQ_SNDHWM, 0) || zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &frame_limit, sizeof frame_limit))
         return false;

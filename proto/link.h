@@ -32,6 +32,8 @@ typedef enum {
 
 LinkResult link_receive(Link *link, Peer *peer, Message **message, Error *error);
 
+enum { MAX_WAITED = 16 }; // links and descriptors together
+
 // Sleeps until one of the links has a message, one of the descriptors is readable, or the time (negative: forever) is
 // up.
 bool link_wait(Link *const *links, int link_count, const int *descriptors, int descriptor_count, int milliseconds,

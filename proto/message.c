@@ -38,11 +38,11 @@ bool message_is(const Message *message, const char *type) {
 }
 
 void message_set_text(Message *message, const char *key, const char *text) {
-    json_set(message->header, key, cJSON_CreateString(text));
+    json_set_text(message->header, key, text);
 }
 
 void message_set_number(Message *message, const char *key, double number) {
-    json_set(message->header, key, cJSON_CreateNumber(number));
+    json_set_number(message->header, key, number);
 }
 
 size_t message_blob_bytes(const Message *message) {
@@ -81,6 +81,25 @@ const Blob *message_blob(const Message *message, const char *name) {
     for (int i = 0; i < message->blob_count; i++)
         if (strcmp(message->blobs[i].name, name) == 0) return &message->blobs[i];
     return NULL;
+}
+
+bool message_copy_blobs(Message *to, const Message *from, Error *error) {
+    for (const Blob *blob = from->blobs; blob < from->blobs + from->blob_count; blob++) {
+        void *data = message_add_blob(to, blob->name, blob->type, blob->shape, error);
+        if (!data) return false;
+        memcpy(data, blob->data, blob->size);
+    }
+    return true;
+}
+
+bool message_add_json(Message *message, const char *name, const cJSON *json, Error *error) {
+    OWNED_TEXT char *text = cJSON_PrintUnformatted(json);
+    return message_add_bytes(message, name, text, strlen(text), error);
+}
+
+cJSON *message_json(const Message *message, const char *name) {
+    const Blob *blob = message_blob(message, name);
+    return blob ? cJSON_ParseWithLength(blob->data, blob->size) : NULL;
 }
 
 char *input_blob_name(const char *field, int index) {

@@ -47,6 +47,11 @@ void *message_add_blob(Message *message, const char *name, DType type, Shape sha
 bool message_add_bytes(Message *message, const char *name, const void *bytes, size_t size, Error *error);
 const Blob *message_blob(const Message *message, const char *name);
 size_t message_blob_bytes(const Message *message);
+bool message_copy_blobs(Message *to, const Message *from, Error *error);
+
+// JSON that may be too large for a header travels as a blob of text. The caller frees what is read.
+bool message_add_json(Message *message, const char *name, const cJSON *json, Error *error);
+cJSON *message_json(const Message *message, const char *name);
 
 // The name of the blob that holds file number `index` of a job's field. The caller frees it.
 char *input_blob_name(const char *field, int index);

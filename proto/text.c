@@ -71,3 +71,14 @@ void text_list_add(char **list, const char *item) {
     free(*list);
     *list = longer;
 }
+
+bool text_check(const char *bytes, size_t size, const char *source, Error *error) {
+    for (size_t at = 0, line = 1; at < size; line++) {
+        const char *end = memchr(bytes + at, '\n', size - at);
+        size_t length = end ? (size_t)(end - bytes) - at : size - at;
+        if (!utf8_is_valid(bytes + at, length) || memchr(bytes + at, '\0', length))
+            return refuse(error, "%s is not UTF-8 text at line %zu; save it as UTF-8", source, line);
+        at += length + 1;
+    }
+    return true;
+}

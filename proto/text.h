@@ -1,9 +1,12 @@
 // UTF-8 text: checking it, repairing it, and making it safe to show.
 #pragma once
 
-#include "proto/base.h"
+#include "proto/error.h"
 
 bool utf8_is_valid(const char *bytes, size_t size);
+
+// Refuses a file that is not UTF-8 or holds a NUL, naming `source` and the line.
+bool text_check(const char *bytes, size_t size, const char *source, Error *error);
 
 // The length of `bytes` without a final character that more bytes could still complete.
 size_t utf8_complete_length(const char *bytes, size_t size);

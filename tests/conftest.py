@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,15 @@ def sanitized():
 def daemon(sanitized, tmp_path):
     with Daemon(sanitized, tmp_path / "state") as running:
         yield running
+
+
+@pytest.fixture
+def start_daemon(programs, tmp_path):
+    """Starts one from a config file's text, at full speed unless it is given other programs."""
+    with ExitStack() as running:
+        yield lambda config="", using=programs, name="state", **options: running.enter_context(
+            Daemon(using, tmp_path / name, config=config, **options)
+        )
 
 
 @pytest.fixture

@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 import signal
 import struct
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import msgpack
 import numpy as np
+import zmq
 from PIL import Image
 
 from conformance.conform import checkpoint_for, read_tensors
@@ -18,6 +22,7 @@ HARMON = Path(__file__).parent / "conformance/harmon"
 PATIENCE = 120  # seconds after which a test counts as hung
 
 SMALL = ["--width", "48", "--height", "32", "--steps", "3", "--diffusion-steps", "4"]
+LONG = ["--width", "256", "--height", "256", "--steps", "64", "--diffusion-steps", "4"]  # to interrupt, and then finish
 ENDLESS = ["--width", "1024", "--height", "1024", "--steps", "4096"]
 
 
@@ -40,8 +45,8 @@ class Programs:
     def command(self, *arguments):
         return [self.bin / "latent", *(a if isinstance(a, bytes | Path) else str(a) for a in arguments)]
 
-    def run(self, *arguments, status=0):
-        result = subprocess.run(self.command(*arguments), capture_output=True, timeout=PATIENCE)
+    def run(self, *arguments, status=0, stdin=b""):
+        result = subprocess.run(self.command(*arguments), input=stdin, capture_output=True, timeout=PATIENCE)
         assert result.returncode == status, result.stderr.decode()
         return result
 
@@ -57,33 +62,149 @@ class Programs:
         self.run(*arguments, "--trace", "trace.safetensors", "-o", "results/")
         return read_tensors(Path("trace.safetensors"))
 
+    @contextmanager
+    def start(self, *arguments):
+        """A client in a process group of its own, with its output as text, which does not outlive the test."""
+        with subprocess.Popen(
+            ["env", "--default-signal", *self.command(*arguments)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as client:
+            try:
+                yield client
+            finally:
+                client.kill()
+
+    @contextmanager
     def start_endless(self, model, *arguments):
         """A client whose job has begun."""
-        command = self.command("imagine", "x", "-m", model, *ENDLESS, "-o", "endless.png", *arguments)
-        client = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
-        assert client.stderr.readline().startswith("round 1/")
-        return client
+        with self.start("imagine", "x", "-m", model, *ENDLESS, "-o", "endless.png", *arguments) as client:
+            read_until(client.stderr, "round 1/")
+            yield client
+
+
+def read_until(stream, start):
+    """The lines up to the first that begins so."""
+    lines = [stream.readline()]
+    while not lines[-1].startswith(start):
+        assert lines[-1], lines
+        lines.append(stream.readline())
+    return lines
+
+
+class Client:
+    """Speaks the protocol as docs/protocol.md gives it."""
+
+    def __init__(self, state):
+        self.socket = zmq.Context.instance().socket(zmq.DEALER)
+        self.socket.linger, self.socket.rcvtimeo = 0, PATIENCE * 1000
+        self.folder = os.open(state, os.O_PATH)
+        self.socket.connect(f"ipc:///proc/self/fd/{self.folder}/daemon.sock")
+
+    def close(self):
+        self.socket.close()
+        os.close(self.folder)
+
+    def send(self, kind, *frames, **members):
+        self.socket.send_multipart([msgpack.packb({"v": 1, "type": kind, **members}), *frames])
+
+    def receive(self):
+        header, *frames = self.socket.recv_multipart()
+        return msgpack.unpackb(header) | {"bytes": b"".join(frames)}
+
+    def until(self, *kinds):
+        events = [self.receive()]
+        while events[-1]["type"] not in kinds:
+            events.append(self.receive())
+        return events
+
+    def ask(self, kind, blob=None, **members):
+        if blob:
+            name, data = blob
+            members["blobs"] = [{"name": name, "dtype": "U8", "shape": [len(data)]}]
+        self.send(kind, *([blob[1]] if blob else []), **members)
+        answer = self.receive()
+        assert answer["type"] != "refused", answer["error"]
+        return answer
 
 
 class Daemon:
-    def __init__(self, programs, state, *arguments):
-        self.state = state
-        self.log = Path(f"daemon-{time.monotonic_ns()}.log")
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen([programs.bin / "latentd", "--state", state, *arguments], stderr=log)
-        wait_until(lambda: "ready" in self.log.read_text() or self.process.poll() is not None)
+    """A running latentd. Calling it runs a `latent` command against it, and gives what that printed."""
+
+    def __init__(self, programs, state, *arguments, config=None, wrapper=()):
+        self.programs, self.state = programs, state
+        self.config = Path(f"{state}.conf")
+        self.config.write_text(config or "")
+        self.command = [*wrapper, programs.bin / "latentd", "--state", state, "--config", self.config, *arguments]
+        self.log = Path(f"{state}.log")
+        self.client = None
+        self.start()
+
+    def start(self):
+        with self.log.open("a") as log:
+            starts = self.log.read_text().count("ready on")
+            self.process = subprocess.Popen(self.command, stderr=log)
+        wait_until(lambda: self.log.read_text().count("ready on") > starts or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
+        self.client = Client(self.state)
+
+    def stop(self, how=signal.SIGTERM):
+        self.client.close()
+        self.client = None
+        self.process.send_signal(how)
+        assert self.process.wait(PATIENCE) == (-how if how == signal.SIGKILL else 0), self.log.read_text()
+
+    def restart(self, how=signal.SIGTERM):
+        self.stop(how)
+        self.start()
+
+    def reload(self, config):
+        before = self.log.read_text()
+        self.config.write_text(config)
+        self.process.send_signal(signal.SIGHUP)
+        return wait_until(lambda: re.search("(reloaded|keeping the old).*\n", self.log.read_text()[len(before) :]))[0]
 
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
-        if self.process.poll() is None:
-            self.process.send_signal(signal.SIGTERM)
-            assert self.process.wait(PATIENCE) == 0
+        if self.client and self.process.poll() is None:
+            self.process.send_signal(signal.SIGCONT)
+            self.stop()
+
+    def __call__(self, *arguments, **options):
+        return self.programs.run(*arguments, "--state", self.state, **options).stdout
+
+    def refusal(self, *arguments, **options):
+        return self.programs.refusal(*arguments, "--state", self.state, **options)
+
+    def submit(self, *arguments, **options):
+        return self("submit", *arguments, **options).decode().strip()
+
+    def jobs(self, which=None, **members):
+        return json.loads(self.client.ask("list", **members, **({"id": which} if which else {}))["bytes"])
+
+    def job(self, which):
+        return self.jobs(which)[0]
+
+    def until(self, which, condition):
+        return wait_until(lambda: condition(job := self.job(which)) and job)
+
+    def workers(self):
+        return self.client.ask("status", overview=True)["workers"]
 
     def worker(self, role):
-        return next(pid for pid in children(self.process.pid) if command_line(pid)[1:2] == [role])
+        return wait_until(
+            lambda: next((w["pid"] for w in self.workers() if w["role"] == role and w["state"] in ("idle", "busy")), 0)
+        )
+
+    def kill_worker(self, role, how=signal.SIGKILL):
+        """Returns once another has taken its place."""
+        victim = self.worker(role)
+        os.kill(victim, how)
+        wait_until(lambda: self.worker(role) != victim)
 
 
 def children(pid):

@@ -12,7 +12,7 @@ PYTEST = LATENT_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest
 
 test: ## run every test, installing missing packages first
 	@deploy/install-packages build test
-	@$(MAKE) test-programs emulated-programs
+	@$(MAKE) test-programs emulated-programs $(BUILD)/small_disk.so
 	@$(MAKE) test-programs BUILD=$(BUILD)/sanitized SANITIZE='$(SANITIZERS)' CFLAGS='-O1 -g1'
 	@$(PYTEST)
 
@@ -22,6 +22,10 @@ test-full: ## run the conformance cases at published size (2 GB of synthetic wei
 	@$(PYTEST) --full
 
 test-programs: $(PROGRAMS) $(UNIT_TESTS)
+
+$(BUILD)/small_disk.so: tests/system/small_disk.c Makefile
+	@mkdir -p $(@D)
+	@$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -shared -fPIC -o $@ $<
 
 # The AVX-512 kernels again, on SIMDe, so that every machine tests them.
 $(EMULATED_SET): workers/kernels/cpu/set_avx512bf16.c tests/unit/emulated/immintrin.h Makefile | libraries
@@ -66,7 +70,7 @@ lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff and shellche
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(LINT_TOOLS)/bin/ruff check --quiet --no-cache tests
 	$(LINT_TOOLS)/bin/ruff format --quiet --no-cache --check tests
-	shellcheck .ci/run deploy/install-packages
+	shellcheck .ci/run deploy/install-packages deploy/completion/latent.bash
 	@$(MAKE) tidy
 
 tidy: $(addprefix tidy/,$(call sources,client daemon proto tests workers))

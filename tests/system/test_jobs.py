@@ -2,13 +2,15 @@
 
 import json
 import os
+import struct
 import subprocess
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import SMALL, random_picture, record_of, write_stored
+from harness import SMALL, checkpoint, random_picture, record_of, write_stored
 
 JOB = {"task": "imagine", "prompt": "a fox", "width": 32, "height": 32, "steps": 2, "diffusion_steps": 2, "seed": 1}
 
@@ -49,7 +51,10 @@ REFUSALS = [
     (["ask", "x" + "\u0301" * 300], "combining marks"),
     (["reconstruct"], "needs the field images (--image)"),
     (["reconstruct", "a.png", "--image", "b.png"], "images must be one picture file"),
-    (["run", "x"], "no task"),
+    (["run", "x", "--count", "0"], "--count must be"),
+    (["run", "x", "--count", "2", "-o", "a.png"], "need a folder"),
+    (["run", "x", "--priority", "high"], "--priority must be"),
+    (["run", "--from", "/dev/null"], "not a PNG file"),
     (["run", "x", "--task", "speak"], 'unknown task "speak"'),
     (["draw", "x"], 'unknown command "draw"'),
 ]
@@ -164,3 +169,37 @@ def test_help_covers_every_command_and_field(sanitized, tiny):
             assert f"--{field.get('flag', name).replace('_', '-')} " in text
     for program in ("latentd", "latent-worker"):
         assert subprocess.check_output([sanitized.bin / program, "--help"], text=True).startswith(f"Usage: {program} ")
+
+
+def test_a_picture_remakes_itself_and_flags_change_it(sanitized, model_copy):
+    sanitized.run("imagine", "a fox", "-m", model_copy, *SMALL, "--kernels", "portable", "-o", "first.png")
+    assert sanitized.run("run", "--from", "first.png").stdout == Path("first.png").read_bytes()
+    sanitized.run("imagine", "a hen", "--from", "first.png", "-o", "second.png")
+    assert record_of("second.png")["job"] == record_of("first.png")["job"] | {"prompt": "a hen"}
+    other = sanitized.run("run", "--from", "first.png", "-m", checkpoint("tiny-unit"))
+    assert b"made with other weights" in other.stderr
+
+
+def test_a_record_is_found_after_the_pixels_and_names_no_file_elsewhere(sanitized, tiny):
+    def picture_with(record):
+        random_picture(16, 16).save("in.png")
+        data, chunk = Path("in.png").read_bytes(), b"tEXtlatent\0" + json.dumps(record).encode()
+        framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        Path("made.png").write_bytes(data[:-12] + framed + data[-12:])
+        return ["run", "--from", "made.png", "-m", tiny]
+
+    sanitized.run(*picture_with({"v": 1, "job": {"task": "reconstruct", "images": ["in.png"]}}))
+    elsewhere = {"v": 1, "job": {"task": "reconstruct", "images": os.path.abspath("in.png")}}
+    assert "not one that latent wrote" in sanitized.run(*picture_with(elsewhere), status=2).stderr.decode()
+    assert "later release" in sanitized.refusal(*picture_with({"v": 2, "job": {}}))
+    assert "records no job" in sanitized.refusal("run", "--from", "in.png", "-m", tiny)
+
+
+def test_each_sample_records_the_seed_that_remakes_it_alone(sanitized, tiny):
+    job = ["imagine", "a fox", "-m", tiny, *SMALL]
+    paths = sanitized.run(*job, "--count", 3, "--seed", 7).stdout.decode().split()
+    seeds = {record_of(path)["job"]["seed"]: path for path in paths}
+    assert len(seeds) == 3
+    assert 7 in seeds
+    for seed, path in seeds.items():
+        assert sanitized.run(*job, "--seed", seed).stdout == Path(path).read_bytes()

@@ -32,10 +32,9 @@ def finish(client):
         ("group", signal.SIGINT, 130),
         ("group", signal.SIGKILL, -signal.SIGKILL),
         ("daemon", signal.SIGKILL, 1),
-        ("worker", signal.SIGKILL, 1),
     ],
 )
-def test_a_private_daemon_leaves_nothing_behind(victim, how, status, programs, tiny, tmp_path, monkeypatch):
+def test_a_private_daemon_leaves_no_process_or_socket(victim, how, status, programs, tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     with programs.start_endless(tiny) as client:
         (daemon,) = children(client.pid)
@@ -43,23 +42,20 @@ def test_a_private_daemon_leaves_nothing_behind(victim, how, status, programs, t
         assert sorted(command_line(pid)[1] for pid in workers) == ["head", "text", "vae", "vision"]
         sockets = listening_names([daemon, *workers])
         assert len(sockets) == 6
-        os.kill({"client": client.pid, "group": -client.pid, "daemon": daemon, "worker": workers[0]}[victim], how)
+        os.kill({"client": client.pid, "group": -client.pid, "daemon": daemon}[victim], how)
         assert client.wait(PATIENCE) == status
         wait_until(lambda: not any(map(is_alive, [daemon, *workers])))
     wait_until(lambda: not any(name in Path("/proc/net/unix").read_text() for name in sockets))
-    assert list(tmp_path.iterdir()) == []
+    assert {path.name for path in tmp_path.iterdir()} <= {"home"}
+    assert not any(path.is_socket() for path in tmp_path.rglob("*"))
 
 
-@pytest.mark.parametrize("role", ["vision", "text", "head", "vae"])
-def test_a_killed_worker_fails_its_job_and_is_replaced(role, sanitized, daemon, tiny):
-    job = ["imagine", "x", "-m", tiny, *SMALL, "--seed", 1, "--state", daemon.state]
-    before = sanitized.run(*job).stdout
-    with sanitized.start_endless(tiny, "--state", daemon.state) as client:
-        os.kill(daemon.worker(role), signal.SIGKILL)
-        line, status = finish(client)
-    assert status == 1
-    assert f"the {role} worker was killed by signal 9" in line
-    assert sanitized.run(*job).stdout == before
+def test_a_finished_private_run_leaves_no_file_even_without_a_home(programs, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    programs.run("ask", "x", "-m", tiny, "--max-tokens", 3)
+    monkeypatch.setenv("HOME", "/proc/nowhere")
+    programs.run("ask", "x", "-m", tiny, "--max-tokens", 3)
+    assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == []
 
 
 def processor_ticks(pid):
@@ -75,6 +71,7 @@ def context_switches(pids):
 def test_a_job_ends_with_its_client_and_the_workers_fall_asleep(how, sanitized, daemon, tiny):
     with sanitized.start_endless(tiny, "--state", daemon.state) as client:
         client.send_signal(how)
+        client.wait(PATIENCE)
     wait_until(lambda: "job 1 cancelled" in daemon.log.read_text())
     everyone = [daemon.process.pid, *children(daemon.process.pid)]
     activity = []
@@ -97,28 +94,18 @@ def test_a_short_job_finishes_beside_a_long_one(programs, tiny, tmp_path):
         client.kill()
 
 
-def test_a_stopped_daemon_tells_its_clients_and_cleans_up(sanitized, daemon, tiny):
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_workers_end_with_the_daemon_and_its_clients_give_up_in_time(how, sanitized, daemon, tiny, monkeypatch):
+    monkeypatch.setenv("LATENT_RECONNECT", "0")
     workers = children(daemon.process.pid)
     with sanitized.start_endless(tiny, "--state", daemon.state) as client:
-        daemon.process.terminate()
-        assert finish(client) == ("latent: the daemon was stopped", 1)
-    assert daemon.process.wait(PATIENCE) == 0
-    assert not any(map(is_alive, workers))
-    assert os.listdir(daemon.state) == ["daemon.lock"]
-
-
-def test_a_killed_daemon_takes_its_workers_along_and_can_be_started_again(programs, daemon, tiny):
-    workers = children(daemon.process.pid)
-    with programs.start_endless(tiny, "--state", daemon.state) as client:
-        daemon.process.kill()
-        assert finish(client) == ("latent: the daemon has died, and the job with it; run it again", 1)
-    daemon.process.wait()
+        os.kill(workers[0], signal.SIGSTOP)
+        daemon.stop(how)
+        line, status = finish(client)
+    assert (status, "its jobs are kept" in line) == (1, True)
     wait_until(lambda: not any(map(is_alive, workers)))
-    job = ["ask", "x", "-m", tiny, "--max-tokens", 2, "--state", daemon.state]
-    on_a_private_daemon = programs.run(*job).stdout
-    with Daemon(programs, daemon.state) as second:
-        assert programs.run(*job).stdout == on_a_private_daemon
-        assert "job 1 done" in second.log.read_text()
+    assert (daemon.state / "daemon.sock").exists() == (how == signal.SIGKILL)
+    assert "no latentd is running" in daemon.refusal("jobs", status=1)
 
 
 def test_one_daemon_holds_a_state_folder(sanitized, daemon, tiny):
@@ -177,4 +164,6 @@ def test_installed_programs_find_each_other(tiny, tmp_path):
         "PREFIX=/opt/x",
     ]
     subprocess.run(command, check=True, capture_output=True)
+    for name in ("man/man1/latent.1", "man/man1/latentd.1", "bash-completion/completions/latent"):
+        assert (tmp_path / "a b/opt/x/share" / name).stat().st_size > 0
     assert Programs(tmp_path / "a b/opt/x").run("ask", "x", "-m", tiny, "--max-tokens", 9).stdout

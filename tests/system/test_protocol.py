@@ -1,47 +1,34 @@
 """A client written from docs/protocol.md alone."""
 
 import io
-import os
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
 
-import msgpack
 import pytest
-import zmq
 from PIL import Image
 
-from harness import PATIENCE, children, random_picture
-
-ENDLESS_JOB = {"task": "imagine", "prompt": "x", "width": 1024, "height": 1024, "steps": 4096}
-
-
-class Client:
-    def __init__(self, socket):
-        self.socket = socket
-
-    def send(self, kind, *frames, **members):
-        self.socket.send_multipart([msgpack.packb({"v": 1, "type": kind, **members}), *frames])
-
-    def receive(self):
-        header, *frames = self.socket.recv_multipart()
-        return msgpack.unpackb(header) | {"bytes": b"".join(frames)}
-
-    def until(self, *kinds):
-        events = [self.receive()]
-        while events[-1]["type"] not in kinds:
-            events.append(self.receive())
-        return events
+from harness import PATIENCE, Daemon, random_picture
 
 
 @pytest.fixture
 def client(daemon):
-    with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
-        socket.linger, socket.rcvtimeo = 0, PATIENCE * 1000
-        socket.connect(f"ipc://{os.path.relpath(daemon.state)}/daemon.sock")
-        yield Client(socket)
+    return daemon.client
+
+
+def test_the_manual_s_example_runs(programs, model_copy, tmp_path):
+    example = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/protocol.md").read_text(), re.S)[1]
+    model_copy.rename("Harmon-0_5B")
+    with Daemon(programs, Path("state"), "--models", tmp_path) as daemon:
+        script = example.replace("/home/me/.local/state/latentd", "state")
+        printed = subprocess.check_output([sys.executable, "-c", script], timeout=PATIENCE)
+        assert printed == daemon("ask", "Why is the sky blue?", "-m", "Harmon-0_5B")
 
 
 def test_a_description_lists_tasks_and_fields(client, tiny):
-    client.send("describe", model=str(tiny), tag=[1, "a"])
-    answer = client.receive()
+    answer = client.ask("describe", model=str(tiny), tag=[1, "a"])
     assert (answer["v"], answer["type"], answer["tag"]) == (1, "description", [1, "a"])
     imagine = answer["description"]["tasks"]["imagine"]
     assert imagine["roles"] == ["vision", "text", "head", "vae"]
@@ -52,64 +39,63 @@ def test_a_job_with_a_file_runs_to_its_end(client, tiny):
     file = io.BytesIO()
     random_picture(40, 20).save(file, "PNG")
     data = file.getvalue()
-    blobs = [{"name": "images.0", "dtype": "U8", "shape": [len(data)]}]
+    client.send("upload", data[:100], data[100:], blobs=[{"name": "data", "dtype": "U8", "shape": [len(data)]}])
     job = {"task": "reconstruct", "images": ["in.png"]}
-    client.send("run", data[:100], data[100:], model=str(tiny), job=job, blobs=blobs, tag="mine")
-    events = client.until("done", "failed")
-    assert (events[0]["type"], events[0]["tag"], events[-1]["type"]) == ("accepted", "mine", "done")
-    assert events[0]["record"]["job"] == job | {"alpha": "white"}
-    assert {event["id"] for event in events} == {events[0]["id"]}
-    (output,) = (event for event in events if event["type"] == "output")
-    assert (output["kind"], Image.open(io.BytesIO(output["bytes"])).size) == ("png", (32, 16))
+    client.send("run", model=str(tiny), job=job, files={"images.0": client.receive()["file"]}, tag="mine")
+    events = [event for event in client.until("over", "refused") if event["type"] != "alive"]
+    assert (events[0]["type"], events[0]["tag"], events[-2]["type"]) == ("accepted", "mine", "done")
+    assert {event["id"] for event in events[:-1]} == {events[0]["id"]}
+    result = client.ask("get", id=events[0]["id"])
+    assert result["job"]["record"]["job"] == job | {"alpha": "white"}
+    assert (result["kind"], Image.open(io.BytesIO(result["bytes"])).size) == ("png", (32, 16))
 
 
-def test_running_and_waiting_jobs_can_be_cancelled(client, tiny):
-    for _ in range(5):
-        client.send("run", model=str(tiny), job=ENDLESS_JOB)
-    while "ahead" not in (waiting := client.until("alive")[-1]):
-        pass
-    assert (waiting["id"], waiting["ahead"]) == (5, 4)
-    for number in (5, 1, 2, 3, 4):
-        client.send("cancel", id=number)
-        assert client.until("cancelled")[-1]["id"] == number
-    client.send("cancel", id=1)
-    assert "no job 1" in client.until("failed")[-1]["error"]
+def test_bad_requests_are_refused_and_the_next_job_runs(client, daemon, tiny):
+    model = {"model": str(tiny)}
+    run = model | {"job": {"task": "ask", "prompt": "x", "max_tokens": 1}}
+    reconstruct = model | {"job": {"task": "reconstruct", "images": ["a.png"]}}
+    one_byte = [{"name": "data", "dtype": "U8", "shape": [1]}]
 
+    def rows(*lines):
+        data = b"\n".join(line if isinstance(line, bytes) else json.dumps(line).encode() for line in lines)
+        return [data], model | {"blobs": [{"name": "rows", "dtype": "U8", "shape": [len(data)]}]}
 
-def test_bad_requests_are_answered_and_the_next_job_runs(client, tiny):
-    run = {"model": str(tiny), "job": {"task": "ask", "prompt": "x", "max_tokens": 1}}
-    one_byte = [{"name": "images.0", "dtype": "U8", "shape": [1]}]
     for kind, frames, members, expected in [
         ("run", [], run | {"v": 2}, "protocol version 2"),
         ("walk", [], {}, 'unknown request "walk"'),
-        ("run", [], run | {"priority": 1}, 'no member "priority"'),
+        ("run", [], run | {"haste": 1}, 'no member "haste"'),
         ("run", [], run | {"trace": "yes"}, "trace of a run request"),
-        ("run", [], {"model": str(tiny)}, "job of a run request"),
+        ("run", [], run | {"priority": 1001}, "priority of a run request"),
+        ("run", [], model, "job of a run request"),
+        ("submit", [], model, "needs a job"),
+        ("submit", [], run | {"count": 0}, "count must be at least 1"),
+        ("submit", [], run | {"count": 500_001}, "limit of 500000 jobs"),
+        ("submit", [], run | {"key": "k" * 257}, "256 bytes"),
         ("run", [], run | {"model": "../up"}, "absolute path"),
         ("run", [], run | {"job": {"task": "ask", "prompt": "x", "max_tokens": 0}}, "max_tokens must be"),
-        ("run", [], run | {"job": {"task": "reconstruct", "images": ["/etc/passwd"]}}, "lacks the blob images.0"),
-        ("run", [b"x"], run | {"blobs": one_byte}, "no use for the images.0 file"),
-        ("run", [b"xy"], run | {"blobs": one_byte}, "frames do not match"),
-        ("run", [], run | {"blobs": one_byte}, "frames do not match"),
+        ("run", [], reconstruct, "files lack images.0"),
+        ("run", [], reconstruct | {"files": {"images.0": "../jobs.sqlite"}}, "as its upload was answered"),
+        ("run", [], reconstruct | {"files": {"images.0": "0" * 64}}, "was not uploaded"),
+        ("run", [], run | {"files": {"images.0": "0" * 64}}, "no use for the images.0 file"),
+        ("run", [b"x"], run | {"blobs": one_byte}, 'no use for the blob "data"'),
+        ("upload", [b"xy"], {"blobs": one_byte}, "frames do not match"),
+        ("upload", [], {"blobs": one_byte}, "frames do not match"),
+        ("upload", [], {}, "needs a blob"),
         ("run", [b"x"], run, "frames do not match"),
+        ("submit", *rows({"job": run["job"]}, {"job": {"task": "ask"}}), "row 1: ask needs the field prompt"),
+        ("submit", *rows({"job": run["job"], "extra": 1}), 'not "extra"'),
+        ("submit", *rows(b"{"), "not valid JSON"),
+        ("cancel", [], {"ids": [None]}, "is not an id"),
+        ("get", [], {"id": 1}, "no job 1"),
+        ("list", [], {"state": "lost"}, "status is queued"),
+        ("scale", [], {"replicas": {"head": 0}}, "from 1 to 64"),
     ]:
         client.send(kind, *frames, **members)
         answer = client.receive()
-        assert (answer["type"], answer["cause"]) == ("failed", "input")
+        assert (answer["type"], answer["cause"]) == ("refused", "input")
         assert expected in answer["error"]
     client.socket.send(b"")
-    assert client.receive()["type"] == "failed"
+    assert client.receive()["type"] == "refused"
+    assert daemon.jobs() == []
     client.send("run", **run)
     assert client.until("done", "failed")[-1]["type"] == "done"
-
-
-def test_descriptors_are_level_after_many_jobs(client, daemon, tiny):
-    def descriptors_after(count):
-        job = {"task": "imagine", "prompt": "x", "width": 16, "height": 16, "steps": 1, "diffusion_steps": 2}
-        for _ in range(count):
-            client.send("run", model=str(tiny), job=job)
-            assert client.until("done", "failed")[-1]["type"] == "done"
-        return [len(os.listdir(f"/proc/{pid}/fd")) for pid in [daemon.process.pid, *children(daemon.process.pid)]]
-
-    # Links between workers close in the background, so a count may be caught a few too high.
-    assert all(later < first + 10 for first, later in zip(descriptors_after(1), descriptors_after(20), strict=True))

@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from harness import PATIENCE, SMALL, edit_json
+from harness import ENDLESS, PATIENCE, SMALL, edit_json
 
 
 def on_terminal(command, columns=80, interrupt_after=None):
@@ -34,11 +34,11 @@ def on_terminal(command, columns=80, interrupt_after=None):
 
 @pytest.mark.parametrize("columns", [80, 50])
 def test_the_bar_shows_round_stage_and_time_left_within_the_width(columns, programs, tiny):
-    command = programs.command("imagine", "x", "-m", tiny, "--steps", 1024, "-o", "out.png")
+    command = programs.command("imagine", "x", "-m", tiny, "--steps", 1024, "-o", "out.png", "--no-preview")
     shown, status = on_terminal(command, columns, interrupt_after=rb" left")
     assert status == 130
     *lines, last = shown.removesuffix("\r\n").split("\r")
-    assert last == "\x1b[Klatent: interrupted"
+    assert last == "\x1b[Jlatent: interrupted"
     assert all(len(line.removesuffix("\x1b[K")) < columns for line in lines)
     bar = r"\[[=> ]+\] +\d+%  " if columns == 80 else ""
     assert re.fullmatch(bar + r"round \d+/1024  [a-z ]+  \d+ (s|min \d+ s|h \d+ min) left\x1b\[K", lines[-1])
@@ -66,3 +66,32 @@ def test_control_characters_are_escaped_on_a_terminal_only(programs, model_copy)
     edit_json(model_copy / "tokenizer.json", lambda tokenizer: tokenizer["added_tokens"].append(token))
     assert programs.run(*ask).stdout == b"\x1b[2J\n\t\x07!"
     assert on_terminal(programs.command(*ask))[0].startswith("\\x1b[2J\r\n\t\\x07!\r\n")
+
+
+def test_previews_are_shown_and_made_only_for_someone_who_looks(programs, start_daemon, tiny, monkeypatch):
+    daemon = start_daemon()
+    job = daemon.submit("x", "-m", tiny, "--steps", 1024)
+    daemon.until(job, lambda job: job.get("step", 0) > 8)
+    assert "preview_of" not in daemon.client.ask("status", id=job, preview=True)
+
+    monkeypatch.setenv("COLORTERM", "truecolor")
+    shown, status = on_terminal(programs.command("watch", job, "--state", daemon.state), interrupt_after="▀".encode())
+    assert status == 130
+    assert re.search(r"(\x1b\[38;2;[\d;]+m\x1b\[48;2;[\d;]+m▀){32}\x1b\[0m", shown)
+    assert re.search(rf"job {job}  .*round \d+/1024", shown)
+    daemon("cancel", job)
+
+    monkeypatch.delenv("COLORTERM")
+    command = programs.command("imagine", "x", "-m", tiny, "--steps", 1024, "-o", "out.png")
+    assert re.search(r"\x1b\[38;5;\d+m\x1b\[48;5;\d+m▀", on_terminal(command, interrupt_after="▀".encode())[0])
+
+
+def test_listings_keep_a_prompt_s_control_characters_off_the_terminal(programs, start_daemon, tiny):
+    daemon = start_daemon()
+    daemon.until(daemon.submit("red \x1b]0;title\x07\nfox", "-m", tiny, *ENDLESS), lambda job: "step" in job)
+    for command, interrupt_after in (("jobs", None), ("top", rb"round \d+/")):
+        shown, _ = on_terminal(programs.command(command, "--state", daemon.state), 120, interrupt_after)
+        assert "red \\x1b]0;title\\x07\\x0afox" in shown
+        assert "\x07" not in shown
+    assert re.search(r"head +busy +\d+ +1 +\d+%", shown)
+    assert shown.endswith("\x1b[?1049llatent: interrupted\r\n")

@@ -19,10 +19,14 @@ typedef struct {
         size_t size;
         bool finished;
         Error error;
+        Message *checkpoint, *preview;
+        size_t size_at_checkpoint;
+        int checkpoints;
     } jobs[MAX_JOBS];
     int steps[ROLES];
     int stepping;
-    Message *interruption; // previewed by the stepping role, as if it had just arrived
+    int backed_up;         // the id, plus one, of a job whose parcels cannot leave
+    Message *interruption; // seen by the stepping role, as if it had just arrived
 } Cluster;
 
 static int two_threads(void *context) {
@@ -32,8 +36,12 @@ static int two_threads(void *context) {
 
 static bool should_stop(void *context) {
     Cluster *cluster = context;
-    if (cluster->interruption) role_preview(cluster->roles[cluster->stepping], cluster->interruption);
+    if (cluster->interruption) role_peek(cluster->roles[cluster->stepping], cluster->interruption);
     return role_step_is_abandoned(cluster->roles[cluster->stepping]);
+}
+
+static bool is_backed_up(void *context, const Message *about) {
+    return ((Cluster *)context)->backed_up == json_int(about->header, "id", 0) + 1;
 }
 
 static void route(void *context, const char *address, Message **message) {
@@ -45,6 +53,14 @@ static void route(void *context, const char *address, Message **message) {
     error_from_json((*message)->header, &job->error);
     job->finished |= message_is(*message, "finished");
     const Blob *data = message_blob(*message, "data");
+    if (message_is(*message, "preview")) {
+        job->preview = message_move(message);
+    } else if (message_is(*message, "checkpoint")) {
+        message_free(&job->checkpoint);
+        job->checkpoint = message_move(message);
+        job->size_at_checkpoint = job->size;
+        job->checkpoints++;
+    }
     if (!data) return;
     job->output = must_resize(job->output, job->size + data->size, 1);
     memcpy(job->output + job->size, data->data, data->size);
@@ -58,7 +74,7 @@ static Cluster *cluster_new(void) {
     cluster->description = model_describe(getenv("LATENT_TEST_MODEL"), &error);
     assert_string_equal(error.text, "");
     for (int i = 0; i < ROLES; i++) {
-        cluster->roles[i] = role_new(NAMES[i], (RoleHost){{cluster, two_threads, should_stop}, route});
+        cluster->roles[i] = role_new(NAMES[i], (RoleHost){{cluster, two_threads, should_stop}, route, is_backed_up});
         TAILQ_INIT(&cluster->parcels[i]);
     }
     return cluster;
@@ -69,7 +85,11 @@ static void cluster_free(Cluster **cluster) {
         role_free((*cluster)->roles[i]);
         queue_clear(&(*cluster)->parcels[i]);
     }
-    for (int i = 0; i < MAX_JOBS; i++) free((*cluster)->jobs[i].output);
+    for (int i = 0; i < MAX_JOBS; i++) {
+        free((*cluster)->jobs[i].output);
+        message_free(&(*cluster)->jobs[i].checkpoint);
+        message_free(&(*cluster)->jobs[i].preview);
+    }
     cJSON_Delete((*cluster)->description);
     free(*cluster);
 }
@@ -99,11 +119,13 @@ static void submit(Cluster *cluster, int id, const char *job_text) {
         Message *prepare = about("prepare", id, 2);
         message_set_text(prepare, "model", getenv("LATENT_TEST_MODEL"));
         message_set_text(prepare, "kernels", ops_kernel_set(0));
-        json_set_copy(prepare->header, "revision", json_get(cluster->description, "revision"));
+        json_set_copy(prepare->header, "fingerprint", json_get(cluster->description, "fingerprint"));
         json_set_copy(prepare->header, "job", job);
         json_set_copy(prepare->header, "record", job);
         cJSON *addresses = cJSON_AddObjectToObject(prepare->header, "route");
         for (int other = 0; other < ROLES; other++) cJSON_AddStringToObject(addresses, NAMES[other], NAMES[other]);
+        if (cluster->jobs[id].checkpoint)
+            assert_true(message_copy_blobs(prepare, cluster->jobs[id].checkpoint, &error));
         tell(cluster, i, prepare);
         tell(cluster, i, about("start", id, 2));
     }
@@ -206,12 +228,90 @@ static void a_bad_parcel_fails_its_job_alone_and_a_stale_one_nothing(void **stat
     assert_same_as_alone(cluster, 1);
 }
 
+static void run_one_step(Cluster *cluster) {
+    for (int i = 0; i < ROLES; i++) {
+        for (Message *parcel; (parcel = queue_pop(&cluster->parcels[i]));) tell(cluster, i, parcel);
+        cluster->stepping = i;
+        if (role_step(cluster->roles[i])) return;
+    }
+    fail_msg("no role has work");
+}
+
+// As the daemon does it: all is dropped, and the text goes back to where the checkpoint was made.
+static void restart(Cluster *cluster, int id, const char *job) {
+    for (int i = 0; i < ROLES; i++) {
+        tell(cluster, i, about("drop", id, 2));
+        queue_clear(&cluster->parcels[i]);
+    }
+    cluster->jobs[id].size = cluster->jobs[id].size_at_checkpoint;
+    submit(cluster, id, job);
+}
+
+static void a_job_restarted_at_every_checkpoint_gives_the_same_bytes(void **state) {
+    (void)state;
+    static const int checkpoints[MAX_JOBS] = {3, 4, 2, 8};
+    for (int id = 0; id < MAX_JOBS; id++) {
+        CLUSTER *cluster = cluster_new();
+        submit(cluster, id, JOBS[id]);
+        for (int seen = 0; !cluster->jobs[id].finished; seen = cluster->jobs[id].checkpoints) {
+            run_one_step(cluster);
+            if (cluster->jobs[id].checkpoints > seen) restart(cluster, id, JOBS[id]);
+        }
+        assert_int_equal(cluster->jobs[id].checkpoints, checkpoints[id]);
+        assert_same_as_alone(cluster, id);
+    }
+}
+
+static void another_job_s_checkpoint_is_rejected(void **state) {
+    (void)state;
+    for (int id = 0; id < 2; id++) {
+        CLUSTER *cluster = cluster_new();
+        submit(cluster, 0, JOBS[0]);
+        while (cluster->jobs[0].checkpoints < 2) run_one_step(cluster);
+        restart(cluster, 0, JOBS[id ? 1 : 3]);
+        run_to_the_end(cluster);
+        assert_error(&cluster->jobs[0].error, ERROR_FAILED, "checkpoint does not fit");
+    }
+}
+
+static void a_job_whose_parcels_are_backed_up_waits_while_others_go_on(void **state) {
+    (void)state;
+    CLUSTER *cluster = cluster_new();
+    cluster->backed_up = 1;
+    for (int id = 0; id < 2; id++) submit(cluster, id, JOBS[id]);
+    run_to_the_end(cluster);
+    assert_true(cluster->jobs[0].checkpoints == 0 && cluster->jobs[1].finished);
+    cluster->backed_up = 0;
+    run_to_the_end(cluster);
+    assert_same_as_alone(cluster, 0);
+}
+
+static void a_preview_has_a_pixel_for_each_token_and_changes_no_result(void **state) {
+    (void)state;
+    CLUSTER *cluster = cluster_new();
+    submit(cluster, 1, JOBS[1]);
+    while (cluster->jobs[1].checkpoints < 2) run_one_step(cluster);
+    Error error = {0};
+    Message *request = about("preview", 1, 2);
+    assert_true(message_copy_blobs(request, cluster->jobs[1].checkpoint, &error));
+    tell(cluster, 3, request);
+    const Blob *rgb = message_blob(cluster->jobs[1].preview, "rgb");
+    assert_memory_equal(&rgb->shape, &SHAPE(5, 2, 3), sizeof(Shape));
+    assert_memory_not_equal(rgb->data, (const char *)rgb->data + 3, rgb->size - 3);
+    run_to_the_end(cluster);
+    assert_same_as_alone(cluster, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(jobs_that_share_passes_give_the_bytes_that_they_give_alone),
         cmocka_unit_test(what_is_kept_from_an_earlier_job_changes_nothing),
         cmocka_unit_test(a_job_dropped_in_any_step_leaves_the_next_unharmed),
         cmocka_unit_test(a_bad_parcel_fails_its_job_alone_and_a_stale_one_nothing),
+        cmocka_unit_test(a_job_restarted_at_every_checkpoint_gives_the_same_bytes),
+        cmocka_unit_test(another_job_s_checkpoint_is_rejected),
+        cmocka_unit_test(a_job_whose_parcels_are_backed_up_waits_while_others_go_on),
+        cmocka_unit_test(a_preview_has_a_pixel_for_each_token_and_changes_no_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -83,6 +83,53 @@ bool png_decode(Picture *picture, const void *bytes, size_t size, AlphaRule alph
     return decoded;
 }
 
+bool png_size(const void *bytes, size_t size, int *width, int *height) {
+    png_image image = {.version = PNG_IMAGE_VERSION};
+    if (!png_image_begin_read_from_memory(&image, bytes, size)) return false;
+    *width = (int)image.width;
+    *height = (int)image.height;
+    png_image_free(&image);
+    return true;
+}
+
+static char *find_record(png_structp png, png_infop info) {
+    png_textp texts;
+    for (int i = 0, count = png_get_text(png, info, &texts, NULL); i < count; i++)
+        if (strcmp(texts[i].key, PNG_RECORD_KEY) == 0) return must_copy(texts[i].text);
+    return NULL;
+}
+
+static char *read_record(png_structp png, png_infop info, Reading *reading) {
+    if (setjmp(png_jmpbuf(png))) return NULL;
+    png_set_read_fn(png, reading, read_bytes);
+    png_set_user_limits(png, MAX_PICTURE_SIDE, MAX_PICTURE_SIDE);
+    png_read_info(png, info);
+    char *record = find_record(png, info);
+    if (record) return record;
+    for (size_t rows = (size_t)png_set_interlace_handling(png) * png_get_image_height(png, info); rows > 0; rows--)
+        png_read_row(png, NULL, NULL);
+    png_read_end(png, info);
+    record = find_record(png, info);
+    if (!record)
+        refuse(reading->error, "%s records no job; latent did not make it, or an editor has removed its text",
+               reading->name);
+    return record;
+}
+
+char *png_record(const void *bytes, size_t size, const char *name, Error *error) {
+    if (size < 8 || png_sig_cmp(bytes, 0, 8) != 0) {
+        refuse(error, "%s is not a PNG file; give a picture as latent saved it", name);
+        return NULL;
+    }
+    Reading reading = {bytes, (const uint8_t *)bytes + size, name, error};
+    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &reading, on_read_error, on_warning);
+    png_infop info = png ? png_create_info_struct(png) : NULL;
+    char *record = info ? read_record(png, info, &reading) : NULL;
+    if (!info) fault(error, "out of memory reading %s", name);
+    png_destroy_read_struct(&png, &info, NULL);
+    return record;
+}
+
 static void on_write_error(png_structp png, png_const_charp message) {
     fault(png_get_error_ptr(png), "cannot encode the picture: %s", message);
     png_longjmp(png, 1);

@@ -137,6 +137,20 @@ void coder_release(Coder *coder) {
     *coder = (Coder){0};
 }
 
+size_t coder_memory(const Coder *coder, size_t positions, size_t channels) {
+    size_t peak = 0;
+    for (const CoderStep *step = coder->steps; step < coder->steps + coder->count; step++) {
+        size_t before = positions * channels;
+        if (step->kind == STEP_CONV && step->mode == CONV_DOUBLE) positions *= 4;
+        if (step->kind == STEP_CONV && step->mode == CONV_HALVE) positions /= 4;
+        if (step->kind != STEP_NORM) channels = step->filter.weight.rows;
+        size_t after = positions * channels, larger = before > after ? before : after;
+        size_t held = before + after + (step->kind == STEP_ATTENTION ? 3 : step->kind == STEP_RESIDUAL) * larger;
+        if (held > peak) peak = held;
+    }
+    return peak * sizeof(float);
+}
+
 static void run_conv(Ops *ops, const Linear *filter, ConvMode mode, FeatureMap *map) {
     ConvOptions options = {map->height, map->width, .mode = mode};
     int halves = mode == CONV_DOUBLE ? 4 : mode == CONV_HALVE ? 1 : 2;

@@ -24,5 +24,8 @@ void coder_bind_encoder(Coder *coder, Weights *weights, const char *prefix, int 
 void coder_bind_decoder(Coder *coder, Weights *weights, const char *prefix, int levels, int latent_channels);
 void coder_release(Coder *coder);
 
+// The most bytes that its maps take at once, from one of this many positions and channels.
+size_t coder_memory(const Coder *coder, size_t positions, size_t channels);
+
 // Runs steps [first, end) on a map that owns its tensor, replacing it.
 void coder_run(Ops *ops, const Coder *coder, int first, int end, FeatureMap *map);

@@ -13,6 +13,16 @@ static int key_width(const Transformer *transformer) {
     return transformer->layers[0].key.weight.rows;
 }
 
+size_t transformer_memory(const Transformer *transformer, int rows) {
+    const TransformerLayer *layer = transformer->layers;
+    int widths = 3 * layer->query.weight.cols + 2 * layer->query.weight.rows + 2 * key_width(transformer);
+    return sizeof(float) * rows * (widths + layer->up.weight.rows);
+}
+
+size_t kv_cache_memory(const Transformer *transformer, int capacity) {
+    return sizeof(float) * transformer->layer_count * capacity * 2 * key_width(transformer);
+}
+
 KvCache kv_cache_new(Ops *ops, const Transformer *transformer, int capacity) {
     return (KvCache){tensor_new(ops, transformer->layer_count * capacity, 2 * key_width(transformer)), 0, capacity};
 }

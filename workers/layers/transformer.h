@@ -21,6 +21,10 @@ typedef struct {
 
 void transformer_release(Transformer *transformer);
 
+// Bytes that a pass over `rows` rows works in, its input and output included, and that a cache takes.
+size_t transformer_memory(const Transformer *transformer, int rows);
+size_t kv_cache_memory(const Transformer *transformer, int capacity);
+
 // One sequence's keys and values so far. Lowering `length` forgets the last rows.
 typedef struct {
     Tensor rows; // [layers * capacity, keys and then values]

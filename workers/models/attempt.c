@@ -6,6 +6,9 @@
 #include <string.h>
 
 #include "proto/field.h"
+#include "proto/text.h"
+
+#define CHECKPOINT_PREFIX "checkpoint/"
 
 bool attempt_failed(const Attempt *attempt) {
     return attempt->error.kind != ERROR_NONE || ops_failed(attempt->ops);
@@ -46,6 +49,34 @@ void attempt_send(Attempt *attempt, const char *role, int round, const NamedTens
     for (const NamedTensor *named = tensors; named < tensors + count; named++)
         add_tensor(attempt, parcel, named->name, named->tensor, SHAPE(named->tensor.rows, named->tensor.cols));
     emit(attempt, role, parcel);
+}
+
+void attempt_checkpoint(Attempt *attempt, double fraction, const NamedTensor *tensors, int count) {
+    Message *message = message_new("checkpoint");
+    message_set_number(message, "fraction", fraction);
+    for (const NamedTensor *named = tensors; named < tensors + count; named++) {
+        OWNED_TEXT char *name = must_format(CHECKPOINT_PREFIX "%s", named->name);
+        add_tensor(attempt, message, name, named->tensor, SHAPE(named->tensor.rows, named->tensor.cols));
+    }
+    emit(attempt, NULL, message);
+}
+
+const Blob *checkpoint_tensor(const Message *checkpoint, const char *name, DType type, int rows, int cols) {
+    OWNED_TEXT char *full_name = must_format(CHECKPOINT_PREFIX "%s", name);
+    const Blob *blob = message_blob(checkpoint, full_name);
+    bool fits = blob && blob->type == type && blob->shape.rank == 2 && (rows < 0 || blob->shape.sizes[0] == rows) &&
+                (cols < 0 || blob->shape.sizes[1] == cols);
+    return fits ? blob : NULL;
+}
+
+bool attempt_resumes(const Attempt *attempt) {
+    for (int i = 0; i < attempt->request->blob_count; i++)
+        if (text_starts_with(attempt->request->blobs[i].name, CHECKPOINT_PREFIX)) return true;
+    return false;
+}
+
+void attempt_reject_checkpoint(Attempt *attempt) {
+    fault(&attempt->error, "the job's checkpoint does not fit it; `latent retry --fresh` starts it from the beginning");
 }
 
 // The slot of that name, or with NULL a free one; -1 if there is none.

@@ -20,11 +20,12 @@ typedef struct {
 enum { MAX_DELIVERED = 8 };
 
 struct Attempt {
-    const Message *request; // the daemon's `prepare`: the job, its route and its input files
+    const Message *request; // the daemon's `prepare`: the job, its route, its input files and its last checkpoint
     const cJSON *job;       // every field checked, and every default filled in
     Ops *ops;
-    void *state; // the stage's own, zeroed at first
-    int round;   // of the last parcel
+    void *state;   // the stage's own, zeroed at first
+    int round;     // of the last parcel
+    size_t memory; // that this role will need for it at most, weights apart; `begin` adds to it
     Error error;
 
     // The rest is the runtime's.
@@ -50,6 +51,17 @@ const Blob *attempt_noise(const Attempt *attempt);
 void attempt_send(Attempt *attempt, const char *role, int round, const NamedTensor *tensors, int count);
 bool attempt_has(const Attempt *attempt, const char *name);
 Tensor attempt_take(Attempt *attempt, const char *name, DType type, int rows, int cols);
+
+// A checkpoint is all that another attempt needs to go on from here, with `fraction` of the job behind it. The job's
+// text so far is kept with it. Users' stores hold checkpoints, so later releases must go on reading what a stage sends.
+void attempt_checkpoint(Attempt *attempt, double fraction, const NamedTensor *tensors, int count);
+
+// A tensor of a checkpoint, in a shape as for attempt_take; NULL if it has none such.
+const Blob *checkpoint_tensor(const Message *checkpoint, const char *name, DType type, int rows, int cols);
+
+// Whether the attempt's request holds a checkpoint; and failing the attempt because that does not fit the job.
+bool attempt_resumes(const Attempt *attempt);
+void attempt_reject_checkpoint(Attempt *attempt);
 
 // Names the work that this step does, for progress and for timing. `stage` must be a literal.
 void attempt_enter(Attempt *attempt, const char *stage);

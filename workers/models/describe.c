@@ -141,13 +141,11 @@ static void account_for_tensors(cJSON *description, const Model *model, Error *e
 }
 
 cJSON *model_describe(const char *folder, Error *error) {
-    OWNED_TEXT char *revision = folder_revision(folder, error);
-    Model *model = revision ? model_open(folder, error) : NULL;
+    Model *model = model_open(folder, error);
     if (!model) return cJSON_CreateObject();
     cJSON *description = family_describe(model->family);
     OWNED_TEXT char *fingerprint = checkpoint_fingerprint(model->checkpoint);
     cJSON_AddStringToObject(description, "fingerprint", fingerprint);
-    cJSON_AddStringToObject(description, "revision", revision);
     cJSON_AddNumberToObject(description, "parameters", (double)checkpoint_parameters(model->checkpoint, ""));
     OWNED_JSON cJSON *defaults = cJSON_CreateObject();
     model->family->read_defaults(model, defaults);

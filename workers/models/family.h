@@ -1,6 +1,7 @@
 // What a model family provides: its tasks, as data, and a stage for each role. registry.c lists the families.
 #pragma once
 
+#include "workers/formats/picture.h"
 #include "workers/layers/weights.h"
 #include "workers/models/attempt.h"
 
@@ -45,12 +46,15 @@ typedef struct {
     bool (*load)(void *self, const Model *model, Error *error);
     void (*release)(void *self);
 
-    // Optional: checks what only this stage can, and fills in the attempt's state.
+    // Optional: checks what only this stage can, and fills in the attempt's state and its estimate of memory. It
+    // allocates little: the attempt may yet have to wait for that memory.
     void (*begin)(void *self, Attempt *attempt);
     // Whether a step would have work for it.
     bool (*is_ready)(const Attempt *attempt);
     // Does the next piece of work for ready attempts.
     void (*step)(void *self, Attempt *const *attempts, int count);
+    // Optional: paints a rough picture of what a checkpoint of the attempt holds.
+    bool (*preview)(void *self, const Attempt *attempt, const Message *checkpoint, Picture *picture);
     // Optional: frees what the state holds, however far it got.
     void (*end)(Attempt *attempt);
 } Stage;

@@ -13,6 +13,12 @@ bool pictures_read(Attempt *attempt, int index, Picture *picture) {
     return png_decode(picture, file->data, file->size, alpha, name, &attempt->error);
 }
 
+bool pictures_size(const Attempt *attempt, int index, int *width, int *height) {
+    const Blob *file = attempt_file(attempt, "images", index);
+    return file && png_size(file->data, file->size, width, height) &&
+           (double)*width * *height <= 1e6 * MAX_PICTURE_MEGAPIXELS;
+}
+
 FeatureMap pictures_upload(Ops *ops, const Picture *picture) {
     int pixels = picture->width * picture->height;
     float *values = ops_host_alloc(ops, (size_t)3 * pixels, sizeof(float));

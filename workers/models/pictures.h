@@ -8,6 +8,9 @@
 // Decodes file number `index` of the job's `images`, following its `alpha`. False means that the attempt has failed.
 bool pictures_read(Attempt *attempt, int index, Picture *picture);
 
+// The size that the file states. False if reading it would fail.
+bool pictures_size(const Attempt *attempt, int index, int *width, int *height);
+
 FeatureMap pictures_upload(Ops *ops, const Picture *picture);
 
 // Emits the map as a PNG that records the job.

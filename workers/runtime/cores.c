@@ -3,31 +3,66 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 #include <unistd.h>
 
-#include "proto/error.h"
-
 #define TURN_SECONDS 0.1
+enum { WAKE_MICROSECONDS = 100000 };
 
 // The file's bytes: one for each core; a turnstile, which keeps a worker that has just let go from overtaking one that
 // waits; and one for each process id, locked while that process wants cores.
 enum { TURNSTILE = 1 << 16, WANTS = TURNSTILE + 1, PROCESS_IDS = 1 << 22 };
 
-// False if another process is in the way. Any other failure means that the daemon did not pass a proper file.
+static void on_alarm(int signal) {
+    (void)signal; // it only interrupts the wait
+}
+
+static bool mask_alarm(int how) {
+    sigset_t alarm;
+    return sigemptyset(&alarm) == 0 && sigaddset(&alarm, SIGALRM) == 0 && pthread_sigmask(how, &alarm, NULL) == 0;
+}
+
+bool cores_set_up(Error *error) {
+    return (sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL) == 0 && mask_alarm(SIG_BLOCK)) ||
+           fault(error, "cannot set up signals: %s", strerror(errno));
+}
+
+// No argument of ours is invalid, so this means that the daemon did not pass a proper file.
+static _Noreturn void give_up(void) {
+    log_line("cannot share the cores: %s", strerror(errno));
+    abort();
+}
+
+static void set_alarm(bool on) {
+    struct timeval interval = {.tv_usec = on ? WAKE_MICROSECONDS : 0};
+    if (setitimer(ITIMER_REAL, &(struct itimerval){interval, interval}, NULL) != 0 ||
+        !mask_alarm(on ? SIG_UNBLOCK : SIG_BLOCK))
+        give_up();
+}
+
+// False if another process is in the way, or if the alarm ended the wait.
 static bool lock(const Cores *cores, int command, struct flock *range) {
-    while (fcntl(cores->descriptor, command, range) != 0) {
-        if (errno == EAGAIN || errno == EACCES) return false;
-        if (errno == EINTR) continue;
-        log_line("cannot share the cores: %s", strerror(errno));
-        abort();
-    }
-    return true;
+    if (fcntl(cores->descriptor, command, range) == 0) return true;
+    if (errno != EAGAIN && errno != EACCES && errno != EINTR) give_up();
+    return false;
 }
 
 static bool set_lock(const Cores *cores, int command, short type, off_t start, off_t length) {
     return lock(cores, command, &(struct flock){.l_type = type, .l_start = start, .l_len = length});
+}
+
+// The holder may have hung, and this worker must meanwhile renew its own lease and hear of cancellations.
+static bool await_byte(const Cores *cores, off_t byte) {
+    bool locked = set_lock(cores, F_SETLK, F_WRLCK, byte, 1);
+    while (!locked && !(cores->should_stop && cores->should_stop(cores->context))) {
+        if (cores->should_stop) set_alarm(true);
+        locked = set_lock(cores, F_SETLKW, F_WRLCK, byte, 1);
+        if (cores->should_stop) set_alarm(false);
+    }
+    return locked;
 }
 
 // The other processes with a lock in [start, end).
@@ -53,14 +88,15 @@ int cores_claim(Cores *cores) {
     if (cores->held > 0 && now_seconds() - cores->held_since < TURN_SECONDS) return cores->held;
     set_lock(cores, F_SETLK, F_UNLCK, 0, cores->count);
     set_lock(cores, F_SETLK, F_WRLCK, WANTS + getpid(), 1);
-    set_lock(cores, F_SETLKW, F_WRLCK, TURNSTILE, 1);
-    cores->held = take_free_cores(cores, 0, fair_share(cores), -1);
-    if (cores->held == 0) {
+    cores->held = 0;
+    if (await_byte(cores, TURNSTILE)) {
         int awaited = getpid() % cores->count;
-        set_lock(cores, F_SETLKW, F_WRLCK, awaited, 1);
-        cores->held = take_free_cores(cores, 1, fair_share(cores), awaited);
+        cores->held = take_free_cores(cores, 0, fair_share(cores), -1);
+        if (cores->held == 0 && await_byte(cores, awaited))
+            cores->held = take_free_cores(cores, 1, fair_share(cores), awaited);
+        set_lock(cores, F_SETLK, F_UNLCK, TURNSTILE, 1);
     }
-    set_lock(cores, F_SETLK, F_UNLCK, TURNSTILE, 1);
+    cores->held = max_int(cores->held, 1);
     cores->held_since = now_seconds();
     return cores->held;
 }

@@ -1,7 +1,11 @@
 #include "workers/runtime/loaded.h"
 
+#include <malloc.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { MAX_IDLE_MODELS = 4 };
 
 static void unload(Loaded *loaded) {
     if (loaded->self) loaded->stage->release(loaded->self);
@@ -12,23 +16,35 @@ static void unload(Loaded *loaded) {
     free(loaded);
 }
 
-void loaded_evict_unused(LoadedList *list) {
+int loaded_evict(LoadedList *list, double seconds) {
+    int count = 0;
     for (Loaded *loaded = TAILQ_FIRST(list), *next; loaded; loaded = next) {
         next = TAILQ_NEXT(loaded, in_list);
-        if (loaded->users > 0) continue;
+        if (loaded->users > 0 || now_seconds() - loaded->idle_since < seconds) continue;
         TAILQ_REMOVE(list, loaded, in_list);
         unload(loaded);
+        count++;
     }
+    if (count > 0) malloc_trim(0);
+    return count;
+}
+
+double loaded_idle_since(const LoadedList *list) {
+    double since = INFINITY;
+    const Loaded *loaded;
+    TAILQ_FOREACH (loaded, list, in_list)
+        if (loaded->users == 0) since = fmin(since, loaded->idle_since);
+    return since;
 }
 
 static bool load(Loaded *loaded, const char *role, const cJSON *request, OpsHost host, Error *error) {
     const char *folder = json_text(request, "model", "");
-    OWNED_TEXT char *revision = folder_revision(folder, error);
-    if (!revision) return false;
-    if (!json_text_is(request, "revision", revision))
-        return fault(error, "the files in %s changed after the job was accepted; run it again", folder);
     loaded->model = model_open(folder, error);
     if (!loaded->model) return false;
+    OWNED_TEXT char *fingerprint = checkpoint_fingerprint(loaded->model->checkpoint);
+    if (!json_text_is(request, "fingerprint", fingerprint))
+        return fault(error, "%s holds other weights than when the job was accepted; put those back and retry it",
+                     folder);
     loaded->stage = model_stage(loaded->model, role);
     if (!loaded->stage) return fault(error, "%s has no %s role", folder, role);
     Precision precision = json_text_is(request, "precision", "f32") ? PRECISION_F32 : PRECISION_BF16;
@@ -45,13 +61,18 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, OpsHost
 }
 
 Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request, OpsHost host, Error *error) {
-    OWNED_TEXT char *key = must_format("%s %s %s", json_text(request, "revision", ""),
+    OWNED_TEXT char *revision = folder_revision(json_text(request, "model", ""), error);
+    if (!revision) return NULL;
+    OWNED_TEXT char *key = must_format("%s %s %s %s", revision, json_text(request, "fingerprint", ""),
                                        json_text(request, "precision", ""), json_text(request, "kernels", ""));
+    int idle = 0;
     Loaded *loaded;
-    TAILQ_FOREACH (loaded, list, in_list)
+    TAILQ_FOREACH (loaded, list, in_list) {
         if (strcmp(loaded->key, key) == 0) break;
+        idle += loaded->users == 0;
+    }
     if (!loaded) {
-        loaded_evict_unused(list);
+        if (idle >= MAX_IDLE_MODELS) loaded_evict(list, now_seconds() - loaded_idle_since(list));
         loaded = must_alloc(sizeof *loaded);
         loaded->key = must_copy(key);
         if (!load(loaded, role, request, host, error)) {
@@ -65,5 +86,6 @@ Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request,
 }
 
 void loaded_release(Loaded *loaded) {
+    loaded->idle_since = now_seconds();
     if (--loaded->users == 0) ops_trim(loaded->ops);
 }

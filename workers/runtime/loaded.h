@@ -1,4 +1,4 @@
-// The models that a worker has loaded for its role. One stays loaded after its last attempt, until another is needed.
+// The models that a worker has loaded for its role. One stays loaded for a while after its last attempt.
 #pragma once
 
 #include "workers/models/model.h"
@@ -10,6 +10,7 @@ typedef struct Loaded {
     const Stage *stage;
     void *self;
     int users;
+    double idle_since;
     TAILQ_ENTRY(Loaded) in_list;
 } Loaded;
 
@@ -19,4 +20,8 @@ typedef TAILQ_HEAD(LoadedList, Loaded) LoadedList;
 Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request, OpsHost host, Error *error);
 void loaded_release(Loaded *loaded);
 
-void loaded_evict_unused(LoadedList *list);
+// Unloads the models that nobody has used for `seconds`, and returns their number.
+int loaded_evict(LoadedList *list, double seconds);
+
+// When the model that has been idle for longest became so, or INFINITY.
+double loaded_idle_since(const LoadedList *list);

@@ -7,20 +7,24 @@
 #include <unistd.h>
 
 #include "proto/environment.h"
+#include "proto/file.h"
+#include "workers/formats/png.h"
 #include "workers/models/model.h"
 #include "workers/runtime/serve.h"
 
 static const char USAGE[] =
     "Usage: latent-worker describe FOLDER\n"
     "       latent-worker families\n"
-    "       latent-worker ROLE ADDRESS PID CORES\n"
+    "       latent-worker record PICTURE\n"
+    "       latent-worker ROLE ADDRESS PID\n"
     "\n"
     "The process in which models run. latentd and latent start it; you should not need to.\n"
     "\n"
     "  describe   print a model's description as JSON\n"
     "  families   print the tasks and fields of every model family as JSON\n"
+    "  record     print the job that a picture records, as JSON\n"
     "  ROLE       work as vision, text, head or vae for the daemon with that address and process id,\n"
-    "             sharing CORES cores through the file that it passes as descriptor 3\n";
+    "             sharing the cores through the file that it passes as descriptor 3\n";
 
 static void print_json(const cJSON *json, Error *error) {
     OWNED_TEXT char *text = cJSON_PrintUnformatted(json);
@@ -35,6 +39,18 @@ static void describe(const char *folder, Error *error) {
     print_json(description, error);
 }
 
+static void print_record(const char *path, Error *error) {
+    enum { MAX_PICTURE_BYTES = 512 << 20 };
+    Error problem = {0};
+    size_t size;
+    OWNED_TEXT char *bytes = file_read(path, MAX_PICTURE_BYTES, &size, &problem);
+    OWNED_TEXT char *text = bytes ? png_record(bytes, size, path, &problem) : NULL;
+    OWNED_TEXT char *source = must_format("the record in %s", path);
+    OWNED_JSON cJSON *record = text ? json_parse_object(text, strlen(text), source, &problem) : NULL;
+    if (!record) error_to_json(&problem, record = cJSON_CreateObject());
+    print_json(record, error);
+}
+
 static void list_families(Error *error) {
     OWNED_JSON cJSON *families = cJSON_CreateArray();
     for (int i = 0; family_at(i); i++) cJSON_AddItemToArray(families, family_describe(family_at(i)));
@@ -42,14 +58,13 @@ static void list_families(Error *error) {
 }
 
 static bool work(char **arguments, Error *error) {
-    long daemon = strtol(arguments[2], NULL, 10), cores = strtol(arguments[3], NULL, 10);
-    if (cores < 1 || cores > MAX_CORES) return refuse(error, "CORES must be from 1 to %d", MAX_CORES);
-    // Ctrl-C reaches the whole process group, but it is the daemon's to act on.
+    long daemon = strtol(arguments[2], NULL, 10);
+    // Ctrl-C and a hang-up reach the whole process group, but they are the daemon's to act on.
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || signal(SIGINT, SIG_IGN) == SIG_ERR ||
-        signal(SIGPIPE, SIG_IGN) == SIG_ERR)
+        signal(SIGHUP, SIG_IGN) == SIG_ERR || signal(SIGPIPE, SIG_IGN) == SIG_ERR)
         return fault(error, "cannot set up signals: %s", strerror(errno));
     if (getppid() != daemon) return fault(error, "the daemon, process %ld, is not this worker's parent", daemon);
-    return serve((ServeOptions){arguments[0], arguments[1], CORES_DESCRIPTOR, (int)cores}, error);
+    return serve((ServeOptions){arguments[0], arguments[1], CORES_DESCRIPTOR}, error);
 }
 
 int main(int argc, char **argv) {
@@ -63,7 +78,9 @@ int main(int argc, char **argv) {
         describe(argv[2], &error);
     else if (argc == 2 && strcmp(command, "families") == 0)
         list_families(&error);
-    else if (argc == 5)
+    else if (argc == 3 && strcmp(command, "record") == 0)
+        print_record(argv[2], &error);
+    else if (argc == 4)
         work(argv + 1, &error);
     else
         refuse(&error, "bad arguments; see latent-worker --help");

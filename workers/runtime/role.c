@@ -1,6 +1,8 @@
 #include "workers/runtime/role.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "workers/runtime/loaded.h"
 
@@ -13,7 +15,7 @@ typedef struct Run {
     Message *request;
     Loaded *loaded; // NULL if the model failed to load
     Phase phase;
-    bool in_step;
+    bool in_step, drop_confirmed;
     cJSON *spent; // {stage: {seconds, flops}}
     TAILQ_ENTRY(Run) in_list;
 } Run;
@@ -72,6 +74,7 @@ static void prepare(Role *role, Message **message) {
     TAILQ_INSERT_TAIL(&role->runs, run, in_list);
     Attempt *attempt = &run->attempt;
     *attempt = (Attempt){.request = run->request,
+                         .memory = message_blob_bytes(run->request),
                          .job = json_get(run->request->header, "job"),
                          .stage = role->name,
                          .sink = sink,
@@ -84,7 +87,11 @@ static void prepare(Role *role, Message **message) {
         if (stage->begin) stage->begin(run->loaded->self, attempt);
     }
     settle(role, run);
-    if (run->phase != OVER) send_about(role, run->request, NULL, message_new("ready"));
+    if (run->phase == OVER || !run->loaded) return;
+    Message *ready = message_new("ready");
+    message_set_number(ready, "memory", (double)attempt->memory);
+    if (run->loaded->stage->preview) cJSON_AddTrueToObject(ready->header, "previews");
+    send_about(role, run->request, NULL, ready);
 }
 
 static void run_free(Role *role, Run *run) {
@@ -98,13 +105,29 @@ static void run_free(Role *role, Run *run) {
     free(run);
 }
 
-static void drop(Role *role, Run *run, const Message *request) {
+static void confirm_drop(Role *role, Run *run, const Message *request) {
+    if (run && run->drop_confirmed) return;
     Message *reply = message_new("dropped");
     if (run) {
         json_set_copy(reply->header, "stages", run->spent);
-        run_free(role, run);
+        run->drop_confirmed = true;
     }
     send_about(role, request, NULL, reply);
+}
+
+// A preview that cannot be made is answered without a picture, and harms no job.
+static void preview(Role *role, Run *run, const Message *checkpoint) {
+    Error ignored = {0};
+    OWNED_PICTURE Picture picture = {0};
+    const Stage *stage = run->loaded->stage;
+    bool painted = stage->preview && stage->preview(run->loaded->self, &run->attempt, checkpoint, &picture);
+    Message *reply = message_new("preview");
+    void *rgb = ops_finish(run->loaded->ops, &ignored) && painted
+                    ? message_add_blob(reply, "rgb", DTYPE_U8, SHAPE(picture.height, picture.width, 3), &ignored)
+                    : NULL;
+    if (rgb) memcpy(rgb, picture.rgb, reply->blobs[0].size);
+    if (run->phase != OVER) send_about(role, run->request, NULL, message_move(&reply));
+    message_free(&reply);
 }
 
 void role_handle(Role *role, Message **message) {
@@ -112,12 +135,19 @@ void role_handle(Role *role, Message **message) {
     if (message_is(*message, "prepare") && !run) {
         prepare(role, message);
     } else if (message_is(*message, "drop")) {
-        drop(role, run, *message);
+        confirm_drop(role, run, *message);
+        if (run) run_free(role, run);
     } else if (run && run->phase != OVER) {
         if (message_is(*message, "start")) run->phase = STARTED;
+        if (message_is(*message, "preview")) preview(role, run, *message);
         if (message_is(*message, "parcel")) attempt_deliver(&run->attempt, *message);
         settle(role, run);
     }
+}
+
+static bool can_step(const Role *role, const Run *run) {
+    return run->phase == STARTED && run->loaded->stage->is_ready(&run->attempt) &&
+           !(role->host.is_backed_up && role->host.is_backed_up(role->host.ops.context, run->request));
 }
 
 static int pick_batch(Role *role, Attempt **batch) {
@@ -125,8 +155,7 @@ static int pick_batch(Role *role, Attempt **batch) {
     int count = 0;
     Run *run;
     TAILQ_FOREACH (run, &role->runs, in_list) {
-        if (run->phase != STARTED || (loaded && run->loaded != loaded) || !run->loaded->stage->is_ready(&run->attempt))
-            continue;
+        if (!can_step(role, run) || (loaded && run->loaded != loaded)) continue;
         loaded = run->loaded;
         run->in_step = true;
         batch[count++] = &run->attempt;
@@ -151,9 +180,9 @@ bool role_step(Role *role) {
     int count = pick_batch(role, batch);
     if (count == 0) return false;
     Loaded *loaded = ((Run *)batch[0])->loaded;
+    role->stepping = true;
     role->host.ops.threads(role->host.ops.context); // waiting for cores is not the stage's time
     double start = now_seconds(), flops = ops_flops(loaded->ops);
-    role->stepping = true;
     loaded->stage->step(loaded->self, batch, count);
     role->stepping = false;
     double seconds = now_seconds() - start;
@@ -172,9 +201,11 @@ bool role_step(Role *role) {
     return true;
 }
 
-void role_preview(Role *role, const Message *message) {
+// An attempt outside the step will say no more, so its job need not wait for another's step to end.
+void role_peek(Role *role, const Message *message) {
     Run *run = message_is(message, "drop") ? find_run(role, message) : NULL;
     if (run) run->phase = OVER;
+    if (run && !run->in_step && role->stepping) confirm_drop(role, run, message);
 }
 
 bool role_step_is_abandoned(const Role *role) {
@@ -188,11 +219,28 @@ bool role_is_idle(const Role *role) {
     return TAILQ_EMPTY(&role->runs);
 }
 
-void role_report_unsent(Role *role, const Message *parcel, const Error *error) {
-    Run *run = find_run(role, parcel);
-    if (!run) return;
-    error_set(&run->attempt.error, ERROR_FAILED, "%s", error->text);
-    settle(role, run);
+bool role_routes_to(const Role *role, const char *address) {
+    const Run *run;
+    TAILQ_FOREACH (run, &role->runs, in_list) {
+        const cJSON *route = json_get(run->request->header, "route"), *hop;
+        cJSON_ArrayForEach (hop, route)
+            if (json_text_is(route, hop->string, address)) return true;
+    }
+    return false;
+}
+
+cJSON *role_models(const Role *role) {
+    cJSON *folders = cJSON_CreateArray();
+    const Loaded *loaded;
+    TAILQ_FOREACH (loaded, &role->models, in_list)
+        if (!json_lists(folders, loaded->model->checkpoint->folder))
+            cJSON_AddItemToArray(folders, cJSON_CreateString(loaded->model->checkpoint->folder));
+    return folders;
+}
+
+double role_unload_idle(Role *role, double seconds, int *unloaded) {
+    *unloaded = loaded_evict(&role->models, seconds);
+    return fmax(0, loaded_idle_since(&role->models) + seconds - now_seconds());
 }
 
 void role_free(Role *role) {
@@ -200,6 +248,6 @@ void role_free(Role *role) {
         next = TAILQ_NEXT(run, in_list);
         run_free(role, run);
     }
-    loaded_evict_unused(&role->models);
+    loaded_evict(&role->models, 0);
     free(role);
 }

@@ -10,6 +10,8 @@ typedef struct {
     OpsHost ops; // its context is also passed to `send`
     // Takes a message for the worker at `address`, or for the daemon when that is NULL.
     void (*send)(void *context, const char *address, Message **message);
+    // Optional: whether parcels of that attempt are still waiting to leave. It gets no step until they have.
+    bool (*is_backed_up)(void *context, const Message *about);
 } RoleHost;
 
 Role *role_new(const char *name, RoleHost host);
@@ -22,10 +24,14 @@ void role_handle(Role *role, Message **message);
 bool role_step(Role *role);
 
 // During a step: looks at a message that will be handled after it, and tells whether the step is still wanted.
-void role_preview(Role *role, const Message *message);
+void role_peek(Role *role, const Message *message);
 bool role_step_is_abandoned(const Role *role);
 
 bool role_is_idle(const Role *role);
+bool role_routes_to(const Role *role, const char *address);
 
-// Fails the attempt that a parcel belongs to, because it could not be sent.
-void role_report_unsent(Role *role, const Message *parcel, const Error *error);
+// The folders of the loaded models. The caller frees it.
+cJSON *role_models(const Role *role);
+
+// Unloads the models that have been idle for `seconds`. Returns the time until another will have been, or INFINITY.
+double role_unload_idle(Role *role, double seconds, int *unloaded);

@@ -1,37 +1,34 @@
 // One thread does it all. While a step runs, the operations call back every few milliseconds, and that is when the
-// daemon's messages are read: so a cancelled job stops inside a product, however long the step would have been.
+// daemon's messages are read and the lease is renewed: so a cancelled job stops inside a product, and a worker whose
+// work has stalled falls silent.
 #include "workers/runtime/serve.h"
 
 #include <errno.h>
+#include <math.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <time.h>
 #include <unistd.h>
+#include <uv.h>
 
-#include "proto/link.h"
 #include "workers/runtime/cores.h"
+#include "workers/runtime/neighbours.h"
 #include "workers/runtime/role.h"
 
 #define LISTEN_SECONDS 0.02
-
-// Another worker, and the parcels that wait for it.
-typedef struct Neighbour {
-    char *address;
-    Link *link;
-    MessageQueue parcels;
-    TAILQ_ENTRY(Neighbour) in_list;
-} Neighbour;
+#define BEAT_SECONDS 0.25
 
 typedef struct {
     Role *role;
     Cores cores;
     Link *daemon, *inbound;
-    TAILQ_HEAD(, Neighbour) neighbours;
-    MessageQueue inbox;
+    Neighbours neighbours;
+    MessageQueue inbox; // from the daemon
     int signals;
-    double listened_at;
-    bool quitting;
+    double unload_seconds;
+    double listened_at, beaten_at;
+    bool was_idle, quitting;
     Error *error;
 } Worker;
 
@@ -39,30 +36,33 @@ static bool is_over(const Worker *worker) {
     return worker->quitting || worker->error->kind != ERROR_NONE;
 }
 
-static void drain(Worker *worker, Link *link) {
-    for (;;) {
-        Error error = {0};
-        Message *message;
-        switch (link_receive(link, NULL, &message, &error)) {
-        case LINK_EMPTY: return;
-        case LINK_MESSAGE:
-            role_preview(worker->role, message);
-            queue_push(&worker->inbox, &message);
-            break;
-        default:
-            // Some job needed that message. Ending lets the daemon fail it, where going on would leave it waiting.
-            fault(worker->error, "%s", error.text);
-            return;
-        }
-    }
+// Some job needed a message that was malformed. Ending lets the daemon start it again, where going on would leave it
+// waiting.
+static Message *receive(Worker *worker, Link *link, Peer *sender) {
+    Message *message;
+    link_receive(link, sender, &message, worker->error);
+    return message;
+}
+
+static void beat(Worker *worker) {
+    OWNED_MESSAGE Message *message = message_new("beat");
+    size_t resident;
+    if (uv_resident_set_memory(&resident) == 0) message_set_number(message, "memory", (double)resident);
+    message_set_number(message, "cpu_seconds", (double)clock() / CLOCKS_PER_SEC);
+    json_set(message->header, "models", role_models(worker->role));
+    link_send(worker->daemon, NULL, message, worker->error);
+    worker->beaten_at = now_seconds();
 }
 
 static void listen_once(Worker *worker) {
     struct signalfd_siginfo received;
     if (read(worker->signals, &received, sizeof received) > 0) worker->quitting = true;
-    drain(worker, worker->daemon);
-    drain(worker, worker->inbound);
+    for (Message *message; (message = receive(worker, worker->daemon, NULL));) {
+        role_peek(worker->role, message);
+        queue_push(&worker->inbox, &message);
+    }
     worker->listened_at = now_seconds();
+    if (!role_is_idle(worker->role) && worker->listened_at - worker->beaten_at >= BEAT_SECONDS) beat(worker);
 }
 
 static bool should_stop(void *context) {
@@ -75,60 +75,66 @@ static int claim_threads(void *context) {
     return cores_claim(&((Worker *)context)->cores);
 }
 
-static Neighbour *neighbour_at(Worker *worker, const char *address) {
-    Neighbour *neighbour;
-    TAILQ_FOREACH (neighbour, &worker->neighbours, in_list)
-        if (strcmp(neighbour->address, address) == 0) return neighbour;
-    neighbour = must_alloc(sizeof *neighbour);
-    neighbour->address = must_copy(address);
-    TAILQ_INIT(&neighbour->parcels);
-    TAILQ_INSERT_TAIL(&worker->neighbours, neighbour, in_list);
-    return neighbour;
-}
-
 // Parcels wait until this worker has given its cores back, so that the next stage finds them all free.
 static void send_message(void *context, const char *address, Message **message) {
     Worker *worker = context;
     if (address)
-        queue_push(&neighbour_at(worker, address)->parcels, message);
+        neighbours_post(&worker->neighbours, address, message);
     else if (!worker->quitting)
         link_send(worker->daemon, NULL, *message, worker->error);
 }
 
-static void send_parcels(Worker *worker) {
-    Neighbour *neighbour;
-    TAILQ_FOREACH (neighbour, &worker->neighbours, in_list)
-        for (Message *parcel; (parcel = queue_pop(&neighbour->parcels)); message_free(&parcel)) {
-            Error error = {0};
-            if (!neighbour->link) neighbour->link = link_connect(neighbour->address, &error);
-            if (!neighbour->link || !link_send(neighbour->link, NULL, parcel, &error))
-                role_report_unsent(worker->role, parcel, &error);
-        }
+static bool is_backed_up(void *context, const Message *about) {
+    return neighbours_hold(&((Worker *)context)->neighbours, about);
 }
 
-// A link to a worker that has died would retry for ever.
-static void forget_neighbours(Worker *worker) {
-    for (Neighbour *neighbour = TAILQ_FIRST(&worker->neighbours), *next; neighbour; neighbour = next) {
-        next = TAILQ_NEXT(neighbour, in_list);
-        queue_clear(&neighbour->parcels);
-        link_close(&neighbour->link);
-        free(neighbour->address);
-        free(neighbour);
+static bool is_on_a_route(const void *context, const char *address) {
+    return role_routes_to(context, address);
+}
+
+static void handle_messages(Worker *worker) {
+    listen_once(worker);
+    for (Message *message; (message = queue_pop(&worker->inbox)); message_free(&message)) {
+        if (message_is(message, "drop")) neighbours_discard(&worker->neighbours, message);
+        if (message_is(message, "configure")) {
+            worker->cores.count = max_int(1, json_int(message->header, "cores", 1));
+            worker->unload_seconds = json_number(message->header, "unload_after", 0);
+        }
+        role_handle(worker->role, &message);
+        cores_release(&worker->cores);
     }
-    TAILQ_INIT(&worker->neighbours);
+    Peer sender;
+    for (Message *parcel; (parcel = receive(worker, worker->inbound, &sender)); message_free(&parcel)) {
+        neighbours_credit(worker->inbound, &sender, parcel);
+        role_handle(worker->role, &parcel);
+    }
+}
+
+// Sleeps until there is a message, a beat is due or a model has been idle for long enough.
+static void rest(Worker *worker) {
+    int unloaded;
+    double seconds = role_unload_idle(worker->role, worker->unload_seconds, &unloaded);
+    bool is_idle = role_is_idle(worker->role);
+    if (unloaded > 0 || (is_idle && !worker->was_idle)) beat(worker);
+    worker->was_idle = is_idle;
+    if (!is_idle) seconds = BEAT_SECONDS;
+    Link *links[MAX_WAITED - 1] = {worker->daemon, worker->inbound};
+    int count = 2 + neighbours_blocked(&worker->neighbours, links + 2, COUNT_OF(links) - 2);
+    link_wait(links, count, &worker->signals, 1, isinf(seconds) ? -1 : (int)ceil(1000 * fmin(seconds, 86400)),
+              worker->error);
 }
 
 static void run(Worker *worker) {
+    beat(worker);
     while (!is_over(worker)) {
-        listen_once(worker);
-        for (Message *message; (message = queue_pop(&worker->inbox)); message_free(&message))
-            role_handle(worker->role, &message);
+        handle_messages(worker);
+        neighbours_send(&worker->neighbours, worker->error);
         bool worked = role_step(worker->role);
         cores_release(&worker->cores);
-        send_parcels(worker);
-        if (role_is_idle(worker->role)) forget_neighbours(worker);
-        if (!worked && !is_over(worker))
-            link_wait((Link *[]){worker->daemon, worker->inbound}, 2, &worker->signals, 1, -1, worker->error);
+        neighbours_forget(&worker->neighbours, is_on_a_route, worker->role);
+        if (worked) neighbours_send(&worker->neighbours, worker->error);
+        worker->was_idle &= role_is_idle(worker->role);
+        if (!worked && !is_over(worker)) rest(worker);
     }
 }
 
@@ -143,9 +149,8 @@ static int catch_termination(Error *error) {
     return descriptor;
 }
 
-static bool say_hello(Worker *worker, const char *role) {
+static bool say_hello(Worker *worker) {
     OWNED_MESSAGE Message *hello = message_new("hello");
-    message_set_text(hello, "role", role);
     message_set_number(hello, "pid", getpid());
     message_set_text(hello, "address", link_address(worker->inbound));
     cJSON *kernels = cJSON_AddArrayToObject(hello->header, "kernels");
@@ -154,18 +159,20 @@ static bool say_hello(Worker *worker, const char *role) {
 }
 
 bool serve(ServeOptions options, Error *error) {
-    Worker worker = {.cores = {.descriptor = options.cores_descriptor, .count = options.cores}, .error = error};
+    Worker worker = {.error = error};
+    worker.cores =
+        (Cores){.descriptor = options.cores_descriptor, .count = 1, .should_stop = should_stop, .context = &worker};
     TAILQ_INIT(&worker.neighbours);
     TAILQ_INIT(&worker.inbox);
-    worker.signals = catch_termination(error);
+    worker.signals = cores_set_up(error) ? catch_termination(error) : -1;
     if (worker.signals < 0) return false;
-    worker.role = role_new(options.role, (RoleHost){{&worker, claim_threads, should_stop}, send_message});
+    worker.role = role_new(options.role, (RoleHost){{&worker, claim_threads, should_stop}, send_message, is_backed_up});
     worker.inbound = link_listen(NULL, error);
     worker.daemon = link_connect(options.daemon_address, error);
-    if (worker.inbound && worker.daemon && say_hello(&worker, options.role)) run(&worker);
+    if (worker.inbound && worker.daemon && say_hello(&worker)) run(&worker);
     role_free(worker.role);
     queue_clear(&worker.inbox);
-    forget_neighbours(&worker);
+    neighbours_forget(&worker.neighbours, NULL, NULL);
     link_close(&worker.daemon);
     link_close(&worker.inbound);
     close(worker.signals);

@@ -7,7 +7,6 @@ typedef struct {
     const char *role;
     const char *daemon_address;
     int cores_descriptor; // see cores.h
-    int cores;
 } ServeOptions;
 
 // Returns on SIGTERM, or false when a link breaks.

@@ -32,6 +32,15 @@ void diffusion_release(Diffusion *net) {
     free(net->blocks);
 }
 
+static int steps_at_once(int rows, int steps) {
+    return ceil_div(steps, ceil_div(steps * rows, MODULATED_ROWS));
+}
+
+size_t diffusion_memory(const Diffusion *net, int rows, int steps) {
+    size_t modulated = (size_t)steps_at_once(rows, steps) * (3 * net->block_count + 4);
+    return sizeof(float) * rows * (net->input.weight.rows * (modulated + 4) + (size_t)steps * net->input.weight.cols);
+}
+
 Tensor diffusion_embed_times(Ops *ops, const Diffusion *net, const DdpmSchedule *schedule) {
     float(*waves)[2 * TIME_FREQUENCIES] = ops_host_alloc(ops, (size_t)schedule->count, sizeof *waves);
     for (int i = 0; waves && i < schedule->count; i++)
@@ -119,7 +128,7 @@ static void denoise(Attempt *attempt, Tensor x, Tensor predictions, const Sampli
 Tensor diffusion_sample(Attempt *attempt, const Diffusion *net, Sampling sampling) {
     Ops *ops = attempt->ops;
     int rows = sampling.z.rows, width = net->input.weight.rows, channels = net->input.weight.cols;
-    int steps = sampling.schedule->count, at_once = ceil_div(steps, ceil_div(steps * rows, MODULATED_ROWS));
+    int steps = sampling.schedule->count, at_once = steps_at_once(rows, steps);
     Chain chain = {
         .ops = ops,
         .net = net,

@@ -21,6 +21,9 @@ typedef struct {
 void diffusion_bind(Diffusion *net, Weights *weights, HarmonSizes sizes);
 void diffusion_release(Diffusion *net);
 
+// Bytes that sampling this many rows at once works in.
+size_t diffusion_memory(const Diffusion *net, int rows, int steps);
+
 // The embedding of each of the schedule's timesteps: [steps, width].
 Tensor diffusion_embed_times(Ops *ops, const Diffusion *net, const DdpmSchedule *schedule);
 

@@ -6,6 +6,9 @@
 //                                 vision ----------enc---------------> head
 //
 // `ask` is vision --llm_in--> text, and `reconstruct` is vision --latent--> vae.
+//
+// A checkpoint of `imagine` is the next `round`, with the `tokens` known before it and their `positions`. One of `ask`
+// is the `ids` of the answer so far.
 #pragma once
 
 #include "workers/layers/transformer.h"

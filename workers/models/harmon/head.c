@@ -43,24 +43,42 @@ static double round_cost(const Head *head, const State *state, int round) {
 }
 
 // Sends the known tokens round the cycle, or after the last round to the vae.
-static void start_round(Attempt *attempt) {
+static void start_round(Attempt *attempt, bool has_advanced) {
     Ops *ops = attempt->ops;
     State *state = attempt->state;
     while (state->round < state->rounds.count && rounds_drawn(&state->rounds, state->round) == 0) state->round++;
-    attempt_progress(attempt, "round", min_int(state->round + 1, state->rounds.count), state->rounds.count,
-                     state->cost_done / state->cost_total);
-    if (state->round == state->rounds.count) {
-        Grid grid = state->grid;
-        attempt_trace(attempt, "latent", -1, state->tokens, SHAPE(grid.rows, grid.cols, state->tokens.cols));
-        attempt_send(attempt, "vae", 0,
-                     &(NamedTensor){"latent", tensor_reshape(state->tokens, grid.rows, grid.cols * state->tokens.cols)},
-                     1);
-        return;
-    }
+    OWNED Tensor round = tensor_indices(ops, &(int32_t){state->round}, 1);
     OWNED Tensor known = rounds_known_positions(ops, &state->rounds, state->round);
     OWNED Tensor tokens = tensor_new(ops, known.rows, state->tokens.cols);
     op_gather(ops, tokens, state->tokens, known);
-    attempt_send(attempt, "vision", state->round, (NamedTensor[]){{"tokens", tokens}, {"positions", known}}, 2);
+    NamedTensor so_far[] = {{"tokens", tokens}, {"positions", known}, {"round", round}};
+    double fraction = state->cost_done / state->cost_total;
+    if (has_advanced) attempt_checkpoint(attempt, fraction, so_far, 3);
+    attempt_progress(attempt, "round", min_int(state->round + 1, state->rounds.count), state->rounds.count, fraction);
+    if (state->round < state->rounds.count) {
+        attempt_send(attempt, "vision", state->round, so_far, 2);
+        return;
+    }
+    Grid grid = state->grid;
+    attempt_trace(attempt, "latent", -1, state->tokens, SHAPE(grid.rows, grid.cols, state->tokens.cols));
+    attempt_send(attempt, "vae", 0,
+                 &(NamedTensor){"latent", tensor_reshape(state->tokens, grid.rows, grid.cols * state->tokens.cols)}, 1);
+}
+
+static void resume(const Head *head, Attempt *attempt) {
+    State *state = attempt->state;
+    const Blob *saved_round = checkpoint_tensor(attempt->request, "round", DTYPE_I32, 1, 1);
+    const Blob *saved = checkpoint_tensor(attempt->request, "tokens", DTYPE_F32, ANY, head->sizes.channels);
+    int round = saved_round ? *(const int32_t *)saved_round->data : -1;
+    if (!saved || round < 0 || round > state->rounds.count ||
+        saved->shape.sizes[0] != state->grid.count - state->rounds.unknown[round]) {
+        attempt_reject_checkpoint(attempt);
+        return;
+    }
+    while (state->round < round) state->cost_done += round_cost(head, state, state->round++);
+    OWNED Tensor known = rounds_known_positions(attempt->ops, &state->rounds, round);
+    OWNED Tensor tokens = tensor_upload(attempt->ops, saved->data, DTYPE_F32, known.rows, head->sizes.channels);
+    op_scatter(attempt->ops, state->tokens, tokens, known);
 }
 
 static void set_up(const Head *head, Attempt *attempt) {
@@ -151,12 +169,13 @@ static void step(void *self, Attempt *const *attempts, int count) {
     if (!tensor_present(state->tokens)) {
         attempt_enter(attempt, "setup");
         set_up(self, attempt);
-        start_round(attempt);
+        if (attempt_resumes(attempt)) resume(self, attempt);
+        start_round(attempt, false);
     } else if (!tensor_present(state->z)) {
         decode(self, attempt);
     } else {
         sample(self, attempt);
-        start_round(attempt);
+        start_round(attempt, true);
     }
 }
 
@@ -187,6 +206,17 @@ static void trace_plan(Attempt *attempt) {
     }
 }
 
+static size_t memory_needed(const Head *head, const State *state) {
+    int rows = head->sizes.buffer_rows + state->grid.count, most_drawn = 1;
+    for (int round = 0; round < state->rounds.count; round++)
+        most_drawn = max_int(most_drawn, rounds_drawn(&state->rounds, round));
+    size_t decoding = transformer_memory(&head->decoder.transformer, state->branches * rows);
+    size_t sampling = diffusion_memory(&head->net, state->branches * most_drawn, state->schedule.count);
+    size_t tables_and_parcels =
+        sizeof(float) * rows * (3 * head->sizes.width + state->branches * head->sizes.text_width);
+    return tables_and_parcels + (decoding > sampling ? decoding : sampling);
+}
+
 static void begin(void *self, Attempt *attempt) {
     const Head *head = self;
     State *state = attempt->state;
@@ -196,6 +226,7 @@ static void begin(void *self, Attempt *attempt) {
     rounds_plan(&state->rounds, attempt, state->schedule.count, head->sizes.channels);
     state->cost_total = state->grid.count * head->costs.picture;
     for (int round = 0; round < state->rounds.count; round++) state->cost_total += round_cost(head, state, round);
+    attempt->memory += memory_needed(head, state);
     if (attempt_is_traced(attempt)) trace_plan(attempt);
 }
 

@@ -132,7 +132,11 @@ static void write_token(const Text *text, Attempt *attempt, Tensor hidden) {
     text_stream_write(&state->stream, attempt, bytes, size, state->finished);
     if (state->finished && id != text->end_of_turn)
         attempt_notice(attempt, "the answer was cut at max_tokens, %d", limit);
-    if (state->finished) attempt_finish(attempt);
+    OWNED Tensor ids = tensor_indices(attempt->ops, state->answer.ids, state->answer.count);
+    if (state->finished)
+        attempt_finish(attempt);
+    else
+        attempt_checkpoint(attempt, (double)state->answer.count / limit, &(NamedTensor){"ids", ids}, 1);
 }
 
 static void use_outputs(Text *text, Attempt *attempt, Tensor outputs) {
@@ -217,6 +221,23 @@ static void begin_imagine(const Text *text, Attempt *attempt) {
                     &state->branches[1].prompt, &attempt->error);
 }
 
+// The answer so far is read as the end of the prompt, which gives the bytes that writing it token by token did.
+static void resume_answer(const Text *text, Attempt *attempt) {
+    State *state = attempt->state;
+    const Blob *saved = checkpoint_tensor(attempt->request, "ids", DTYPE_I32, ANY, 1);
+    int count = saved ? saved->shape.sizes[0] : 0;
+    for (int i = 0; i < count && state->capacity_after_prompt > 1; i++, state->capacity_after_prompt--) {
+        int32_t id = ((const int32_t *)saved->data)[i];
+        if (id < 0 || id >= text->model.embeddings.rows) break;
+        size_t size;
+        const char *bytes = tokenizer_bytes(text->tokenizer, id, &size);
+        text_stream_skip(&state->stream, bytes, size);
+        token_ids_add(&state->answer, id);
+        token_ids_add(&state->branches[0].prompt, id);
+    }
+    if (!saved || state->answer.count != count) attempt_reject_checkpoint(attempt);
+}
+
 static void begin_ask(const Text *text, Attempt *attempt) {
     State *state = attempt->state;
     int pictures = cJSON_GetArraySize(json_get(attempt->job, "images")), side = json_int(attempt->job, "image_size", 0);
@@ -226,6 +247,7 @@ static void begin_ask(const Text *text, Attempt *attempt) {
     state->capacity_after_prompt = json_int(attempt->job, "max_tokens", 0);
     harmon_chat_ids(text->tokenizer, pictures, rows, "", json_text(attempt->job, "prompt", ""),
                     &state->branches[0].prompt, &attempt->error);
+    if (attempt_resumes(attempt)) resume_answer(text, attempt);
 }
 
 static void begin(void *self, Attempt *attempt) {
@@ -243,6 +265,10 @@ static void begin(void *self, Attempt *attempt) {
                                          : "prompt",
                    prompt->count, state->asks ? "max_tokens" : "the picture", state->capacity_after_prompt,
                    text->model.context);
+        const Transformer *transformer = &text->model.transformer;
+        attempt->memory +=
+            kv_cache_memory(transformer, prompt->count + state->capacity_after_prompt) +
+            transformer_memory(transformer, max_int(prompt->count, state->asks ? 1 : state->capacity_after_prompt));
         if (!attempt_failed(attempt))
             attempt_trace_values(attempt, i ? "negative_ids" : "prompt_ids", prompt->ids, DTYPE_I32,
                                  SHAPE(prompt->count));

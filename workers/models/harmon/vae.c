@@ -1,10 +1,12 @@
 // Harmon's vae role: the VAE decoder. A latent arrives as [grid rows, grid columns * channels].
 #include "workers/models/harmon/harmon.h"
 #include "workers/models/pictures.h"
+#include "workers/models/preview.h"
 
 typedef struct {
     int channels;
     Coder decoder;
+    Palette palette;
 } Vae;
 
 static void step(void *self, Attempt *const *attempts, int count) {
@@ -34,6 +36,27 @@ static bool is_ready(const Attempt *attempt) {
     return attempt_has(attempt, "latent");
 }
 
+// Where a picture keeps its own size, the vision role's estimate for encoding it stands for both.
+static void begin(void *self, Attempt *attempt) {
+    const Vae *vae = self;
+    attempt->memory += coder_memory(&vae->decoder, (size_t)harmon_imagine_grid(attempt).count, (size_t)vae->channels);
+}
+
+static bool preview(void *self, const Attempt *attempt, const Message *checkpoint, Picture *picture) {
+    Vae *vae = self;
+    Grid grid = harmon_imagine_grid(attempt);
+    const Blob *tokens = checkpoint_tensor(checkpoint, "tokens", DTYPE_F32, ANY, vae->channels);
+    const Blob *positions =
+        tokens ? checkpoint_tensor(checkpoint, "positions", DTYPE_I32, tokens->shape.sizes[0], 1) : NULL;
+    Error ignored = {0};
+    if (!positions || !picture_allocate(picture, grid.cols, grid.rows, &ignored)) return false;
+    if (!vae->palette.colours &&
+        !palette_measure(&vae->palette, attempt->ops, &vae->decoder, vae->channels, 1 / HARMON_LATENT_SCALE))
+        return false;
+    palette_paint(&vae->palette, picture, tokens->data, positions->data, tokens->shape.sizes[0]);
+    return true;
+}
+
 static void bind(void *self, Weights *weights, const Model *model) {
     (void)model;
     Vae *vae = self;
@@ -42,7 +65,9 @@ static void bind(void *self, Weights *weights, const Model *model) {
 }
 
 static void release(void *self) {
-    coder_release(&((Vae *)self)->decoder);
+    Vae *vae = self;
+    coder_release(&vae->decoder);
+    palette_free(&vae->palette);
 }
 
 const Stage HARMON_VAE = {
@@ -51,6 +76,8 @@ const Stage HARMON_VAE = {
     .batch = 1,
     .bind = bind,
     .release = release,
+    .begin = begin,
     .is_ready = is_ready,
     .step = step,
+    .preview = preview,
 };

@@ -143,11 +143,26 @@ static bool is_ready(const Attempt *attempt) {
     return state->done < state->pictures || attempt_has(attempt, "tokens");
 }
 
+static size_t memory_for_picture(const Vision *vision, const Attempt *attempt, int number) {
+    int width, height, square = json_int(attempt->job, "image_size", 0);
+    if (!pictures_size(attempt, number, &width, &height)) return 0;
+    size_t decoded = (size_t)4 * width * height;
+    width = min_int(json_int(attempt->job, "width", square ? square : width), HARMON_MAX_SIDE);
+    height = min_int(json_int(attempt->job, "height", square ? square : height), HARMON_MAX_SIDE);
+    return decoded + coder_memory(&vision->vae_encoder, (size_t)width * height, 3);
+}
+
 static void begin(void *self, Attempt *attempt) {
-    (void)self;
+    const Vision *vision = self;
     State *state = attempt->state;
     state->pictures = cJSON_GetArraySize(json_get(attempt->job, "images"));
     if (attempt_task_is(attempt, "imagine")) state->grid = harmon_imagine_grid(attempt);
+    size_t most = transformer_memory(&vision->encoder.transformer, vision->sizes.buffer_rows + state->grid.count);
+    for (int number = 0; number < state->pictures; number++) {
+        size_t needed = memory_for_picture(vision, attempt, number);
+        if (needed > most) most = needed;
+    }
+    attempt->memory += most;
 }
 
 static void end(Attempt *attempt) {

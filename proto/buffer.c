@@ -1,4 +1,4 @@
-#include "client/buffer.h"
+#include "proto/buffer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@ bool buffer_append(Buffer *buffer, const void *bytes, size_t size, Error *error)
     if (buffer->size + size > buffer->capacity) {
         size_t capacity = 2 * buffer->size + size;
         char *grown = realloc(buffer->bytes, capacity);
-        if (!grown) return fault(error, "out of memory for %zu MB of results", capacity >> 20);
+        if (!grown) return fault(error, "out of memory for %zu MB", capacity >> 20);
         buffer->bytes = grown;
         buffer->capacity = capacity;
     }

@@ -1,4 +1,4 @@
-// Writing the user's files: whole or not at all.
+// Writing files: whole or not at all, and on the disk before the call returns.
 #pragma once
 
 #include <sys/uio.h>

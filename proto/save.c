@@ -1,4 +1,4 @@
-#include "client/save.h"
+#include "proto/save.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -64,7 +64,8 @@ bool save_file(const char *path, const struct iovec *pieces, int count, Error *e
     OWNED_TEXT char *target = follow_links(path);
     OWNED_TEXT char *temporary = NULL;
     if (write_and_close(create_temporary(target, &temporary), pieces, count, path, error)) {
-        if (rename(temporary, target) == 0) return true;
+        OWNED_TEXT char *folder = folder_of(target);
+        if (rename(temporary, target) == 0) return folder_sync(folder, error);
         fault(error, "cannot write %s: %s", path, strerror(errno));
     }
     (void)unlink(temporary); // it may never have been made

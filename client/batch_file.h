@@ -1,0 +1,29 @@
+// Reads a batch file's rows: one prompt a line, JSON Lines, a JSON array, or a table with a header.
+#pragma once
+
+#include "proto/json.h"
+
+typedef struct {
+    char *text; // UTF-8 without a byte order mark, and with \n for every line's end
+    size_t size;
+    const char *name;
+} BatchFile;
+
+// "-" is standard input. Release it even after a failure.
+bool batch_file_read(BatchFile *file, const char *path, Error *error);
+void batch_file_release(BatchFile *file);
+
+typedef struct {
+    const cJSON *description; // tells which column names make a header, and which hold numbers
+    const char *bare_field;   // that a row which is only a text fills
+    // Takes a row's members, which it may change, and the row as one line of JSON, with nothing changed.
+    bool (*take)(void *context, cJSON *members, const char *source, Error *error);
+    void *context;
+} RowReader;
+
+// `format` is lines, json or csv; or NULL, to go by the file's name and then by how it starts. Errors name the line.
+bool batch_file_parse(const BatchFile *file, const char *format, const RowReader *reader, Error *error);
+
+// For the parsers: hands on a row, with its source made from the members if that is NULL; and blames a line.
+bool batch_file_emit(const RowReader *reader, cJSON *members, const char *source, Error *error);
+bool batch_file_blame(const BatchFile *file, int line, Error *error);

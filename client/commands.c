@@ -1,0 +1,125 @@
+#include "client/commands.h"
+
+#include <limits.h>
+#include <string.h>
+
+const Option OPTIONS[OPTION_TOTAL] = {
+    [OPTION_MODEL] = {"model", "NAME|DIR", "a model's folder, or the name of one in the daemon's models folder", 'm',
+                      NULL},
+    [OPTION_OUTPUT] = {"output", "FILE|DIR/",
+                       "where to save; - is standard output. Without it, text and piped pictures go to standard "
+                       "output, and other pictures are saved here",
+                       'o', NULL},
+    [OPTION_JOB] = {"job", "FILE", "fields as JSON; its paths are relative to it, and flags override it", 0, NULL},
+    [OPTION_FROM] = {"from", "PICTURE", "the job that a picture records; flags override it", 0, NULL},
+    [OPTION_COUNT] = {"count", "N", "make N samples, each with a seed of its own", 0, NULL},
+    [OPTION_BATCH] = {"batch", "FILE|-",
+                      "a job for each row: one prompt a line, JSON Lines, a JSON array, or CSV with a header. Flags "
+                      "fill in what a row leaves out",
+                      0, NULL},
+    [OPTION_FORMAT] = {"format", "NAME", "lines, json or csv, where the batch file's name and first rows mislead", 0,
+                       "lines json csv"},
+    [OPTION_KEEP_EXTRA] = {"keep_extra", NULL, "carry a row's unknown keys along, and do not refuse them", 0, NULL},
+    [OPTION_PRIORITY] = {"priority", "N",
+                         "from -1000 to 1000; higher goes first (default: 0 for submit, 1 for a job that you wait for)",
+                         0, NULL},
+    [OPTION_KEY] = {"key", "TEXT", "submitting the same again under this key prints the same id and queues nothing", 0,
+                    NULL},
+    [OPTION_SUBMITTER] = {"submitter", "NAME", "whose turns these jobs take (default: your user name)", 0, NULL},
+    [OPTION_FRESH] = {"fresh", NULL, "start from the beginning, and not from where the job stopped", 0, NULL},
+    [OPTION_PRECISION] = {"precision", "NAME", "auto, bf16 or f32 (default: auto, which is bf16)", 0, "auto bf16 f32"},
+    [OPTION_KERNELS] = {"kernels", "NAME", "auto, avx512bf16, avx2 or portable (default: $LATENT_KERNELS, or auto)", 0,
+                        "auto avx512bf16 avx2 portable"},
+    [OPTION_THREADS] = {"threads", "N", "cores for a private daemon (default: $LATENT_THREADS, or all)", 0, NULL},
+    [OPTION_REPORT] = {"report", "FILE", "save the job's settings and its time per stage, as JSON", 0, NULL},
+    [OPTION_TRACE] = {"trace", "FILE", "save intermediate tensors, as safetensors", 0, NULL},
+    [OPTION_NOISE] = {"noise", "FILE", "take the random draws from a safetensors file", 0, NULL},
+    [OPTION_NAME] = {"name", "TEMPLATE",
+                     "names a batch's results inside the folder, from {row}, {sample}, {id}, {seed}, {batch} and "
+                     "{ext}; {row:05} pads with zeros (default: {batch}-{row:05}-{sample:04}.{ext})",
+                     0, NULL},
+    [OPTION_ROWS] = {"rows", "TEMPLATE", "also save each row of the batch file under this name, as one line of JSON", 0,
+                     NULL},
+    [OPTION_FORCE] = {"force", NULL, "replace files that are in a batch's way", 0, NULL},
+    [OPTION_STATUS] = {"status", "NAME", "only jobs that are queued, running, done, failed or cancelled", 0,
+                       "queued running done failed cancelled"},
+    [OPTION_LIMIT] = {"limit", "N", "only the latest N (default: 40, or all with --json)", 0, NULL},
+    [OPTION_JSON] = {"json", NULL, "print JSON", 0, NULL},
+    [OPTION_NO_PREVIEW] = {"no_preview", NULL, "do not show the picture as it forms", 0, NULL},
+    [OPTION_STATE] = {"state", "DIR", "the daemon's state folder (default: $LATENT_STATE, or ~/.local/state/latentd)",
+                      0, NULL},
+    [OPTION_QUIET] = {"quiet", NULL, "show no progress and no remarks", 'q', NULL},
+    [OPTION_HELP] = {"help", NULL, "show this", 'h', NULL},
+};
+
+#define WITH(option) (UINT64_C(1) << OPTION_##option)
+#define ANY_JOB                                                                                                \
+    (WITH(MODEL) | WITH(JOB) | WITH(FROM) | WITH(COUNT) | WITH(PRIORITY) | WITH(SUBMITTER) | WITH(PRECISION) | \
+     WITH(KERNELS) | WITH(NOISE) | WITH(STATE) | WITH(QUIET))
+#define RUNS                                                                                                           \
+    command_run, ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(REPORT) | WITH(TRACE) | WITH(NO_PREVIEW), \
+        0, 1, true
+#define PLAIN (WITH(STATE) | WITH(QUIET))
+#define LISTING (WITH(STATE) | WITH(JSON))
+
+const Command COMMANDS[] = {
+    {"imagine", "PROMPT", "draw a picture from text", NULL, RUNS},
+    {"ask", "PROMPT", "answer a question, about pictures or not", NULL, RUNS},
+    {"reconstruct", "PICTURE", "pass a picture through a model's autoencoder and back", NULL, RUNS},
+    {"run", "[PROMPT]", "any of these, by --task, --job or --from",
+     "The job runs on your latentd if there is one, and otherwise on a private one that ends with it. Interrupting it "
+     "cancels it, and repeating the command goes on where it stopped.",
+     RUNS},
+    {"submit", "[PROMPT]", "queue a job or a batch, and print its id",
+     "The id is printed once the jobs are on the disk. The task is the model's first unless --task names another. "
+     "--seed is the batch's seed, from which each sample's derives.",
+     command_submit, ANY_JOB | WITH(BATCH) | WITH(FORMAT) | WITH(KEEP_EXTRA) | WITH(KEY), 0, 1, true},
+    {"wait", "ID...", "wait until jobs or batches have ended",
+     "Exits with 1, naming them, if any failed or was cancelled.", command_wait, PLAIN, 1, INT_MAX, false},
+    {"get", "ID", "save the result of a job, or the results of a batch",
+     "A batch goes into a folder, with a manifest.jsonl. Files that are already there are not fetched again, and "
+     "missing results are named, with exit status 1.",
+     command_get, PLAIN | WITH(OUTPUT) | WITH(NAME) | WITH(ROWS) | WITH(FORCE), 1, 1, false},
+    {"watch", "[ID]", "follow a job, a batch or the whole queue",
+     "With an id it ends as wait does; without one, on Ctrl-C. --json prints an event on each line, starting with the "
+     "current state.",
+     command_watch, LISTING | WITH(NO_PREVIEW), 0, 1, false},
+    {"jobs", "[ID]", "list jobs", NULL, command_jobs, LISTING | WITH(STATUS) | WITH(LIMIT), 0, 1, false},
+    {"workers", "", "list the worker processes", NULL, command_workers, LISTING, 0, 0, false},
+    {"top", "", "show the queue, the workers and the jobs in flight, live", "q quits. Off a terminal it prints once.",
+     command_top, LISTING, 0, 0, false},
+    {"cancel", "ID...", "cancel jobs or batches", "Their checkpoints are kept for retry.", command_change, PLAIN, 1,
+     INT_MAX, false},
+    {"retry", "ID...", "queue failed and cancelled jobs again", NULL, command_change, PLAIN | WITH(FRESH), 1, INT_MAX,
+     false},
+    {"priority", "ID... N", "change the priority of jobs or batches", "N is from -1000 to 1000, and higher goes first.",
+     command_change, PLAIN, 2, INT_MAX, false},
+    {"remove", "ID...", "remove jobs or batches, with their results", "A running job must be cancelled first.",
+     command_change, PLAIN, 1, INT_MAX, false},
+    {"pause", "[ID...]", "hold jobs, or the whole queue, at their checkpoints",
+     "Running jobs stop at once and free the workers. A pause outlasts a restart of the daemon.", command_change, PLAIN,
+     0, INT_MAX, false},
+    {"resume", "[ID...]", "end a pause or a drain", NULL, command_change, PLAIN, 0, INT_MAX, false},
+    {"drain", "", "start no more jobs, and wait for the running ones",
+     "New jobs are still accepted. They start after resume, or when the daemon next starts.", command_drain, PLAIN, 0,
+     0, false},
+    {"scale", "ROLE=N...", "set the number of workers in a role",
+     "The roles are vision, text, head and vae. A worker that is no longer wanted first finishes its jobs. This holds "
+     "until the daemon reloads its config file or stops.",
+     command_scale, PLAIN, 1, INT_MAX, false},
+    {"inspect", "NAME|DIR", "show what a model folder holds",
+     "Lists its family, tasks, weights by role, and the tensors that it lacks or that nothing reads. Exits with 2 if "
+     "the model cannot run.",
+     command_inspect, WITH(MODEL) | WITH(JSON), 0, 1, false},
+    {0},
+};
+
+const Command *command_named(const char *name) {
+    for (const Command *command = COMMANDS; command->name; command++)
+        if (strcmp(command->name, name) == 0) return command;
+    return NULL;
+}
+
+const char *command_task(const Command *command) {
+    return command->run == command_run && strcmp(command->name, "run") != 0 ? command->name : NULL;
+}

@@ -1,0 +1,78 @@
+// Shell completion. The scripts in deploy/completion only call this, and offer files when it prints nothing.
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "client/child.h"
+#include "client/commands.h"
+#include "proto/config.h"
+#include "proto/field.h"
+#include "proto/text.h"
+
+static void offer(const char *candidate, const char *typed) {
+    if (text_starts_with(candidate, typed)) puts(candidate);
+}
+
+static void offer_words(const char *words, const char *typed) {
+    OWNED_TEXT char *copy = must_copy(words);
+    for (char *rest = copy, *word; (word = strtok_r(rest, " ", &rest));) offer(word, typed);
+}
+
+static void offer_flag(const char *name, const char *typed) {
+    OWNED_TEXT char *flag = flag_spelling(name);
+    offer(flag, typed);
+}
+
+// A name that the shell would have to quote is left for the user to type.
+static void offer_models(const char *typed) {
+    static const char PLAIN[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+    Config config;
+    DIR *folder = config_load(&config, (ConfigFlags){0}, &(Error){0}) && config.models ? opendir(config.models) : NULL;
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (entry->d_name[0] != '.' && !entry->d_name[strspn(entry->d_name, PLAIN)]) offer(entry->d_name, typed);
+    if (folder) closedir(folder);
+    config_release(&config);
+}
+
+static void offer_from_task(const cJSON *task, const char *previous, const char *typed) {
+    if (strcmp(previous, "--task") == 0) offer(task->string, typed);
+    const cJSON *fields = json_get(task, "fields"), *field;
+    cJSON_ArrayForEach (field, fields) {
+        if (typed[0] == '-') offer_flag(json_text(field, "flag", field->string), typed);
+        if (!text_starts_with(previous, "--") || !name_matches(previous + 2, field->string)) continue;
+        const cJSON *choices = json_get(field, "choices"), *choice;
+        cJSON_ArrayForEach (choice, choices) offer(choice->valuestring, typed);
+    }
+}
+
+static void offer_fields(const Command *command, const char *previous, const char *typed) {
+    OWNED_JSON cJSON *families = ask_worker("families", NULL, &(Error){0});
+    if (!command_task(command) && typed[0] == '-') offer("--task", typed);
+    const cJSON *family;
+    cJSON_ArrayForEach (family, families) {
+        const cJSON *tasks = json_get(family, "tasks"), *task;
+        cJSON_ArrayForEach (task, tasks)
+            if (!command_task(command) || strcmp(task->string, command->name) == 0)
+                offer_from_task(task, previous, typed);
+    }
+}
+
+void print_completions(int count, char **words) {
+    const char *typed = count > 0 ? words[count - 1] : "";
+    const Command *command = count > 1 ? command_named(words[0]) : NULL;
+    if (!command) {
+        for (command = COMMANDS; command->name; command++) offer(command->name, typed);
+        return;
+    }
+    int awaiting = option_named(command, words[count - 2]);
+    if (awaiting >= 0 && OPTIONS[awaiting].value) {
+        if (awaiting == OPTION_MODEL) offer_models(typed);
+        if (OPTIONS[awaiting].choices) offer_words(OPTIONS[awaiting].choices, typed);
+        return;
+    }
+    for (int i = 0; i < OPTION_TOTAL && typed[0] == '-'; i++)
+        if (command_takes(command, i)) offer_flag(OPTIONS[i].name, typed);
+    if (command->takes_job) offer_fields(command, words[count - 2], typed);
+    if (command->run == command_inspect) offer_models(typed);
+    if (command->run == command_scale) offer_words("vision= text= head= vae=", typed);
+}

@@ -1,0 +1,305 @@
+#include "daemon/flight.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/admission.h"
+#include "daemon/store/listing.h"
+#include "proto/file.h"
+#include "proto/job.h"
+
+// Checkpoints that come faster than this wait in memory, where they still outlive a worker.
+#define SAVE_SECONDS 1.0
+#define LOOK_SECONDS 2.0
+
+static Message *about(const Flight *flight, const char *type) {
+    Message *message = message_new(type);
+    message_set_number(message, "id", (double)flight->id);
+    message_set_number(message, "attempt", flight->attempt);
+    return message;
+}
+
+static const cJSON *task_of(const Flight *flight) {
+    const cJSON *tasks = json_get(json_get(flight->row, "plan"), "tasks");
+    return json_get(tasks, json_text(json_get(flight->row, "job"), "task", ""));
+}
+
+static double seconds_spent(const Flight *flight) {
+    return json_number(flight->row, "seconds", 0) + (flight->started_at > 0 ? now_seconds() - flight->started_at : 0);
+}
+
+double flight_weights(const Flight *flight, const char *role) {
+    const cJSON *roles = json_get(json_get(flight->row, "plan"), "roles");
+    return json_lists(json_get(task_of(flight), "roles"), role) ? json_number(json_get(roles, role), "weight_bytes", 0)
+                                                                : 0;
+}
+
+static bool attach_files(const Flight *flight, Message *message, const char *role, Error *error) {
+    const cJSON *files = json_get(flight->row, "files"), *file;
+    cJSON_ArrayForEach (file, files) {
+        const char *reader = file_reader(task_of(flight), json_get(flight->row, "job"), file->string);
+        if (!reader || strcmp(reader, role) != 0) continue;
+        size_t size;
+        OWNED_TEXT char *path = store_input_path(flight->store, file->valuestring);
+        OWNED_TEXT char *bytes = file_read(path, MAX_INPUT_BYTES, &size, error);
+        if (!bytes || !message_add_bytes(message, file->string, bytes, size, error)) return false;
+    }
+    return true;
+}
+
+static Message *preparation(const Flight *flight, Worker *const *workers, const char *role, Error *error) {
+    OWNED_MESSAGE Message *message = about(flight, "prepare");
+    static const char *const copied[] = {"model", "fingerprint", "precision", "kernels", "trace"};
+    for (int i = 0; i < COUNT_OF(copied); i++)
+        json_set_copy(message->header, copied[i], json_get(flight->row, copied[i]));
+    cJSON *record = record_of(flight->row);
+    json_set_copy(message->header, "job", json_get(record, "job"));
+    json_set(message->header, "record", record);
+    cJSON *route = cJSON_AddObjectToObject(message->header, "route");
+    for (; *workers; workers++) json_set_text(route, (*workers)->role, (*workers)->address);
+    bool whole = attach_files(flight, message, role, error) &&
+                 (!flight->checkpoint || message_copy_blobs(message, flight->checkpoint, error));
+    return whole ? message_move(&message) : NULL;
+}
+
+static void prepare(Flight *flight, const Supervisor *supervisor) {
+    Worker *workers[ROLE_COUNT + 1] = {0};
+    for (int i = 0, count = 0; i < ROLE_COUNT; i++)
+        if (json_lists(json_get(task_of(flight), "roles"), ROLES[i]))
+            workers[count++] = supervisor_pick(supervisor, ROLES[i]);
+    Error error = {0};
+    if (!workers[0]) fault(&error, "the store's row for this job is damaged; submit it again");
+    for (Worker **worker = workers; *worker; worker++) {
+        OWNED_MESSAGE Message *message = preparation(flight, workers, (*worker)->role, &error);
+        if (!message) break;
+        flight->route[flight->hop_count++].worker = *worker;
+        supervisor_hold(*worker, 1);
+        supervisor_send(*worker, message);
+    }
+    if (error.kind != ERROR_NONE) flight_close(flight, ENDING_FAILED, &error);
+}
+
+static void tell_text_from(const Flight *flight, size_t offset) {
+    Error ignored = {0}; // the whole text comes with the result
+    OWNED_MESSAGE Message *message = about(flight, "text");
+    message_set_number(message, "offset", (double)offset);
+    if (offset < flight->text.size &&
+        message_add_bytes(message, "data", flight->text.bytes + offset, flight->text.size - offset, &ignored))
+        followers_tell(flight->followers, flight->submission, message);
+}
+
+Flight *flight_begin(int64_t job, Store *store, Supervisor *supervisor, Followers *followers, Error *error) {
+    Checkpoint checkpoint = {0};
+    cJSON *row = attempts_begin(store, job, supervisor->kernel_sets, &checkpoint, error);
+    if (!row) {
+        checkpoint_clear(&checkpoint);
+        return NULL;
+    }
+    Flight *flight = must_alloc(sizeof *flight);
+    *flight = (Flight){.id = job,
+                       .submission = json_whole(row, "submission"),
+                       .attempt = json_int(row, "attempt", 1),
+                       .priority = json_int(row, "priority", 0),
+                       .suspect = json_flag(row, "suspect"),
+                       .row = row,
+                       .store = store,
+                       .followers = followers,
+                       .pace.progress = json_number(row, "progress", 0),
+                       .text = checkpoint.text,
+                       .notices = cJSON_CreateArray(),
+                       .stages = cJSON_CreateObject(),
+                       .checkpoint = checkpoint.message,
+                       .checkpoint_text_size = checkpoint.text.size,
+                       .checkpoint_is_saved = true,
+                       .preview_is_stale = checkpoint.message != NULL};
+    TAILQ_INIT(&flight->outputs);
+    tell_text_from(flight, 0);
+    prepare(flight, supervisor);
+    return flight;
+}
+
+void flight_free(Flight *flight) {
+    cJSON_Delete(flight->row);
+    cJSON_Delete(flight->notices);
+    cJSON_Delete(flight->stages);
+    buffer_clear(&flight->text);
+    queue_clear(&flight->outputs);
+    message_free(&flight->checkpoint);
+    message_free(&flight->preview);
+    free(flight);
+}
+
+static void tell_route(const Flight *flight, const char *type) {
+    OWNED_MESSAGE Message *message = about(flight, type);
+    for (const Hop *hop = flight->route; hop < flight->route + flight->hop_count; hop++)
+        if (hop->worker) supervisor_send(hop->worker, message);
+}
+
+void flight_start(Flight *flight) {
+    flight->state = FLIGHT_RUNNING;
+    flight->started_at = now_seconds();
+    tell_route(flight, "start");
+}
+
+void flight_close(Flight *flight, EndingKind ending, const Error *error) {
+    if (flight->state == FLIGHT_CLOSING) return;
+    flight->state = FLIGHT_CLOSING;
+    flight->ending = ending;
+    if (error) flight->error = *error;
+    tell_route(flight, "drop");
+}
+
+bool flight_has_landed(const Flight *flight) {
+    for (int i = 0; i < flight->hop_count; i++)
+        if (flight->route[i].worker) return false;
+    return flight->state == FLIGHT_CLOSING;
+}
+
+static Hop *find_hop(Flight *flight, const Worker *worker) {
+    for (int i = 0; i < flight->hop_count; i++)
+        if (flight->route[i].worker == worker) return &flight->route[i];
+    return NULL;
+}
+
+bool flight_lose_worker(Flight *flight, const Worker *worker) {
+    Hop *hop = find_hop(flight, worker);
+    if (hop) hop->worker = NULL;
+    return hop != NULL;
+}
+
+bool flight_save_checkpoint(Flight *flight, Error *error) {
+    if (flight->checkpoint_is_saved) return true;
+    flight->saved_at = now_seconds();
+    flight->checkpoint_is_saved = attempts_checkpoint(flight->store, flight->id, flight->checkpoint, flight->text.bytes,
+                                                      flight->checkpoint_text_size, seconds_spent(flight), error);
+    return flight->checkpoint_is_saved;
+}
+
+// On a full disk the job goes on, and the next try may find room.
+static void save_checkpoint_if_due(Flight *flight) {
+    if (now_seconds() - flight->saved_at >= SAVE_SECONDS) flight_save_checkpoint(flight, &(Error){0});
+}
+
+bool flight_record(Flight *flight, Error *error) {
+    if (flight->ending != ENDING_DONE) flight_save_checkpoint(flight, &(Error){0});
+    Ending ending = {.job = flight->id,
+                     .attempt = flight->attempt,
+                     .kind = flight->ending,
+                     .error = &flight->error,
+                     .outputs = &flight->outputs,
+                     .text = json_text_is(task_of(flight), "output", "text") ? &flight->text : NULL,
+                     .notices = flight->notices->child ? flight->notices : NULL,
+                     .stages = flight->stages,
+                     .seconds = seconds_spent(flight)};
+    return attempts_end(flight->store, &ending, error);
+}
+
+static void take_ready(Flight *flight, Hop *hop, const cJSON *ready) {
+    *hop = (Hop){hop->worker, true, json_flag(ready, "previews")};
+    flight->memory += json_number(ready, "memory", 0);
+    flight->largest_memory = fmax(flight->largest_memory, json_number(ready, "memory", 0));
+    for (int i = 0; i < flight->hop_count; i++)
+        if (!flight->route[i].is_ready) return;
+    if (flight->state == FLIGHT_PREPARING) flight->state = FLIGHT_WAITING;
+}
+
+static void take_checkpoint(Flight *flight, Message **message) {
+    message_free(&flight->checkpoint);
+    flight->checkpoint = message_move(message);
+    flight->checkpoint_text_size = flight->text.size;
+    flight->checkpoint_is_saved = flight->suspect = false;
+    flight->preview_is_stale = true;
+    flight->pace.progress = json_number(flight->checkpoint->header, "fraction", 0);
+    save_checkpoint_if_due(flight);
+}
+
+static void take_output(Flight *flight, Message **message) {
+    const Blob *data = message_blob(*message, "data");
+    size_t offset = flight->text.size;
+    Error error = {0};
+    if (!data) return;
+    if (!json_text_is((*message)->header, "kind", "text"))
+        queue_push(&flight->outputs, message);
+    else if (buffer_append(&flight->text, data->data, data->size, &error))
+        tell_text_from(flight, offset);
+    else
+        flight_close(flight, ENDING_FAILED, &error);
+}
+
+static void take_progress(Flight *flight, const cJSON *report) {
+    pace_update(&flight->pace, report);
+    OWNED_MESSAGE Message *event = about(flight, "progress");
+    pace_describe(&flight->pace, event->header);
+    if (json_get(report, "fraction")) cJSON_AddTrueToObject(event->header, "milestone");
+    followers_tell(flight->followers, flight->submission, event);
+}
+
+static void take_preview(Flight *flight, Message **message) {
+    flight->preview_awaited = false;
+    if (!message_blob(*message, "rgb")) return;
+    message_free(&flight->preview);
+    flight->preview = message_move(message);
+    if (followers_want_previews(flight->followers, flight->submission))
+        followers_tell(flight->followers, flight->submission, flight->preview);
+}
+
+static void take_report(Flight *flight, Message **message) {
+    const cJSON *header = (*message)->header;
+    if (message_is(*message, "notice"))
+        cJSON_AddItemToArray(flight->notices, cJSON_CreateString(json_text(header, "text", "")));
+    if (message_is(*message, "notice") || message_is(*message, "trace"))
+        followers_tell(flight->followers, flight->submission, *message);
+    else if (message_is(*message, "progress"))
+        take_progress(flight, header);
+    else if (message_is(*message, "output"))
+        take_output(flight, message);
+    else if (message_is(*message, "preview"))
+        take_preview(flight, message);
+    else if (message_is(*message, "checkpoint"))
+        take_checkpoint(flight, message);
+}
+
+bool flight_handle(Flight *flight, const Worker *worker, Message **message) {
+    Hop *hop = find_hop(flight, worker);
+    const cJSON *header = (*message)->header;
+    FlightState before = flight->state;
+    bool was_suspect = flight->suspect;
+    Error error = {0};
+    if (!hop) return false;
+    if (message_is(*message, "dropped")) {
+        json_set_copy(flight->stages, worker->role, json_get(header, "stages"));
+        supervisor_hold(hop->worker, -1);
+        hop->worker = NULL;
+        return true;
+    }
+    if (message_is(*message, "ready"))
+        take_ready(flight, hop, header);
+    else if (message_is(*message, "finished"))
+        flight_close(flight, ENDING_DONE, NULL);
+    else if (error_from_json(header, &error))
+        flight_close(flight, ENDING_FAILED, &error);
+    else
+        take_report(flight, message);
+    return flight->state != before || flight->suspect != was_suspect;
+}
+
+// One request at a time, and always of the latest checkpoint, so previews never queue up.
+static void ask_for_preview(Flight *flight) {
+    for (const Hop *hop = flight->route; hop < flight->route + flight->hop_count; hop++) {
+        if (!hop->previews) continue;
+        OWNED_MESSAGE Message *request = about(flight, "preview");
+        flight->preview_is_stale = false;
+        flight->preview_awaited = message_copy_blobs(request, flight->checkpoint, &(Error){0});
+        if (flight->preview_awaited) supervisor_send(hop->worker, request);
+        return;
+    }
+}
+
+void flight_tick(Flight *flight) {
+    save_checkpoint_if_due(flight);
+    bool is_watched = now_seconds() - flight->looked_at < LOOK_SECONDS ||
+                      followers_want_previews(flight->followers, flight->submission);
+    if (flight->state == FLIGHT_RUNNING && is_watched && flight->preview_is_stale && !flight->preview_awaited)
+        ask_for_preview(flight);
+}

@@ -1,0 +1,74 @@
+// A flight is the daemon's side of one attempt, from the queue back into the store.
+//
+//     preparing -> waiting for memory -> running -> closing -> landed
+//
+// Every worker on the route prepares before any starts, so no parcel can arrive ahead of its attempt. And every one
+// confirms dropping it before it lands, so nothing that a worker sent can arrive after that.
+#pragma once
+
+#include "daemon/followers.h"
+#include "daemon/pace.h"
+#include "daemon/store/attempts.h"
+#include "daemon/supervisor.h"
+
+typedef enum { FLIGHT_PREPARING, FLIGHT_WAITING, FLIGHT_RUNNING, FLIGHT_CLOSING } FlightState;
+
+typedef struct {
+    Worker *worker; // NULL once it has dropped the attempt, or died
+    bool is_ready, previews;
+} Hop;
+
+typedef struct Flight {
+    int64_t id, submission;
+    int attempt, priority;
+    bool suspect; // it must be alone until it makes a checkpoint
+    FlightState state;
+    cJSON *row; // from attempts_begin
+    Hop route[ROLE_COUNT];
+    int hop_count;
+    double memory, largest_memory; // that its roles work in: all of them, and any one
+
+    Store *store;
+    Followers *followers;
+    Pace pace;
+    double started_at;
+    Buffer text;
+    MessageQueue outputs;
+    cJSON *notices, *stages;
+    Message *checkpoint;
+    size_t checkpoint_text_size;
+    bool checkpoint_is_saved;
+    double saved_at;
+    Message *preview;
+    bool preview_is_stale, preview_awaited;
+    double looked_at;
+    EndingKind ending;
+    Error error;
+    TAILQ_ENTRY(Flight) in_list;
+} Flight;
+
+// Takes a queued job and has it prepared. Every role must have a worker. NULL means that the store has failed.
+Flight *flight_begin(int64_t job, Store *store, Supervisor *supervisor, Followers *followers, Error *error);
+void flight_free(Flight *flight);
+
+void flight_start(Flight *flight);
+
+// The first ending given stands. `error` may be NULL where the ending needs no reason.
+void flight_close(Flight *flight, EndingKind ending, const Error *error);
+bool flight_has_landed(const Flight *flight);
+
+// False if that worker does not hold it.
+bool flight_lose_worker(Flight *flight, const Worker *worker);
+
+// Takes a worker's message about this attempt. True if the scheduler may now have something to do.
+bool flight_handle(Flight *flight, const Worker *worker, Message **message);
+
+// A few times a second: saves a checkpoint that was held back, and asks for a preview if someone is looking.
+void flight_tick(Flight *flight);
+
+// Puts its latest checkpoint in the store; and, once it has landed, its ending.
+bool flight_save_checkpoint(Flight *flight, Error *error);
+bool flight_record(Flight *flight, Error *error);
+
+// The bytes of weights that it needs in that role.
+double flight_weights(const Flight *flight, const char *role);

@@ -1,0 +1,152 @@
+// The requests that only read: list, status and get.
+//
+// Watchers ask for `status` again and again, and the daemon keeps nothing for them. So a late one, or one that has
+// reconnected, starts from the present, and a slow one costs nothing.
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "daemon/requests/requests.h"
+#include "daemon/store/listing.h"
+#include "daemon/store/queue.h"
+#include "daemon/store/submissions.h"
+#include "proto/file.h"
+
+enum { NEXT_JOBS = 10 };
+
+static void add_live_figures(const Requests *requests, cJSON *job) {
+    const Flight *flight =
+        json_text_is(job, "state", "running") ? scheduler_find(requests->scheduler, json_whole(job, "id")) : NULL;
+    if (!flight) return;
+    pace_describe(&flight->pace, job);
+    json_set_number(job, "memory", flight->memory);
+    if (flight->state == FLIGHT_WAITING) json_set_text(job, "stage", "waiting for memory");
+    if (flight_has_landed(flight)) json_set_text(job, "stage", "waiting for the disk");
+}
+
+static Message *with_jobs(const Requests *requests, Message *answer, cJSON *jobs, Error *error) {
+    cJSON *job;
+    cJSON_ArrayForEach (job, jobs) add_live_figures(requests, job);
+    if (!message_add_json(answer, "jobs", jobs, error)) message_free(&answer);
+    cJSON_Delete(jobs);
+    return answer;
+}
+
+static bool is_state(const char *name) {
+    static const char *const states[] = {"queued", "running", "done", "failed", "cancelled"};
+    for (int i = 0; i < COUNT_OF(states); i++)
+        if (strcmp(name, states[i]) == 0) return true;
+    return false;
+}
+
+Message *handle_list(Requests *requests, const Message *request, Error *error) {
+    const cJSON *header = request->header;
+    Listing listing = {.state = json_text(header, "state", NULL),
+                       .newest_first = json_flag(header, "newest_first"),
+                       .in_full = json_flag(header, "full"),
+                       .limit = min_int(json_int(header, "limit", MAX_PAGE), MAX_PAGE)};
+    if (listing.state && !is_state(listing.state))
+        refuse(error, "a job's status is queued, running, done, failed or cancelled, not \"%.60s\"", listing.state);
+    if (error->kind || !selection_find(requests->store, json_get(header, "id"), &listing.jobs, error)) return NULL;
+    Message *answer = message_new("jobs");
+    json_set(answer->header, "counts", listing_counts(requests->store, listing.jobs));
+    if (listing.jobs.batch) {
+        OWNED_JSON cJSON *batch = submission_get(requests->store, listing.jobs.batch);
+        static const char *const copied[] = {"seed", "row_count", "sample_count"};
+        for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(answer->header, copied[i], json_get(batch, copied[i]));
+    }
+    int64_t after = json_whole(header, "after");
+    if (after && listing.newest_first && after <= listing.jobs.last) listing.jobs.last = after - 1;
+    if (after && !listing.newest_first && after >= listing.jobs.first) listing.jobs.first = after + 1;
+    return with_jobs(requests, answer, listing_page(requests->store, listing), error);
+}
+
+static void append_all(cJSON *list, cJSON *more) {
+    while (more->child) cJSON_AddItemToArray(list, cJSON_DetachItemViaPointer(more, more->child));
+    cJSON_Delete(more);
+}
+
+// Of the selection's oldest flight that has one, as asking is what has them made.
+static void add_preview(const Requests *requests, Selection jobs, Message *answer) {
+    Flight *flight;
+    TAILQ_FOREACH (flight, &requests->scheduler->flights, in_list) {
+        if (flight->id < jobs.first || flight->id > jobs.last || flight->state != FLIGHT_RUNNING) continue;
+        flight->looked_at = now_seconds();
+        if (!flight->preview) continue;
+        if (message_copy_blobs(answer, flight->preview, &(Error){0}))
+            message_set_number(answer, "preview_of", (double)flight->id);
+        return;
+    }
+}
+
+static void add_overview(const Requests *requests, cJSON *header) {
+    json_set(header, "workers", supervisor_list(requests->supervisor));
+    json_set_number(header, "threads", requests->config->threads);
+    json_set_number(header, "memory", scheduler_memory(requests->scheduler));
+    if (isfinite(requests->config->memory)) json_set_number(header, "memory_limit", floor(requests->config->memory));
+}
+
+// Without `since`, a lone job is given in whatever state it is. With it, the jobs that have ended since then are.
+static cJSON *jobs_of_status(const Requests *requests, const cJSON *request, Selection selection, cJSON *answer) {
+    Store *store = requests->store;
+    bool more = false, is_lone = !selection.batch && selection.first == selection.last;
+    int64_t cursor = json_get(request, "since") ? json_whole(request, "since") : listing_cursor(store);
+    cJSON *jobs = is_lone ? cJSON_CreateArray() : listing_ended(store, selection, &cursor, &more);
+    append_all(jobs, listing_page(store, (Listing){selection, is_lone ? NULL : "running", .limit = MAX_PAGE}));
+    if (json_flag(request, "overview")) append_all(jobs, listing_next(store, NEXT_JOBS));
+    json_set_number(answer, "cursor", (double)cursor);
+    if (more) cJSON_AddTrueToObject(answer, "more");
+    return jobs;
+}
+
+Message *handle_status(Requests *requests, const Message *request, Error *error) {
+    const Scheduler *scheduler = requests->scheduler;
+    Selection selection;
+    if (!selection_find(requests->store, json_get(request->header, "id"), &selection, error)) return NULL;
+    Message *answer = message_new("status");
+    message_set_text(answer, "queue", scheduler->paused ? "paused" : scheduler->draining ? "draining" : "open");
+    message_set_number(answer, "in_flight", scheduler->count);
+    if (scheduler->trouble.kind != ERROR_NONE) message_set_text(answer, "trouble", scheduler->trouble.text);
+    json_set(answer->header, "counts", listing_counts(requests->store, selection));
+    int64_t ahead = json_flag(request->header, "position") ? queue_position(requests->store, selection) : -1;
+    if (ahead >= 0) message_set_number(answer, "position", (double)ahead + 1);
+    if (json_flag(request->header, "preview")) add_preview(requests, selection, answer);
+    if (json_flag(request->header, "overview")) add_overview(requests, answer->header);
+    return with_jobs(requests, answer, jobs_of_status(requests, request->header, selection, answer->header), error);
+}
+
+static const cJSON *find_result(const cJSON *job, int number, Error *error) {
+    int64_t id = json_whole(job, "id");
+    const char *state = json_text(job, "state", "");
+    const cJSON *result = cJSON_GetArrayItem(json_get(job, "results"), number);
+    if (result) return result;
+    if (strcmp(state, "done") == 0) refuse(error, "job %" PRId64 " has no result number %d", id, number);
+    if (strcmp(state, "failed") == 0) fault(error, "job %" PRId64 " failed: %s", id, json_text(job, "error", ""));
+    if (strcmp(state, "cancelled") == 0)
+        fault(error, "job %" PRId64 " was cancelled; `latent retry` queues it again", id);
+    fault(error, "job %" PRId64 " is still %s; `latent wait %" PRId64 "` waits for it", id, state, id);
+    return NULL;
+}
+
+Message *handle_get(Requests *requests, const Message *request, Error *error) {
+    Selection selection;
+    if (!selection_find(requests->store, json_get(request->header, "id"), &selection, error)) return NULL;
+    if (selection.batch) refuse(error, "a get request takes one job, not a batch");
+    int number = json_int(request->header, "result", 0);
+    OWNED_JSON cJSON *job = listing_job(requests->store, selection.first, true);
+    const cJSON *result = error->kind ? NULL : find_result(job, number, error);
+    if (!result) return NULL;
+    size_t size;
+    Error cause = {0};
+    OWNED_TEXT char *path = store_result_path(requests->store, selection.first, number, json_text(result, "kind", ""));
+    OWNED_TEXT char *bytes = file_read(path, MAX_MESSAGE_BYTES, &size, &cause);
+    if (!bytes || !json_text_is(result, "sha256", digest_of(bytes, size).hex)) {
+        fault(error, "the result of job %" PRId64 " is lost: %s", selection.first,
+              bytes ? "its file has changed" : cause.text);
+        return NULL;
+    }
+    OWNED_MESSAGE Message *answer = message_new("result");
+    json_set_copy(answer->header, "kind", json_get(result, "kind"));
+    json_set(answer->header, "job", json_move(&job));
+    return message_add_bytes(answer, "data", bytes, size, error) ? message_move(&answer) : NULL;
+}

@@ -1,0 +1,150 @@
+#include "daemon/requests/requests.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/field.h"
+#include "proto/job.h"
+
+typedef struct {
+    const char *name;
+    cJSON_bool (*is_valid)(const cJSON *value);
+    const char *kind;
+} Member;
+
+static cJSON_bool is_count(const cJSON *value) {
+    return cJSON_IsNumber(value) && value->valuedouble >= 0 && value->valuedouble < 0x1p53 &&
+           value->valuedouble == (double)(int64_t)value->valuedouble;
+}
+
+static cJSON_bool is_int(const cJSON *value) {
+    return json_is_int(value) && value->valueint >= 0;
+}
+
+static cJSON_bool is_priority(const cJSON *value) {
+    return json_is_int(value) && abs(value->valueint) <= MAX_PRIORITY;
+}
+
+static cJSON_bool is_seed(const cJSON *value) {
+    return seed_from_json(value, &(uint64_t){0});
+}
+
+static cJSON_bool is_id(const cJSON *value) {
+    return cJSON_IsString(value) || is_count(value);
+}
+
+#define TEXT_MEMBER(name) \
+    { name, cJSON_IsString, "text" }
+#define MAP_MEMBER(name) \
+    { name, cJSON_IsObject, "a map" }
+#define FLAG_MEMBER(name) \
+    { name, cJSON_IsBool, "true or false" }
+#define INT_MEMBER(name) \
+    { name, is_int, "a whole number" }
+
+// A name means the same in every request.
+static const Member MEMBERS[] = {
+    TEXT_MEMBER("model"),
+    TEXT_MEMBER("precision"),
+    TEXT_MEMBER("kernels"),
+    TEXT_MEMBER("submitter"),
+    TEXT_MEMBER("key"),
+    TEXT_MEMBER("state"),
+    MAP_MEMBER("job"),
+    MAP_MEMBER("files"),
+    MAP_MEMBER("replicas"),
+    FLAG_MEMBER("trace"),
+    FLAG_MEMBER("fresh"),
+    FLAG_MEMBER("preview"),
+    FLAG_MEMBER("position"),
+    FLAG_MEMBER("full"),
+    FLAG_MEMBER("newest_first"),
+    FLAG_MEMBER("overview"),
+    INT_MEMBER("count"),
+    INT_MEMBER("limit"),
+    INT_MEMBER("result"),
+    {"after", is_count, "a whole number"},
+    {"since", is_count, "a whole number"},
+    {"priority", is_priority, "a whole number from -1000 to 1000"},
+    {"seed", is_seed, "a seed"},
+    {"id", is_id, "a job's or a batch's id"},
+    {"ids", cJSON_IsArray, "a list of ids"},
+};
+
+typedef struct {
+    const char *type;
+    RequestHandler *handle;          // NULL for inspect_and_answer
+    const char *required, *optional; // names, each between spaces
+    const char *blob;                // the one that it may carry
+} RequestType;
+
+#define SUBMITTING " job files precision kernels count seed priority submitter key "
+
+static const RequestType TYPES[] = {
+    {"describe", NULL, " model ", "", NULL},
+    {"upload", handle_upload, "", "", "data"},
+    {"submit", NULL, " model ", SUBMITTING, "rows"},
+    {"run", NULL, " model job ", SUBMITTING "trace fresh preview ", NULL},
+    {"list", handle_list, "", " id state after limit newest_first full ", NULL},
+    {"status", handle_status, "", " id since position preview overview ", NULL},
+    {"get", handle_get, " id ", " result ", NULL},
+    {"collect", handle_change, " ids ", "", NULL},
+    {"cancel", handle_change, " ids ", "", NULL},
+    {"retry", handle_change, " ids ", " fresh ", NULL},
+    {"priority", handle_change, " ids priority ", "", NULL},
+    {"pause", handle_pause, "", " ids ", NULL},
+    {"resume", handle_pause, "", " ids ", NULL},
+    {"remove", handle_remove, " ids ", "", NULL},
+    {"drain", handle_drain, "", "", NULL},
+    {"scale", handle_scale, " replicas ", "", NULL},
+};
+
+static bool lists(const char *names, const char *name) {
+    OWNED_TEXT char *word = must_format(" %s ", name);
+    return !strchr(name, ' ') && strstr(names, word);
+}
+
+static bool check_request(const RequestType *type, const Message *request, Error *error) {
+    const cJSON *value;
+    cJSON_ArrayForEach (value, request->header)
+        if (!lists(" v type tag ", value->string) && !lists(type->required, value->string) &&
+            !lists(type->optional, value->string))
+            return refuse(error, "a %s request has no member \"%.60s\"", type->type, value->string);
+    for (const Member *member = MEMBERS; member < MEMBERS + COUNT_OF(MEMBERS); member++) {
+        value = json_get(request->header, member->name);
+        if ((value || lists(type->required, member->name)) && !member->is_valid(value))
+            return refuse(error, "the %s of a %s request must be %s", member->name, type->type, member->kind);
+    }
+    for (int i = 0; i < request->blob_count; i++)
+        if (i > 0 || !type->blob || strcmp(request->blobs[i].name, type->blob) != 0)
+            return refuse(error, "a %s request has no use for the blob \"%.60s\"", type->type, request->blobs[i].name);
+    return true;
+}
+
+void requests_reply(Requests *requests, const Peer *client, const Message *request, Message *answer, Error *error) {
+    if (!db_finish(requests->store->db, error)) message_free(&answer);
+    if (!answer) {
+        answer = message_new("refused");
+        error_to_json(error, answer->header);
+    }
+    if (request) json_set_copy(answer->header, "tag", json_get(request->header, "tag"));
+    link_send(requests->link, client, answer, &(Error){0}); // a client that has left needs no answer
+    message_free(&answer);
+}
+
+static const RequestType *find_type(const Message *request, Error *error) {
+    for (const RequestType *type = TYPES; type < TYPES + COUNT_OF(TYPES); type++)
+        if (message_is(request, type->type)) return check_request(type, request, error) ? type : NULL;
+    refuse(error, "unknown request \"%.60s\"; docs/protocol.md lists them", message_type(request));
+    return NULL;
+}
+
+void requests_handle(void *context, const Peer *client, Message **message, const Error *malformed) {
+    Requests *requests = context;
+    if (requests->supervisor->stopping) return; // the client asks the next daemon
+    Error error = *malformed;
+    const RequestType *type = *message ? find_type(*message, &error) : NULL;
+    if (type && !type->handle && inspect_and_answer(requests, client, message, &error)) return;
+    requests_reply(requests, client, *message, type && type->handle ? type->handle(requests, *message, &error) : NULL,
+                   &error);
+}

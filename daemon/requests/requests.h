@@ -1,0 +1,34 @@
+// Clients' requests, as docs/protocol.md lists them. requests.c checks each one's members, and the files beside it
+// answer.
+#pragma once
+
+#include "daemon/inspector.h"
+#include "daemon/scheduler.h"
+
+typedef struct {
+    Link *link;
+    Store *store;
+    Config *config;
+    Inspector *inspector;
+    Supervisor *supervisor;
+    Scheduler *scheduler;
+    Followers *followers;
+    void (*on_collected)(void *context);
+    void *context;
+    size_t inspected_bytes; // of the requests that wait for an inspection
+} Requests;
+
+// A LinkHandler whose context is a Requests.
+void requests_handle(void *context, const Peer *client, Message **message, const Error *malformed);
+
+// Sends and frees the answer; or, with NULL or after the store has failed, sends the error.
+void requests_reply(Requests *requests, const Peer *client, const Message *request, Message *answer, Error *error);
+
+// Each returns its answer, or NULL with an error.
+typedef Message *RequestHandler(Requests *requests, const Message *request, Error *error);
+RequestHandler handle_upload;                                                          // submit.c
+RequestHandler handle_list, handle_status, handle_get;                                 // queries.c
+RequestHandler handle_change, handle_remove, handle_pause, handle_drain, handle_scale; // control.c
+
+// Takes a `describe`, `submit` or `run` request, and answers once its model has been inspected.
+bool inspect_and_answer(Requests *requests, const Peer *client, Message **request, Error *error);

@@ -1,0 +1,161 @@
+// The requests that bring work: describe, upload, submit and run.
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "daemon/admission.h"
+#include "daemon/requests/requests.h"
+#include "daemon/store/listing.h"
+#include "proto/job.h"
+#include "proto/text.h"
+#include "proto/units.h"
+
+enum { MAX_PENDING = 4096, MAX_PENDING_MB = 2048 };
+
+// A request that waits for its model's description.
+typedef struct {
+    Requests *requests;
+    Peer client;
+    Message *message;
+    char *folder;
+} Pending;
+
+// A file that is already there only gets a new time, which keeps the sweep away from it.
+Message *handle_upload(Requests *requests, const Message *request, Error *error) {
+    const Blob *data = message_blob(request, "data");
+    if (!data || data->size > MAX_INPUT_BYTES) {
+        refuse(error, "an upload needs a blob called data, of at most %d MB", MAX_INPUT_BYTES >> 20);
+        return NULL;
+    }
+    Digest digest = digest_of(data->data, data->size);
+    OWNED_TEXT char *path = store_input_path(requests->store, digest.hex);
+    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
+    bool is_there = clock_gettime(CLOCK_REALTIME, &times[1]) == 0 && utimensat(AT_FDCWD, path, times, 0) == 0;
+    if (!is_there && !store_save(requests->store, path, data->data, data->size, error)) return NULL;
+    Message *answer = message_new("uploaded");
+    message_set_text(answer, "file", digest.hex);
+    return answer;
+}
+
+static int64_t find_interrupted_run(Requests *requests, const Submission *submission) {
+    OWNED_JSON cJSON *candidates = submissions_unfinished(requests->store, &submission->digest);
+    const cJSON *candidate;
+    cJSON_ArrayForEach (candidate, candidates)
+        if (!followers_check(requests->followers, json_whole(candidate, "id"), false))
+            return json_whole(candidate, "id");
+    return 0;
+}
+
+// Returns the submission that the request names or now makes, or 0.
+static int64_t place(Requests *requests, const Admission *admission, bool *is_new, Error *error) {
+    const Submission *submission = &admission->submission;
+    int64_t id;
+    if (!submission_find(requests->store, submission, &id, error)) return 0;
+    if (submission->attached && id) followers_check(requests->followers, id, true);
+    if (submission->attached && !id) {
+        id = find_interrupted_run(requests, submission);
+        if (id && json_flag(admission->request->header, "fresh") && !submission_detach(requests->store, id, error))
+            return 0;
+        if (json_flag(admission->request->header, "fresh")) id = 0;
+    }
+    *is_new = id == 0;
+    if (*is_new) return submission_add(requests->store, submission, error);
+    return !submission->attached || submission_resume(requests->store, id, submission->key, error) ? id : 0;
+}
+
+static Message *acceptance(Requests *requests, int64_t id, bool is_new) {
+    OWNED_JSON cJSON *submission = submission_get(requests->store, id);
+    Message *answer = message_new("accepted");
+    OWNED_TEXT char *batch = must_format("b%" PRId64, id);
+    json_set_copy(answer->header, "id", json_get(submission, "first_job"));
+    if (json_flag(submission, "is_batch")) message_set_text(answer, "id", batch);
+    json_set_copy(answer->header, "seed", json_get(submission, "seed"));
+    cJSON_AddBoolToObject(answer->header, "new", is_new);
+    json_set(answer->header, "counts", listing_counts(requests->store, selection_of_submission(requests->store, id)));
+    return answer;
+}
+
+static void log_acceptance(const Submission *submission, const Message *answer) {
+    int jobs = submission->row_count * submission->sample_count;
+    if (submission->is_batch)
+        log_line("batch %s accepted: %d job%s with %s", json_text(answer->header, "id", ""), jobs, plural(jobs),
+                 submission->model);
+    else
+        log_line("job %" PRId64 " accepted, with %s", json_whole(answer->header, "id"), submission->model);
+}
+
+static void admit(const Pending *pending, const cJSON *description) {
+    Requests *requests = pending->requests;
+    Error error = {0};
+    Admission admission;
+    bool is_new = false, follows = message_is(pending->message, "run");
+    if (follows && requests->followers->count >= MAX_FOLLOWERS)
+        fault(&error, "the daemon's limit of %d clients wait for their jobs; use `latent submit`", MAX_FOLLOWERS);
+    int64_t id = admission_begin(&admission, pending->message, pending->folder, description,
+                                 requests->supervisor->kernel_sets, &error)
+                     ? place(requests, &admission, &is_new, &error)
+                     : 0;
+    Message *answer = id ? acceptance(requests, id, is_new) : NULL;
+    if (answer && is_new && requests->scheduler->logs) log_acceptance(&admission.submission, answer);
+    requests_reply(requests, &pending->client, pending->message, answer, &error);
+    admission_release(&admission);
+    if (id && follows)
+        followers_add(requests->followers, &pending->client, id, json_flag(pending->message->header, "preview"));
+    scheduler_reconsider(requests->scheduler);
+}
+
+static void on_described(void *context, cJSON *description) {
+    Pending *pending = context;
+    Requests *requests = pending->requests;
+    size_t bytes = message_blob_bytes(pending->message);
+    requests->inspected_bytes -= bytes;
+    if (!requests->supervisor->stopping && message_is(pending->message, "describe")) {
+        Message *answer = message_new("description");
+        json_set_copy(answer->header, "description", description);
+        json_set_copy(answer->header, "kernels", requests->supervisor->kernel_sets);
+        requests_reply(requests, &pending->client, pending->message, answer, &(Error){0});
+    } else if (!requests->supervisor->stopping) {
+        admit(pending, description);
+    }
+    message_free(&pending->message);
+    free(pending->folder);
+    free(pending);
+    if (bytes > 0) malloc_trim(0); // a batch leaves megabytes of freed frames behind
+}
+
+// Only this user and root can connect, so a path gives a client nothing that it could not read itself.
+static char *find_model(const char *models_folder, const char *model, Error *error) {
+    bool is_path = model[0] == '/';
+    if (!is_path && (!*model || *model == '.' || strchr(model, '/') || !models_folder)) {
+        refuse(error, "model must be an absolute path or the name of a folder in the daemon's --models, not \"%.200s\"",
+               model);
+        return NULL;
+    }
+    OWNED_TEXT char *path = is_path ? must_copy(model) : must_format("%s/%s", models_folder, model);
+    OWNED_TEXT char *folder = realpath(path, NULL);
+    if (folder && utf8_is_valid(folder, strlen(folder))) return must_copy(folder);
+    if (folder) refuse(error, "the path of %s is not UTF-8; rename it", folder);
+    if (is_path) refuse(error, "cannot read the model folder %s: %s", path, strerror(errno));
+    refuse(error, "there is no model \"%.200s\" in %s, nor a folder of that name here; give --model the model's folder",
+           model, models_folder ? models_folder : "the daemon's --models");
+    return NULL;
+}
+
+bool inspect_and_answer(Requests *requests, const Peer *client, Message **request, Error *error) {
+    size_t bytes = requests->inspected_bytes + message_blob_bytes(*request);
+    if (requests->inspector->count >= MAX_PENDING || bytes >> 20 >= MAX_PENDING_MB)
+        return fault(error,
+                     "the daemon has its limit of %d requests, or %d MB, to read; try again, or submit one batch",
+                     MAX_PENDING, MAX_PENDING_MB);
+    char *folder = find_model(requests->config->models, json_text((*request)->header, "model", ""), error);
+    if (!folder) return false;
+    Pending *pending = must_alloc(sizeof *pending);
+    *pending = (Pending){requests, *client, message_move(request), folder};
+    requests->inspected_bytes = bytes;
+    inspector_ask(requests->inspector, folder, on_described, pending);
+    return true;
+}

@@ -1,0 +1,123 @@
+#include "daemon/store/listing.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "proto/job.h"
+#include "proto/text.h"
+
+#define JOBS_WHERE(source, rest)                                                                                    \
+    "SELECT jobs.id, state, progress, attempts, iif(is_batch, 'b' || submissions.id, NULL) AS batch, row, sample,"  \
+    " jobs.seed, priority, jobs.submitter, model, precision, kernels, submitted_at, started_at, ended_at, seconds," \
+    " error, cause, results, notices, stages, fingerprint, rows.job, files, source FROM " source                    \
+    " CROSS JOIN submissions ON submissions.id = jobs.submission CROSS JOIN rows USING (submission, row) WHERE " rest
+
+// Two of the store's states may stand for one of the client's. Each is a run of the index, so a page reads two pages.
+#define PAGE_IN_STATES(order)                                                                                     \
+    JOBS_WHERE("jobs", "jobs.id IN (SELECT * FROM (SELECT id FROM jobs WHERE state = ?4 AND id BETWEEN ?1 AND ?2" \
+                       " ORDER BY id " order " LIMIT ?3) UNION ALL SELECT * FROM (SELECT id FROM jobs WHERE"      \
+                       " state = ?5 AND id BETWEEN ?1 AND ?2 ORDER BY id " order " LIMIT ?3))"                    \
+                       " ORDER BY jobs.id " order " LIMIT ?3")
+#define PAGE(order) JOBS_WHERE("jobs", "jobs.id BETWEEN ? AND ? ORDER BY jobs.id " order " LIMIT ?")
+
+static const char *shown_state(const char *stored) {
+    return strcmp(stored, "paused") == 0 ? "queued" : strcmp(stored, "collected") == 0 ? "done" : stored;
+}
+
+cJSON *record_of(const cJSON *row) {
+    cJSON *record = cJSON_CreateObject();
+    const char *name = basename(json_text(row, "model", ""));
+    OWNED_TEXT char *valid_name = utf8_repair(name, strlen(name), NULL);
+    json_set_number(record, "v", RECORD_VERSION);
+    json_set_text(record, "model", valid_name);
+    static const char *const copied[] = {"fingerprint", "precision", "kernels"};
+    for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(record, copied[i], json_get(row, copied[i]));
+    if (json_get(json_get(row, "files"), "noise")) cJSON_AddTrueToObject(record, "noise_file");
+    cJSON *job = cJSON_AddObjectToObject(record, "job");
+    json_merge(job, json_get(row, "job"));
+    json_set_copy(job, "seed", json_get(row, "seed"));
+    return record;
+}
+
+static void present(cJSON *job, bool in_full) {
+    OWNED_TEXT char *stored = must_copy(json_text(job, "state", ""));
+    cJSON_ReplaceItemInObjectCaseSensitive(job, "state", cJSON_CreateString(shown_state(stored)));
+    if (strcmp(stored, "paused") == 0) cJSON_AddTrueToObject(job, "paused");
+    if (json_text_is(job, "state", "done")) cJSON_AddBoolToObject(job, "collected", strcmp(stored, "collected") == 0);
+    json_set_copy(job, "task", json_get(json_get(job, "job"), "task"));
+    json_set_copy(job, "prompt", json_get(json_get(job, "job"), "prompt"));
+    if (in_full) json_set(job, "record", record_of(job));
+    static const char *const hidden[] = {"fingerprint", "job", "files", "stages", "source"};
+    for (int i = 0; i < (in_full ? 3 : COUNT_OF(hidden)); i++) cJSON_DeleteItemFromObjectCaseSensitive(job, hidden[i]);
+}
+
+static cJSON *present_all(cJSON *jobs, bool in_full) {
+    cJSON *job;
+    cJSON_ArrayForEach (job, jobs) present(job, in_full);
+    return jobs;
+}
+
+cJSON *listing_page(Store *store, Listing listing) {
+    const char *state = listing.state;
+    Selection jobs = listing.jobs;
+    if (!state)
+        return present_all(db_rows(store->db, listing.newest_first ? PAGE("DESC") : PAGE("ASC"),
+                                   ARGS(INT(jobs.first), INT(jobs.last), INT(listing.limit))),
+                           listing.in_full);
+    const char *twin = strcmp(state, "queued") == 0 ? "paused" : strcmp(state, "done") == 0 ? "collected" : NULL;
+    return present_all(db_rows(store->db, listing.newest_first ? PAGE_IN_STATES("DESC") : PAGE_IN_STATES("ASC"),
+                               ARGS(INT(jobs.first), INT(jobs.last), INT(listing.limit), TEXT(state), TEXT(twin))),
+                       listing.in_full);
+}
+
+cJSON *listing_job(Store *store, int64_t id, bool in_full) {
+    cJSON *job = db_row(store->db, JOBS_WHERE("jobs", "jobs.id = ?"), ARGS(INT(id)));
+    if (job) present(job, in_full);
+    return job;
+}
+
+cJSON *listing_next(Store *store, int limit) {
+    return present_all(
+        db_rows(store->db,
+                JOBS_WHERE("jobs INDEXED BY queue", "state = 'queued' ORDER BY priority DESC, turn, jobs.id LIMIT ?"),
+                ARGS(INT(limit))),
+        false);
+}
+
+int64_t listing_cursor(Store *store) {
+    return db_int(store->db, "SELECT seq FROM sqlite_sequence WHERE name = 'endings'", NULL);
+}
+
+cJSON *listing_ended(Store *store, Selection jobs, int64_t *cursor, bool *more) {
+    cJSON *ended = db_rows(store->db,
+                           JOBS_WHERE("endings CROSS JOIN jobs ON jobs.id = endings.job",
+                                      "number > ? AND +endings.job BETWEEN ? AND ? ORDER BY number LIMIT ?"),
+                           ARGS(INT(*cursor), INT(jobs.first), INT(jobs.last), INT(MAX_PAGE)));
+    int64_t latest = listing_cursor(store);
+    *cursor = ended->child ? db_int(store->db, "SELECT number FROM endings WHERE job = ?",
+                                    ARGS(INT(json_whole(ended->child->prev, "id"))))
+                           : latest;
+    *more = *cursor < latest;
+    return present_all(ended, false);
+}
+
+cJSON *listing_counts(Store *store, Selection jobs) {
+    static const char *const names[] = {"queued", "running", "done", "failed", "cancelled", "paused", "uncollected"};
+    cJSON *counts = cJSON_CreateObject();
+    for (int i = 0; i < COUNT_OF(names); i++) json_set_number(counts, names[i], 0);
+    OWNED_JSON cJSON *tallies =
+        !jobs.batch && jobs.first == jobs.last
+            ? db_rows(store->db, "SELECT state, 1 AS jobs FROM jobs WHERE id = ?", ARGS(INT(jobs.first)))
+            : db_rows(store->db, "SELECT state, jobs FROM tallies WHERE submission = ? AND jobs > 0",
+                      ARGS(INT(jobs.batch)));
+    const cJSON *tally;
+    cJSON_ArrayForEach (tally, tallies) {
+        const char *stored = json_text(tally, "state", "");
+        const char *part = strcmp(stored, "paused") == 0 ? "paused" : strcmp(stored, "done") == 0 ? "uncollected" : "";
+        cJSON *count;
+        cJSON_ArrayForEach (count, counts)
+            if (strcmp(count->string, shown_state(stored)) == 0 || strcmp(count->string, part) == 0)
+                cJSON_SetNumberHelper(count, count->valuedouble + json_number(tally, "jobs", 0));
+    }
+    return counts;
+}

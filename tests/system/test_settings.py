@@ -1,0 +1,103 @@
+"""The config file, the manual pages and completion."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import PATIENCE, wait_until
+
+ROOT = Path(__file__).parents[2]
+
+
+def check(programs, content):
+    Path("latentd.conf").write_bytes(content.encode())
+    command = [programs.bin / "latentd", "--check", "--config", "latentd.conf"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    return result.returncode, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        (ROOT / "deploy/latentd.conf").read_text(),
+        '\ufeff; mine\r\n  Jobs-At-Once: 2\r\n\tlease = "1.5MIN" # why\r\n\r\n[Workers]\r\n  HEAD=2\r\n',
+        "memory = unlimited\nkeep_size = 2GiB\nremove_after = never\nunload_after = 0\nmodels = .",
+    ],
+    ids=["empty", "example", "as typed", "endless"],
+)
+def test_check_accepts(content, sanitized):
+    assert check(sanitized, content) == (0, "latentd.conf is valid.\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("\nleash = 5 s", 'line 2: there is no setting "leash"'),
+        ("lease = 5", "line 1: lease must be a time with its unit"),
+        ("lease = 0.1 s", "at least 1 s"),
+        ("memory = 16", "memory must be a size with its unit"),
+        ("memory = 1,5 GB", "memory must be"),
+        ("threads = 2\nthreads = 4", "line 2: threads is set twice"),
+        ("threads", "line 1: write NAME = VALUE"),
+        ("models = /absent", "is not a folder"),
+        ("[workers]\nhead = 0", "line 2: head must be a whole number from 1 to 64"),
+        ("[workers]\nlease = 5 s", 'no role "lease"'),
+        ("[http]\nport = 1", "no section [http]"),
+    ],
+)
+def test_check_names_the_line_at_fault(content, expected, sanitized):
+    status, said = check(sanitized, content)
+    assert (status, expected in said) == (2, True), said
+
+
+def test_sighup_applies_a_good_file_and_keeps_the_old_settings_for_a_bad_one(daemon):
+    assert "reloaded" in daemon.reload("threads = 7\n[workers]\nvae = 2")
+    wait_until(lambda: [worker["state"] for worker in daemon.workers()] == ["idle"] * 5)
+    assert "line 2" in daemon.reload("threads = 3\nvae = 1")
+    assert (daemon.client.ask("status", overview=True)["threads"], len(daemon.workers())) == (7, 5)
+
+
+def test_the_default_file_names_the_models_for_the_client_and_its_private_daemon(programs, model_copy, monkeypatch):
+    config = Path("home/.config/latentd/latentd.conf")
+    config.parent.mkdir(parents=True)
+    config.write_text("models = ~/..")
+    monkeypatch.chdir("home")
+    programs.run("inspect", "model")
+    programs.run("ask", "x", "-m", "model", "--max-tokens", 1)
+    assert b"model" in programs.run("--complete", "ask", "-m", "mo").stdout.split()
+
+
+def test_the_manual_pages_cover_every_command_option_and_setting(sanitized):
+    manual = sanitized.run("--manual").stdout.decode().replace("\\-", "-")
+    for command in sanitized.run("--complete", "").stdout.decode().split():
+        assert f"\\&{command} " in manual
+        for flag in re.findall(r"--[a-z-]+", sanitized.run(command, "--help").stdout.decode()):
+            assert flag in manual
+    manual = (ROOT / "docs/latentd.1").read_text().replace("\\-", "-")
+    usage = subprocess.check_output([sanitized.bin / "latentd", "--help"], text=True)
+    settings = re.findall(r"^(?:# )?(\w+) =", (ROOT / "deploy/latentd.conf").read_text(), re.M)
+    assert len(settings) == 12
+    for name in [*settings, *set(re.findall(r"--[a-z]+", usage)) - {"--help", "--version"}]:
+        assert name in manual
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("re", "reconstruct retry remove resume"),
+        ("submit --keep", "--keep-extra"),
+        ("imagine x --cfg", "--cfg --cfg-schedule"),
+        ("imagine x --cfg-schedule l", "linear"),
+        ("run --task a", "ask"),
+        ("jobs --status ''", "queued running done failed cancelled"),
+        ("get 1 -o ''", ""),
+    ],
+)
+def test_bash_completes(typed, expected, sanitized):
+    script = f"""source "$0"; PATH="$1:$PATH"; COMP_WORDS=(latent {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+        _latent; echo "${{COMPREPLY[*]}}" """
+    command = ["bash", "-c", script, ROOT / "deploy/completion/latent.bash", sanitized.bin]
+    assert subprocess.check_output(command, text=True).strip() == expected

@@ -1,0 +1,21 @@
+// Previews: a picture with one pixel for each latent token, at a tiny fraction of the decoder's cost.
+//
+// A token's colour is taken to be linear in its channels. No checkpoint holds that map, so it is measured once, by
+// decoding a small grid of probes with the model's own decoder.
+#pragma once
+
+#include "workers/formats/picture.h"
+#include "workers/layers/autoencoder.h"
+
+// A zeroed one has not been measured.
+typedef struct {
+    int channels;
+    float (*colours)[3]; // [channels + 1]: what a unit of each channel adds, and then the colour of zero
+} Palette;
+
+// Tokens have about unit variance, and the decoder takes them times `scale`. False means that `ops` has failed.
+bool palette_measure(Palette *palette, Ops *ops, const Coder *decoder, int channels, float scale);
+void palette_free(Palette *palette);
+
+// Colours the pixel at each token's position, and every other pixel like the nearest of those.
+void palette_paint(const Palette *palette, Picture *picture, const float *tokens, const int32_t *positions, int count);

@@ -1,0 +1,31 @@
+// The parcels that a worker sends to other workers, under flow control in bytes.
+//
+// ZeroMQ's own limit counts messages, and a parcel may be a kilobyte or a gigabyte. So a link carries at most
+// WINDOW_BYTES that its receiver has not yet taken in, or one larger parcel alone, and the rest wait here.
+#pragma once
+
+#include "proto/link.h"
+
+enum { WINDOW_BYTES = 16 << 20 };
+
+typedef TAILQ_HEAD(Neighbours, Neighbour) Neighbours;
+
+// Takes a parcel for the worker at `address`.
+void neighbours_post(Neighbours *neighbours, const char *address, Message **parcel);
+
+// Sends what the windows allow.
+bool neighbours_send(Neighbours *neighbours, Error *error);
+
+// Whether parcels of this message's attempt are waiting, and forgetting them.
+bool neighbours_hold(const Neighbours *neighbours, const Message *about);
+void neighbours_discard(Neighbours *neighbours, const Message *about);
+
+// Fills in up to `limit` links on which credit is awaited, and returns their number.
+int neighbours_blocked(const Neighbours *neighbours, Link **links, int limit);
+
+// Closes the links that `is_wanted` rejects, or all if it is NULL. One to a worker that has died would retry for ever.
+void neighbours_forget(Neighbours *neighbours, bool (*is_wanted)(const void *context, const char *address),
+                       const void *context);
+
+// The receiver's part: gives the sender of a parcel its bytes back.
+void neighbours_credit(Link *inbound, const Peer *sender, const Message *parcel);
