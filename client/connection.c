@@ -175,3 +175,9 @@ bool connection_collect(Connection *connection, const cJSON *ids, Error *error) 
     OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
     return answer != NULL;
 }
+
+Message *connection_overview(Connection *connection, Error *error) {
+    OWNED_MESSAGE Message *request = message_new("status");
+    cJSON_AddTrueToObject(request->header, "overview");
+    return connection_ask(connection, request, error);
+}

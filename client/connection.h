@@ -39,5 +39,8 @@ bool connection_sleep(Connection *connection, int milliseconds, Error *error);
 // A request about the job or batch that the user typed, or about all for NULL. The caller frees it.
 Message *request_about(const char *type, const char *id);
 
+// The status of the whole queue, with the workers. The caller frees it.
+Message *connection_overview(Connection *connection, Error *error);
+
 // Tells the daemon that these jobs' results are safe elsewhere, so that it may remove them in time.
 bool connection_collect(Connection *connection, const cJSON *ids, Error *error);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <pwd.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -104,7 +103,7 @@ void draft_release(Draft *draft) {
     json_free(&draft->file);
     json_free(&draft->record);
     json_free(&draft->description);
-    tdestroy(draft->uploads, free);
+    uploads_release(&draft->uploads);
     char *texts[] = {draft->file_folder, draft->model, draft->task, draft->precision, draft->kernels};
     for (int i = 0; i < COUNT_OF(texts); i++) free(texts[i]);
 }
@@ -135,7 +134,7 @@ bool draft_describe(Draft *draft, Connection *connection, Error *error) {
     message_set_text(request, "model", draft->model);
     OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
     if (!answer) return false;
-    draft->connection = connection;
+    draft->uploads.connection = connection;
     draft->description = cJSON_DetachItemFromObjectCaseSensitive(answer->header, "description");
     if (error_from_json(draft->description, error)) return false;
     if (draft->record) compare_with_record(draft, json_get(answer->header, "kernels"));
@@ -144,36 +143,10 @@ bool draft_describe(Draft *draft, Connection *connection, Error *error) {
     return true;
 }
 
-typedef struct {
-    Digest digest;
-    char path[];
-} Upload;
-
-static int compare_uploads(const void *a, const void *b) {
-    return strcmp(((const Upload *)a)->path, ((const Upload *)b)->path);
-}
-
-static bool send_file(Connection *connection, Upload *upload, Error *error) {
-    size_t size;
-    OWNED_TEXT char *bytes = file_read(upload->path, MAX_INPUT_BYTES, &size, error);
-    OWNED_MESSAGE Message *request = message_new("upload");
-    if (!bytes || !message_add_bytes(request, "data", bytes, size, error)) return false;
-    OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
-    if (answer) strncpy(upload->digest.hex, json_text(answer->header, "file", ""), DIGEST_LENGTH);
-    return answer != NULL;
-}
-
-// A file goes once, however many rows name it.
 static bool upload(Draft *draft, cJSON *files, const char *name, const char *path, Error *error) {
-    Upload *fresh = must_alloc(sizeof *fresh + strlen(path) + 1);
-    strcpy(fresh->path, path);
-    Upload *const *node = tsearch(fresh, &draft->uploads, compare_uploads);
-    bool is_new = node && *node == fresh;
-    if (!is_new) free(fresh);
-    if (!node) return fault(error, "out of memory for the list of files");
-    if (is_new && !send_file(draft->connection, *node, error)) return false;
-    json_set_text(files, name, (*node)->digest.hex);
-    return true;
+    const char *uploaded = uploads_send(&draft->uploads, path, error);
+    json_set_text(files, name, uploaded);
+    return uploaded != NULL;
 }
 
 static bool holds_files(const cJSON *field) {

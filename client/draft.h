@@ -1,7 +1,7 @@
 // Turns the command line, and the job file or picture that it names, into jobs and a request that carries them.
 #pragma once
 
-#include "client/connection.h"
+#include "client/uploads.h"
 #include "proto/digest.h"
 
 typedef struct {
@@ -14,9 +14,8 @@ typedef struct {
     char *task, *precision, *kernels; // NULL if not given
 
     // After draft_describe.
-    Connection *connection;
     cJSON *description;
-    void *uploads; // a search tree of the files sent so far
+    Uploads uploads;
 } Draft;
 
 // What can be known before there is a daemon. Release the draft even after a failure.

@@ -121,10 +121,10 @@ static Message *batch_request(Draft *draft, const BatchFile *file, Error *error)
     return request;
 }
 
-static bool send_request(Draft *draft, const BatchFile *file, Error *error) {
+static bool send_request(Draft *draft, Connection *connection, const BatchFile *file, Error *error) {
     OWNED_MESSAGE Message *request =
         file->text ? batch_request(draft, file, error) : draft_request(draft, "submit", true, error);
-    OWNED_MESSAGE Message *answer = request ? connection_ask(draft->connection, request, error) : NULL;
+    OWNED_MESSAGE Message *answer = request ? connection_ask(connection, request, error) : NULL;
     if (!answer) return false;
     OWNED_TEXT char *id = value_text(json_get(answer->header, "id")),
                     *seed = value_text(json_get(answer->header, "seed"));
@@ -149,7 +149,7 @@ bool command_submit(const Arguments *arguments, Error *error) {
         (!options[OPTION_BATCH] || batch_file_read(&file, options[OPTION_BATCH], error))) {
         Connection connection;
         if (connection_open(&connection, arguments, NULL, error) && draft_describe(&draft, &connection, error))
-            send_request(&draft, &file, error);
+            send_request(&draft, &connection, &file, error);
         connection_close(&connection);
     }
     batch_file_release(&file);

@@ -53,10 +53,10 @@ $(BUILD)/bench/kernels: $(call objects,$(wildcard tests/bench/*.c)) $(WORKERS) $
 	@mkdir -p $(@D)
 	@$(LINK) $(WORKER_LIBS)
 
-bench: ## time the kernels and the default picture against this machine's ceilings; BENCH=--help lists options
+bench: ## time the kernels, the default picture and the queue; BENCH=--help lists options
 	@deploy/install-packages build test
 	@$(MAKE) all $(BUILD)/bench/kernels
-	@$(PYTHON) -B tests/bench/bench.py --build $(BUILD) $(BENCH)
+	@LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -Bu -m bench $(BENCH)
 
 # Debian 12 has no ruff, so the Python linters come from PyPI.
 $(LINT_TOOLS)/installed: tests/lint-requirements.txt

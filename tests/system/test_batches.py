@@ -79,7 +79,8 @@ def test_a_bad_row_is_named_by_line_and_nothing_is_queued(paused, tiny):
     for name, (content, expected) in BAD_FILES.items():
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
         line = paused.refusal("submit", "--batch", name, "-m", tiny)
-        assert name in line and expected in line, line
+        assert name in line
+        assert expected in line
     assert paused.jobs() == []
 
 

@@ -264,7 +264,8 @@ def test_a_watcher_starts_from_the_present_and_outlasts_the_daemon(start_daemon,
     with programs.start("watch", first, "--json", "--state", daemon.state) as watcher:
         event = next_event(bool)
         assert (event["event"], event["state"], event["unit"], event["steps"]) == ("job", "running", "round", 4096)
-        assert event["step"] > 2 and event["rate"] > 0 and event["seconds_left"] > 0 and event["stage"]
+        assert event["step"] > 2
+        assert all(event[member] for member in ("rate", "seconds_left", "stage"))
     with programs.start("watch", second, "--json", "--state", daemon.state) as watcher:
         assert next_event(bool).items() >= {"state": "queued", "position": 1}.items()
         daemon.restart(signal.SIGKILL)

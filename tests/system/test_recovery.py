@@ -89,7 +89,8 @@ def test_three_deaths_alone_fail_a_job_and_those_it_shared_count_against_none(st
         assert daemon.job(2)["state"] == "queued"
         daemon.kill_worker("head")
     reason = daemon.refusal("wait", 1, status=1)
-    assert "the head worker was killed by signal 9" in reason and "3 worker deaths" in reason
+    assert "the head worker was killed by signal 9" in reason
+    assert "3 worker deaths" in reason
     daemon("wait", 2)
 
 

@@ -69,9 +69,10 @@ static void resume(const Head *head, Attempt *attempt) {
     State *state = attempt->state;
     const Blob *saved_round = checkpoint_tensor(attempt->request, "round", DTYPE_I32, 1, 1);
     const Blob *saved = checkpoint_tensor(attempt->request, "tokens", DTYPE_F32, ANY, head->sizes.channels);
+    const Blob *positions =
+        saved ? checkpoint_tensor(attempt->request, "positions", DTYPE_I32, saved->shape.sizes[0], 1) : NULL;
     int round = saved_round ? *(const int32_t *)saved_round->data : -1;
-    if (!saved || round < 0 || round > state->rounds.count ||
-        saved->shape.sizes[0] != state->grid.count - state->rounds.unknown[round]) {
+    if (!positions || !rounds_are_known(&state->rounds, round, positions->data, positions->shape.sizes[0])) {
         attempt_reject_checkpoint(attempt);
         return;
     }

@@ -65,7 +65,8 @@ void rounds_release(Rounds *rounds) {
 }
 
 static int compare_positions(const void *a, const void *b) {
-    return *(const int32_t *)a - *(const int32_t *)b;
+    int32_t left = *(const int32_t *)a, right = *(const int32_t *)b;
+    return (left > right) - (left < right);
 }
 
 static Tensor sorted_positions(Ops *ops, const Rounds *rounds, int first, int end, int offset) {
@@ -83,6 +84,13 @@ Tensor rounds_known_positions(Ops *ops, const Rounds *rounds, int round) {
 
 Tensor rounds_new_positions(Ops *ops, const Rounds *rounds, int round, int offset) {
     return sorted_positions(ops, rounds, rounds->unknown[round + 1], rounds->unknown[round], offset);
+}
+
+bool rounds_are_known(const Rounds *rounds, int round, const int32_t *positions, int count) {
+    if (round < 0 || round > rounds->count || count != rounds->positions - rounds->unknown[round]) return false;
+    for (int i = rounds->unknown[round]; i < rounds->positions; i++)
+        if (!bsearch(&rounds->order[i], positions, (size_t)count, sizeof *positions, compare_positions)) return false;
+    return true;
 }
 
 float rounds_guidance(const Rounds *rounds, const Attempt *attempt, int round) {

@@ -24,6 +24,9 @@ static inline int rounds_drawn(const Rounds *rounds, int round) {
 Tensor rounds_known_positions(Ops *ops, const Rounds *rounds, int round);
 Tensor rounds_new_positions(Ops *ops, const Rounds *rounds, int round, int offset);
 
+// Whether these ascending positions are the ones known before a round.
+bool rounds_are_known(const Rounds *rounds, int round, const int32_t *positions, int count);
+
 float rounds_guidance(const Rounds *rounds, const Attempt *attempt, int round);
 
 // [positions, draws]

@@ -1,6 +1,5 @@
-"""Time the heavy operations and then Harmon 0.5B's default picture, on synthetic weights, against this machine."""
+"""The heavy operations, and Harmon 0.5B's default picture, against this machine's ceilings."""
 
-import argparse
 import json
 import os
 import signal
@@ -13,10 +12,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from conformance.conform import checkpoint_for  # noqa: E402
+from harness import checkpoint, children
 
-RECIPE = Path(__file__).resolve().parents[1] / "conformance/harmon/recipes/0.5b"
 PROMPT = "a dog on the left and a cat on the right"
 PUBLISHED_TFLOP = 91  # the default job as the architecture defines it, before our exact shortcuts
 TARGET_SHARES = {"avx512bf16": 0.55, "avx2": 0.80}
@@ -52,10 +49,7 @@ def ceiling_now(kernels, kernel_set):
 
 
 def family_of(pid):
-    children = [
-        int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
-    ]
-    return [pid] + [member for child in children for member in family_of(child)]
+    return [pid] + [member for child in children(pid) for member in family_of(child)]
 
 
 def proportional_bytes(pid):
@@ -150,40 +144,18 @@ def print_job(report, measured, is_default):
     print(f"first round    after {measured.first_round:.2f} s (within 1 s: {verdict(measured.first_round < 1)})")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=64, help="fewer make a shorter job; 0 times the operations alone")
-    parser.add_argument("--kernels", default="auto")
-    parser.add_argument("--job-only", action="store_true")
-    args = parser.parse_args()
-    kernels = args.build / "bench/kernels"
-    model = checkpoint_for(RECIPE)
+def measure(build, kernels_asked, operations, rounds):
+    kernels = build / "bench/kernels"
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.json")
-        command = [
-            args.build / "bin/latent",
-            "imagine",
-            PROMPT,
-            "--model",
-            model,
-            "--seed",
-            "1",
-            "--kernels",
-            args.kernels,
-        ]
-        command += ["--state", scratch, "--report", report, "-o", f"{scratch}/"]
+        command = [build / "bin/latent", "imagine", PROMPT, "--model", checkpoint("0.5b"), "--seed", "1"]
+        command += ["--kernels", kernels_asked, "--state", scratch, "--report", report, "-o", f"{scratch}/"]
         # A one-token picture brings the weights into the page cache, and tells which kernels are in use.
         output_of(*command, "--width", "16", "--height", "16", "--diffusion-steps", "2")
         kernel_set = json.loads(report.read_text())["record"]["kernels"]
-        print(f"{len(os.sched_getaffinity(0))} cores, {kernel_set} kernels, synthetic weights\n", flush=True)
-        if not args.job_only:
+        print(f"{len(os.sched_getaffinity(0))} cores, {kernel_set} kernels, synthetic weights\n")
+        if operations:
             time_operations(kernels, kernel_set)
-            sys.stdout.flush()
-        if args.rounds:
-            measured = time_job([*command, "--steps", str(args.rounds)], args.rounds, kernels, kernel_set)
-            print_job(json.loads(report.read_text()), measured, args.rounds == 64)
-
-
-if __name__ == "__main__":
-    main()
+        if rounds:
+            measured = time_job([*command, "--steps", str(rounds)], rounds, kernels, kernel_set)
+            print_job(json.loads(report.read_text()), measured, rounds == 64)

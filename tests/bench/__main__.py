@@ -1,0 +1,20 @@
+"""Measure latentd on synthetic weights. Run it on a quiet machine."""
+
+import argparse
+
+from bench import arithmetic, queueing
+from harness import BUILD
+
+PARTS = ["operations", "picture", "queue", "recovery"]
+
+parser = argparse.ArgumentParser(prog="make bench BENCH=", description=__doc__)
+parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--rounds", type=int, default=64, help="of the picture; fewer make a shorter job")
+parser.add_argument("--kernels", default="auto", help="for the operations and the picture")
+args = parser.parse_args()
+if "operations" in args.only or "picture" in args.only:
+    arithmetic.measure(BUILD, args.kernels, "operations" in args.only, args.rounds * ("picture" in args.only))
+if "queue" in args.only:
+    queueing.measure_queue()
+if "recovery" in args.only:
+    queueing.measure_recovery()
