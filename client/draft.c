@@ -63,7 +63,7 @@ cJSON *take_member(cJSON *object, const char *name, Error *error) {
 char *take_text(cJSON *object, const char *name, Error *error) {
     OWNED_JSON cJSON *member = take_member(object, name, error);
     if (member && !cJSON_IsString(member)) refuse(error, "%s must be a text, in quotes", name);
-    return cJSON_IsString(member) ? must_copy(member->valuestring) : NULL;
+    return member && cJSON_IsString(member) ? must_copy(member->valuestring) : NULL;
 }
 
 // A setting that both may give: the flag wins.

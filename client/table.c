@@ -49,6 +49,7 @@ static bool feed(Scanner *scanner, const char *at, const char *end) {
 
 // The cells of the row at `*at`, moving that and `*line` past it. The caller frees them.
 static cJSON *read_row(const char **at, int *line, char separator, Error *error) {
+    static const char newline[] = "\n";
     Scanner scanner = {.cells = cJSON_CreateArray()};
     bool is_sound = csv_init(&scanner.parser, CSV_STRICT | CSV_REPALL_NL) == 0;
     csv_set_delim(&scanner.parser, (unsigned char)separator);
@@ -56,7 +57,7 @@ static cJSON *read_row(const char **at, int *line, char separator, Error *error)
     csv_set_blk_size(&scanner.parser, 1 << 16);
     for (const char *end; is_sound && !scanner.is_whole && **at; ++*line, *at = *end ? end + 1 : end) {
         end = strchrnul(*at, '\n');
-        is_sound = feed(&scanner, *at, end) && feed(&scanner, "\n", "\n" + 1);
+        is_sound = feed(&scanner, *at, end) && feed(&scanner, newline, newline + 1);
     }
     csv_free(&scanner.parser);
     if (!is_sound || !scanner.is_whole)

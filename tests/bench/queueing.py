@@ -104,7 +104,7 @@ def time_cancel(daemon, delay, *job):
 
 
 def time_upset(daemon, number, upset):
-    """Strikes in the middle of a round. Returns the rounds done again, and how long the job stood still."""
+    """Strikes in the middle of a round. Returns the finished rounds lost, a round's time, and the pause."""
     first = daemon.until(number, lambda job: "step" in job)["step"]
     daemon.until(number, lambda job: job.get("step", 0) > first)
     round_seconds = seconds_of(daemon.until, number, lambda job: job.get("step", 0) > first + 1)
@@ -112,7 +112,7 @@ def time_upset(daemon, number, upset):
     before, start = daemon.job(number), time.monotonic()
     upset()
     after = daemon.until(number, lambda job: job["attempts"] > before["attempts"] and "step" in job)
-    return before["step"] - after["step"] + 0.5, round_seconds, time.monotonic() - start
+    return before["step"] - after["step"], round_seconds, time.monotonic() - start
 
 
 def measure_recovery():
@@ -131,8 +131,8 @@ def measure_recovery():
         }
         for name, upset in upsets.items():
             rounds, round_seconds, pause = time_upset(daemon, number, upset)
-            met = rounds <= 1 or rounds * round_seconds <= 5
+            met = rounds == 0 or (rounds + 1) * round_seconds <= 5
             print(
-                f"{name:15} goes on after {pause:.2f} s, and redoes {rounds} of a {round_seconds:.1f} s round "
-                f"(a step or 5 s: {verdict(met)})"
+                f"{name:15} goes on after {pause:.2f} s, redoing that round of {round_seconds:.1f} s and "
+                f"{rounds} before it (a step or 5 s: {verdict(met)})"
             )

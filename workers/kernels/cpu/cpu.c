@@ -88,6 +88,10 @@ Ops *cpu_open(const KernelSet *kernels, Precision precision) {
     cpu->kernels = cpu->use_blas ? kernel_set_for_f32(kernels) : kernels;
     cpu->pool = pool_new();
     openblas_set_num_threads(1); // our pool calls it, a block at a time
+    // A step frees buffers that the next one wants again, and the kernel would zero their pages each time. So they
+    // stay in the heap until `trim`. An allocator that declines is only slower.
+    (void)mallopt(M_MMAP_MAX, 0);
+    (void)mallopt(M_TRIM_THRESHOLD, -1);
     return &cpu->ops;
 }
 
