@@ -14,12 +14,13 @@ endif
 # msgpack-c changed its pkg-config name in version 6.
 MSGPACK = $(shell pkg-config --exists msgpack-c && echo msgpack-c || echo msgpack)
 COMMON_PACKAGES = libzmq $(MSGPACK) libcjson libuv libsodium inih
+CLIENT_PACKAGES = libcurl libcrypto
 DAEMON_PACKAGES = sqlite3
-WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libexif libxxhash
-PACKAGES = $(COMMON_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES)
+WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libjpeg libwebpdemux libwebpmux libwebp libexif libxxhash
+PACKAGES = $(COMMON_PACKAGES) $(CLIENT_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES)
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 COMMON_LIBS = -Wl,--as-needed $(shell pkg-config --libs $(COMMON_PACKAGES)) -lm -pthread
-CLIENT_LIBS = $(COMMON_LIBS) -lcsv
+CLIENT_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(CLIENT_PACKAGES)) -lcsv
 DAEMON_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(DAEMON_PACKAGES))
 WORKER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES))
 
@@ -40,15 +41,16 @@ PROTO := $(call objects,$(call sources,proto))
 WORKER_MAIN := $(call objects,workers/runtime/main.c)
 WORKERS := $(filter-out $(WORKER_MAIN),$(call objects,$(call sources,workers)))
 PROGRAMS = $(addprefix $(BUILD)/bin/,latent latentd latent-worker)
+STARTER = share/latentd/starter
 
-.PHONY: all help install uninstall clean libraries
+.PHONY: all demo help install uninstall clean libraries
 .SECONDARY:
 .DELETE_ON_ERROR:
 
-all: $(PROGRAMS) ## build latent, latentd and latent-worker in build/bin
+all: $(PROGRAMS) $(BUILD)/$(STARTER) ## build latent, latentd and latent-worker in build/bin
 
 help: ## show this list
-	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 12
+	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 16
 
 libraries:
 	@pkg-config --exists $(PACKAGES) || \
@@ -73,11 +75,24 @@ $(PROGRAMS):
 	@echo "LD $@"
 	@$(LINK) $(if $(filter %-worker,$@),$(WORKER_LIBS),$(if $(filter %/latentd,$@),$(DAEMON_LIBS),$(CLIENT_LIBS)))
 
+# The programs look for the starter model from their own folder, installed or not.
+%/$(STARTER): $(wildcard deploy/starter/model/*)
+	@install -D -m 644 -t $@ $^
+	@touch $@
+
+demo: ## draw a picture with the starter model and describe it, installing missing packages first
+	@deploy/install-packages build
+	@$(MAKE) all
+	$(BUILD)/bin/latent imagine "a blue square left of a green triangle on white" -m starter --seed 1 -o $(BUILD)/demo.png
+	$(BUILD)/bin/latent ask "Describe the picture." --image $(BUILD)/demo.png -m starter --quiet
+	@[ -t 1 ] || echo
+
 $(BUILD)/latent.1: $(PROGRAMS)
 	$(BUILD)/bin/latent --manual > $@
 
 install: all $(BUILD)/latent.1 ## install under PREFIX (default /usr/local), inside DESTDIR if given
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(PROGRAMS)
+	install -D -m 644 -t "$(SHARE)/latentd/starter" deploy/starter/model/*
 	install -D -m 644 -t "$(SHARE)/man/man1" $(BUILD)/latent.1 docs/latentd.1
 	install -D -m 644 deploy/completion/latent.bash "$(SHARE)/bash-completion/completions/latent"
 	install -D -m 644 deploy/completion/latent.zsh "$(SHARE)/zsh/site-functions/_latent"
@@ -89,7 +104,7 @@ uninstall: ## remove what install put there
 	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(PREFIX)/bin/$(program)")
 	rm -f "$(SHARE)/man/man1/latent.1" "$(SHARE)/man/man1/latentd.1" "$(SHARE)/bash-completion/completions/latent"
 	rm -f "$(SHARE)/zsh/site-functions/_latent" "$(SHARE)/fish/vendor_completions.d/latent.fish"
-	rm -rf "$(SHARE)/doc/latentd"
+	rm -rf "$(SHARE)/doc/latentd" "$(SHARE)/latentd/starter"
 
 clean: ## remove the build folder
 	rm -rf $(BUILD)

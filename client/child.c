@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -47,7 +48,7 @@ bool child_start(Child *child, const char *const *arguments, Error *error) {
 
 bool child_finish(Child *child) {
     if (child->pid == 0) return true;
-    close(child->input);
+    close_if_open(child->input);
     close(child->output);
     int status = 0;
     while (waitpid(child->pid, &status, 0) < 0 && errno == EINTR) {
@@ -56,12 +57,22 @@ bool child_finish(Child *child) {
     return status == 0;
 }
 
-cJSON *ask_worker(const char *command, const char *path, Error *error) {
+// The worker reads all of its input before it writes, so neither side waits for the other.
+char *run_worker(const char *command, const char *operand, struct iovec input, size_t *size, Error *error) {
     Child worker = {0};
-    if (!child_start(&worker, (const char *[]){"latent-worker", command, path, NULL}, error)) return NULL;
+    if (!child_start(&worker, (const char *[]){"latent-worker", command, operand, NULL}, error)) return NULL;
+    bool is_sent = descriptor_write(worker.input, input.iov_base, input.iov_len, "to latent-worker", error);
+    close(worker.input);
+    worker.input = -1;
+    char *output = is_sent ? descriptor_read(worker.output, "latent-worker's answer", 64 << 20, size, error) : NULL;
+    if (child_finish(&worker) && output) return output;
+    free(output);
+    fault(error, "`latent-worker %s` failed", command);
+    return NULL;
+}
+
+cJSON *ask_worker(const char *command, const char *path, Error *error) {
     size_t size;
-    OWNED_TEXT char *text = descriptor_read(worker.output, "latent-worker's answer", 64 << 20, &size, error);
-    cJSON *answer = child_finish(&worker) && text ? cJSON_Parse(text) : NULL;
-    if (!answer) fault(error, "`latent-worker %s` failed", command);
-    return answer;
+    OWNED_TEXT char *text = run_worker(command, path, (struct iovec){0}, &size, error);
+    return text ? json_parse_object(text, size, "latent-worker's answer", error) : NULL;
 }

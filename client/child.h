@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "proto/json.h"
 
@@ -16,5 +17,6 @@ bool child_start(Child *child, const char *const *arguments, Error *error);
 // Closes the pipes and waits for it to end. True if it succeeded.
 bool child_finish(Child *child);
 
-// What `latent-worker COMMAND [PATH]` prints. The caller frees it.
+// What `latent-worker COMMAND [OPERAND]` prints, as bytes or as a JSON object. The caller frees it.
+char *run_worker(const char *command, const char *operand, struct iovec input, size_t *size, Error *error);
 cJSON *ask_worker(const char *command, const char *path, Error *error);

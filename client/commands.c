@@ -4,11 +4,13 @@
 #include <string.h>
 
 const Option OPTIONS[OPTION_TOTAL] = {
-    [OPTION_MODEL] = {"model", "NAME|DIR", "a model's folder, or the name of one in the daemon's models folder", 'm',
-                      NULL},
+    [OPTION_MODEL] = {"model", "NAME|PATH",
+                      "an installed model, a model's folder or a weight file (default: $LATENT_MODEL, or the one "
+                      "installed model that can run the job, or the starter)",
+                      'm', NULL},
     [OPTION_OUTPUT] = {"output", "FILE|DIR/",
-                       "where to save; - is standard output. Without it, text and piped pictures go to standard "
-                       "output, and other pictures are saved here",
+                       "where to save; a picture's name ends in .png, .jpg or .webp, and - is standard output. Without "
+                       "it, text and piped pictures go to standard output, and other pictures are saved here",
                        'o', NULL},
     [OPTION_JOB] = {"job", "FILE", "fields as JSON; its paths are relative to it, and flags override it", 0, NULL},
     [OPTION_FROM] = {"from", "PICTURE", "the job that a picture records; flags override it", 0, NULL},
@@ -44,6 +46,11 @@ const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_STATUS] = {"status", "NAME", "only jobs that are queued, running, done, failed or cancelled", 0,
                        "queued running done failed cancelled"},
     [OPTION_LIMIT] = {"limit", "N", "only the latest N (default: 40, or all with --json)", 0, NULL},
+    [OPTION_BASE] = {"base", "MODEL",
+                     "the model that lends a fine-tune the tensors, config and tokenizer that it lacks", 0, NULL},
+    [OPTION_AS] = {"as", "NAME", "install it under this name (default: the repository's, in lower case)", 0, NULL},
+    [OPTION_FILES] = {"files", "PATTERNS",
+                      "the weight files to fetch, with commas between, where there are several models", 0, NULL},
     [OPTION_JSON] = {"json", NULL, "print JSON", 0, NULL},
     [OPTION_NO_PREVIEW] = {"no_preview", NULL, "do not show the picture as it forms", 0, NULL},
     [OPTION_STATE] = {"state", "DIR", "the daemon's state folder (default: $LATENT_STATE, or ~/.local/state/latentd)",
@@ -107,10 +114,18 @@ const Command COMMANDS[] = {
      "The roles are vision, text, head and vae. A worker that is no longer wanted first finishes its jobs. This holds "
      "until the daemon reloads its config file or stops.",
      command_scale, PLAIN, 1, INT_MAX, false},
-    {"inspect", "NAME|DIR", "show what a model folder holds",
+    {"pull", "[NAME|ORG/REPO[@REVISION]]", "fetch and install a published model",
+     "Without a name it lists the short names. Files go into the Hugging Face cache, are checked against their hashes "
+     "and are not fetched twice; repeating an interrupted pull goes on where it stopped. It prints the installed name.",
+     command_pull, PLAIN | LISTING | WITH(AS) | WITH(BASE) | WITH(FILES), 0, 1, false},
+    {"models", "[add NAME FILE... | remove NAME...]", "list the installed models, or add or remove one",
+     "add links to a folder or to weight files, which stay where they are; with --base they may be a bare fine-tune. "
+     "remove takes only the links away.",
+     command_models, PLAIN | LISTING | WITH(BASE), 0, INT_MAX, false},
+    {"inspect", "NAME|PATH", "show what a model, a weight file or a listing of tensors holds",
      "Lists its family, tasks, weights by role, and the tensors that it lacks or that nothing reads. Exits with 2 if "
      "the model cannot run.",
-     command_inspect, WITH(MODEL) | WITH(JSON), 0, 1, false},
+     command_inspect, WITH(MODEL) | LISTING, 0, 1, false},
     {0},
 };
 

@@ -6,7 +6,8 @@
 typedef bool CommandHandler(const Arguments *arguments, Error *error);
 
 CommandHandler command_run; // and the commands that are `run` with a task
-CommandHandler command_submit, command_get, command_inspect;
+CommandHandler command_submit, command_get;
+CommandHandler command_pull, command_models, command_inspect;
 CommandHandler command_wait, command_watch, command_drain;
 CommandHandler command_jobs, command_workers, command_top;
 CommandHandler command_change, command_scale; // the first sends a request of its own name
@@ -19,6 +20,3 @@ bool print_manual(Error *error);
 
 // What may follow these words of a command line, the last of which is still being typed.
 void print_completions(int count, char **words);
-
-// Describes the model that a path or a name stands for, with no daemon. The description may hold an `error`.
-cJSON *describe_locally(const char *model, Error *error);

@@ -1,12 +1,13 @@
 // Shell completion. The scripts in deploy/completion only call this, and offer files when it prints nothing.
-#include <dirent.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "client/child.h"
 #include "client/commands.h"
+#include "client/hub/catalogue.h"
 #include "proto/config.h"
 #include "proto/field.h"
+#include "proto/models.h"
 #include "proto/text.h"
 
 static void offer(const char *candidate, const char *typed) {
@@ -25,13 +26,21 @@ static void offer_flag(const char *name, const char *typed) {
 
 // A name that the shell would have to quote is left for the user to type.
 static void offer_models(const char *typed) {
-    static const char PLAIN[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
     Config config;
-    DIR *folder = config_load(&config, (ConfigFlags){0}, &(Error){0}) && config.models ? opendir(config.models) : NULL;
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
-        if (entry->d_name[0] != '.' && !entry->d_name[strspn(entry->d_name, PLAIN)]) offer(entry->d_name, typed);
-    if (folder) closedir(folder);
+    Error ignored = {0};
+    OWNED_JSON cJSON *names =
+        config_load(&config, (ConfigFlags){0}, &ignored) ? models_installed(config.models, &ignored) : NULL;
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names)
+        if (is_plain_name(name->valuestring)) offer(name->valuestring, typed);
+    if (!json_lists(names, STARTER_MODEL)) offer(STARTER_MODEL, typed);
     config_release(&config);
+}
+
+static void offer_published(const char *typed) {
+    OWNED_JSON cJSON *families = ask_worker("families", NULL, &(Error){0});
+    for (const Published *model = CATALOGUE; model->name; model++)
+        if (json_get(families, model->family)) offer(model->name, typed);
 }
 
 static void offer_from_task(const cJSON *task, const char *previous, const char *typed) {
@@ -66,7 +75,7 @@ void print_completions(int count, char **words) {
     }
     int awaiting = option_named(command, words[count - 2]);
     if (awaiting >= 0 && OPTIONS[awaiting].value) {
-        if (awaiting == OPTION_MODEL) offer_models(typed);
+        if (awaiting == OPTION_MODEL || awaiting == OPTION_BASE) offer_models(typed);
         if (OPTIONS[awaiting].choices) offer_words(OPTIONS[awaiting].choices, typed);
         return;
     }
@@ -74,5 +83,8 @@ void print_completions(int count, char **words) {
         if (command_takes(command, i)) offer_flag(OPTIONS[i].name, typed);
     if (command->takes_job) offer_fields(command, words[count - 2], typed);
     if (command->run == command_inspect) offer_models(typed);
+    if (command->run == command_pull) offer_published(typed);
+    if (command->run == command_models && count == 2) offer_words("add remove", typed);
+    if (command->run == command_models && count > 2 && strcmp(words[1], "remove") == 0) offer_models(typed);
     if (command->run == command_scale) offer_words("vision= text= head= vae=", typed);
 }

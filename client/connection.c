@@ -161,6 +161,29 @@ Message *connection_ask(Connection *connection, Message *request, Error *error) 
     }
 }
 
+Message *connection_ask_once(const Arguments *arguments, Message *request, Error *error) {
+    sigset_t usual;
+    if (sigprocmask(SIG_BLOCK, NULL, &usual) != 0) fault(error, "cannot set up signals: %s", strerror(errno));
+    Connection connection;
+    Error problem = {0};
+    Message *answer =
+        connection_open(&connection, arguments, NULL, &problem) ? connection_ask(&connection, request, error) : NULL;
+    if (problem.kind == ERROR_INPUT || (problem.kind && connection.instance)) *error = problem;
+    connection_close(&connection);
+    if (sigprocmask(SIG_SETMASK, &usual, NULL) != 0) fault(error, "cannot set up signals: %s", strerror(errno));
+    return answer;
+}
+
+Message *connection_describe(Connection *connection, const char *model, Error *error) {
+    if (!utf8_is_valid(model, strlen(model))) {
+        refuse(error, "the name %s is not UTF-8; rename the model", model);
+        return NULL;
+    }
+    OWNED_MESSAGE Message *request = message_new("describe");
+    message_set_text(request, "model", model);
+    return connection_ask(connection, request, error);
+}
+
 Message *request_about(const char *type, const char *id) {
     Message *request = message_new(type);
     OWNED_TEXT char *valid = id ? utf8_repair(id, strlen(id), NULL) : NULL;

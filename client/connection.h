@@ -32,12 +32,18 @@ bool converse(Conversation *conversation, const Arguments *arguments, Error *err
 // The answer, which the caller frees; a refusal is an error. Events that come meanwhile are kept for later.
 Message *connection_ask(Connection *connection, Message *request, Error *error);
 
+// The answer of the running daemon, or NULL and no error if there is none. Signals act as usual afterwards.
+Message *connection_ask_once(const Arguments *arguments, Message *request, Error *error);
+
 // The next event, or NULL after that long without one. False when the daemon is gone for good or a signal came.
 bool connection_receive(Connection *connection, int milliseconds, Message **event, Error *error);
 bool connection_sleep(Connection *connection, int milliseconds, Error *error);
 
 // A request about the job or batch that the user typed, or about all for NULL. The caller frees it.
 Message *request_about(const char *type, const char *id);
+
+// The `description` answer for a model's name or absolute path. The caller frees it.
+Message *connection_describe(Connection *connection, const char *model, Error *error);
 
 // The status of the whole queue, with the workers. The caller frees it.
 Message *connection_overview(Connection *connection, Error *error);

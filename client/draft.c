@@ -1,11 +1,12 @@
 #include "client/draft.h"
 
-#include <errno.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "client/default_model.h"
+#include "client/installed.h"
 #include "proto/environment.h"
 #include "proto/field.h"
 #include "proto/file.h"
@@ -14,14 +15,6 @@
 #include "proto/units.h"
 
 enum { MAX_JOB_FILE_BYTES = 4 << 20 };
-
-char *model_reference(const char *given, const char *base, Error *error) {
-    OWNED_TEXT char *path = path_from(base, given);
-    if (!strchr(given, '/') && !file_exists(path)) return must_copy(given);
-    char *folder = realpath(path, NULL);
-    if (!folder) refuse(error, "cannot read the model folder %s: %s", path, strerror(errno));
-    return folder;
-}
 
 static bool read_job_file(Draft *draft, const char *path, Error *error) {
     size_t size;
@@ -94,8 +87,9 @@ bool draft_read(Draft *draft, const Arguments *arguments, Error *error) {
     draft->precision = take_setting(draft, "precision", options[OPTION_PRECISION], error);
     draft->kernels = take_setting(draft, "kernels", options[OPTION_KERNELS], error);
     OWNED_TEXT char *model = take_setting(draft, "model", options[OPTION_MODEL], error);
-    if (!model) return refuse(error, "no model was given; add --model with the folder of a checkpoint");
-    draft->model = model_reference(model, options[OPTION_MODEL] || draft->record ? NULL : draft->file_folder, error);
+    const char *given = model ? model : environment_setting("LATENT_MODEL");
+    bool is_from_job_file = model && !options[OPTION_MODEL] && !draft->record;
+    if (given) draft->model = model_reference(given, is_from_job_file ? draft->file_folder : NULL, error);
     return error->kind == ERROR_NONE;
 }
 
@@ -112,7 +106,8 @@ Digest draft_digest(const Draft *draft) {
     OWNED_TEXT char *fields = cJSON_PrintUnformatted(draft->file),
                     *flags = cJSON_PrintUnformatted(draft->arguments->fields);
     const char *prompt = draft->arguments->operands[0];
-    OWNED_TEXT char *text = must_format("%s\n%s\n%s\n%s", draft->model, prompt ? prompt : "", fields, flags);
+    OWNED_TEXT char *text =
+        must_format("%s\n%s\n%s\n%s", draft->model ? draft->model : "", prompt ? prompt : "", fields, flags);
     return digest_of(text, strlen(text));
 }
 
@@ -128,11 +123,8 @@ static void compare_with_record(Draft *draft, const cJSON *kernel_sets) {
 }
 
 bool draft_describe(Draft *draft, Connection *connection, Error *error) {
-    if (!utf8_is_valid(draft->model, strlen(draft->model)))
-        return refuse(error, "the path of %s is not UTF-8; rename it", draft->model);
-    OWNED_MESSAGE Message *request = message_new("describe");
-    message_set_text(request, "model", draft->model);
-    OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
+    if (!draft->model) draft->model = default_model(draft, connection, error);
+    OWNED_MESSAGE Message *answer = draft->model ? connection_describe(connection, draft->model, error) : NULL;
     if (!answer) return false;
     draft->uploads.connection = connection;
     draft->description = cJSON_DetachItemFromObjectCaseSensitive(answer->header, "description");

@@ -10,7 +10,7 @@ typedef struct {
     const char *file_name;            // NULL without one
     char *file_folder;                // that its paths are relative to
     cJSON *record;                    // of the picture, or NULL
-    char *model;                      // an absolute path, or a name
+    char *model;                      // an absolute path or a name; NULL until draft_describe if not given
     char *task, *precision, *kernels; // NULL if not given
 
     // After draft_describe.
@@ -40,6 +40,3 @@ Message *draft_request(Draft *draft, const char *type, bool has_job, Error *erro
 // Removes a member from an object, under any spelling of its name. NULL if it is not there. The caller frees it.
 cJSON *take_member(cJSON *object, const char *name, Error *error);
 char *take_text(cJSON *object, const char *name, Error *error);
-
-// What `--model` means: a folder, from `base` if that is not NULL, or else a name. The caller frees it.
-char *model_reference(const char *given, const char *base, Error *error);

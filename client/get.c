@@ -90,7 +90,16 @@ static bool note_missing(Collection *collection, const cJSON *job, const char *r
     if (collection->missing++ < NAMED_MISSING)
         log_line("row %d, sample %d (job %.0f) is missing: %s", json_int(job, "row", 0), json_int(job, "sample", 0),
                  json_number(job, "id", 0), reason);
-    return manifest_add(&collection->manifest, job, NULL, error);
+    return manifest_add(&collection->manifest, job, NULL, NULL, error);
+}
+
+static bool save_result(const Collection *collection, const char *path, const Blob *data, char **sha256, bool *is_there,
+                        Error *error) {
+    struct iovec bytes = {data->data, data->size};
+    OWNED_TEXT char *converted = results_convert(path, &bytes, error);
+    if (converted) *sha256 = must_copy(digest_of(converted, bytes.iov_len).hex);
+    if (!*sha256 || (converted && !check_place(collection, path, *sha256, is_there, error))) return false;
+    return *is_there || save_file(path, &bytes, 1, error);
 }
 
 static bool collect_job(Collection *collection, const cJSON *job, cJSON *collected, Error *error) {
@@ -100,19 +109,20 @@ static bool collect_job(Collection *collection, const cJSON *job, cJSON *collect
     OWNED_TEXT char *name =
         template_fill(collection->template, job, result_extension(json_text(stored, "kind", "")), error);
     OWNED_TEXT char *path = name ? path_from(collection->folder, name) : NULL;
-    bool is_there;
-    if (!path || !results_check_name(path, json_text_is(stored, "kind", "text"), error) ||
-        !check_place(collection, path, json_text(stored, "sha256", ""), &is_there, error))
-        return false;
+    if (!path || !results_check_name(path, json_text_is(stored, "kind", "text"), error)) return false;
+    // The hash of a converted picture is known only once it has been fetched.
+    bool is_there = false;
+    OWNED_TEXT char *sha256 = results_need_converting(path) ? NULL : must_copy(json_text(stored, "sha256", ""));
+    if (sha256 && !check_place(collection, path, sha256, &is_there, error)) return false;
     Error cause = {0};
     OWNED_MESSAGE Message *result = is_there ? NULL : ask_result(collection->connection, job, &cause);
     const Blob *data = result ? message_blob(result, "data") : NULL;
     if (cause.kind == ERROR_INTERRUPTED || !collection->connection->link) *error = cause;
     if (!is_there && !data) return error->kind == ERROR_NONE && note_missing(collection, job, cause.text, error);
-    if (data && !save_file(path, &(struct iovec){data->data, data->size}, 1, error)) return false;
+    if (data && !save_result(collection, path, data, &sha256, &is_there, error)) return false;
     ++*(is_there ? &collection->present : &collection->fetched);
     if (!json_flag(job, "collected")) cJSON_AddItemToArray(collected, cJSON_Duplicate(json_get(job, "id"), true));
-    return save_row(collection, job, error) && manifest_add(&collection->manifest, job, name, error);
+    return save_row(collection, job, error) && manifest_add(&collection->manifest, job, name, sha256, error);
 }
 
 static bool check_template(const char *template, bool needs_row, bool needs_sample, Error *error) {
@@ -156,10 +166,8 @@ static bool get_batch(Pages *pages, const char *const *options, Error *error) {
     const char *folder = options[OPTION_OUTPUT] ? options[OPTION_OUTPUT] : ".";
     int rows = json_int(pages->answer->header, "row_count", 0),
         samples = json_int(pages->answer->header, "sample_count", 0);
-    const char *extension = strrchr(folder, '.');
-    if (strcmp(folder, "-") == 0 || strchr(folder, '{') ||
-        (!folder_exists(folder) && (file_exists(folder) || (extension && (strcasecmp(extension, ".png") == 0 ||
-                                                                          strcasecmp(extension, ".txt") == 0)))))
+    bool is_file = file_exists(folder) || results_format(folder) || strcasecmp(path_extension(folder), ".txt") == 0;
+    if (strcmp(folder, "-") == 0 || strchr(folder, '{') || (is_file && !folder_exists(folder)))
         return refuse(error, "a batch needs a folder; give -o DIR/, and --name for the files in it");
     OWNED_TEXT char *bare_folder =
         must_format("%.*s", max_int(1, (int)strlen(folder) - (folder[strlen(folder) - 1] == '/')), folder);

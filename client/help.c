@@ -4,6 +4,7 @@
 
 #include "client/child.h"
 #include "client/commands.h"
+#include "client/installed.h"
 #include "proto/field.h"
 #include "proto/job.h"
 #include "proto/message.h"
@@ -11,9 +12,10 @@
 
 enum { HELP_COLUMNS = 100, TERM_COLUMNS = 27 };
 
-static const char EXAMPLES[] = "  latent imagine \"a dog on the left and a cat on the right\" --model DIR -o out.png\n"
-                               "  latent ask \"What is in the picture?\" --image out.png --model DIR\n"
-                               "  latent submit --batch prompts.txt --count 4 --model DIR     # prints b1\n"
+static const char EXAMPLES[] = "  latent imagine \"a red circle above a blue square\" -o out.png\n"
+                               "  latent ask \"Describe the picture.\" --image out.png\n"
+                               "  latent pull harmon-0.5b\n"
+                               "  latent submit --batch prompts.txt --count 4     # prints b1\n"
                                "  latent wait b1 && latent get b1 -o pictures/\n";
 static const char EXIT_STATUS[] = "0 done, 1 the job or the connection failed, 2 bad usage or input, 130 interrupted.";
 
@@ -87,7 +89,7 @@ void print_overview(void) {
     fputs("Usage: latent COMMAND [ARGUMENTS] [OPTIONS]\n\n", stdout);
     for (const Command *command = COMMANDS; command->name; command++)
         printf("  %-13s %s\n", command->name, command->summary);
-    printf("\n%s\nThe first four commands and inspect need no daemon; the others talk to latentd.\n"
+    printf("\n%s\nThe first four commands and the last three need no daemon; the others talk to latentd.\n"
            "`latent COMMAND --help` lists a command's options; `latent --version` prints the version.\n"
            "Exit status: %s\n",
            EXAMPLES, EXIT_STATUS);
@@ -96,7 +98,8 @@ void print_overview(void) {
 static cJSON *describe_for_help(const Arguments *arguments, Error *error) {
     if (!arguments->command->takes_job) return cJSON_CreateArray();
     if (!arguments->options[OPTION_MODEL]) return ask_worker("families", NULL, error);
-    OWNED_JSON cJSON *description = describe_locally(arguments->options[OPTION_MODEL], error);
+    OWNED_TEXT char *path = installed_find(arguments, arguments->options[OPTION_MODEL], error);
+    OWNED_JSON cJSON *description = path ? ask_worker("describe", path, error) : NULL;
     if (!description || error_from_json(description, error)) return NULL;
     if (!job_find_task(description, command_task(arguments->command), error)) return NULL;
     cJSON *descriptions = cJSON_CreateArray();
@@ -114,7 +117,7 @@ bool print_command_help(const Arguments *arguments, Error *error) {
     OWNED_JSON cJSON *descriptions = describe_for_help(arguments, error);
     if (!descriptions) return false;
     printf("Usage: latent %s %s%s%s[OPTIONS]\n\n", command->name, command->operands, *command->operands ? " " : "",
-           command->takes_job ? "--model NAME|DIR [FIELDS] " : "");
+           command->takes_job ? "[FIELDS] " : "");
     OWNED_TEXT char *summary = summary_of(command);
     if (!command_task(command)) print_plain_entry("", summary);
     const cJSON *description;
@@ -152,6 +155,9 @@ bool print_manual(Error *error) {
     const cJSON *family;
     cJSON_ArrayForEach (family, families) print_tasks(print_roff_entry, family, NULL);
     puts(".SH ENVIRONMENT");
+    print_roff_entry("LATENT_MODEL", "the model of a job that names none");
+    print_roff_entry("HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_TOKEN_PATH, HF_ENDPOINT, HF_HUB_OFFLINE",
+                     "mean to pull what they mean to Hugging Face's own clients");
     print_roff_entry("LATENT_RECONNECT", "how long to wait for a daemon that has gone to come back (default: 30 s)");
     print_roff_entry("NO_COLOR", "turns previews off");
     printf(".SH EXIT STATUS\n%s\n.SH EXAMPLES\n.nf\n", EXIT_STATUS);

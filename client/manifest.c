@@ -29,13 +29,13 @@ static bool add_line(Buffer *lines, const char *line, Error *error) {
     return buffer_append(lines, line, strlen(line), error) && buffer_append(lines, "\n", 1, error);
 }
 
-bool manifest_add(Manifest *manifest, const cJSON *job, const char *file, Error *error) {
+bool manifest_add(Manifest *manifest, const cJSON *job, const char *file, const char *sha256, Error *error) {
     static const char *const copied[] = {"batch", "row", "sample", "id", "state", "seed", "prompt", "error", "notices"};
     OWNED_JSON cJSON *entry = cJSON_CreateObject();
     for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(entry, copied[i], json_get(job, copied[i]));
     OWNED_TEXT char *valid_file = file ? utf8_repair(file, strlen(file), NULL) : NULL;
     json_set_text(entry, "file", valid_file);
-    if (file) json_set_copy(entry, "sha256", json_get(cJSON_GetArrayItem(json_get(job, "results"), 0), "sha256"));
+    json_set_text(entry, "sha256", sha256);
     if (json_text(job, "source", NULL)) cJSON_AddRawToObject(entry, "source", json_text(job, "source", NULL));
     bool *is_listed = listing_of(manifest, job);
     if (is_listed) *is_listed = true;

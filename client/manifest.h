@@ -17,8 +17,8 @@ typedef struct {
 Manifest manifest_new(const char *batch, int rows, int samples);
 void manifest_release(Manifest *manifest);
 
-// `file` is NULL for a job without a result.
-bool manifest_add(Manifest *manifest, const cJSON *job, const char *file, Error *error);
+// `file` and its hash are NULL for a job without a result.
+bool manifest_add(Manifest *manifest, const cJSON *job, const char *file, const char *sha256, Error *error);
 
 // Keeps the lines of the old one that are about other jobs.
 bool manifest_save(Manifest *manifest, const char *folder, bool may_replace_any, Error *error);

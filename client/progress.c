@@ -45,18 +45,21 @@ char *progress_time_left(const cJSON *job) {
     return must_format("%s left", duration);
 }
 
+char *progress_bar(double fraction, int width) {
+    fraction = fmax(0, fmin(fraction, 1));
+    int filled = (int)(fraction * width);
+    char *bar = must_format("[%*s] %3.0f%%  ", width, "", 100 * fraction);
+    memset(bar + 1, '=', (size_t)filled);
+    if (filled < width) bar[1 + filled] = '>';
+    return bar;
+}
+
 char *progress_line(const cJSON *job, const char *time, int columns) {
     enum { WORD_COLUMNS = 56, RATE_COLUMNS = 16 }; // reserved, so that the bar keeps its length as the words change
     bool has_rate = columns - WORD_COLUMNS - RATE_COLUMNS > MIN_BAR;
     int width = min_int(MAX_BAR, columns - 1 - WORD_COLUMNS - has_rate * RATE_COLUMNS);
-    double fraction = fmax(0, fmin(json_number(job, "progress", 0), 1));
-    char bar[MAX_BAR + 16] = "";
-    if (json_get(job, "unit") && width >= MIN_BAR) {
-        int filled = (int)(fraction * width);
-        snprintf(bar, sizeof bar, "[%*s] %3.0f%%  ", width, "", 100 * fraction);
-        memset(bar + 1, '=', (size_t)filled);
-        if (filled < width) bar[1 + filled] = '>';
-    }
+    bool has_bar = json_get(job, "unit") && width >= MIN_BAR;
+    OWNED_TEXT char *bar = has_bar ? progress_bar(json_number(job, "progress", 0), width) : must_copy("");
     OWNED_TEXT char *place = progress_place(job), *stage = value_text(json_get(job, "stage"));
     OWNED_TEXT char *rate = has_rate ? progress_rate(job) : must_copy("");
     OWNED_TEXT char *line =

@@ -11,6 +11,9 @@ char *progress_place(const cJSON *job);
 char *progress_rate(const cJSON *job);
 char *progress_time_left(const cJSON *job);
 
+// "[==>   ]  42%  "
+char *progress_bar(double fraction, int width);
+
 // Bar, place, stage and time in fewer than `columns` columns, with the rate too where it fits.
 char *progress_line(const cJSON *job, const char *time, int columns);
 

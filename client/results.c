@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "client/child.h"
 #include "proto/environment.h"
 #include "proto/field.h"
 #include "proto/file.h"
@@ -15,15 +16,30 @@
 
 #define STANDARD_OUTPUT "to standard output"
 
+const char *results_format(const char *path) {
+    static const char *const FORMATS[][2] = {{".png", "png"}, {".jpg", "jpeg"}, {".jpeg", "jpeg"}, {".webp", "webp"}};
+    for (int i = 0; i < COUNT_OF(FORMATS); i++)
+        if (strcasecmp(path_extension(path), FORMATS[i][0]) == 0) return FORMATS[i][1];
+    return NULL;
+}
+
 bool results_check_name(const char *path, bool is_text, Error *error) {
-    const char *extension = strrchr(basename(path), '.');
-    bool is_png = extension && strcasecmp(extension, ".png") == 0;
     if (is_text)
-        return !is_png ||
+        return !results_format(path) ||
                refuse(error,
                       "this task writes text, so %s is a misleading name; use .txt, or --image to ask about a picture",
                       path);
-    return !extension || is_png || refuse(error, "pictures are saved as PNG, so %s must end in .png", path);
+    return results_format(path) || !*path_extension(path) ||
+           refuse(error, "pictures are saved as PNG, JPEG or WebP, so %s must end in .png, .jpg or .webp", path);
+}
+
+bool results_need_converting(const char *path) {
+    return results_format(path) && strcmp(results_format(path), "png") != 0;
+}
+
+char *results_convert(const char *path, struct iovec *bytes, Error *error) {
+    if (!results_need_converting(path)) return NULL;
+    return bytes->iov_base = run_worker("convert", results_format(path), *bytes, &bytes->iov_len, error);
 }
 
 bool results_open(Results *results, const char *place, bool is_text, bool are_several, Error *error) {
@@ -96,6 +112,11 @@ static void rescue(const char *stem, const char *extension, struct iovec bytes, 
     fault(error, "%s; the result is in %s instead", cause.text, path);
 }
 
+static bool save_converted(const char *path, struct iovec bytes, Error *error) {
+    OWNED_TEXT char *converted = results_convert(path, &bytes, error);
+    return (converted || !results_need_converting(path)) && save_file(path, &bytes, 1, error);
+}
+
 bool results_save(Results *results, const Message *result, char **path, Error *error) {
     const Blob *data = message_blob(result, "data");
     *path = NULL;
@@ -111,7 +132,7 @@ bool results_save(Results *results, const Message *result, char **path, Error *e
     const char *extension = result_extension(json_text(result->header, "kind", ""));
     if (results->folder)
         *path = save_fresh(results->folder, stem, extension, bytes, error);
-    else if (save_file(results->file, &bytes, 1, error))
+    else if (save_converted(results->file, bytes, error))
         *path = must_copy(results->file);
     if (!*path) {
         rescue(stem, extension, bytes, error);

@@ -6,6 +6,8 @@
 // Text also streams to standard output in every case.
 #pragma once
 
+#include <sys/uio.h>
+
 #include "proto/buffer.h"
 #include "proto/message.h"
 
@@ -21,6 +23,14 @@ typedef struct {
 // Checks that the place can take what the task makes.
 bool results_open(Results *results, const char *place, bool is_text, bool are_several, Error *error);
 void results_close(Results *results);
+
+// The picture format that a file's name asks for, or NULL.
+const char *results_format(const char *path);
+
+// Pictures are stored as PNG. If the name asks for another format, `bytes` become the picture in that, in memory which
+// is returned for the caller to free.
+bool results_need_converting(const char *path);
+char *results_convert(const char *path, struct iovec *bytes, Error *error);
 
 // Whether a file's name suits what will be in it.
 bool results_check_name(const char *path, bool is_text, Error *error);

@@ -6,6 +6,7 @@
 #include "client/batch_file.h"
 #include "client/commands.h"
 #include "client/draft.h"
+#include "client/installed.h"
 #include "client/progress.h"
 #include "proto/buffer.h"
 #include "proto/field.h"
@@ -39,8 +40,9 @@ static bool agree_on_model(const Batch *batch, cJSON *members, Error *error) {
         strcmp(own, basename(batch->draft->model)) == 0)
         return error->kind == ERROR_NONE;
     return refuse(error,
-                  "the row's model is \"%.200s\", but a batch has one model and this one's is %s; split the batch", own,
-                  batch->draft->model);
+                  "the row's model is \"%.200s\", but a batch has one model and this one's is %s; give --model, or "
+                  "split the batch",
+                  own, batch->draft->model);
 }
 
 static bool sort_out_extras(Batch *batch, const cJSON *task, cJSON *members, Error *error) {

@@ -14,6 +14,9 @@ enum { CORES_DESCRIPTOR = 3, MAX_CORES = 1024 };
 // The program called `name` in the folder of the running one.
 char *sibling_program(const char *name, Error *error);
 
+// `leaf` in the folder that the XDG variable names, or else in that folder under the home folder; NULL without either.
+char *user_path(const char *xdg_variable, const char *under_home, const char *leaf);
+
 // `given` if not NULL, else the environment's choice, else the XDG default; NULL without a home folder.
 char *state_folder(const char *given);
 char *config_file(const char *given);

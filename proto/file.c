@@ -1,12 +1,17 @@
 #include "proto/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "proto/json.h"
 
 static char *too_large(const char *name, size_t size_limit, Error *error) {
     refuse(error, "%s is larger than the limit of %zu MB", name, size_limit >> 20);
@@ -74,6 +79,23 @@ bool folder_exists(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+cJSON *folder_list(const char *folder, const char *pattern, Error *error) {
+    struct dirent **entries;
+    int count = scandir(folder, &entries, NULL, alphasort);
+    if (count < 0) {
+        refuse(error, "cannot read the folder %s: %s", folder, strerror(errno));
+        return NULL;
+    }
+    cJSON *names = cJSON_CreateArray();
+    for (int i = 0; i < count; i++) {
+        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD | FNM_EXTMATCH) == 0)
+            cJSON_AddItemToArray(names, cJSON_CreateString(entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+    return names;
+}
+
 bool folder_make(const char *path, unsigned mode, Error *error) {
     if (folder_exists(path)) return true;
     OWNED_TEXT char *parent = folder_of(path);
@@ -81,6 +103,19 @@ bool folder_make(const char *path, unsigned mode, Error *error) {
     if (mkdir(path, mode) == 0) return folder_sync(parent, error);
     int cause = errno;
     return folder_exists(path) || refuse(error, "cannot make the folder %s: %s", path, strerror(cause));
+}
+
+bool link_make(const char *path, const char *target, Error *error) {
+    OWNED_TEXT char *folder = folder_of(path), *temporary = must_format("%s/.latent-%d", folder, getpid());
+    if (!folder_make(folder, 0777, error)) return false;
+    bool made =
+        (unlink(temporary) == 0 || errno == ENOENT) && symlink(target, temporary) == 0 && rename(temporary, path) == 0;
+    return made || fault(error, "cannot make the link %s: %s", path, strerror(errno));
+}
+
+const char *path_extension(const char *path) {
+    const char *dot = strrchr(path, '.');
+    return dot && !strchr(dot, '/') ? dot : "";
 }
 
 char *folder_of(const char *path) {

@@ -12,8 +12,18 @@ bool descriptor_write(int descriptor, const void *bytes, size_t size, const char
 bool file_exists(const char *path);
 bool folder_exists(const char *path);
 
+// The names in a folder that match a pattern of fnmatch, with its extensions, in order and without hidden ones. The
+// caller frees them.
+struct cJSON *folder_list(const char *folder, const char *pattern, Error *error);
+
 // Makes the folder and any missing parents.
 bool folder_make(const char *path, unsigned mode, Error *error);
+
+// Makes `path` a symbolic link, in place of any file that is there, and its folder if need be.
+bool link_make(const char *path, const char *target, Error *error);
+
+// From the last dot of its last part, or "".
+const char *path_extension(const char *path);
 
 // The folder that holds `path`. The caller frees it.
 char *folder_of(const char *path);

@@ -48,7 +48,11 @@ static cJSON *check_given(const cJSON *task, const cJSON *job, Error *error) {
     return json_move(&given);
 }
 
-static bool fill_field(cJSON *resolved, const cJSON *task, const cJSON *field, const cJSON *given, Error *error) {
+static bool fill_field(cJSON *resolved, const cJSON *task, const cJSON *field, const cJSON *all_given, Error *error) {
+    const cJSON *given = json_get(all_given, field->string);
+    const char *replaced = json_text(field, "replaces", "");
+    if (!given && json_get(field, "default") && json_get(all_given, replaced))
+        return refuse(error, "this model sets %s, which replaces %s; give that instead", field->string, replaced);
     if (!given) given = json_get(field, "default");
     if (given) {
         json_set_copy(resolved, field->string, given);
@@ -67,7 +71,7 @@ cJSON *job_resolve(const cJSON *description, const cJSON *job, Error *error) {
     cJSON_AddStringToObject(resolved, "task", task->string);
     const cJSON *fields = json_get(task, "fields"), *field;
     cJSON_ArrayForEach (field, fields)
-        if (!fill_field(resolved, task, field, json_get(given, field->string), error)) return NULL;
+        if (!fill_field(resolved, task, field, given, error)) return NULL;
     return json_move(&resolved);
 }
 

@@ -82,3 +82,18 @@ bool text_check(const char *bytes, size_t size, const char *source, Error *error
     }
     return true;
 }
+
+char *text_replace(const char *text, const char *old, const char *replacement) {
+    size_t count = 0;
+    for (const char *at = text; (at = strstr(at, old)); at += strlen(old)) count++;
+    char *result = must_alloc(strlen(text) + count * strlen(replacement) + 1), *end = result;
+    for (const char *at; (at = strstr(text, old)); text = at + strlen(old))
+        end = stpcpy(mempcpy(end, text, (size_t)(at - text)), replacement);
+    memcpy(end, text, strlen(text) + 1);
+    return result;
+}
+
+bool is_plain_name(const char *text) {
+    static const char PLAIN[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+    return !strchr("._-", text[0]) && !text[strspn(text, PLAIN)];
+}

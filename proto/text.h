@@ -23,3 +23,9 @@ bool text_starts_with(const char *text, const char *prefix);
 
 // Appends `item` to a comma-separated list that starts as NULL. The caller frees the list.
 void text_list_add(char **list, const char *item);
+
+// A copy with every `old`, which must not be empty, replaced. The caller frees it.
+char *text_replace(const char *text, const char *old, const char *replacement);
+
+// Whether it is only letters, digits and . _ -, and starts with a letter or a digit: safe in a path, a URL and a shell.
+bool is_plain_name(const char *text);

@@ -58,6 +58,7 @@ char *duration_text(double seconds) {
 }
 
 char *size_text(double bytes) {
+    if (bytes < 1e6) return must_format("%.0f kB", ceil(bytes / 1e3));
     return bytes < 1e9 ? must_format("%.0f MB", bytes / 1e6) : must_format("%.1f GB", bytes / 1e9);
 }
 

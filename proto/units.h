@@ -9,7 +9,7 @@ bool parse_seconds(const char *text, const char *name, double *seconds, Error *e
 bool parse_bytes(const char *text, const char *name, double *bytes, Error *error);     // "1.5 GB", "unlimited"
 
 char *duration_text(double seconds); // "42 s", "3 min 05 s", "2 h 10 min"
-char *size_text(double bytes);       // "35 MB", "1.9 GB"
+char *size_text(double bytes);       // "4 kB", "35 MB", "1.9 GB"
 
 // "" for one, and otherwise "s".
 const char *plural(double count);

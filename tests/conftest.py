@@ -8,13 +8,17 @@ import pytest
 
 from harness import BUILD, Daemon, Programs, checkpoint
 
+SUITES = {"full": "published-size checkpoints", "real": "published weights"}
+
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="run the tests on published-size checkpoints, and only those")
+    for suite, subject in SUITES.items():
+        parser.addoption(f"--{suite}", action="store_true", help=f"run the tests on {subject}, and only those")
 
 
 def pytest_collection_modifyitems(config, items):
-    items[:] = [item for item in items if bool(item.get_closest_marker("full")) == config.getoption("--full")]
+    for suite in SUITES:
+        items[:] = [item for item in items if bool(item.get_closest_marker(suite)) == config.getoption(suite)]
 
 
 def pytest_unconfigure(config):
@@ -26,7 +30,7 @@ def pytest_unconfigure(config):
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Keeps the user's own daemon, models and settings out, and fails a test in which any process met a sanitizer."""
-    for name in [name for name in os.environ if name.startswith(("LATENT_", "XDG_"))]:
+    for name in [name for name in os.environ if name.startswith(("LATENT_", "XDG_", "HF_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TERM", "xterm")

@@ -5,10 +5,11 @@ EMULATED_SET = $(BUILD)/obj/emulated_avx512bf16.o
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 LINT_TOOLS = $(BUILD)/lint-tools
 C_FILES = $(shell find client daemon proto tests workers -name '*.[ch]')
+PYTHON_FOLDERS = tests deploy/starter
 
 PYTEST = LATENT_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
 
-.PHONY: test test-full test-programs emulated-programs bench lint format tidy
+.PHONY: test test-full check-real check-starter test-programs emulated-programs bench lint format tidy
 
 test: ## run every test, installing missing packages first
 	@deploy/install-packages build test
@@ -21,7 +22,17 @@ test-full: ## run the conformance cases at published size (2 GB of synthetic wei
 	@$(MAKE) all emulated-programs
 	@$(PYTEST) --full
 
-test-programs: $(PROGRAMS) $(UNIT_TESTS)
+check-real: ## pull each published model that the hub serves (up to 20 GB) and test it
+	@deploy/install-packages build test
+	@$(MAKE) all
+	@$(PYTEST) --real -rsP
+
+check-starter: ## score the starter model on 200 unseen prompts; OPTIONS go to latent
+	@deploy/install-packages build test
+	@$(MAKE) all
+	@$(PYTHON) -B deploy/starter/evaluate.py --latent $(BUILD)/bin/latent $(OPTIONS)
+
+test-programs: all $(UNIT_TESTS)
 
 $(BUILD)/small_disk.so: tests/system/small_disk.c Makefile
 	@mkdir -p $(@D)
@@ -34,7 +45,7 @@ $(EMULATED_SET): workers/kernels/cpu/set_avx512bf16.c tests/unit/emulated/immint
 	@$(COMPILE) -Itests/unit/emulated -DKERNELS_AVX512BF16=KERNELS_EMULATED -Wno-psabi -c -o $@ $<
 
 # The three programs, with a worker that takes the emulated set for the real one.
-emulated-programs: $(PROGRAMS:$(BUILD)/%=$(BUILD)/emulated/%)
+emulated-programs: $(PROGRAMS:$(BUILD)/%=$(BUILD)/emulated/%) $(BUILD)/emulated/$(STARTER)
 
 $(BUILD)/emulated/bin/latent-worker: $(WORKER_MAIN) $(filter-out %/detect.o,$(WORKERS)) $(PROTO) \
 		$(call objects,tests/unit/emulated/detect.c) $(EMULATED_SET)
@@ -47,7 +58,7 @@ $(BUILD)/emulated/bin/%: $(BUILD)/bin/%
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/support.o $(EMULATED_SET) $(WORKERS) $(PROTO)
 	@mkdir -p $(@D)
 	@echo "LD $@"
-	@$(LINK) $(WORKER_LIBS) -lcmocka
+	@$(LINK) $(WORKER_LIBS) -lcmocka -lz
 
 $(BUILD)/bench/kernels: $(call objects,$(wildcard tests/bench/*.c)) $(WORKERS) $(PROTO)
 	@mkdir -p $(@D)
@@ -65,11 +76,12 @@ $(LINT_TOOLS)/installed: tests/lint-requirements.txt
 	$(LINT_TOOLS)/bin/pip install --quiet -r $<
 	@touch $@
 
-lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff and shellcheck
+lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff, mypy and shellcheck
 	@deploy/install-packages build test lint
 	@clang-format --dry-run --Werror $(C_FILES)
-	$(LINT_TOOLS)/bin/ruff check --quiet --no-cache tests
-	$(LINT_TOOLS)/bin/ruff format --quiet --no-cache --check tests
+	$(LINT_TOOLS)/bin/ruff check --quiet --no-cache $(PYTHON_FOLDERS)
+	$(LINT_TOOLS)/bin/ruff format --quiet --no-cache --check $(PYTHON_FOLDERS)
+	$(LINT_TOOLS)/bin/mypy --cache-dir $(BUILD)/mypy --ignore-missing-imports --disallow-untyped-defs deploy/starter
 	shellcheck .ci/run deploy/install-packages deploy/completion/latent.bash
 	@$(MAKE) tidy
 
@@ -81,4 +93,4 @@ tidy/%:
 
 format: $(LINT_TOOLS)/installed ## lay out the code as the linters want it
 	@clang-format -i $(C_FILES)
-	$(LINT_TOOLS)/bin/ruff format --quiet --no-cache tests
+	$(LINT_TOOLS)/bin/ruff format --quiet --no-cache $(PYTHON_FOLDERS)

@@ -81,6 +81,7 @@ typedef struct {
 #define SUBMITTING " job files precision kernels count seed priority submitter key "
 
 static const RequestType TYPES[] = {
+    {"models", handle_models, "", "", NULL},
     {"describe", NULL, " model ", "", NULL},
     {"upload", handle_upload, "", "", "data"},
     {"submit", NULL, " model ", SUBMITTING, "rows"},

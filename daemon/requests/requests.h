@@ -26,7 +26,7 @@ void requests_reply(Requests *requests, const Peer *client, const Message *reque
 
 // Each returns its answer, or NULL with an error.
 typedef Message *RequestHandler(Requests *requests, const Message *request, Error *error);
-RequestHandler handle_upload;                                                          // submit.c
+RequestHandler handle_models, handle_upload;                                           // submit.c
 RequestHandler handle_list, handle_status, handle_get;                                 // queries.c
 RequestHandler handle_change, handle_remove, handle_pause, handle_drain, handle_scale; // control.c
 

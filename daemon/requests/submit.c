@@ -1,16 +1,18 @@
-// The requests that bring work: describe, upload, submit and run.
-#include <errno.h>
+// The requests that bring work: models, describe, upload, submit and run.
 #include <fcntl.h>
 #include <inttypes.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "daemon/admission.h"
 #include "daemon/requests/requests.h"
 #include "daemon/store/listing.h"
+#include "proto/file.h"
 #include "proto/job.h"
+#include "proto/models.h"
 #include "proto/text.h"
 #include "proto/units.h"
 
@@ -127,22 +129,16 @@ static void on_described(void *context, cJSON *description) {
     if (bytes > 0) malloc_trim(0); // a batch leaves megabytes of freed frames behind
 }
 
-// Only this user and root can connect, so a path gives a client nothing that it could not read itself.
-static char *find_model(const char *models_folder, const char *model, Error *error) {
-    bool is_path = model[0] == '/';
-    if (!is_path && (!*model || *model == '.' || strchr(model, '/') || !models_folder)) {
-        refuse(error, "model must be an absolute path or the name of a folder in the daemon's --models, not \"%.200s\"",
-               model);
-        return NULL;
-    }
-    OWNED_TEXT char *path = is_path ? must_copy(model) : must_format("%s/%s", models_folder, model);
-    OWNED_TEXT char *folder = realpath(path, NULL);
-    if (folder && utf8_is_valid(folder, strlen(folder))) return must_copy(folder);
-    if (folder) refuse(error, "the path of %s is not UTF-8; rename it", folder);
-    if (is_path) refuse(error, "cannot read the model folder %s: %s", path, strerror(errno));
-    refuse(error, "there is no model \"%.200s\" in %s, nor a folder of that name here; give --model the model's folder",
-           model, models_folder ? models_folder : "the daemon's --models");
-    return NULL;
+Message *handle_models(Requests *requests, const Message *request, Error *error) {
+    (void)request;
+    const char *folder = requests->config->models;
+    cJSON *names = models_installed(folder, error);
+    if (!names) return NULL;
+    OWNED_TEXT char *here = get_current_dir_name(), *absolute = folder ? path_from(here, folder) : NULL;
+    Message *answer = message_new("models");
+    json_set(answer->header, "models", names);
+    if (absolute && utf8_is_valid(absolute, strlen(absolute))) message_set_text(answer, "folder", absolute);
+    return answer;
 }
 
 bool inspect_and_answer(Requests *requests, const Peer *client, Message **request, Error *error) {
@@ -151,7 +147,8 @@ bool inspect_and_answer(Requests *requests, const Peer *client, Message **reques
         return fault(error,
                      "the daemon has its limit of %d requests, or %d MB, to read; try again, or submit one batch",
                      MAX_PENDING, MAX_PENDING_MB);
-    char *folder = find_model(requests->config->models, json_text((*request)->header, "model", ""), error);
+    // Only this user and root can connect, so a path gives a client nothing that it could not read itself.
+    char *folder = model_find(requests->config->models, json_text((*request)->header, "model", ""), error);
     if (!folder) return false;
     Pending *pending = must_alloc(sizeof *pending);
     *pending = (Pending){requests, *client, message_move(request), folder};

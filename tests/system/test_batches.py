@@ -170,7 +170,7 @@ def test_get_replaces_nothing_unasked_and_checks_its_template(daemon, tiny):
         (["--name", "{row}.png"], "add {sample}"),
         (["--name", "{prompt}-{sample}.png"], 'has "{prompt}"'),
         (["--name", "/{sample}.png"], "inside the folder"),
-        (["--name", "{sample}.jpg"], "must end in .png"),
+        (["--name", "{sample}.gif"], "must end in .png"),
         (["-o", "one.png"], "needs a folder"),
     ]:
         assert expected in daemon.refusal("get", batch, *options)

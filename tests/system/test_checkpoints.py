@@ -174,8 +174,9 @@ def test_a_broken_checkpoint_gets_one_line_that_names_the_fault(breakage, saniti
 
 
 def test_a_path_that_is_no_model_folder_is_refused(sanitized, tiny):
-    assert "give the model's folder" in sanitized.refusal("ask", "x", "-m", tiny / WEIGHTS)
-    assert "no/such: No such file" in sanitized.refusal("ask", "x", "-m", "no/such")
+    assert "give the model's folder" in sanitized.refusal("ask", "x", "-m", tiny / "config.json")
+    assert "no/such: No such file" in sanitized.refusal("ask", "x", "-m", "./no/such")
+    assert 'no model "no/such"' in sanitized.refusal("ask", "x", "-m", "no/such")
 
 
 def test_weights_that_are_not_numbers_fail_the_job(sanitized, model_copy):

@@ -39,7 +39,7 @@ REFUSALS = [
     (["imagine", "x", "--precision", "int8"], "precision must be"),
     (["imagine", "x", "--kernels", "neon9"], "kernels must be"),
     (["imagine", "x", "--threads", "0"], "--threads must be"),
-    (["imagine", "x", "-o", "out.jpg"], "must end in .png"),
+    (["imagine", "x", "-o", "out.gif"], "must end in .png"),
     (["imagine", "x", "-o", "/proc/out.png"], "cannot write in /proc"),
     (["imagine", "x", "-o", "a.png", "--trace", "a.png"], "two outputs"),
     (["imagine", "x", "-z"], "unknown option -z"),
@@ -54,7 +54,7 @@ REFUSALS = [
     (["run", "x", "--count", "0"], "--count must be"),
     (["run", "x", "--count", "2", "-o", "a.png"], "need a folder"),
     (["run", "x", "--priority", "high"], "--priority must be"),
-    (["run", "--from", "/dev/null"], "not a PNG file"),
+    (["run", "--from", "/dev/null"], "not a PNG, JPEG or WebP file"),
     (["run", "x", "--task", "speak"], 'unknown task "speak"'),
     (["draw", "x"], 'unknown command "draw"'),
 ]

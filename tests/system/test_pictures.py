@@ -1,5 +1,8 @@
-"""Pictures on their way in, against Pillow."""
+"""Pictures on their way in and out, against Pillow."""
 
+import hashlib
+import io
+import json
 import struct
 import zlib
 from pathlib import Path
@@ -8,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from harness import random_picture
+from harness import SMALL, random_picture, record_of
 
 
 def pixels_read(programs, *arguments):
@@ -55,11 +58,32 @@ def test_sixteen_bits_and_interlacing_are_read(sanitized, tiny):
     assert np.array_equal(pixels_read(sanitized, "reconstruct", "in.png", "-m", tiny), values >> 8)
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_rotation_is_applied(orientation, programs, tiny):
+@pytest.mark.parametrize(
+    ("kind", "mode", "options"),
+    [
+        ("JPEG", "RGB", {}),
+        ("JPEG", "RGB", {"progressive": True, "subsampling": 0}),
+        ("JPEG", "L", {}),
+        ("JPEG", "CMYK", {}),
+        ("MPO", "RGB", {"save_all": True, "append_images": [random_picture(48, 48)]}),
+        ("WEBP", "RGB", {}),
+        ("WEBP", "RGBA", {"lossless": True}),
+        ("WEBP", "RGBA", {}),
+        ("WEBP", "RGB", {"save_all": True, "append_images": [random_picture(32, 16, seed=1)]}),
+        ("PNG", "P", {"transparency": 15}),
+        ("PNG", "L", {"transparency": 130}),
+    ],
+)
+def test_formats_are_known_by_their_content(kind, mode, options, sanitized, tiny):
+    random_picture(32, 16, mode).save("in.gif", kind, **options)
+    assert np.array_equal(pixels_read(sanitized, "reconstruct", "in.gif", "-m", tiny), over_white(Image.open("in.gif")))
+
+
+@pytest.mark.parametrize(("orientation", "kind"), [*((o, "PNG") for o in range(1, 9)), (6, "JPEG"), (8, "WEBP")])
+def test_exif_rotation_is_applied(orientation, kind, programs, tiny):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    random_picture(32, 16).save("in.png", exif=exif)
+    random_picture(32, 16).save("in.png", kind, exif=exif)
     upright = ImageOps.exif_transpose(Image.open("in.png"))
     assert np.array_equal(pixels_read(programs, "reconstruct", "in.png", "-m", tiny), upright)
 
@@ -76,23 +100,56 @@ def test_resizing_and_padding_match_pillow_to_the_bit(size, sanitized, tiny):
     assert np.array_equal(padded, square.resize((32, 32), Image.Resampling.BICUBIC))
 
 
+def encoded(kind):
+    random_picture(32, 32).save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
 GOOD = png(16, 16, 8, 0, 0, [bytes(range(16))] * 16)
 
 
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        (b"", "in.png is not a PNG file"),
-        (b"\xff\xd8\xff\xe0\x00\x10JFIF\x00", "in.png is not a PNG file; convert it"),
+        (b"", "in.png is not a PNG, JPEG or WebP file"),
+        (encoded("GIF"), "in.png is not a PNG, JPEG or WebP file; convert it"),
+        (encoded("JPEG")[:-200], "in.png is a damaged or unusual JPEG file"),
+        (encoded("JPEG").replace(b"\x08\0 \0 ", b"\x08\xf0\0\xf0\0"), "in.png is 61440 x 61440, past the limit"),
+        (encoded("WEBP")[:-200], "in.png is a damaged WebP file"),
         (GOOD[:-20], "in.png is a damaged PNG file: it is cut short"),
         (GOOD[:45] + b"\0\0" + GOOD[47:], "in.png is a damaged PNG file"),
         (png(30000, 30000, 8, 0, 0, []), "in.png is 30000 x 30000, past the limit"),
         (png(8, 16, 8, 0, 0, [bytes(8)] * 16), "width is 8, outside 16 to 2048; give --width"),
         (png(16, 2100, 8, 0, 0, [bytes(16)] * 2100), "height is 2100, outside 16 to 2048; give --height"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_bad_picture_is_refused_by_name(content, expected, sanitized, tiny):
     Path("in.png").write_bytes(content)
     assert expected in sanitized.refusal("reconstruct", "in.png", "-m", tiny, "-o", "out.png")
     assert not Path("out.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "tolerance"), [("a.JPG", "JPEG", 6), ("a.jpeg", "JPEG", 6), ("a.webp", "WEBP", 0)]
+)
+def test_the_name_chooses_the_format_and_the_record_is_kept(name, kind, tolerance, sanitized, tiny):
+    job = ["imagine", 'a "猫" <&>', "-m", tiny, *SMALL, "--seed", 1]
+    sanitized.run(*job, "-o", "a.png")
+    sanitized.run(*job, "-o", name)
+    assert Image.open(name).format == kind
+    assert np.abs(np.asarray(Image.open(name), int) - Image.open("a.png")).mean() <= tolerance
+    sanitized.run("imagine", "--from", name, "-m", tiny, "-o", "again.png")
+    assert record_of("again.png") == record_of("a.png")
+
+
+def test_a_batch_is_saved_in_its_template_s_format(daemon, tiny):
+    batch = daemon.submit("x", "-m", tiny, *SMALL, "--count", 2)
+    daemon("wait", batch)
+    for _ in range(2):
+        daemon("get", batch, "-o", "out/", "--name", "{sample}.jpg")
+    entries = [json.loads(line) for line in Path("out/manifest.jsonl").read_text().splitlines()]
+    assert [Image.open(Path("out", entry["file"])).format for entry in entries] == ["JPEG"] * 2
+    assert entries[0]["sha256"] == hashlib.sha256(Path("out/0.jpg").read_bytes()).hexdigest()
+    Path("out/1.jpg").write_text("mine")
+    assert "other contents" in daemon.refusal("get", batch, "-o", "out/", "--name", "{sample}.jpg")

@@ -1,9 +1,7 @@
 #include "workers/formats/checkpoint.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,12 +11,21 @@
 #include <xxhash.h>
 
 #include "proto/file.h"
-#include "proto/json.h"
 #include "proto/text.h"
+#include "workers/formats/listing.h"
+#include "workers/formats/safetensors.h"
+#include "workers/formats/torch.h"
 
-#define SHARD_INDEX "model.safetensors.index.json"
+#define TORCH_FILES "*.pt|*.pth|*.ckpt|pytorch_model*.bin"
 // Not every file: people save their results beside a model.
-#define LOADED_FILES "@(*.safetensors|*.index.json|*config.json|tokenizer.json|vocab.json|merges.txt)"
+#define LOADED_FILES \
+    "@(*.safetensors|" TORCH_FILES "|*.index.json|*config.json|latent.json|tokenizer.json|vocab.json|merges.txt)"
+
+// A folder's weights are the first of these that it has.
+static const struct {
+    const char *index, *files;
+} LAYOUTS[] = {{"model.safetensors.index.json", "*.safetensors"},
+               {"pytorch_model.bin.index.json", "@(" TORCH_FILES ")"}};
 
 static bool map_descriptor(MappedFile *file, int descriptor, Error *error) {
     struct stat status;
@@ -40,7 +47,21 @@ static bool add_file(Checkpoint *checkpoint, const char *name, Error *error) {
     if (descriptor < 0) return refuse(error, "cannot read %s: %s", file->path, strerror(errno));
     bool mapped = map_descriptor(file, descriptor, error);
     close(descriptor);
-    return mapped && safetensors_index(&checkpoint->index, file->bytes, file->size, file->path, error);
+    return mapped && (torch_recognises(file->bytes, file->size) ? torch_index : safetensors_index)(
+                         &checkpoint->index, file->bytes, file->size, file->path, error);
+}
+
+static bool add_files(Checkpoint *checkpoint, const cJSON *names, const char *source, Error *error) {
+    OWNED_JSON cJSON *added = cJSON_CreateArray();
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names) {
+        if (!cJSON_IsString(name) || strchr(name->valuestring, '/'))
+            return refuse(error, "%s/%s may name only files of its own folder", checkpoint->folder, source);
+        if (json_lists(added, name->valuestring)) continue;
+        cJSON_AddItemToArray(added, cJSON_CreateString(name->valuestring));
+        if (!add_file(checkpoint, name->valuestring, error)) return false;
+    }
+    return tensor_index_sort(&checkpoint->index, error);
 }
 
 static bool add_shards(Checkpoint *checkpoint, const char *index_path, Error *error) {
@@ -48,59 +69,43 @@ static bool add_shards(Checkpoint *checkpoint, const char *index_path, Error *er
     if (!index) return false;
     const cJSON *map = json_get(index, "weight_map"), *entry;
     if (!cJSON_IsObject(map) || !map->child) return refuse(error, "%s has no weight_map", index_path);
-    OWNED_JSON cJSON *added = cJSON_CreateArray();
-    cJSON_ArrayForEach (entry, map) {
-        const char *shard = cJSON_GetStringValue(entry);
-        if (!shard || strchr(shard, '/'))
-            return refuse(error, "%s must place tensor %s in a file of its own folder", index_path, entry->string);
-        if (!json_lists(added, shard)) {
-            cJSON_AddItemToArray(added, cJSON_CreateString(shard));
-            if (!add_file(checkpoint, shard, error)) return false;
-        }
+    if (!add_files(checkpoint, map, basename(index_path), error)) return false;
+    cJSON_ArrayForEach (entry, map)
         if (!tensor_index_find(&checkpoint->index, entry->string))
-            return refuse(error, "%s/%s lacks tensor %s, which " SHARD_INDEX " places there", checkpoint->folder, shard,
-                          entry->string);
-    }
+            return refuse(error, "%s/%s lacks tensor %s, which %s places there", checkpoint->folder, entry->valuestring,
+                          entry->string, basename(index_path));
     return true;
 }
 
-// The folder's entries that match, hidden ones aside, in order.
-static cJSON *list_folder(const char *folder, const char *pattern, Error *error) {
-    struct dirent **entries;
-    int count = scandir(folder, &entries, NULL, alphasort);
-    if (count < 0) {
-        if (errno == ENOTDIR)
-            refuse(error, "%s is a file; give the model's folder", folder);
-        else
-            refuse(error, "cannot read the model folder %s: %s", folder, strerror(errno));
-        return NULL;
+static bool add_folder(Checkpoint *checkpoint, Error *error) {
+    for (int i = 0; i < COUNT_OF(LAYOUTS); i++) {
+        OWNED_TEXT char *index_path = must_format("%s/%s", checkpoint->folder, LAYOUTS[i].index);
+        if (file_exists(index_path)) return add_shards(checkpoint, index_path, error);
+        OWNED_JSON cJSON *names = folder_list(checkpoint->folder, LAYOUTS[i].files, error);
+        if (!names || names->child) return names && add_files(checkpoint, names, "", error);
     }
-    cJSON *names = cJSON_CreateArray();
-    for (int i = 0; i < count; i++) {
-        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD | FNM_EXTMATCH) == 0)
-            cJSON_AddItemToArray(names, cJSON_CreateString(entries[i]->d_name));
-        free(entries[i]);
-    }
-    free(entries);
-    return names;
+    return refuse(error, "%s has no model.safetensors, nor any other *.safetensors, *.pt, *.pth or *.ckpt file",
+                  checkpoint->folder);
 }
 
-static bool add_every_file(Checkpoint *checkpoint, Error *error) {
-    OWNED_JSON cJSON *names = list_folder(checkpoint->folder, "*.safetensors", error);
-    if (!names) return false;
-    const cJSON *name;
-    cJSON_ArrayForEach (name, names)
-        if (!add_file(checkpoint, name->valuestring, error)) return false;
-    return checkpoint->file_count > 0 ||
-           refuse(error, "%s has no model.safetensors, nor any other *.safetensors file", checkpoint->folder);
+static bool add_one_file(Checkpoint *checkpoint, Error *error) {
+    const char *path = checkpoint->path;
+    bool is_listing = strcasecmp(path_extension(path), ".json") == 0;
+    if (is_listing) checkpoint->listing = json_read_object(path, MAX_CONFIG_BYTES, error);
+    return (is_listing ? checkpoint->listing && listing_index(&checkpoint->index, checkpoint->listing, path, error)
+                       : add_file(checkpoint, basename(path), error)) &&
+           tensor_index_sort(&checkpoint->index, error);
 }
 
-Checkpoint *checkpoint_open(const char *folder, Error *error) {
+Checkpoint *checkpoint_open(const char *path, const cJSON *names, Error *error) {
+    bool is_folder = folder_exists(path);
     Checkpoint *checkpoint = must_alloc(sizeof *checkpoint);
-    checkpoint->folder = must_copy(folder);
-    OWNED_TEXT char *index_path = must_format("%s/" SHARD_INDEX, folder);
-    if (!(file_exists(index_path) ? add_shards(checkpoint, index_path, error) : add_every_file(checkpoint, error)))
-        checkpoint_close(&checkpoint);
+    checkpoint->path = must_copy(path);
+    checkpoint->folder = is_folder ? must_copy(path) : folder_of(path);
+    bool opened = !is_folder ? add_one_file(checkpoint, error)
+                  : names    ? add_files(checkpoint, names, "latent.json", error)
+                             : add_folder(checkpoint, error);
+    if (!opened) checkpoint_close(&checkpoint);
     return checkpoint;
 }
 
@@ -115,9 +120,45 @@ void checkpoint_close(Checkpoint **checkpoint) {
         free(file->path);
     }
     free(closed->files);
+    free(closed->path);
     free(closed->folder);
+    cJSON_Delete(closed->listing);
     free(closed);
     *checkpoint = NULL;
+}
+
+void checkpoint_add_prefixes(Checkpoint *checkpoint, PrefixRule *rule) {
+    TensorIndex *index = &checkpoint->index;
+    char **names = must_alloc(sizeof(char *) * (size_t)index->count); // all are looked up before any is changed
+    for (int i = 0; i < index->count; i++) {
+        OWNED_TEXT char *name = must_format("%s%s", rule(index->tensors[i].name), index->tensors[i].name);
+        names[i] = must_copy(tensor_index_find(index, name) ? index->tensors[i].name : name);
+    }
+    for (int i = 0; i < index->count; i++) {
+        free(index->tensors[i].name);
+        index->tensors[i].name = names[i];
+    }
+    free(names);
+    tensor_index_sort(index, &(Error){0});
+}
+
+void checkpoint_borrow(Checkpoint *checkpoint, const Checkpoint *base) {
+    TensorIndex *index = &checkpoint->index;
+    for (int i = 0, own = index->count; i < base->index.count; i++) {
+        StoredTensor tensor = base->index.tensors[i];
+        if (tensor_index_find(&(TensorIndex){index->tensors, own, own}, tensor.name)) continue;
+        tensor.name = must_copy(tensor.name);
+        tensor.copy = NULL;
+        tensor.is_borrowed = true;
+        tensor_index_add(index, tensor);
+    }
+    tensor_index_sort(index, &(Error){0});
+}
+
+bool checkpoint_has(const Checkpoint *checkpoint, const char *prefix) {
+    for (int i = 0; i < checkpoint->index.count; i++)
+        if (text_starts_with(checkpoint->index.tensors[i].name, prefix)) return true;
+    return false;
 }
 
 size_t checkpoint_parameters(const Checkpoint *checkpoint, const char *prefix) {
@@ -135,22 +176,26 @@ static uint64_t hash_text(uint64_t hash, const char *text) {
 char *checkpoint_fingerprint(const Checkpoint *checkpoint) {
     enum { SAMPLED_TENSORS = 64, SAMPLED_BYTES = 1024 }; // each sample is a disk seek when the file is not cached
     const TensorIndex *index = &checkpoint->index;
+    bool borrows = false;
+    for (int i = 0; i < index->count; i++) borrows |= index->tensors[i].is_borrowed;
     uint64_t hash = 0;
     for (int i = 0; i < index->count; i++) {
         const StoredTensor *tensor = &index->tensors[i];
         OWNED_TEXT char *shape = shape_text(tensor->shape);
         hash = hash_text(hash_text(hash_text(hash, tensor->name), tensor->type_name), shape);
-        size_t size = shape_count(tensor->shape) * dtype_size(tensor->type);
-        if (i % ceil_div(index->count, SAMPLED_TENSORS) == 0)
+        size_t size = stored_bytes(tensor);
+        // A fine-tune may differ from its base in a few tensors alone.
+        if (i % ceil_div(index->count, SAMPLED_TENSORS) == 0 || (borrows && !tensor->is_borrowed))
             hash = XXH3_64bits_withSeed(tensor->data, size < SAMPLED_BYTES ? size : SAMPLED_BYTES, hash);
     }
     return must_format("%016" PRIx64, hash);
 }
 
-char *folder_revision(const char *folder, Error *error) {
-    OWNED_JSON cJSON *names = list_folder(folder, LOADED_FILES, error);
+char *checkpoint_revision(const char *model_path, Error *error) {
+    OWNED_TEXT char *folder = folder_exists(model_path) ? must_copy(model_path) : folder_of(model_path);
+    OWNED_JSON cJSON *names = folder_list(folder, LOADED_FILES, error);
     if (!names) return NULL;
-    uint64_t hash = 0;
+    uint64_t hash = hash_text(0, model_path);
     const cJSON *name;
     cJSON_ArrayForEach (name, names) {
         OWNED_TEXT char *path = must_format("%s/%s", folder, name->valuestring);

@@ -19,7 +19,7 @@ void picture_free(Picture *picture);
 
 // These change the picture in place.
 
-// Turns it upright, given its EXIF block (from the TIFF header on). A block without an orientation changes nothing.
+// Turns it upright, given its EXIF block, with or without "Exif" before it. One without an orientation changes nothing.
 bool picture_orient(Picture *picture, const uint8_t *exif, size_t size, Error *error);
 
 // Pillow's bicubic resize, to the bit.

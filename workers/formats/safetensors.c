@@ -48,7 +48,7 @@ static cJSON *read_header(const char *bytes, size_t size, size_t *data_start, co
     if (size >= sizeof POINTER && memcmp(bytes, POINTER, sizeof POINTER - 1) == 0)
         refuse(error, "%s is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", file);
     else if (size > LENGTH_BYTES && (length > MAX_HEADER_BYTES || bytes[LENGTH_BYTES] != '{'))
-        refuse(error, "%s is not a safetensors file", file);
+        refuse(error, "%s is not a safetensors file, nor one that torch.save wrote", file);
     else if (size <= LENGTH_BYTES || *data_start > size)
         refuse(error, "%s is cut short inside its header; download or copy it again", file);
     else
@@ -56,41 +56,16 @@ static cJSON *read_header(const char *bytes, size_t size, size_t *data_start, co
     return NULL;
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const StoredTensor *)a)->name, ((const StoredTensor *)b)->name);
-}
-
 bool safetensors_index(TensorIndex *index, const char *bytes, size_t size, const char *file, Error *error) {
     size_t data_start;
     OWNED_JSON cJSON *header = read_header(bytes, size, &data_start, file, error);
     if (!header) return false;
-    index->tensors =
-        must_resize(index->tensors, (size_t)index->count + cJSON_GetArraySize(header), sizeof(StoredTensor));
     const cJSON *entry;
     cJSON_ArrayForEach (entry, header) {
         if (strcmp(entry->string, "__metadata__") == 0) continue;
-        if (!read_entry(&index->tensors[index->count], entry, bytes + data_start, size - data_start, file, error))
-            return false;
-        index->count++;
-    }
-    qsort(index->tensors, (size_t)index->count, sizeof(StoredTensor), compare_names);
-    for (int i = 1; i < index->count; i++) {
-        const StoredTensor *a = &index->tensors[i - 1], *b = &index->tensors[i];
-        if (compare_names(a, b) == 0)
-            return refuse(error, "tensor %s is in both %s and %s; keep one copy of the weights in the folder", a->name,
-                          a->file, b->file);
+        StoredTensor tensor;
+        if (!read_entry(&tensor, entry, bytes + data_start, size - data_start, file, error)) return false;
+        tensor_index_add(index, tensor);
     }
     return true;
-}
-
-const StoredTensor *tensor_index_find(const TensorIndex *index, const char *name) {
-    if (index->count == 0) return NULL;
-    return bsearch(&(StoredTensor){.name = (char *)name}, index->tensors, (size_t)index->count, sizeof(StoredTensor),
-                   compare_names);
-}
-
-void tensor_index_clear(TensorIndex *index) {
-    for (int i = 0; i < index->count; i++) free(index->tensors[i].name);
-    free(index->tensors);
-    *index = (TensorIndex){0};
 }

@@ -14,7 +14,7 @@ enum { MAX_COMBINING_RUN = 256 };
 
 struct Tokenizer {
     Vocabulary vocabulary;
-    pcre2_code *split;
+    pcre2_code *splits[MAX_SPLITS];
 };
 
 void token_ids_add(TokenIds *list, int32_t id) {
@@ -41,8 +41,7 @@ static pcre2_code *compile_split(const char *pattern, Error *error) {
     }
     int status;
     PCRE2_SIZE offset;
-    pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)exact, PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_ANCHORED, &status, &offset, NULL);
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)exact, PCRE2_ZERO_TERMINATED, PCRE2_UTF, &status, &offset, NULL);
     if (!code)
         fault(error, "PCRE2 cannot compile the tokenizer's pattern (error %d); version 10.40 or later is needed",
               status);
@@ -51,16 +50,18 @@ static pcre2_code *compile_split(const char *pattern, Error *error) {
 
 Tokenizer *tokenizer_open(const char *folder, Error *error) {
     Tokenizer *tokenizer = must_alloc(sizeof *tokenizer);
-    if (vocabulary_load(&tokenizer->vocabulary, folder, error))
-        tokenizer->split = compile_split(QWEN2_SPLIT_PATTERN, error);
-    if (!tokenizer->split) tokenizer_close(&tokenizer);
+    const TextSteps *steps = &tokenizer->vocabulary.steps;
+    bool opened = vocabulary_load(&tokenizer->vocabulary, folder, error);
+    for (int i = 0; opened && i < steps->split_count; i++)
+        opened = (tokenizer->splits[i] = compile_split(steps->splits[i], error)) != NULL;
+    if (!opened) tokenizer_close(&tokenizer);
     return tokenizer;
 }
 
 void tokenizer_close(Tokenizer **tokenizer) {
     if (!*tokenizer) return;
     vocabulary_clear(&(*tokenizer)->vocabulary);
-    pcre2_code_free((*tokenizer)->split);
+    for (int i = 0; i < MAX_SPLITS; i++) pcre2_code_free((*tokenizer)->splits[i]);
     free(*tokenizer);
     *tokenizer = NULL;
 }
@@ -96,12 +97,15 @@ static void rank_symbol(WordMerger *word, int at) {
             word->tree[2 * node] < word->tree[2 * node + 1] ? word->tree[2 * node] : word->tree[2 * node + 1];
 }
 
-static bool encode_word(WordMerger *word, const uint8_t *bytes, int size, TokenIds *list, Error *error) {
-    word->size = size;
-    for (int i = 0; i < size; i++) {
-        word->symbols[i] = (Symbol){word->vocabulary->byte_ids[bytes[i]], i - 1, i + 1};
-        if (word->symbols[i].id < 0) return refuse(error, "the tokenizer has no token for the byte 0x%02x", bytes[i]);
+// A byte that has no token is left out, as the tokenizers library leaves it: SmolLM has none for some control codes.
+static void encode_word(WordMerger *word, const uint8_t *bytes, size_t byte_count, TokenIds *list) {
+    int size = 0;
+    for (size_t i = 0; i < byte_count; i++) {
+        word->symbols[size] = (Symbol){word->vocabulary->byte_ids[bytes[i]], size - 1, size + 1};
+        size += word->symbols[size].id >= 0;
     }
+    if (size == 0) return;
+    word->size = size;
     memset(word->tree, 0xFF, 2 * sizeof(uint64_t) * size);
     for (int i = 0; i < size; i++) rank_symbol(word, i);
     while (word->tree[1] != NO_MERGE) {
@@ -116,19 +120,42 @@ static bool encode_word(WordMerger *word, const uint8_t *bytes, int size, TokenI
         if (symbol->previous >= 0) rank_symbol(word, symbol->previous);
     }
     for (int at = 0; at < size; at = word->symbols[at].next) token_ids_add(list, word->symbols[at].id);
+}
+
+typedef struct {
+    const Tokenizer *tokenizer;
+    WordMerger word;
+    pcre2_match_data *match;
+    TokenIds *list;
+    Error *error;
+} Splitting;
+
+// Each split cuts the pieces of the one before into its matches and what lies between them.
+static bool split_and_encode(Splitting *splitting, int level, const uint8_t *text, size_t size) {
+    if (level == splitting->tokenizer->vocabulary.steps.split_count) {
+        encode_word(&splitting->word, text, size, splitting->list);
+        return true;
+    }
+    for (size_t at = 0, end; at < size; at = end) {
+        int status = pcre2_match(splitting->tokenizer->splits[level], text, size, at,
+                                 PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, splitting->match, NULL);
+        if (status < 0 && status != PCRE2_ERROR_NOMATCH)
+            return fault(splitting->error, "cannot split the text into words (PCRE2 error %d)", status);
+        size_t start = status < 0 ? size : pcre2_get_ovector_pointer(splitting->match)[0];
+        end = status < 0 ? size : pcre2_get_ovector_pointer(splitting->match)[1];
+        if (!split_and_encode(splitting, level + 1, text + at, start - at) ||
+            !split_and_encode(splitting, level + 1, text + start, end - start))
+            return false;
+    }
     return true;
 }
 
 static bool encode_words(const Tokenizer *tokenizer, const uint8_t *text, size_t size, TokenIds *list, Error *error) {
     WordMerger word = {&tokenizer->vocabulary, calloc(size, sizeof(Symbol)), calloc(2 * size, sizeof(uint64_t)), 0};
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    bool encoded = (word.symbols && word.tree && match) || fault(error, "out of memory tokenising the text");
-    for (size_t at = 0, end; encoded && at < size; at = end) {
-        int status = pcre2_match(tokenizer->split, text, size, at, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match, NULL);
-        end = pcre2_get_ovector_pointer(match)[1];
-        encoded = status < 0 ? fault(error, "cannot split the text into words (PCRE2 error %d)", status)
-                             : encode_word(&word, text + at, (int)(end - at), list, error);
-    }
+    bool encoded = word.symbols && word.tree && match
+                       ? split_and_encode(&(Splitting){tokenizer, word, match, list, error}, 0, text, size)
+                       : fault(error, "out of memory tokenising the text");
     pcre2_match_data_free(match);
     free(word.symbols);
     free(word.tree);
@@ -155,6 +182,8 @@ static bool check_characters(const uint8_t *text, size_t size, Error *error) {
 static bool encode_piece(const Tokenizer *tokenizer, const char *start, const char *end, TokenIds *list, Error *error) {
     if (start == end) return true;
     if (!check_characters((const uint8_t *)start, (size_t)(end - start), error)) return false;
+    if (!tokenizer->vocabulary.steps.composes)
+        return encode_words(tokenizer, (const uint8_t *)start, (size_t)(end - start), list, error);
     uint8_t *normal;
     utf8proc_ssize_t size =
         utf8proc_map((const uint8_t *)start, end - start, &normal, UTF8PROC_STABLE | UTF8PROC_COMPOSE);

@@ -1,4 +1,4 @@
-// Qwen2's byte-level BPE.
+// Byte-level BPE, as GPT-2, Qwen2 and SmolLM have it.
 #pragma once
 
 #include "proto/error.h"

@@ -6,7 +6,7 @@
 #include <utf8proc.h>
 
 #include "proto/file.h"
-#include "proto/json.h"
+#include "proto/text.h"
 
 enum { MAX_FILE_BYTES = 128 << 20, MAX_TOKEN_ID = 1 << 22, ALPHABET_END = 0x100 + 68 };
 
@@ -127,26 +127,13 @@ static bool read_added(Loader *loader, const cJSON *added) {
     return true;
 }
 
-static bool check_steps(const Loader *loader, const cJSON *tokenizer) {
-    const cJSON *steps = json_get(json_get(tokenizer, "pre_tokenizer"), "pretokenizers");
-    const cJSON *split = cJSON_GetArrayItem(steps, 0), *bytes = cJSON_GetArrayItem(steps, 1);
-    const cJSON *model = json_get(tokenizer, "model");
-    const char *part = NULL;
-    if (cJSON_GetArraySize(steps) != 2 || !json_text_is(json_get(split, "pattern"), "Regex", QWEN2_SPLIT_PATTERN) ||
-        !json_text_is(bytes, "type", "ByteLevel") || json_flag(bytes, "add_prefix_space") ||
-        json_flag(bytes, "use_regex"))
-        part = "pre_tokenizer";
-    if (!json_text_is(json_get(tokenizer, "normalizer"), "type", "NFC")) part = "normalizer";
-    if (!json_text_is(model, "type", "BPE") || json_flag(model, "ignore_merges")) part = "model";
-    return !part || refuse(loader->error, "%s: its %s is not Qwen2's; use the tokenizer that came with the weights",
-                           loader->file, part);
-}
-
 static bool load_single_file(Loader *loader, const char *path) {
     loader->file = path;
     OWNED_JSON cJSON *tokenizer = json_read_object(path, MAX_FILE_BYTES, loader->error);
     const cJSON *model = json_get(tokenizer, "model"), *merges = json_get(model, "merges");
-    if (!tokenizer || !check_steps(loader, tokenizer) || !read_tokens(loader, json_get(model, "vocab"))) return false;
+    if (!tokenizer || !text_steps_read(&loader->vocabulary->steps, tokenizer, path, loader->error) ||
+        !read_tokens(loader, json_get(model, "vocab")))
+        return false;
     if (!cJSON_IsArray(merges)) return refuse(loader->error, "%s has no list of merges", path);
     cJSON *merge;
     cJSON_ArrayForEach (merge, merges) {
@@ -171,6 +158,7 @@ static bool load_separate_files(Loader *loader, const char *folder) {
     OWNED_TEXT char *tokens_path = must_format("%s/%s", folder, SEPARATE_FILES[0]);
     OWNED_TEXT char *merges_path = must_format("%s/%s", folder, SEPARATE_FILES[1]);
     OWNED_TEXT char *config_path = must_format("%s/%s", folder, SEPARATE_FILES[2]);
+    loader->vocabulary->steps = QWEN2_STEPS;
     loader->file = tokens_path;
     OWNED_JSON cJSON *tokens = json_read_object(tokens_path, MAX_FILE_BYTES, loader->error);
     if (!tokens || !read_tokens(loader, tokens)) return false;
@@ -178,6 +166,10 @@ static bool load_separate_files(Loader *loader, const char *folder) {
     if (!read_merge_lines(loader)) return false;
     loader->file = config_path;
     OWNED_JSON cJSON *config = json_read_object(config_path, MAX_FILE_BYTES, loader->error);
+    const char *class = json_text(config, "tokenizer_class", "Qwen2Tokenizer");
+    if (!text_starts_with(class, "Qwen2"))
+        return refuse(loader->error, "%s: only tokenizer.json says how a %.60s splits text; copy that file there too",
+                      config_path, class);
     return config && read_added(loader, json_get(config, "added_tokens_decoder"));
 }
 

@@ -1,7 +1,7 @@
 // The tables of a byte-level BPE tokenizer, read from a model folder.
 #pragma once
 
-#include "proto/error.h"
+#include "workers/formats/text_steps.h"
 
 typedef struct {
     char *bytes; // NULL for an id that the tokenizer lacks
@@ -15,6 +15,7 @@ typedef struct {
 } Merge;
 
 typedef struct {
+    TextSteps steps;
     Token *tokens;
     int token_count;
     int32_t byte_ids[256]; // -1 for a byte that has no token
@@ -23,11 +24,6 @@ typedef struct {
     Merge *merges; // sorted by left and right
     int merge_count;
 } Vocabulary;
-
-// Qwen2's rule for cutting text into words, as tokenizer.json spells it.
-#define QWEN2_SPLIT_PATTERN                                               \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| " \
-    "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
 // Checks only that the files are there.
 bool vocabulary_exists(const char *folder, Error *error);

@@ -82,7 +82,7 @@ static void add_level(const Builder *builder, const char *way, int level) {
         OWNED_TEXT char *block = must_format(".%s.%d.block.%d", way, level, i);
         OWNED_TEXT char *attention = must_format(".%s.%d.attn.%d", way, level, i);
         add_residual(builder, block);
-        if (checkpoint_parameters(builder->weights->checkpoint, attentions) > 0) add_attention(builder, attention);
+        if (checkpoint_has(builder->weights->checkpoint, attentions)) add_attention(builder, attention);
     }
 }
 

@@ -1,5 +1,7 @@
 #include "workers/layers/language_model.h"
 
+#include <string.h>
+
 enum { MAX_SIZE = 1 << 20 };
 
 typedef struct {
@@ -32,23 +34,38 @@ static int agreed_size(Config config, const char *key, int stored, const char *t
 }
 
 static void refuse_other_architectures(Config config) {
-    const cJSON *scaling = json_get(config.json, "rope_scaling"), *activation = json_get(config.json, "hidden_act");
-    if (scaling && !cJSON_IsNull(scaling)) refuse(config.error, "%srope_scaling is not supported", config.name);
-    if (activation && !json_text_is(config.json, "hidden_act", "silu"))
+    const char *type = json_text(config.json, "model_type", "qwen2");
+    if (strcmp(type, "qwen2") != 0 && strcmp(type, "llama") != 0)
+        refuse(config.error, "%smodel_type is %.60s, and only llama and qwen2 are supported", config.name, type);
+    static const char *const scalings[] = {"rope_scaling", "rope_parameters"};
+    for (int i = 0; i < COUNT_OF(scalings); i++) {
+        const cJSON *scaling = json_get(config.json, scalings[i]);
+        const char *kind = json_text(scaling, "rope_type", json_text(scaling, "type", "default"));
+        if (strcmp(kind, "default") != 0)
+            refuse(config.error, "%s%s scales positions by %.60s, which is not supported", config.name, scalings[i],
+                   kind);
+    }
+    if (strcmp(json_text(config.json, "hidden_act", "silu"), "silu") != 0)
         refuse(config.error, "%shidden_act must be silu", config.name);
+    if (json_flag(config.json, "use_sliding_window"))
+        refuse(config.error, "%suse_sliding_window is not supported", config.name);
+    if (cJSON_IsObject(json_get(config.json, "quantization_config")))
+        refuse(config.error, "%squantization_config is not supported; use the unquantised model", config.name);
 }
 
 typedef struct {
-    int width, key_width, hidden;
+    int width, query_width, key_width, hidden;
     float epsilon;
+    bool needs_biases; // on queries, keys and values
 } LayerSizes;
 
 static void bind_layer(TransformerLayer *layer, Weights *weights, const char *name, LayerSizes size) {
+    __auto_type projection = size.needs_biases ? weights_linear : weights_linear_maybe_biased;
     layer->attention_norm = weights_rms_norm(weights, size.width, size.epsilon, "%s.input_layernorm", name);
-    layer->query = weights_linear(weights, size.width, size.width, "%s.self_attn.q_proj", name);
-    layer->key = weights_linear(weights, size.key_width, size.width, "%s.self_attn.k_proj", name);
-    layer->value = weights_linear(weights, size.key_width, size.width, "%s.self_attn.v_proj", name);
-    layer->output = weights_linear_maybe_biased(weights, size.width, size.width, "%s.self_attn.o_proj", name);
+    layer->query = projection(weights, size.query_width, size.width, "%s.self_attn.q_proj", name);
+    layer->key = projection(weights, size.key_width, size.width, "%s.self_attn.k_proj", name);
+    layer->value = projection(weights, size.key_width, size.width, "%s.self_attn.v_proj", name);
+    layer->output = weights_linear_maybe_biased(weights, size.width, size.query_width, "%s.self_attn.o_proj", name);
     layer->mlp_norm = weights_rms_norm(weights, size.width, size.epsilon, "%s.post_attention_layernorm", name);
     layer->gate = weights_linear_maybe_biased(weights, size.hidden, size.width, "%s.mlp.gate_proj", name);
     layer->up = weights_linear_maybe_biased(weights, size.hidden, size.width, "%s.mlp.up_proj", name);
@@ -59,13 +76,29 @@ static void bind_layer(TransformerLayer *layer, Weights *weights, const char *na
 static int read_heads(Config config, LayerSizes *size) {
     int heads = config_size(config, "num_attention_heads", 0),
         key_heads = config_size(config, "num_key_value_heads", heads);
-    if (size->width % (2 * heads) != 0 || heads % key_heads != 0)
+    bool is_stated = cJSON_IsNumber(json_get(config.json, "head_dim"));
+    int head_size = is_stated ? config_size(config, "head_dim", 0) : size->width / heads;
+    if ((!is_stated && size->width % heads != 0) || head_size % 2 != 0 || heads % key_heads != 0 ||
+        head_size > MAX_SIZE / heads) {
         refuse(config.error,
                "%snum_attention_heads (%d) must cut the width (%d) into heads of an even size, and be a "
                "multiple of num_key_value_heads (%d)",
                config.name, heads, size->width, key_heads);
-    size->key_width = max_int(size->width / heads * min_int(key_heads, heads), 1);
-    return size->width / heads;
+        head_size = heads = key_heads = 1;
+    }
+    size->query_width = head_size * heads;
+    size->key_width = head_size * key_heads;
+    return head_size;
+}
+
+// A fine-tune with embeddings of its own and no head has tied the two, whatever its base holds.
+static void bind_head(LanguageModel *model, Weights *weights, const char *prefix, const char *embeddings) {
+    OWNED_TEXT char *name = must_format("%slm_head.weight", prefix);
+    model->head = (Linear){.weight = model->embeddings};
+    if (weights_borrows(weights, name) && !weights_borrows(weights, embeddings)) return;
+    if (weights_has(weights, "%s", name))
+        model->head =
+            weights_linear_maybe_biased(weights, model->embeddings.rows, model->embeddings.cols, "%slm_head", prefix);
 }
 
 void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *json,
@@ -77,16 +110,17 @@ void language_model_bind(LanguageModel *model, Weights *weights, const char *pre
     refuse_other_architectures(config);
     model->embeddings = weights_tensor(weights, SHAPE(ANY, ANY), "%s", embeddings);
     model->context = config_size(config, "max_position_embeddings", 32768);
-    int vocabulary = agreed_size(config, "vocab_size", model->embeddings.rows, embeddings);
+    agreed_size(config, "vocab_size", model->embeddings.rows, embeddings);
     LayerSizes size = {.width = agreed_size(config, "hidden_size", model->embeddings.cols, embeddings)};
     size.hidden = config_size(config, "intermediate_size", weights_size(weights, 0, first_up));
+    size.needs_biases = json && !json_text_is(json, "model_type", "llama");
     size.epsilon = (float)config_positive(config, "rms_norm_eps", 1e-6);
 
     Transformer *transformer = &model->transformer;
     *transformer = (Transformer){.causal = true, .activation = ACTIVATION_SILU};
     transformer->head_size = read_heads(config, &size);
     transformer->rope_base =
-        config_positive(config, "rope_theta", json_number(json_get(json, "rope_parameters"), "rope_theta", 0));
+        config_positive(config, "rope_theta", json_number(json_get(json, "rope_parameters"), "rope_theta", 10000));
     transformer->layer_count = agreed_size(config, "num_hidden_layers", weights_count(weights, "%s", layers), layers);
     transformer->layers = must_alloc(sizeof(TransformerLayer) * transformer->layer_count);
     for (int i = 0; i < transformer->layer_count; i++) {
@@ -94,9 +128,7 @@ void language_model_bind(LanguageModel *model, Weights *weights, const char *pre
         bind_layer(&transformer->layers[i], weights, name, size);
     }
     transformer->final_norm = weights_rms_norm(weights, size.width, size.epsilon, "%smodel.norm", prefix);
-    bool tied = !weights_has(weights, "%slm_head.weight", prefix);
-    model->head = tied ? (Linear){.weight = model->embeddings}
-                       : weights_linear_maybe_biased(weights, vocabulary, size.width, "%slm_head", prefix);
+    bind_head(model, weights, prefix, embeddings);
 }
 
 void language_model_embed(Ops *ops, const LanguageModel *model, Tensor out, const int32_t *ids) {

@@ -1,4 +1,4 @@
-// A Qwen2 language model, under the tensor names and config keys that Hugging Face gives it.
+// A Llama or Qwen2 language model, under the tensor names and config keys that Hugging Face gives it.
 #pragma once
 
 #include "workers/layers/transformer.h"

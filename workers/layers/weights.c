@@ -38,6 +38,11 @@ bool weights_has(const Weights *weights, const char *format, ...) {
     return find(weights, name) != NULL;
 }
 
+bool weights_borrows(const Weights *weights, const char *name) {
+    const StoredTensor *stored = find(weights, name);
+    return stored && stored->is_borrowed;
+}
+
 int weights_count(const Weights *weights, const char *format, ...) {
     FORMAT_NAME(prefix);
     const TensorIndex *index = &weights->checkpoint->index;
@@ -70,8 +75,9 @@ static bool check_stored(Weights *weights, const StoredTensor *stored, Shape exp
     if (!stored) {
         if (!json_lists(weights->missing, name)) cJSON_AddItemToArray(weights->missing, cJSON_CreateString(name));
         return refuse(&weights->error, "%s lacks tensor %s; the checkpoint is incomplete",
-                      checkpoint->file_count == 1 ? checkpoint->files[0].path : checkpoint->folder, name);
+                      checkpoint->file_count == 1 ? checkpoint->files[0].path : checkpoint->path, name);
     }
+    if (!*stored->type_name) return false; // a listing gives its name alone
     if (!dtype_is_float(stored->type))
         return refuse(&weights->error, "%s: tensor %s is %s; convert it to BF16, F16 or F32", stored->file, name,
                       stored->type_name);
@@ -99,8 +105,8 @@ Tensor weights_tensor(Weights *weights, Shape shape, const char *format, ...) {
     FORMAT_NAME(name);
     const StoredTensor *stored = find(weights, name);
     weights_ignore(weights, name);
+    if (stored) weights->bytes += stored_bytes(stored), weights->parameters += shape_count(stored->shape);
     if (!check_stored(weights, stored, shape, name)) return as_matrix(shape);
-    weights->bytes += shape_count(stored->shape) * dtype_size(stored->type);
     Tensor matrix = as_matrix(stored->shape);
     return tensor_weight(weights->ops, stored->data, stored->type, matrix.rows, matrix.cols);
 }

@@ -16,9 +16,9 @@ enum { ANY = -1 };
 typedef struct {
     const Checkpoint *checkpoint;
     Ops *ops;
-    bool *bound;    // for each tensor of the checkpoint
-    cJSON *missing; // names
-    size_t bytes;   // bound so far
+    bool *bound;              // for each tensor of the checkpoint
+    cJSON *missing;           // names
+    size_t bytes, parameters; // bound so far
     Error error;
 } Weights;
 
@@ -26,6 +26,7 @@ Weights weights_begin(const Checkpoint *checkpoint, Ops *ops);
 void weights_end(Weights *weights);
 
 bool weights_has(const Weights *weights, const char *format, ...) PRINTF_LIKE(2);
+bool weights_borrows(const Weights *weights, const char *name); // from a base model
 
 // One more than the largest N among tensors called PREFIX.N.*, and at least 1.
 int weights_count(const Weights *weights, const char *format, ...) PRINTF_LIKE(2);

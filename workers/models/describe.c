@@ -3,9 +3,10 @@
 #include <stdlib.h>
 
 #include "proto/field.h"
-#include "proto/file.h"
 #include "proto/job.h"
-#include "workers/models/model.h"
+#include "workers/models/inventory.h"
+
+const Field SEED_FIELD = {.name = "seed", .type = "seed", .help = "names the result; drawn at random if not given"};
 
 static cJSON *list_of(const char *const *texts) {
     cJSON *list = cJSON_CreateArray();
@@ -36,6 +37,7 @@ static void describe_field(cJSON *fields, const Field *field) {
     }
     if (field->choices) cJSON_AddItemToObject(entry, "choices", list_of(field->choices));
     if (field->role) cJSON_AddStringToObject(entry, "role", field->role);
+    json_set_text(entry, "replaces", field->replaces);
     OWNED_JSON cJSON *fallback = field->fallback ? cJSON_CreateString(field->fallback) : NULL;
     Error error = {0};
     if (fallback) set_default(entry, fallback, &error);
@@ -81,78 +83,33 @@ static bool apply_defaults(cJSON *description, const cJSON *defaults, const char
     return true;
 }
 
-static bool apply_settings_file(cJSON *description, const char *folder, Error *error) {
-    OWNED_TEXT char *path = must_format("%s/latent.json", folder);
-    if (!file_exists(path)) return true;
-    OWNED_JSON cJSON *settings = json_read_object(path, 1 << 20, error);
-    if (!settings) return false;
-    const cJSON *setting;
-    cJSON_ArrayForEach (setting, settings) {
-        if (name_matches(setting->string, "note") && cJSON_IsString(setting))
-            json_set_copy(description, "note", setting);
-        else if (!name_matches(setting->string, "defaults") || !cJSON_IsObject(setting))
-            return refuse(error, "%s: \"%.60s\" is neither \"defaults\", an object of tasks, nor \"note\", a text",
-                          path, setting->string);
-        else if (!apply_defaults(description, setting, path, error))
-            return false;
-    }
-    return true;
+static bool apply_settings(cJSON *description, const Model *model, Error *error) {
+    if (model->base && model->base->family == model->family && !apply_settings(description, model->base, error))
+        return false;
+    json_set_copy(description, "note", json_get(model->settings, "note"));
+    return apply_defaults(description, json_get(model->settings, "defaults"), model->settings_path, error);
 }
 
 static void remove_unavailable_tasks(cJSON *description, const Model *model) {
     cJSON *unavailable = cJSON_AddObjectToObject(description, "unavailable");
     for (const Task *task = model->family->tasks; task < model->family->tasks + model->family->task_count; task++) {
         const char *reason = NULL;
-        for (const char *const *role = task->roles; *role && !reason; role++)
-            reason = model->family->lacks(model, *role);
+        for (const char *const *role = task->roles; *role && !reason; role++) reason = model_lacks(model, *role);
         if (!reason) continue;
         cJSON_AddStringToObject(unavailable, task->name, reason);
         cJSON_DeleteItemFromObjectCaseSensitive((cJSON *)json_get(description, "tasks"), task->name);
     }
 }
 
-static int one_thread(void *context) {
-    (void)context;
-    return 1;
-}
-
-// Binds every role's tensors, so that a bad checkpoint is refused before any work starts.
-static void account_for_tensors(cJSON *description, const Model *model, Error *error) {
-    Ops *ops = ops_open("portable", PRECISION_BF16, (OpsHost){.threads = one_thread}, error);
-    Weights weights = weights_begin(model->checkpoint, ops);
-    cJSON *roles = cJSON_AddObjectToObject(description, "roles");
-    for (const Stage *const *stage = model->family->stages; *stage; stage++) {
-        if (model->family->lacks(model, (*stage)->role)) continue;
-        void *self = must_alloc((*stage)->self_size);
-        weights.bytes = 0;
-        (*stage)->bind(self, &weights, model);
-        (*stage)->release(self);
-        free(self);
-        cJSON_AddNumberToObject(cJSON_AddObjectToObject(roles, (*stage)->role), "weight_bytes", (double)weights.bytes);
-    }
-    json_set_copy(description, "missing", weights.missing);
-    cJSON *unexpected = cJSON_AddArrayToObject(description, "unexpected");
-    for (int i = 0; i < model->checkpoint->index.count; i++)
-        if (!weights.bound[i])
-            cJSON_AddItemToArray(unexpected, cJSON_CreateString(model->checkpoint->index.tensors[i].name));
-    if (weights.error.kind != ERROR_NONE) error_set(error, weights.error.kind, "%s", weights.error.text);
-    weights_end(&weights);
-    ops_close(&ops);
-}
-
-cJSON *model_describe(const char *folder, Error *error) {
-    Model *model = model_open(folder, error);
+cJSON *model_describe(const char *path, Error *error) {
+    Model *model = model_open(path, error);
     if (!model) return cJSON_CreateObject();
     cJSON *description = family_describe(model->family);
-    OWNED_TEXT char *fingerprint = checkpoint_fingerprint(model->checkpoint);
-    cJSON_AddStringToObject(description, "fingerprint", fingerprint);
-    cJSON_AddNumberToObject(description, "parameters", (double)checkpoint_parameters(model->checkpoint, ""));
     OWNED_JSON cJSON *defaults = cJSON_CreateObject();
     model->family->read_defaults(model, defaults);
-    if (apply_defaults(description, defaults, model->config_path, error))
-        apply_settings_file(description, folder, error);
+    if (apply_defaults(description, defaults, model->config_path, error)) apply_settings(description, model, error);
     remove_unavailable_tasks(description, model);
-    account_for_tensors(description, model, error);
+    inventory_describe(description, model, error);
     model_close(&model);
     return description;
 }

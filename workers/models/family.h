@@ -1,17 +1,21 @@
 // What a model family provides: its tasks, as data, and a stage for each role. registry.c lists the families.
 #pragma once
 
+#include "proto/models.h"
 #include "workers/formats/picture.h"
 #include "workers/layers/weights.h"
 #include "workers/models/attempt.h"
 
 typedef struct Family Family;
 
-typedef struct {
+typedef struct Model {
     const Family *family;
-    Checkpoint *checkpoint;
-    cJSON *config; // NULL if the folder has no config.json
-    char *config_path;
+    Checkpoint *checkpoint; // with what it borrows
+    struct Model *base;     // that supplies the tensors and files which this one lacks, or NULL
+    cJSON *config;          // NULL if there is no config.json
+    cJSON *settings;        // its latent.json, or empty
+    char *config_path, *settings_path;
+    const char *tokenizer_folder;
 } Model;
 
 // A job field. docs/protocol.md explains the types and which members each uses.
@@ -24,7 +28,14 @@ typedef struct {
     int multiple, min_count, max_count;
     const char *const *choices; // ends with NULL
     const char *role;           // that reads the field's files
+    const char *replaces;       // a field that has no effect when this one has a value
 } Field;
+
+#define FIELD(...) (&(const Field){__VA_ARGS__})
+#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define TEXT_FIELD .type = "text", .max = 256 << 10
+
+extern const Field SEED_FIELD;
 
 typedef struct {
     const char *name, *help;
@@ -65,10 +76,12 @@ struct Family {
     const Task *tasks;
     int task_count;
     const Stage *const *stages; // ends with NULL
-    // Why a checkpoint that is whole cannot play a role, or NULL if it can.
+    // Optional: why a checkpoint that is whole cannot play a role, or NULL if it can.
     const char *(*lacks)(const Model *model, const char *role);
     // Sets the defaults that the checkpoint's own files decide, as {task: {field: value}}.
     void (*read_defaults)(const Model *model, cJSON *defaults);
+    // Optional: for the tensors of a part that was published on its own, under shorter names.
+    PrefixRule *prefix_for;
 };
 
 // NULL past the last.

@@ -3,38 +3,113 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/field.h"
 #include "proto/file.h"
 #include "proto/text.h"
+#include "workers/formats/vocabulary.h"
 
+enum { MAX_BASES = 8 };
+
+static bool read_settings(Model *model, const char *path, Error *error) {
+    static const struct {
+        const char *name;
+        cJSON_bool (*is_valid)(const cJSON *value);
+    } known[] = {
+        {"defaults", cJSON_IsObject}, {"note", cJSON_IsString}, {"base", cJSON_IsString}, {"weights", cJSON_IsArray}};
+    OWNED_TEXT char *folder = folder_exists(path) ? must_copy(path) : folder_of(path);
+    model->settings_path = must_format("%s/" MODEL_SETTINGS_FILE, folder);
+    model->settings = cJSON_CreateObject();
+    if (!file_exists(model->settings_path)) return true;
+    OWNED_JSON cJSON *given = json_read_object(model->settings_path, MAX_SETTINGS_BYTES, error);
+    const cJSON *setting;
+    cJSON_ArrayForEach (setting, given) {
+        int i = 0;
+        while (i < COUNT_OF(known) && !(name_matches(setting->string, known[i].name) && known[i].is_valid(setting)))
+            i++;
+        if (i == COUNT_OF(known))
+            return refuse(error,
+                          "%s: \"%.60s\" is none of \"defaults\", an object of tasks; \"note\", a text; \"base\", a "
+                          "folder; and \"weights\", a list of files",
+                          model->settings_path, setting->string);
+        json_set_copy(model->settings, known[i].name, setting);
+    }
+    return given != NULL;
+}
+
+// A fine-tune may hold too few tensors to be known by, and is then of its base's family.
 static bool recognise(Model *model, Error *error) {
     OWNED_TEXT char *names = NULL;
     for (int i = 0; (model->family = family_at(i)); i++) {
         if (model->family->recognises(model->checkpoint)) return true;
         text_list_add(&names, model->family->name);
     }
-    return refuse(error, "the tensors in %s are not those of a known model family (%s)", model->checkpoint->folder,
-                  names);
+    if (model->base) model->family = model->base->family;
+    return model->family || refuse(error, "the tensors in %s are not those of a known model family (%s)",
+                                   model->checkpoint->path, names);
 }
 
-static bool read_config(Model *model, Error *error) {
-    model->config_path = must_format("%s/config.json", model->checkpoint->folder);
+static void gather_tensors(Model *model) {
+    PrefixRule *rule = model->family->prefix_for;
+    if (rule) checkpoint_add_prefixes(model->checkpoint, rule);
+    if (!model->base) return;
+    if (rule) checkpoint_add_prefixes(model->base->checkpoint, rule);
+    checkpoint_borrow(model->checkpoint, model->base->checkpoint);
+}
+
+static bool find_other_files(Model *model, Error *error) {
+    const char *folder = model->checkpoint->folder;
+    model->tokenizer_folder =
+        model->base && !vocabulary_exists(folder, &(Error){0}) ? model->base->tokenizer_folder : folder;
+    model->config_path = must_format("%s/config.json", folder);
+    if (model->base && !file_exists(model->config_path)) {
+        free(model->config_path);
+        model->config_path = must_copy(model->base->config_path);
+    }
     if (!file_exists(model->config_path)) return true;
     model->config = json_read_object(model->config_path, MAX_CONFIG_BYTES, error);
     return model->config != NULL;
 }
 
-Model *model_open(const char *folder, Error *error) {
+static Model *open_model(const char *path, int depth, Error *error);
+
+static bool open_base(Model *model, int depth, Error *error) {
+    const char *base = json_text(model->settings, "base", NULL);
+    if (!base) return true;
+    if (depth == MAX_BASES)
+        return refuse(error, "%s: its bases go round in a circle, or more than %d deep", model->settings_path,
+                      MAX_BASES);
+    OWNED_TEXT char *path = path_from(model->checkpoint->folder, base);
+    model->base = open_model(path, depth + 1, error);
+    if (model->base && model->base->checkpoint->listing) refuse(error, "%s is only a listing of tensors", path);
+    OWNED_TEXT char *context = must_format("the base of %s", model->checkpoint->path);
+    if (error->kind != ERROR_NONE && depth == 0) error_prefix(error, context);
+    return error->kind == ERROR_NONE;
+}
+
+static Model *open_model(const char *path, int depth, Error *error) {
     Model *model = must_alloc(sizeof *model);
-    model->checkpoint = checkpoint_open(folder, error);
-    if (!model->checkpoint || !recognise(model, error) || !read_config(model, error)) model_close(&model);
+    if (read_settings(model, path, error))
+        model->checkpoint = checkpoint_open(path, json_get(model->settings, "weights"), error);
+    if (model->checkpoint && open_base(model, depth, error) && recognise(model, error) &&
+        find_other_files(model, error))
+        gather_tensors(model);
+    else
+        model_close(&model);
     return model;
+}
+
+Model *model_open(const char *path, Error *error) {
+    return open_model(path, 0, error);
 }
 
 void model_close(Model **model) {
     if (!*model) return;
     checkpoint_close(&(*model)->checkpoint);
+    model_close(&(*model)->base);
     cJSON_Delete((*model)->config);
+    cJSON_Delete((*model)->settings);
     free((*model)->config_path);
+    free((*model)->settings_path);
     free(*model);
     *model = NULL;
 }
@@ -43,4 +118,8 @@ const Stage *model_stage(const Model *model, const char *role) {
     const Stage *const *stage = model->family->stages;
     while (*stage && strcmp((*stage)->role, role) != 0) stage++;
     return *stage;
+}
+
+const char *model_lacks(const Model *model, const char *role) {
+    return model->family->lacks ? model->family->lacks(model, role) : NULL;
 }

@@ -1,15 +1,19 @@
-// Opening a model folder, and describing it as data for the daemon and the client.
+// Opening a model, and describing it as data for the daemon and the client.
 #pragma once
 
 #include "workers/models/family.h"
 
-Model *model_open(const char *folder, Error *error);
+// `path` is a model's folder, or one weight file with the other files beside it, or a listing of tensors.
+Model *model_open(const char *path, Error *error);
 void model_close(Model **model);
 
 const Stage *model_stage(const Model *model, const char *role);
+
+// Why it cannot play that role, or NULL if it can.
+const char *model_lacks(const Model *model, const char *role);
 
 // Every task of a family, with its built-in defaults. The caller frees it.
 cJSON *family_describe(const Family *family);
 
 // As docs/protocol.md gives it. On an error it holds what could be learnt. The caller frees it.
-cJSON *model_describe(const char *folder, Error *error);
+cJSON *model_describe(const char *path, Error *error);

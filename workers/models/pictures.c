@@ -3,20 +3,19 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "workers/formats/png.h"
+#include "workers/formats/picture_file.h"
 
 bool pictures_read(Attempt *attempt, int index, Picture *picture) {
     const char *name = cJSON_GetStringValue(cJSON_GetArrayItem(json_get(attempt->job, "images"), index));
     const Blob *file = attempt_file(attempt, "images", index);
     if (!name || !file) return fault(&attempt->error, "picture %d did not come with the job", index + 1);
     AlphaRule alpha = json_text_is(attempt->job, "alpha", "drop") ? ALPHA_DROP : ALPHA_OVER_WHITE;
-    return png_decode(picture, file->data, file->size, alpha, name, &attempt->error);
+    return picture_file_decode((PictureFile){file->data, file->size, name}, alpha, picture, &attempt->error);
 }
 
 bool pictures_size(const Attempt *attempt, int index, int *width, int *height) {
     const Blob *file = attempt_file(attempt, "images", index);
-    return file && png_size(file->data, file->size, width, height) &&
-           (double)*width * *height <= 1e6 * MAX_PICTURE_MEGAPIXELS;
+    return file && picture_file_size((PictureFile){file->data, file->size, ""}, width, height);
 }
 
 FeatureMap pictures_upload(Ops *ops, const Picture *picture) {
@@ -47,7 +46,7 @@ void pictures_output(Attempt *attempt, FeatureMap map) {
         quantise(&picture, values, &attempt->error)) {
         OWNED_TEXT char *record = cJSON_PrintUnformatted(json_get(attempt->request->header, "record"));
         size_t size;
-        OWNED_TEXT char *file = png_encode(&picture, record, &size, &attempt->error);
+        OWNED_TEXT char *file = picture_file_encode(&picture, "png", record, &size, &attempt->error);
         if (file) attempt_output(attempt, "png", file, size);
     }
     free(values);

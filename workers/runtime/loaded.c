@@ -41,6 +41,7 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, OpsHost
     const char *folder = json_text(request, "model", "");
     loaded->model = model_open(folder, error);
     if (!loaded->model) return false;
+    if (loaded->model->checkpoint->listing) return refuse(error, "%s is only a listing of tensors", folder);
     OWNED_TEXT char *fingerprint = checkpoint_fingerprint(loaded->model->checkpoint);
     if (!json_text_is(request, "fingerprint", fingerprint))
         return fault(error, "%s holds other weights than when the job was accepted; put those back and retry it",
@@ -61,7 +62,7 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, OpsHost
 }
 
 Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request, OpsHost host, Error *error) {
-    OWNED_TEXT char *revision = folder_revision(json_text(request, "model", ""), error);
+    OWNED_TEXT char *revision = checkpoint_revision(json_text(request, "model", ""), error);
     if (!revision) return NULL;
     OWNED_TEXT char *key = must_format("%s %s %s %s", revision, json_text(request, "fingerprint", ""),
                                        json_text(request, "precision", ""), json_text(request, "kernels", ""));

@@ -8,21 +8,25 @@
 
 #include "proto/environment.h"
 #include "proto/file.h"
-#include "workers/formats/png.h"
+#include "proto/job.h"
+#include "workers/formats/picture_file.h"
 #include "workers/models/model.h"
 #include "workers/runtime/serve.h"
 
 static const char USAGE[] =
-    "Usage: latent-worker describe FOLDER\n"
+    "Usage: latent-worker describe|inspect MODEL\n"
     "       latent-worker families\n"
     "       latent-worker record PICTURE\n"
+    "       latent-worker convert png|jpeg|webp\n"
     "       latent-worker ROLE ADDRESS PID\n"
     "\n"
     "The process in which models run. latentd and latent start it; you should not need to.\n"
     "\n"
     "  describe   print a model's description as JSON\n"
+    "  inspect    the same, or that of a bare listing of tensors\n"
     "  families   print the tasks and fields of every model family as JSON\n"
     "  record     print the job that a picture records, as JSON\n"
+    "  convert    copy a result from standard input to standard output, in that format\n"
     "  ROLE       work as vision, text, head or vae for the daemon with that address and process id,\n"
     "             sharing the cores through the file that it passes as descriptor 3\n";
 
@@ -32,28 +36,40 @@ static void print_json(const cJSON *json, Error *error) {
 }
 
 // A fault in the model is part of the description, so that whoever asked can pass it on.
-static void describe(const char *folder, Error *error) {
+static void describe(const char *path, bool may_be_listing, Error *error) {
     Error problem = {0};
-    OWNED_JSON cJSON *description = model_describe(folder, &problem);
+    OWNED_JSON cJSON *description = model_describe(path, &problem);
+    if (json_flag(description, "listing") && !may_be_listing)
+        refuse(&problem, "%s only lists tensors; give the folder of the weights", path);
     if (problem.kind != ERROR_NONE) error_to_json(&problem, description);
     print_json(description, error);
 }
 
 static void print_record(const char *path, Error *error) {
-    enum { MAX_PICTURE_BYTES = 512 << 20 };
     Error problem = {0};
     size_t size;
-    OWNED_TEXT char *bytes = file_read(path, MAX_PICTURE_BYTES, &size, &problem);
-    OWNED_TEXT char *text = bytes ? png_record(bytes, size, path, &problem) : NULL;
+    OWNED_TEXT char *bytes = file_read(path, MAX_INPUT_BYTES, &size, &problem);
+    OWNED_TEXT char *text = bytes ? picture_file_record((PictureFile){(uint8_t *)bytes, size, path}, &problem) : NULL;
     OWNED_TEXT char *source = must_format("the record in %s", path);
     OWNED_JSON cJSON *record = text ? json_parse_object(text, strlen(text), source, &problem) : NULL;
     if (!record) error_to_json(&problem, record = cJSON_CreateObject());
     print_json(record, error);
 }
 
+static void convert(const char *format, Error *error) {
+    size_t size;
+    OWNED_TEXT char *bytes = descriptor_read(STDIN_FILENO, "the result", MAX_INPUT_BYTES, &size, error);
+    PictureFile file = {(uint8_t *)bytes, bytes ? size : 0, "the result"};
+    OWNED_PICTURE Picture picture = {0};
+    OWNED_TEXT char *record = picture_file_record(file, error);
+    if (!record || !picture_file_decode(file, ALPHA_DROP, &picture, error)) return;
+    OWNED_TEXT char *converted = picture_file_encode(&picture, format, record, &size, error);
+    if (converted) descriptor_write(STDOUT_FILENO, converted, size, "the picture", error);
+}
+
 static void list_families(Error *error) {
-    OWNED_JSON cJSON *families = cJSON_CreateArray();
-    for (int i = 0; family_at(i); i++) cJSON_AddItemToArray(families, family_describe(family_at(i)));
+    OWNED_JSON cJSON *families = cJSON_CreateObject();
+    for (int i = 0; family_at(i); i++) json_set(families, family_at(i)->name, family_describe(family_at(i)));
     print_json(families, error);
 }
 
@@ -74,8 +90,10 @@ int main(int argc, char **argv) {
         fputs(USAGE, stdout);
     else if (strcmp(command, "--version") == 0)
         puts("latent-worker " LATENT_VERSION);
-    else if (argc == 3 && strcmp(command, "describe") == 0)
-        describe(argv[2], &error);
+    else if (argc == 3 && (strcmp(command, "describe") == 0 || strcmp(command, "inspect") == 0))
+        describe(argv[2], strcmp(command, "inspect") == 0, &error);
+    else if (argc == 3 && strcmp(command, "convert") == 0)
+        convert(argv[2], &error);
     else if (argc == 2 && strcmp(command, "families") == 0)
         list_families(&error);
     else if (argc == 3 && strcmp(command, "record") == 0)

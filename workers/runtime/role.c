@@ -233,8 +233,8 @@ cJSON *role_models(const Role *role) {
     cJSON *folders = cJSON_CreateArray();
     const Loaded *loaded;
     TAILQ_FOREACH (loaded, &role->models, in_list)
-        if (!json_lists(folders, loaded->model->checkpoint->folder))
-            cJSON_AddItemToArray(folders, cJSON_CreateString(loaded->model->checkpoint->folder));
+        if (!json_lists(folders, loaded->model->checkpoint->path))
+            cJSON_AddItemToArray(folders, cJSON_CreateString(loaded->model->checkpoint->path));
     return folders;
 }
 

@@ -1,16 +1,13 @@
 // Harmon's tasks and their fields, with upstream's defaults.
 #include <string.h>
 
+#include "proto/text.h"
+#include "workers/models/answer.h"
 #include "workers/models/harmon/harmon.h"
 
-#define FIELD(...) (&(const Field){__VA_ARGS__})
-#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
-
-#define TEXT .type = "text", .max = 256 << 10
 #define SIDE .type = "integer", .min = HARMON_PATCH, .max = HARMON_MAX_SIDE, .multiple = HARMON_PATCH
 #define IMAGES .name = "images", .type = "pictures", .flag = "image", .role = "vision"
 
-static const Field SEED = {.name = "seed", .type = "seed", .help = "names the result; drawn at random if not given"};
 static const Field ALPHA = {.name = "alpha",
                             .type = "choice",
                             .choices = LIST("white", "drop"),
@@ -18,8 +15,8 @@ static const Field ALPHA = {.name = "alpha",
                             .help = "put transparent pictures on white, or drop their alpha channel"};
 
 static const Field *const IMAGINE_FIELDS[] = {
-    FIELD(.name = "prompt", TEXT, .required = true, .help = "what to draw"),
-    FIELD(.name = "negative_prompt", TEXT,
+    FIELD(.name = "prompt", TEXT_FIELD, .required = true, .help = "what to draw"),
+    FIELD(.name = "negative_prompt", TEXT_FIELD,
           .help = "what guidance steers away from; if empty, \"" HARMON_DEFAULT_NEGATIVE "\""),
     FIELD(.name = "width", SIDE, .fallback = "512",
           .help = "in pixels; the published models were trained at 512 x 512"),
@@ -35,23 +32,20 @@ static const Field *const IMAGINE_FIELDS[] = {
     FIELD(.name = "diffusion_steps", .type = "integer", .min = 2, .max = 1000, .fallback = "100",
           .help = "sampler steps for each token"),
     FIELD(.name = "diffusion_timesteps", .type = "ascending", .max = 999, .min_count = 2, .max_count = 1000,
-          .help = "the sampler's timesteps themselves, in place of diffusion_steps"),
-    &SEED,
+          .replaces = "diffusion_steps", .help = "the sampler's timesteps themselves, in place of diffusion_steps"),
+    &SEED_FIELD,
     NULL,
 };
 
 static const Field *const ASK_FIELDS[] = {
-    FIELD(.name = "prompt", TEXT, .required = true, .help = "the question"),
+    FIELD(.name = "prompt", TEXT_FIELD, .required = true, .help = "the question"),
     FIELD(IMAGES, .max_count = 64, .help = "a picture to ask about; repeat the flag for several"),
     FIELD(.name = "image_size", SIDE, .fallback = "512", .help = "pictures are padded to a square and resized to this"),
-    FIELD(.name = "max_tokens", .type = "integer", .min = 1, .max = 32768, .fallback = "1024",
-          .help = "the longest answer"),
-    FIELD(.name = "temperature", .type = "number", .max = 10, .fallback = "0",
-          .help = "0 always takes the likeliest token"),
-    FIELD(.name = "repetition_penalty", .type = "number", .min = 0.1, .max = 10, .fallback = "1",
-          .help = "above 1, discourages tokens that the answer already has"),
+    &MAX_TOKENS_FIELD,
+    &TOKEN_TEMPERATURE_FIELD,
+    &REPETITION_PENALTY_FIELD,
     &ALPHA,
-    &SEED,
+    &SEED_FIELD,
     NULL,
 };
 
@@ -72,12 +66,28 @@ static const Task TASKS[] = {
 
 // By prefix, so that a checkpoint which lacks any one tensor is told which.
 static bool recognises(const Checkpoint *checkpoint) {
-    return checkpoint_parameters(checkpoint, "mar.diffloss.net.") > 0 &&
-           checkpoint_parameters(checkpoint, "proj_in.") > 0;
+    return checkpoint_has(checkpoint, "mar.diffloss.net.") && checkpoint_has(checkpoint, "proj_in.");
+}
+
+// The originals leave the VAE to kl16.ckpt, and any tensor of the language model that they lack to Qwen's files.
+static const char *prefix_for(const char *name) {
+    static const char *const parts[][2] = {{"encoder.", "vae."},         {"decoder.", "vae."}, {"quant_conv.", "vae."},
+                                           {"post_quant_conv.", "vae."}, {"model.", "llm."},   {"lm_head.", "llm."}};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        if (text_starts_with(name, parts[i][0])) return parts[i][1];
+    return "";
+}
+
+// Harmon retrains its language model, so a stock one will not do.
+static bool has_language_model(const Model *model) {
+    const TensorIndex *index = &model->checkpoint->index;
+    for (int i = 0; i < index->count; i++)
+        if (!index->tensors[i].is_borrowed && text_starts_with(index->tensors[i].name, "llm.")) return true;
+    return model->base && model->base->family == model->family && has_language_model(model->base);
 }
 
 static const char *lacks(const Model *model, const char *role) {
-    bool lacks_text = strcmp(role, "text") == 0 && checkpoint_parameters(model->checkpoint, "llm.") == 0;
+    bool lacks_text = strcmp(role, "text") == 0 && !has_language_model(model);
     return lacks_text ? "the checkpoint holds Harmon's visual components alone, without its language model (llm.*)"
                       : NULL;
 }
@@ -89,4 +99,4 @@ static void read_defaults(const Model *model, cJSON *defaults) {
 
 static const Stage *const STAGES[] = {&HARMON_VISION, &HARMON_TEXT, &HARMON_HEAD, &HARMON_VAE, NULL};
 
-const Family HARMON = {"harmon", recognises, TASKS, COUNT_OF(TASKS), STAGES, lacks, read_defaults};
+const Family HARMON = {"harmon", recognises, TASKS, COUNT_OF(TASKS), STAGES, lacks, read_defaults, prefix_for};

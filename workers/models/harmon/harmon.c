@@ -13,7 +13,7 @@ HarmonSizes harmon_sizes(Weights *weights) {
     };
     sizes.buffer_rows = max_int(1, weights_size(weights, 1, "mar.encoder_pos_embed_learned") - native);
     // Bound first, so that a fault in them is not blamed on the tensors that they size.
-    size_t bytes = weights->bytes;
+    size_t bytes = weights->bytes, parameters = weights->parameters;
     weights_tensor(weights, SHAPE(ANY, ANY), "mar.diffloss.net.input_proj.weight");
     weights_tensor(weights, SHAPE(ANY, ANY), "proj_in.0.weight");
     weights_tensor(weights, SHAPE(ANY, ANY), "proj_in.2.weight");
@@ -21,6 +21,7 @@ HarmonSizes harmon_sizes(Weights *weights) {
                    "mar.diffusion_pos_embed_learned");
     weights_tensor(weights, SHAPE(1, sizes.buffer_rows + native, sizes.width), "mar.encoder_pos_embed_learned");
     weights->bytes = bytes;
+    weights->parameters = parameters;
     return sizes;
 }
 

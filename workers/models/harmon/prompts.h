@@ -1,12 +1,10 @@
 // Harmon's prompt templates, as token ids.
 #pragma once
 
-#include "workers/formats/tokenizer.h"
+#include "workers/models/answer.h"
 
 // Stands for one row of a picture.
 enum { PICTURE_ID = -1 };
-
-#define END_OF_TURN "<|im_end|>"
 
 // A user's turn and the start of the answer. The turn is `pictures` runs of `picture_rows` PICTURE_IDs, each followed
 // by a newline, then `lead` and `text`.

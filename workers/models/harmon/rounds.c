@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "workers/formats/safetensors.h"
 #include "workers/kernels/random.h"
 
 #define NOISE_FILE "the noise file"

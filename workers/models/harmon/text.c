@@ -2,19 +2,14 @@
 // shared pass. A branch's first pass reads its prompt; later ones read a round's picture rows or the last token
 // written.
 #include "workers/formats/vocabulary.h"
-#include "workers/kernels/random.h"
-#include "workers/layers/language_model.h"
 #include "workers/models/harmon/harmon.h"
 #include "workers/models/harmon/prompts.h"
-#include "workers/models/text_stream.h"
 
 enum { BATCH = 8, MAX_BRANCHES = 2 };
 
 typedef struct {
     HarmonSizes sizes;
-    LanguageModel model;
-    Tokenizer *tokenizer;
-    int32_t end_of_turn;
+    Writer writer;
     KvCache default_negative; // that prompt's keys and values, once they have been computed
 } Text;
 
@@ -30,10 +25,9 @@ typedef struct {
     int capacity_after_prompt;
     bool has_default_negative;
     int picture_rows; // in an `ask` prompt, of all its pictures
-    bool prompt_is_read, finished;
+    bool prompt_is_read;
     Tensor input; // the rows that every branch reads in this step, once the prompt is read
-    TokenIds answer;
-    TextStream stream;
+    Answer answer;
 } State;
 
 // The prompt's embeddings, with the pictures' rows in their places.
@@ -46,7 +40,7 @@ static void embed_prompt(const Text *text, Ops *ops, Tensor out, const TokenIds 
             op_copy(ops, run, tensor_rows(pictures, used, run.rows));
             used += run.rows;
         } else {
-            language_model_embed(ops, &text->model, run, prompt->ids + first);
+            language_model_embed(ops, &text->writer.model, run, prompt->ids + first);
         }
     }
 }
@@ -57,7 +51,8 @@ static void take_input(const Text *text, Attempt *attempt) {
     int width = text->sizes.text_width;
     if (state->prompt_is_read && state->asks) {
         state->input = tensor_new(attempt->ops, 1, width);
-        language_model_embed(attempt->ops, &text->model, state->input, &state->answer.ids[state->answer.count - 1]);
+        const TokenIds *written = &state->answer.ids;
+        language_model_embed(attempt->ops, &text->writer.model, state->input, &written->ids[written->count - 1]);
     } else if (state->prompt_is_read || state->picture_rows > 0) {
         state->input = attempt_take(attempt, "llm_in", DTYPE_F32, state->asks ? state->picture_rows : ANY, width);
         if (!state->asks && (state->input.rows == 0 || state->input.rows > state->capacity_after_prompt))
@@ -65,8 +60,8 @@ static void take_input(const Text *text, Attempt *attempt) {
     }
     for (int i = 0; i < state->branch_count && !state->prompt_is_read; i++) {
         Branch *branch = &state->branches[i];
-        branch->cache =
-            kv_cache_new(attempt->ops, &text->model.transformer, branch->prompt.count + state->capacity_after_prompt);
+        branch->cache = kv_cache_new(attempt->ops, &text->writer.model.transformer,
+                                     branch->prompt.count + state->capacity_after_prompt);
         if (i == 1 && state->has_default_negative && text->default_negative.length > 0)
             kv_cache_copy(attempt->ops, &branch->cache, &text->default_negative);
     }
@@ -82,7 +77,8 @@ static Sequence sequence_of(const State *state, Branch *branch) {
 static void keep_default_negative(Text *text, Attempt *attempt) {
     const State *state = attempt->state;
     if (!state->has_default_negative || text->default_negative.length > 0) return;
-    text->default_negative = kv_cache_new(attempt->ops, &text->model.transformer, state->branches[1].cache.length);
+    text->default_negative =
+        kv_cache_new(attempt->ops, &text->writer.model.transformer, state->branches[1].cache.length);
     kv_cache_copy(attempt->ops, &text->default_negative, &state->branches[1].cache);
     if (ops_failed(attempt->ops)) kv_cache_free(&text->default_negative);
 }
@@ -98,51 +94,10 @@ static void answer_round(Attempt *attempt, Tensor outputs) {
     attempt_send(attempt, "head", attempt->round, &(NamedTensor){"llm_out", outputs}, 1);
 }
 
-static int32_t choose_token(Attempt *attempt, Tensor logits) {
-    const State *state = attempt->state;
-    OWNED Tensor written = tensor_indices(attempt->ops, state->answer.ids, state->answer.count);
-    OWNED Tensor chosen = tensor_new_typed(attempt->ops, DTYPE_I32, 1, 1);
-    op_choose_token(attempt->ops, chosen, logits,
-                    (TokenChoice){
-                        .temperature = (float)json_number(attempt->job, "temperature", 0),
-                        .repetition_penalty = (float)json_number(attempt->job, "repetition_penalty", 1),
-                        .penalised = written,
-                        .stream = random_stream(attempt_seed(attempt), DRAW_TOKEN),
-                        .position = state->answer.count,
-                    });
-    int32_t id;
-    tensor_download(attempt->ops, chosen, &id);
-    return id;
-}
-
-static void write_token(const Text *text, Attempt *attempt, Tensor hidden) {
-    State *state = attempt->state;
-    OWNED Tensor logits = linear_apply(attempt->ops, hidden, &text->model.head, (Epilogue){0});
-    int32_t id = choose_token(attempt, logits);
-    token_ids_add(&state->answer, id);
-    attempt_trace_matrix(attempt, "hidden", -1, hidden);
-    attempt_trace_matrix(attempt, "logits", -1, logits);
-    attempt_trace_values(attempt, "text_ids", &id, DTYPE_I32, SHAPE(1));
-
-    int limit = json_int(attempt->job, "max_tokens", 0);
-    state->finished = id == text->end_of_turn || state->answer.count == limit;
-    size_t size;
-    const char *bytes = tokenizer_bytes(text->tokenizer, id, &size);
-    attempt_progress(attempt, "token", state->answer.count, limit, -1);
-    text_stream_write(&state->stream, attempt, bytes, size, state->finished);
-    if (state->finished && id != text->end_of_turn)
-        attempt_notice(attempt, "the answer was cut at max_tokens, %d", limit);
-    OWNED Tensor ids = tensor_indices(attempt->ops, state->answer.ids, state->answer.count);
-    if (state->finished)
-        attempt_finish(attempt);
-    else
-        attempt_checkpoint(attempt, (double)state->answer.count / limit, &(NamedTensor){"ids", ids}, 1);
-}
-
 static void use_outputs(Text *text, Attempt *attempt, Tensor outputs) {
     State *state = attempt->state;
     if (state->asks)
-        write_token(text, attempt, outputs);
+        answer_extend(&state->answer, &text->writer, attempt, outputs);
     else if (state->prompt_is_read)
         answer_round(attempt, outputs);
     else
@@ -194,7 +149,8 @@ static void step(void *self, Attempt *const *attempts, int count) {
         if (!attempt_failed(attempts[i])) join_batch(&batch, attempts[i]);
     }
     OWNED Tensor x = stack_inputs(text, ops, &batch);
-    OWNED Tensor outputs = transformer_run(ops, &text->model.transformer, x, batch.sequences, batch.sequence_count);
+    OWNED Tensor outputs =
+        transformer_run(ops, &text->writer.model.transformer, x, batch.sequences, batch.sequence_count);
     for (int i = 0, first = 0; i < batch.attempt_count; first += batch.outputs[i++])
         use_outputs(text, batch.attempts[i], tensor_rows(outputs, first, batch.outputs[i]));
 }
@@ -202,7 +158,7 @@ static void step(void *self, Attempt *const *attempts, int count) {
 static bool is_ready(const Attempt *attempt) {
     const State *state = attempt->state;
     bool needs_rows = state->asks ? !state->prompt_is_read && state->picture_rows > 0 : state->prompt_is_read;
-    return needs_rows ? attempt_has(attempt, "llm_in") : !state->finished;
+    return needs_rows ? attempt_has(attempt, "llm_in") : !state->answer.finished;
 }
 
 static void begin_imagine(const Text *text, Attempt *attempt) {
@@ -210,32 +166,15 @@ static void begin_imagine(const Text *text, Attempt *attempt) {
     const char *negative = json_text(attempt->job, "negative_prompt", "");
     state->branch_count = harmon_branches(attempt);
     state->capacity_after_prompt = harmon_imagine_grid(attempt).count + text->sizes.buffer_rows;
-    harmon_chat_ids(text->tokenizer, 0, 0, "Generate an image: ", json_text(attempt->job, "prompt", ""),
+    harmon_chat_ids(text->writer.tokenizer, 0, 0, "Generate an image: ", json_text(attempt->job, "prompt", ""),
                     &state->branches[0].prompt, &attempt->error);
     if (state->branch_count == 1) {
         if (*negative) attempt_notice(attempt, "negative_prompt has no effect when cfg is 1");
         return;
     }
     state->has_default_negative = !*negative;
-    harmon_chat_ids(text->tokenizer, 0, 0, "", *negative ? negative : HARMON_DEFAULT_NEGATIVE,
+    harmon_chat_ids(text->writer.tokenizer, 0, 0, "", *negative ? negative : HARMON_DEFAULT_NEGATIVE,
                     &state->branches[1].prompt, &attempt->error);
-}
-
-// The answer so far is read as the end of the prompt, which gives the bytes that writing it token by token did.
-static void resume_answer(const Text *text, Attempt *attempt) {
-    State *state = attempt->state;
-    const Blob *saved = checkpoint_tensor(attempt->request, "ids", DTYPE_I32, ANY, 1);
-    int count = saved ? saved->shape.sizes[0] : 0;
-    for (int i = 0; i < count && state->capacity_after_prompt > 1; i++, state->capacity_after_prompt--) {
-        int32_t id = ((const int32_t *)saved->data)[i];
-        if (id < 0 || id >= text->model.embeddings.rows) break;
-        size_t size;
-        const char *bytes = tokenizer_bytes(text->tokenizer, id, &size);
-        text_stream_skip(&state->stream, bytes, size);
-        token_ids_add(&state->answer, id);
-        token_ids_add(&state->branches[0].prompt, id);
-    }
-    if (!saved || state->answer.count != count) attempt_reject_checkpoint(attempt);
 }
 
 static void begin_ask(const Text *text, Attempt *attempt) {
@@ -244,10 +183,9 @@ static void begin_ask(const Text *text, Attempt *attempt) {
     int rows = harmon_grid(side, side).count + text->sizes.buffer_rows;
     state->branch_count = 1;
     state->picture_rows = pictures * rows;
-    state->capacity_after_prompt = json_int(attempt->job, "max_tokens", 0);
-    harmon_chat_ids(text->tokenizer, pictures, rows, "", json_text(attempt->job, "prompt", ""),
+    harmon_chat_ids(text->writer.tokenizer, pictures, rows, "", json_text(attempt->job, "prompt", ""),
                     &state->branches[0].prompt, &attempt->error);
-    if (attempt_resumes(attempt)) resume_answer(text, attempt);
+    state->capacity_after_prompt = answer_begin(&state->answer, &text->writer, attempt, &state->branches[0].prompt);
 }
 
 static void begin(void *self, Attempt *attempt) {
@@ -257,15 +195,15 @@ static void begin(void *self, Attempt *attempt) {
     (state->asks ? begin_ask : begin_imagine)(text, attempt);
     for (int i = 0; i < state->branch_count; i++) {
         const TokenIds *prompt = &state->branches[i].prompt;
-        if (prompt->count + state->capacity_after_prompt > text->model.context)
+        if (prompt->count + state->capacity_after_prompt > text->writer.model.context)
             refuse(&attempt->error,
                    "%s takes %d positions and %s %d more, past the model's context of %d; shorten one of them",
                    i                     ? "negative_prompt"
                    : state->picture_rows ? "prompt, with its images,"
                                          : "prompt",
                    prompt->count, state->asks ? "max_tokens" : "the picture", state->capacity_after_prompt,
-                   text->model.context);
-        const Transformer *transformer = &text->model.transformer;
+                   text->writer.model.context);
+        const Transformer *transformer = &text->writer.model.transformer;
         attempt->memory +=
             kv_cache_memory(transformer, prompt->count + state->capacity_after_prompt) +
             transformer_memory(transformer, max_int(prompt->count, state->asks ? 1 : state->capacity_after_prompt));
@@ -281,41 +219,33 @@ static void end(Attempt *attempt) {
         token_ids_clear(&state->branches[i].prompt);
         kv_cache_free(&state->branches[i].cache);
     }
-    token_ids_clear(&state->answer);
+    token_ids_clear(&state->answer.ids);
     tensor_free(&state->input);
 }
 
 static void bind(void *self, Weights *weights, const Model *model) {
     Text *text = self;
     text->sizes = harmon_sizes(weights);
-    const cJSON *config = json_get(model->config, "llm");
+    bool is_qwen_s = json_text_is(model->config, "model_type", "qwen2"); // as the originals borrow it
+    const cJSON *config = is_qwen_s ? model->config : json_get(model->config, "llm");
     if (!cJSON_IsObject(config))
         refuse(&weights->error, "%s %s; copy it from the published model", model->config_path,
                model->config ? "has no \"llm\" object" : "is missing");
-    OWNED_TEXT char *config_name = must_format("%s: llm.", model->config_path);
-    language_model_bind(&text->model, weights, "llm.", config, config_name);
-    if (text->model.embeddings.cols != text->sizes.text_width)
+    OWNED_TEXT char *config_name = must_format("%s: %s", model->config_path, is_qwen_s ? "" : "llm.");
+    language_model_bind(&text->writer.model, weights, "llm.", config, config_name);
+    if (text->writer.model.embeddings.cols != text->sizes.text_width)
         refuse(&weights->error, "tensor proj_in.2.weight has %d outputs, but llm.model.embed_tokens.weight is %d wide",
-               text->sizes.text_width, text->model.embeddings.cols);
-    vocabulary_exists(model->checkpoint->folder, &weights->error);
+               text->sizes.text_width, text->writer.model.embeddings.cols);
+    vocabulary_exists(model->tokenizer_folder, &weights->error);
 }
 
 static bool load(void *self, const Model *model, Error *error) {
-    Text *text = self;
-    const char *folder = model->checkpoint->folder;
-    text->tokenizer = tokenizer_open(folder, error);
-    if (!text->tokenizer) return false;
-    if (tokenizer_size(text->tokenizer) > text->model.embeddings.rows)
-        return refuse(error, "the tokenizer in %s has %d ids, but tensor llm.model.embed_tokens.weight has %d rows",
-                      folder, tokenizer_size(text->tokenizer), text->model.embeddings.rows);
-    text->end_of_turn = tokenizer_added_id(text->tokenizer, END_OF_TURN);
-    return text->end_of_turn >= 0 || refuse(error, "the tokenizer in %s lacks the added token " END_OF_TURN, folder);
+    return writer_load(&((Text *)self)->writer, model, error);
 }
 
 static void release(void *self) {
     Text *text = self;
-    transformer_release(&text->model.transformer);
-    tokenizer_close(&text->tokenizer);
+    writer_release(&text->writer);
     kv_cache_free(&text->default_negative);
 }
 

@@ -1,0 +1,154 @@
+#include "client/hub/fetch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <openssl/evp.h>
+#include <sodium.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "client/hub/meter.h"
+#include "proto/file.h"
+#include "proto/text.h"
+#include "proto/units.h"
+
+#define UNFINISHED ".incomplete"
+
+typedef struct {
+    Hub *hub;
+    const Repository *repository;
+    Meter meter;
+    const char *path, *tag; // of the file in hand
+    int64_t size;
+} Fetch;
+
+static int64_t size_of(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_size : -1;
+}
+
+static bool hash_descriptor(EVP_MD_CTX *hash, int descriptor, Error *error) {
+    char bytes[1 << 16];
+    ssize_t count;
+    while ((count = read(descriptor, bytes, sizeof bytes)) > 0)
+        if (hub_is_interrupted(error) || !EVP_DigestUpdate(hash, bytes, (size_t)count)) return false;
+    return count == 0;
+}
+
+// A large file's tag is its SHA-256, and a small one's is git's hash of it.
+static bool has_right_bytes(const Fetch *fetch, const char *path, Error *error) {
+    if (size_of(path) != fetch->size) return false;
+    bool is_git = strlen(fetch->tag) == 40;
+    OWNED_TEXT char *git_header = must_format("blob %" PRId64, fetch->size);
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    unsigned length;
+    EVP_MD_CTX *hash = EVP_MD_CTX_new();
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    bool is_hashed = hash && descriptor >= 0 && EVP_DigestInit(hash, is_git ? EVP_sha1() : EVP_sha256()) &&
+                     EVP_DigestUpdate(hash, git_header, is_git ? strlen(git_header) + 1 : 0) &&
+                     hash_descriptor(hash, descriptor, error) && EVP_DigestFinal(hash, digest, &length);
+    if (!is_hashed) fault(error, "cannot check %s: %s", path, strerror(errno));
+    if (descriptor >= 0) close(descriptor);
+    EVP_MD_CTX_free(hash);
+    char hex[2 * EVP_MAX_MD_SIZE + 1];
+    return is_hashed && strcmp(sodium_bin2hex(hex, sizeof hex, digest, length), fetch->tag) == 0;
+}
+
+static bool fill(Fetch *fetch, const char *unfinished, Error *error) {
+    OWNED_TEXT char *url = repository_url(fetch->repository, fetch->hub, fetch->path);
+    int descriptor = open(unfinished, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (descriptor < 0) return fault(error, "cannot write %s: %s", unfinished, strerror(errno));
+    meter_begin(&fetch->meter, fetch->path, fetch->size, size_of(unfinished));
+    Download download = {descriptor, unfinished, fetch->size, meter_update, &fetch->meter};
+    if (hub_download(fetch->hub, url, &download, error) && fsync(descriptor) != 0)
+        fault(error, "cannot write %s: %s", unfinished, strerror(errno));
+    if (close(descriptor) != 0) fault(error, "cannot write %s: %s", unfinished, strerror(errno));
+    meter_end(&fetch->meter);
+    return error->kind == ERROR_NONE;
+}
+
+static bool download_blob(Fetch *fetch, const char *blob, Error *error) {
+    OWNED_TEXT char *unfinished = must_format("%s" UNFINISHED, blob);
+    bool is_resumed = size_of(unfinished) > 0;
+    if (!fill(fetch, unfinished, error)) return false;
+    if (has_right_bytes(fetch, unfinished, error))
+        return rename(unfinished, blob) == 0 || fault(error, "cannot write %s: %s", blob, strerror(errno));
+    if (error->kind != ERROR_NONE) return false;
+    if (unlink(unfinished) != 0) return fault(error, "cannot remove %s: %s", unfinished, strerror(errno));
+    if (is_resumed) return download_blob(fetch, blob, error); // the fault may have been in the earlier part
+    return fault(error,
+                 "%s of %s does not match its hash, and was discarded; try again, and suspect a proxy or a mirror",
+                 fetch->path, fetch->repository->name);
+}
+
+static bool take_lock(const Fetch *fetch, int lock, Error *error) {
+    if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0) return true;
+    bool is_held = lock >= 0 && errno == EWOULDBLOCK;
+    if (is_held && !fetch->meter.is_quiet) fprintf(stderr, "waiting for another download of %s\n", fetch->path);
+    if (is_held && flock(lock, LOCK_EX) == 0) return true;
+    return !hub_is_interrupted(error) &&
+           fault(error, "cannot lock in %s: %s", fetch->repository->locks, strerror(errno));
+}
+
+// The link is relative, so that the cache can move.
+static bool link_snapshot(const Fetch *fetch, Error *error) {
+    OWNED_TEXT char *target = must_format("../../blobs/%s", fetch->tag);
+    for (const char *slash = fetch->path; (slash = strchr(slash, '/')); slash++) {
+        OWNED_TEXT char *nearer = target;
+        target = must_format("../%s", nearer);
+    }
+    OWNED_TEXT char *path = repository_snapshot(fetch->repository, fetch->path);
+    return link_make(path, target, error);
+}
+
+static bool fetch_file(Fetch *fetch, Error *error) {
+    OWNED_TEXT char *blob = must_format("%s/blobs/%s", fetch->repository->cache, fetch->tag);
+    OWNED_TEXT char *lock_path = must_format("%s/%s.lock", fetch->repository->locks, fetch->tag);
+    int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    bool is_there = take_lock(fetch, lock, error) && has_right_bytes(fetch, blob, error);
+    bool done =
+        error->kind == ERROR_NONE && (is_there || download_blob(fetch, blob, error)) && link_snapshot(fetch, error);
+    if (lock >= 0) close(lock);
+    return done;
+}
+
+static bool check_room(const Repository *repository, const cJSON *paths, Error *error) {
+    OWNED_TEXT char *blobs = path_from(repository->cache, "blobs");
+    double needed = 0;
+    const cJSON *path;
+    cJSON_ArrayForEach (path, paths) {
+        const cJSON *file = json_get(repository->files, path->valuestring);
+        if (!repository_check_file(repository, file, error)) return false;
+        OWNED_TEXT char *blob = path_from(blobs, json_text(file, "tag", "")),
+                        *part = must_format("%s" UNFINISHED, blob);
+        if (!file_exists(blob)) needed += (double)(json_whole(file, "size") - size_of(part));
+    }
+    struct statvfs disk;
+    if (!folder_make(blobs, 0777, error) || !folder_make(repository->locks, 0777, error)) return false;
+    if (statvfs(blobs, &disk) != 0) return fault(error, "cannot read %s: %s", blobs, strerror(errno));
+    double room = (double)disk.f_bavail * (double)disk.f_frsize;
+    OWNED_TEXT char *needed_text = size_text(needed), *room_text = size_text(room);
+    return needed <= room || fault(error, "%s needs %s more, and %s has %s free; make room, or point HF_HOME elsewhere",
+                                   repository->name, needed_text, blobs, room_text);
+}
+
+bool fetch_files(Hub *hub, const Repository *repository, const cJSON *paths, bool is_quiet, Error *error) {
+    if (!json_get(repository->files->child, "tag")) return true; // offline, the cache is the listing
+    if (!check_room(repository, paths, error)) return false;
+    const cJSON *path;
+    cJSON_ArrayForEach (path, paths) {
+        const cJSON *file = json_get(repository->files, path->valuestring);
+        Fetch fetch = {hub,
+                       repository,
+                       {screen_open(stderr), .is_quiet = is_quiet},
+                       file->string,
+                       json_text(file, "tag", ""),
+                       json_whole(file, "size")};
+        if (!fetch_file(&fetch, error)) return false;
+    }
+    return true;
+}

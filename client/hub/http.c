@@ -1,0 +1,218 @@
+#include "client/hub/http.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proto/buffer.h"
+#include "proto/environment.h"
+#include "proto/file.h"
+#include "proto/text.h"
+
+enum { MAX_ANSWER_BYTES = 32 << 20, MAX_TOKEN_BYTES = 1 << 20, SHOWN_ANSWER_BYTES = 160 };
+enum { MAX_FAILURES = 6, FIRST_PAUSE_MS = 250, MAX_PAUSE_SECONDS = 300, SILENCE_SECONDS = 60, MAX_REDIRECTS = 10 };
+
+typedef struct {
+    Hub *hub;
+    const Download *download; // NULL if the answer goes to `body`
+    Buffer body;              // or the start of an error page
+    int64_t held;
+    bool has_begun;
+    Error *error;
+} Transfer;
+
+static volatile sig_atomic_t interrupted;
+
+static void on_signal(int signal) {
+    (void)signal;
+    interrupted = true;
+}
+
+bool hub_is_interrupted(Error *error) {
+    if (interrupted) error_set(error, ERROR_INTERRUPTED, "interrupted; the same command goes on from here");
+    return interrupted;
+}
+
+char *hub_home_path(const char *variable, const char *parts) {
+    if (environment_setting(variable)) return must_copy(environment_setting(variable));
+    OWNED_TEXT char *home = environment_setting("HF_HOME") ? must_copy(environment_setting("HF_HOME"))
+                                                           : user_path("XDG_CACHE_HOME", ".cache", "huggingface");
+    return home ? path_from(home, parts) : NULL;
+}
+
+static bool read_token(Hub *hub, Error *error) {
+    size_t size;
+    OWNED_TEXT char *path = hub_home_path("HF_TOKEN_PATH", "token");
+    OWNED_TEXT char *text = environment_setting("HF_TOKEN") ? must_copy(environment_setting("HF_TOKEN"))
+                            : path && file_exists(path)     ? file_read(path, MAX_TOKEN_BYTES, &size, error)
+                                                            : NULL;
+    char *rest = NULL, *token = text ? strtok_r(text, " \t\r\n", &rest) : NULL;
+    if (!token) return error->kind == ERROR_NONE;
+    OWNED_TEXT char *header = must_format("Authorization: Bearer %s", token);
+    hub->authorization = curl_slist_append(NULL, header);
+    return hub->authorization || fault(error, "out of memory");
+}
+
+static long status_of(const Hub *hub) {
+    long status = 0;
+    return curl_easy_getinfo(hub->curl, CURLINFO_RESPONSE_CODE, &status) == CURLE_OK ? status : 0;
+}
+
+static const char *header_of(const Hub *hub, const char *name) {
+    struct curl_header *header;
+    return curl_easy_header(hub->curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value : "";
+}
+
+// A server that ignores the range sends the whole file.
+static bool write_download(Transfer *transfer, const char *bytes, size_t size) {
+    const Download *download = transfer->download;
+    if (!transfer->has_begun && status_of(transfer->hub) != 206) {
+        transfer->held = 0;
+        if (ftruncate(download->descriptor, 0) != 0)
+            return fault(transfer->error, "cannot write %s: %s", download->path, strerror(errno));
+    }
+    transfer->has_begun = true;
+    if ((int64_t)size > download->size - transfer->held)
+        return fault(transfer->error, "the hub sent more of %s than the %" PRId64 " bytes that it listed",
+                     transfer->hub->subject, download->size);
+    transfer->held += (int64_t)size;
+    download->report(download->context, transfer->held);
+    return descriptor_write(download->descriptor, bytes, size, download->path, transfer->error);
+}
+
+static size_t on_bytes(char *bytes, size_t one, size_t size, void *context) {
+    Transfer *transfer = context;
+    if (transfer->download && status_of(transfer->hub) / 100 == 2)
+        return write_download(transfer, bytes, size) * size * one;
+    if (transfer->body.size > MAX_ANSWER_BYTES)
+        return fault(transfer->error, "the hub's answer about %s passes the limit of %d MB", transfer->hub->subject,
+                     MAX_ANSWER_BYTES >> 20);
+    return buffer_append(&transfer->body, bytes, size, transfer->error) * size;
+}
+
+static int on_progress(void *context, curl_off_t total, curl_off_t received, curl_off_t to_send, curl_off_t sent) {
+    (void)context, (void)total, (void)received, (void)to_send, (void)sent;
+    return interrupted;
+}
+
+#define SET(option, value) (curl_easy_setopt(hub->curl, CURLOPT_##option, value) == CURLE_OK)
+
+bool hub_open(Hub *hub, Error *error) {
+    const char *endpoint =
+        environment_setting("HF_ENDPOINT") ? environment_setting("HF_ENDPOINT") : "https://huggingface.co";
+    const char *certificates = environment_setting("SSL_CERT_FILE");
+    int length = (int)strlen(endpoint);
+    *hub = (Hub){curl_easy_init(), .endpoint = must_format("%.*s", length - (endpoint[length - 1] == '/'), endpoint)};
+    bool is_secure = text_starts_with(endpoint, "https://");
+    if (!is_secure && !text_starts_with(endpoint, "http://"))
+        return refuse(error, "HF_ENDPOINT must start with https:// or http://, and is \"%.200s\"", endpoint);
+    struct sigaction action = {.sa_handler = on_signal};
+    if (sigaction(SIGINT, &action, NULL) != 0 || sigaction(SIGTERM, &action, NULL) != 0)
+        return fault(error, "cannot set up signals: %s", strerror(errno));
+    bool is_ready = hub->curl && SET(USERAGENT, "latent/" LATENT_VERSION) && SET(FOLLOWLOCATION, 1L) &&
+                    SET(MAXREDIRS, (long)MAX_REDIRECTS) && SET(PROTOCOLS_STR, is_secure ? "https" : "http,https") &&
+                    SET(CONNECTTIMEOUT, (long)SILENCE_SECONDS) && SET(LOW_SPEED_LIMIT, 1L) &&
+                    SET(LOW_SPEED_TIME, (long)SILENCE_SECONDS) && SET(WRITEFUNCTION, on_bytes) &&
+                    SET(XFERINFOFUNCTION, on_progress) && SET(NOPROGRESS, 0L) &&
+                    (!certificates || SET(CAINFO, certificates));
+    return is_ready ? read_token(hub, error) : fault(error, "cannot set up libcurl");
+}
+
+void hub_close(Hub *hub) {
+    curl_easy_cleanup(hub->curl);
+    curl_slist_free_all(hub->authorization);
+    free(hub->endpoint);
+}
+
+static bool explain_status(const Transfer *transfer, long status) {
+    const Hub *hub = transfer->hub;
+    const char *code = header_of(hub, "X-Error-Code"), *said = transfer->body.size ? transfer->body.bytes : "";
+    if (strcmp(code, "GatedRepo") == 0)
+        return refuse(transfer->error, "%s is gated; accept its terms on its page at %s, and %s", hub->subject,
+                      hub->endpoint, hub->authorization ? "check that HF_TOKEN is that account's" : "set HF_TOKEN");
+    if (strcmp(code, "RevisionNotFound") == 0)
+        return refuse(transfer->error, "%s has no such revision; check what follows the @", hub->subject);
+    if (status == 401 || status == 404)
+        return refuse(transfer->error, "%s is not on %s, or is private; check its spelling, and HF_TOKEN", hub->subject,
+                      hub->endpoint);
+    return fault(transfer->error, "%s answered HTTP %ld for %s%s%.*s", hub->endpoint, status, hub->subject,
+                 *said ? ": " : "", min_int((int)transfer->body.size, SHOWN_ANSWER_BYTES), said);
+}
+
+// A hub that has never answered is more likely mistyped or out of reach than busy.
+static bool may_pass(const Hub *hub, CURLcode result, long status) {
+    if (result != CURLE_OK)
+        return hub->has_answered && result != CURLE_TOO_MANY_REDIRECTS && result != CURLE_UNSUPPORTED_PROTOCOL;
+    return status / 100 == 2 || status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
+}
+
+static void pause_after(const Hub *hub, int failures) {
+    curl_off_t seconds = 0;
+    if (curl_easy_getinfo(hub->curl, CURLINFO_RETRY_AFTER, &seconds) != CURLE_OK || seconds < 0) seconds = 0;
+    if (seconds > MAX_PAUSE_SECONDS) seconds = MAX_PAUSE_SECONDS;
+    if (seconds > 1) log_line("the hub is busy; trying again in %d s", (int)seconds);
+    (void)poll(NULL, 0, max_int(1000 * (int)seconds, FIRST_PAUSE_MS << failures)); // a signal ends it
+}
+
+// libcurl keeps the token from a redirect's other host, and this from a page's.
+static CURLcode attempt(Transfer *transfer, const char *url) {
+    Hub *hub = transfer->hub;
+    OWNED_TEXT char *own = must_format("%s/", hub->endpoint);
+    OWNED_TEXT char *range = transfer->held ? must_format("%" PRId64 "-", transfer->held) : NULL;
+    buffer_clear(&transfer->body);
+    transfer->has_begun = false;
+    bool is_ready = SET(URL, url) && SET(RANGE, range) && SET(WRITEDATA, transfer) &&
+                    SET(HTTPHEADER, text_starts_with(url, own) ? hub->authorization : NULL);
+    return is_ready ? curl_easy_perform(hub->curl) : CURLE_FAILED_INIT;
+}
+
+static bool perform(Transfer *transfer, const char *url) {
+    Hub *hub = transfer->hub;
+    int64_t most_held = transfer->held;
+    for (int failures = 0; !hub_is_interrupted(transfer->error); pause_after(hub, failures++)) {
+        CURLcode result = attempt(transfer, url);
+        long status = status_of(hub);
+        hub->has_answered |= status != 0;
+        if (transfer->error->kind != ERROR_NONE || hub_is_interrupted(transfer->error)) return false;
+        bool is_whole = !transfer->download || transfer->held == transfer->download->size;
+        if (result == CURLE_OK && status / 100 == 2 && is_whole) return true;
+        if (transfer->held > most_held) most_held = transfer->held, failures = 0;
+        if (failures < MAX_FAILURES && may_pass(hub, result, status)) continue;
+        if (result == CURLE_OK && status / 100 != 2) return explain_status(transfer, status);
+        return fault(transfer->error, "cannot fetch %s from %s: %s; %s", hub->subject, hub->endpoint,
+                     curl_easy_strerror(result ? result : CURLE_PARTIAL_FILE),
+                     hub->has_answered ? "the same command goes on from here"
+                                       : "check the network, or set HF_HUB_OFFLINE=1 to use an earlier download");
+    }
+    return false;
+}
+
+// Link: <address>; rel="next"
+static char *next_page(const Hub *hub) {
+    const char *links = header_of(hub, "Link"), *relation = strstr(links, "rel=\"next\"");
+    const char *start = relation ? memrchr(links, '<', (size_t)(relation - links)) : NULL;
+    if (!start) return NULL;
+    return must_format("%s%.*s", start[1] == '/' ? hub->endpoint : "", (int)strcspn(start + 1, ">"), start + 1);
+}
+
+cJSON *hub_get_json(Hub *hub, const char *url, char **next, Error *error) {
+    Transfer transfer = {hub, .error = error};
+    cJSON *answer = perform(&transfer, url) ? cJSON_ParseWithLength(transfer.body.bytes, transfer.body.size) : NULL;
+    if (!answer)
+        fault(error, "what %s says of %s is not JSON; check HF_ENDPOINT and any proxy", hub->endpoint, hub->subject);
+    if (next) *next = answer ? next_page(hub) : NULL;
+    buffer_clear(&transfer.body);
+    return answer;
+}
+
+bool hub_download(Hub *hub, const char *url, const Download *download, Error *error) {
+    Transfer transfer = {hub, download, .held = lseek(download->descriptor, 0, SEEK_END), .error = error};
+    if (transfer.held < 0) return fault(error, "cannot read %s: %s", download->path, strerror(errno));
+    bool done = transfer.held >= download->size || perform(&transfer, url);
+    buffer_clear(&transfer.body);
+    return done;
+}

@@ -1,0 +1,161 @@
+#include "client/installed.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/connection.h"
+#include "proto/config.h"
+#include "proto/file.h"
+#include "proto/models.h"
+#include "proto/save.h"
+#include "proto/text.h"
+
+enum { MAX_NAME_BYTES = 100, OPEN_FOLDERS = 8 };
+
+char *installed_folder(const Arguments *arguments, Error *error) {
+    OWNED_MESSAGE Message *request = message_new("models"), *answer = connection_ask_once(arguments, request, error);
+    Config config = {0};
+    if (!answer && error->kind == ERROR_NONE) config_load(&config, (ConfigFlags){0}, error);
+    const char *folder = answer ? json_text(answer->header, "folder", NULL) : config.models;
+    if (!folder) refuse(error, "there is no folder for models; set HOME or LATENT_MODELS");
+    char *copy = folder && error->kind == ERROR_NONE ? must_copy(folder) : NULL;
+    config_release(&config);
+    return copy;
+}
+
+// ORG/REPO is a name as well, unless there is a folder called ORG.
+char *model_reference(const char *given, const char *base, Error *error) {
+    OWNED_TEXT char *path = path_from(base, given), *parent = folder_of(path);
+    const char *slash = strchr(given, '/');
+    bool is_repository = slash && slash[1] && !strchr(slash + 1, '/') && !strchr("/.~", *given) && !file_exists(parent);
+    return is_repository || (!slash && !file_exists(path)) ? must_copy(given) : model_real_path(path, error);
+}
+
+char *installed_find(const Arguments *arguments, const char *given, Error *error) {
+    OWNED_TEXT char *reference = model_reference(given, NULL, error);
+    OWNED_TEXT char *folder = reference && reference[0] != '/' ? installed_folder(arguments, error) : NULL;
+    return error->kind ? NULL : model_find(folder, reference, error);
+}
+
+bool installed_check_name(const char *models_folder, const char *name, const char *repository, Error *error) {
+    if (!is_plain_name(name) || strlen(name) > MAX_NAME_BYTES)
+        return refuse(error,
+                      "\"%.100s\" cannot name a model; use up to %d letters, digits and . _ -, and start with a letter "
+                      "or a digit",
+                      name, MAX_NAME_BYTES);
+    OWNED_TEXT char *folder = path_from(models_folder, name), *taken = model_find(models_folder, name, &(Error){0});
+    OWNED_JSON cJSON *origin = model_origin(folder);
+    bool is_update = repository && strcasecmp(json_text(origin, "repository", ""), repository) == 0;
+    return is_update || (!taken && !file_exists(folder)) ||
+           refuse(error, "there is a model called %s already; choose another name%s, or remove it first", name,
+                  repository ? " with --as" : "");
+}
+
+static int remove_if_link(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status;
+    if (kind == FTW_DP && place->level > 0) return rmdir(path) != 0 && errno != ENOTEMPTY;
+    return kind == FTW_SL ? unlink(path) : 0;
+}
+
+static bool remove_links(const char *folder, Error *error) {
+    return nftw(folder, remove_if_link, OPEN_FOLDERS, FTW_PHYS | FTW_DEPTH) == 0 ||
+           fault(error, "cannot remove the links in %s: %s", folder, strerror(errno));
+}
+
+static bool take_apart(const char *folder, Error *error) {
+    if (!remove_links(folder, error)) return false;
+    OWNED_TEXT char *settings = path_from(folder, MODEL_SETTINGS_FILE), *origin = path_from(folder, MODEL_ORIGIN_FILE);
+    return ((unlink(settings) == 0 || errno == ENOENT) && (unlink(origin) == 0 || errno == ENOENT) &&
+            rmdir(folder) == 0) ||
+           fault(error, "cannot remove %s: %s", folder, strerror(errno));
+}
+
+static bool save_json(const char *folder, const char *name, const cJSON *content, Error *error) {
+    OWNED_TEXT char *path = path_from(folder, name), *text = cJSON_Print(content);
+    return save_file(path, (struct iovec[]){{text, strlen(text)}, {"\n", 1}}, 2, error);
+}
+
+// The origin comes first, so that repeating an interrupted pull may finish the folder. Its user's own defaults stay.
+static bool lay_out(const char *folder, const Installation *installation, Error *error) {
+    OWNED_TEXT char *settings_path = path_from(folder, MODEL_SETTINGS_FILE);
+    OWNED_JSON cJSON *settings = cJSON_Duplicate(installation->settings, true);
+    OWNED_JSON cJSON *own =
+        file_exists(settings_path) ? json_read_object(settings_path, MAX_SETTINGS_BYTES, error) : NULL;
+    cJSON_DeleteItemFromObject(own, "weights");
+    if (json_get(settings, "base")) cJSON_DeleteItemFromObject(own, "base");
+    json_merge(settings, own);
+    if (error->kind != ERROR_NONE || !folder_make(folder, 0777, error) ||
+        !save_json(folder, MODEL_ORIGIN_FILE, installation->origin, error) || !remove_links(folder, error))
+        return false;
+    const cJSON *target;
+    cJSON_ArrayForEach (target, installation->links) {
+        OWNED_TEXT char *path = path_from(folder, target->string);
+        if (!file_exists(path) && !link_make(path, target->valuestring, error)) return false;
+    }
+    return save_json(folder, MODEL_SETTINGS_FILE, settings, error);
+}
+
+// The trial folder is hidden from the daemon, and the error says where the files really are.
+static cJSON *try_out(const char *models_folder, const Installation *installation, Error *error) {
+    OWNED_TEXT char *trial = must_format("%s/.%s", models_folder, installation->name);
+    if (folder_exists(trial) && !take_apart(trial, error)) return NULL;
+    OWNED_JSON cJSON *description = lay_out(trial, installation, error) ? ask_worker("describe", trial, error) : NULL;
+    Error problem = {0};
+    if (error_from_json(description, &problem)) {
+        OWNED_TEXT char *source = folder_of(installation->links->child->valuestring);
+        OWNED_TEXT char *text = text_replace(problem.text, trial, source);
+        error_set(error, problem.kind, "%s was not installed: %s", installation->name, text);
+    }
+    return take_apart(trial, error) && error->kind == ERROR_NONE ? json_move(&description) : NULL;
+}
+
+static int lock_folder(const char *folder, Error *error) {
+    int lock = folder_make(folder, 0777, error) ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (lock < 0 || flock(lock, LOCK_EX) != 0) fault(error, "cannot lock %s: %s", folder, strerror(errno));
+    return lock;
+}
+
+cJSON *installed_add(const char *models_folder, const Installation *installation, Error *error) {
+    OWNED_TEXT char *folder = path_from(models_folder, installation->name);
+    const char *repository = json_text(installation->origin, "repository", NULL);
+    int lock = lock_folder(models_folder, error);
+    cJSON *description = !error->kind && installed_check_name(models_folder, installation->name, repository, error)
+                             ? try_out(models_folder, installation, error)
+                             : NULL;
+    if (description && !lay_out(folder, installation, error)) json_free(&description);
+    if (lock >= 0) close(lock);
+    return description;
+}
+
+static bool check_unneeded(const char *models_folder, const char *folder, Error *error) {
+    OWNED_JSON cJSON *names = models_installed(models_folder, error);
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names) {
+        OWNED_TEXT char *path = must_format("%s/%s/" MODEL_SETTINGS_FILE, models_folder, name->valuestring);
+        OWNED_JSON cJSON *settings = json_read_object(path, MAX_SETTINGS_BYTES, &(Error){0});
+        if (json_text_is(settings, "base", folder))
+            return refuse(error, "%s is the base of %s; remove that first", basename(folder), name->valuestring);
+    }
+    return names != NULL;
+}
+
+bool installed_remove(const char *models_folder, const char *name, Error *error) {
+    if (!is_plain_name(name)) return refuse(error, "\"%.100s\" is not a model's name; see `latent models`", name);
+    OWNED_TEXT char *folder = model_find(models_folder, name, error), *home = realpath(models_folder, NULL);
+    if (!folder) return false;
+    OWNED_TEXT char *parent = folder_of(folder);
+    OWNED_JSON cJSON *origin = model_origin(folder);
+    if (!origin || !home || strcmp(parent, home) != 0)
+        return refuse(error, "%s was not installed by `latent pull` or `latent models add`, so it is left alone",
+                      folder);
+    int lock = lock_folder(models_folder, error);
+    bool removed = !error->kind && check_unneeded(models_folder, folder, error) && take_apart(folder, error);
+    if (lock >= 0) close(lock);
+    return removed;
+}

@@ -1,0 +1,134 @@
+// `latent models`: lists what is installed, registers files as a model, and removes one.
+#include <fnmatch.h>
+#include <string.h>
+
+#include "client/child.h"
+#include "client/commands.h"
+#include "client/installed.h"
+#include "client/progress.h"
+#include "client/screen.h"
+#include "client/summary.h"
+#include "proto/file.h"
+#include "proto/models.h"
+#include "proto/units.h"
+
+static cJSON *entry_for(const char *folder, const char *name, Error *error) {
+    OWNED_TEXT char *path = model_find(folder, name, error);
+    OWNED_JSON cJSON *description = path ? ask_worker("describe", path, error) : NULL;
+    if (!description) return NULL;
+    OWNED_JSON cJSON *summary = summary_json(description), *origin = model_origin(path);
+    cJSON *entry = cJSON_CreateObject();
+    json_set_text(entry, "name", name);
+    json_set_text(entry, "path", path);
+    static const char *const copied[] = {"family", "tasks", "parameters", "bytes", "fingerprint", "base", "error"};
+    for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(entry, copied[i], json_get(summary, copied[i]));
+    json_set_copy(entry, "origin", origin);
+    return entry;
+}
+
+static void print_table(const cJSON *entries) {
+    static const char COLUMNS[] = "%-*s  %-8s  %7s  %-25s  %s";
+    int width = 0;
+    const cJSON *entry;
+    cJSON_ArrayForEach (entry, entries) width = max_int(width, (int)strlen(json_text(entry, "name", "")));
+    cJSON *lines = cJSON_CreateArray();
+    lines_add(lines, COLUMNS, width, "NAME", "FAMILY", "SIZE", "TASKS", "LICENCE");
+    cJSON_ArrayForEach (entry, entries) {
+        const cJSON *origin = json_get(entry, "origin");
+        OWNED_TEXT char *name = value_text(json_get(entry, "name")), *problem = value_text(json_get(entry, "error"));
+        OWNED_TEXT char *size = size_text(json_number(entry, "bytes", 0)), *tasks = json_join(json_get(entry, "tasks"));
+        OWNED_TEXT char *licence = value_text(json_get(origin, "licence"));
+        if (*problem)
+            lines_add(lines, "%-*s  cannot run: %s%s", width, name, problem,
+                      json_get(origin, "repository") ? "; pull it again" : "");
+        else
+            lines_add(lines, COLUMNS, width, name, json_text(entry, "family", ""), size, tasks,
+                      *licence ? licence : "-");
+    }
+    lines_print(lines, stdout);
+}
+
+static bool list(const char *folder, const Arguments *arguments, Error *error) {
+    OWNED_JSON cJSON *names = models_installed(folder, error), *entries = cJSON_CreateArray();
+    if (!names) return false;
+    bool has_only_starter = !names->child;
+    if (!json_lists(names, STARTER_MODEL)) cJSON_AddItemToArray(names, cJSON_CreateString(STARTER_MODEL));
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names)
+        if (!cJSON_AddItemToArray(entries, entry_for(folder, name->valuestring, error))) return false;
+    OWNED_TEXT char *text = cJSON_Print(entries);
+    if (arguments->options[OPTION_JSON]) return puts(text) >= 0;
+    print_table(entries);
+    if (has_only_starter && !arguments->options[OPTION_QUIET])
+        log_line("`latent pull` lists the models that it can fetch");
+    return true;
+}
+
+static bool link_folder(cJSON *links, cJSON *settings, const char *folder, Error *error) {
+    OWNED_JSON cJSON *names = folder_list(folder, "!(" MODEL_SETTINGS_FILE "|" MODEL_ORIGIN_FILE ")", error);
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names) {
+        OWNED_TEXT char *target = path_from(folder, name->valuestring);
+        json_set_text(links, name->valuestring, target);
+    }
+    OWNED_TEXT char *path = path_from(folder, MODEL_SETTINGS_FILE);
+    OWNED_JSON cJSON *own = file_exists(path) ? json_read_object(path, MAX_SETTINGS_BYTES, error) : NULL;
+    json_merge(settings, own);
+    OWNED_TEXT char *base = json_text(own, "base", NULL) ? path_from(folder, json_text(own, "base", "")) : NULL;
+    json_set_text(settings, "base", base);
+    return error->kind == ERROR_NONE && (links->child || refuse(error, "%s is empty", folder));
+}
+
+static bool link_file(cJSON *links, cJSON *settings, const char *path, Error *error) {
+    const char *name = basename(path);
+    if (json_get(links, name)) return refuse(error, "two of the files are called %s; rename one", name);
+    if (strcmp(name, MODEL_SETTINGS_FILE) == 0 || strcmp(name, MODEL_ORIGIN_FILE) == 0)
+        return refuse(error, "%s is latent's own file; leave it out, or add its whole folder", name);
+    json_set_text(links, name, path);
+    if (!json_get(settings, "weights")) cJSON_AddArrayToObject(settings, "weights");
+    if (fnmatch("*.@(json|txt|jinja)", name, FNM_EXTMATCH) != 0)
+        cJSON_AddItemToArray(cJSON_GetObjectItem(settings, "weights"), cJSON_CreateString(name));
+    return true;
+}
+
+static bool add(const char *folder, const Arguments *arguments, Error *error) {
+    if (arguments->operand_count < 3) return refuse(error, "the form is latent models add NAME FILE... [--base MODEL]");
+    OWNED_JSON cJSON *links = cJSON_CreateObject(), *settings = cJSON_CreateObject(), *origin = cJSON_CreateObject();
+    cJSON *files = cJSON_AddArrayToObject(origin, "files");
+    for (int i = 2; i < arguments->operand_count; i++) {
+        if (!file_exists(arguments->operands[i])) return refuse(error, "there is no file %s", arguments->operands[i]);
+        OWNED_TEXT char *path = model_real_path(arguments->operands[i], error);
+        if (path && folder_exists(path) && arguments->operand_count > 3)
+            refuse(error, "%s is a folder; give one folder, or files", path);
+        if (error->kind || !(folder_exists(path) ? link_folder : link_file)(links, settings, path, error)) return false;
+        cJSON_AddItemToArray(files, cJSON_CreateString(path));
+    }
+    const char *name = arguments->operands[1], *base_name = arguments->options[OPTION_BASE];
+    OWNED_TEXT char *base = base_name ? installed_find(arguments, base_name, error) : NULL;
+    json_set_text(settings, "base", base);
+    OWNED_JSON cJSON *description =
+        error->kind ? NULL : installed_add(folder, &(Installation){name, links, settings, origin}, error);
+    if (description && !arguments->options[OPTION_QUIET]) summary_announce(name, description);
+    return description != NULL;
+}
+
+static bool remove_all(const char *folder, const Arguments *arguments, Error *error) {
+    if (arguments->operand_count < 2) return refuse(error, "the form is latent models remove NAME...");
+    for (int i = 1; i < arguments->operand_count; i++) {
+        if (!installed_remove(folder, arguments->operands[i], error)) return false;
+        if (!arguments->options[OPTION_QUIET])
+            fprintf(stderr, "removed %s; the files that it linked to are kept\n", arguments->operands[i]);
+    }
+    return true;
+}
+
+bool command_models(const Arguments *arguments, Error *error) {
+    const char *action = arguments->operand_count ? arguments->operands[0] : "list";
+    bool adds = strcmp(action, "add") == 0, removes = strcmp(action, "remove") == 0;
+    if (!adds && !removes && (strcmp(action, "list") != 0 || arguments->operand_count > 1))
+        return refuse(error, "after models comes add, remove or nothing; `latent inspect NAME` shows one model");
+    if (arguments->options[OPTION_BASE] && !adds) return refuse(error, "--base is for `latent models add`");
+    if (arguments->options[OPTION_JSON] && (adds || removes)) return refuse(error, "--json is for the list of models");
+    OWNED_TEXT char *folder = installed_folder(arguments, error);
+    return folder && (adds ? add : removes ? remove_all : list)(folder, arguments, error);
+}

@@ -1,0 +1,77 @@
+#include "proto/models.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/environment.h"
+#include "proto/file.h"
+#include "proto/text.h"
+
+cJSON *models_installed(const char *models_folder, Error *error) {
+    if (!models_folder || !file_exists(models_folder)) return cJSON_CreateArray();
+    OWNED_JSON cJSON *entries = folder_list(models_folder, "*", error);
+    if (!entries) return NULL;
+    cJSON *names = cJSON_CreateArray();
+    const cJSON *entry;
+    cJSON_ArrayForEach (entry, entries) {
+        OWNED_TEXT char *path = path_from(models_folder, entry->valuestring);
+        if (folder_exists(path) && utf8_is_valid(entry->valuestring, strlen(entry->valuestring)))
+            cJSON_AddItemToArray(names, cJSON_Duplicate(entry, false));
+    }
+    return names;
+}
+
+char *model_real_path(const char *path, Error *error) {
+    bool is_file = file_exists(path) && !folder_exists(path);
+    OWNED_TEXT char *folder = is_file ? folder_of(path) : must_copy(path), *real_folder = realpath(folder, NULL);
+    if (!real_folder) {
+        refuse(error, "cannot read the model folder %s: %s", path, strerror(errno));
+        return NULL;
+    }
+    OWNED_TEXT char *real = is_file ? path_from(real_folder, basename(path)) : must_copy(real_folder);
+    if (utf8_is_valid(real, strlen(real))) return must_copy(real);
+    refuse(error, "the path of %s is not UTF-8; rename it", real);
+    return NULL;
+}
+
+cJSON *model_origin(const char *folder) {
+    OWNED_TEXT char *path = path_from(folder, MODEL_ORIGIN_FILE);
+    return json_read_object(path, MAX_SETTINGS_BYTES, &(Error){0});
+}
+
+static bool answers_to(const char *models_folder, const char *name, const char *typed) {
+    OWNED_TEXT char *folder = path_from(models_folder, name);
+    OWNED_JSON cJSON *origin = strchr(typed, '/') ? model_origin(folder) : NULL;
+    return strcasecmp(json_text(origin, "repository", name), typed) == 0;
+}
+
+static char *find_starter(Error *error) {
+    OWNED_TEXT char *path = sibling_program("../share/latentd/" STARTER_MODEL, error);
+    if (path && !folder_exists(path)) fault(error, "the starter model is not in %s; install latentd again", path);
+    return error->kind ? NULL : model_real_path(path, error);
+}
+
+char *model_find(const char *models_folder, const char *model, Error *error) {
+    if (model[0] == '/') return model_real_path(model, error);
+    OWNED_JSON cJSON *names = models_installed(models_folder, error), *matches = cJSON_CreateArray();
+    if (!names) return NULL;
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names)
+        if (json_lists(names, model) ? strcmp(name->valuestring, model) == 0
+                                     : answers_to(models_folder, name->valuestring, model))
+            cJSON_AddItemToArray(matches, cJSON_Duplicate(name, false));
+    OWNED_TEXT char *listed = json_join(matches);
+    OWNED_TEXT char *path = cJSON_GetArraySize(matches) == 1 ? path_from(models_folder, listed) : NULL;
+    if (path) return model_real_path(path, error);
+    if (matches->child)
+        refuse(error, "\"%.200s\" could be any of %s; give --model one of those", model, listed);
+    else if (strcasecmp(model, STARTER_MODEL) == 0)
+        return find_starter(error);
+    else
+        refuse(error,
+               "there is no model \"%.200s\" in %s, nor a folder of that name here; `latent models` lists those that "
+               "are installed, and `latent pull` fetches others",
+               model, models_folder ? models_folder : "the daemon's --models");
+    return NULL;
+}

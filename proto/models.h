@@ -1,0 +1,24 @@
+// Finding a model by its name or its path. A returned `char *` is the caller's to free.
+#pragma once
+
+#include "proto/json.h"
+
+#define STARTER_MODEL "starter"
+
+// In a model's folder: its owner's settings, and where `latent pull` or `latent models add` took it from.
+#define MODEL_SETTINGS_FILE "latent.json"
+#define MODEL_ORIGIN_FILE "origin.json"
+enum { MAX_SETTINGS_BYTES = 1 << 20 };
+
+// The names in the models folder, which may be NULL or absent. The starter is not among them. The caller frees them.
+cJSON *models_installed(const char *models_folder, Error *error);
+
+// The absolute path of a model's folder, or of a weight file. A file that is a link stays one: its config is beside the
+// link, as in the hub's cache.
+char *model_real_path(const char *path, Error *error);
+
+// The same for an absolute path, for a name in any letter case, or for the hub repository that a model was pulled from.
+char *model_find(const char *models_folder, const char *model, Error *error);
+
+// NULL for a model that latent did not install. The caller frees it.
+cJSON *model_origin(const char *folder);

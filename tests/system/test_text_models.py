@@ -1,0 +1,93 @@
+"""Plain Llama and Qwen2 models."""
+
+import json
+import signal
+
+import numpy as np
+import pytest
+
+from checkpoints import CHATML, text_model
+from conformance.conform import read_tensors
+from harness import HARMON, checkpoint, edit_json, read_stored, relative_error, write_stored
+
+
+@pytest.fixture
+def qwen(tiny):
+    return text_model(tiny, "qwen")
+
+
+def test_a_qwen2_computes_what_upstream_does_inside_harmon(sanitized):
+    case = HARMON / "cases/ask-text"
+    model = text_model(checkpoint("tiny-unit"), "qwen")
+    traced = sanitized.trace("run", "--job", case / "job.json", "-m", model, "--system=", "--precision", "f32")
+    for name, want in read_tensors(case / "expect.safetensors").items():
+        assert relative_error(traced[name], want) <= (1e-4 if want.dtype.kind == "f" else 0), name
+
+
+def test_a_llama_is_a_qwen2_without_biases(sanitized, qwen):
+    tensors = read_stored(qwen / "model.safetensors")
+    zeroed = {name: (t[0], t[1], bytes(len(t[2]))) for name, t in tensors.items() if name.endswith(".bias")}
+    write_stored(qwen / "model.safetensors", tensors | zeroed)
+    expected = sanitized.trace("ask", "a fox", "-m", qwen, "--max-tokens", 5)["logits"]
+    write_stored(qwen / "model.safetensors", {name: t for name, t in tensors.items() if name not in zeroed})
+    assert "q_proj.bias" in sanitized.refusal("ask", "a fox", "-m", qwen)
+    edit_json(qwen / "config.json", lambda config: config.update(model_type="llama"))
+    assert np.array_equal(sanitized.trace("ask", "a fox", "-m", qwen, "--max-tokens", 5)["logits"], expected)
+
+
+def test_the_system_message_is_the_template_s_unless_given(programs, qwen, tiny):
+    def ids(model, prompt, *arguments):
+        return programs.trace("ask", prompt, "-m", model, "--max-tokens", 1, *arguments)["prompt_ids"].tolist()
+
+    assert ids(qwen, "Why?") == ids(qwen, "Why?", "--system", "Be brief.")
+    assert ids(qwen, "Why?", "--system=") == ids(tiny, "Why?")
+    spelt_out = ids(tiny, "<|im_start|>system\nRhyme.<|im_end|>\n<|im_start|>user\nWhy?")
+    given = ids(qwen, "Why?", "--system", "Rhyme.")
+    assert spelt_out[-len(given) :] == given
+
+
+def test_a_prompt_read_in_pieces_gives_the_same_answer(programs, qwen, tiny):
+    job = ["ask", "the red lake 12 " * 300, "--max-tokens", 4]
+    pieces, whole = programs.trace(*job, "-m", qwen, "--system="), programs.trace(*job, "-m", tiny)
+    assert len(pieces["prompt_ids"]) > 1024
+    assert np.array_equal(pieces["logits"], whole["logits"])
+
+
+def test_answers_are_the_same_alone_together_and_resumed(start_daemon, qwen):
+    daemon = start_daemon("jobs_at_once = 8")
+    job = ["-m", qwen, "--max-tokens", 1500, "--temperature", 0.3, "--seed", 5]
+    prompts = ["a fox", "the lake " * 400, "Why?"]
+    alone = [daemon("ask", prompt, *job) for prompt in prompts]
+    daemon("pause")
+    ids = [daemon.submit(prompt, *job) for prompt in prompts]
+    daemon("resume")
+    daemon.until(ids[0], lambda job: job["progress"] > 0)
+    daemon.kill_worker("text", signal.SIGKILL)
+    daemon("wait", *ids)
+    assert [daemon("get", each) for each in ids] == alone
+
+
+def test_only_ask_runs(sanitized, qwen):
+    summary = json.loads(sanitized.run("inspect", qwen, "--json").stdout)
+    assert [summary[key] for key in ("family", "tasks", "roles", "unexpected")] == ["llama", ["ask"], ["text"], []]
+    assert "this model can run: ask" in sanitized.refusal("imagine", "x", "-m", qwen)
+    assert 'no field "image"' in sanitized.refusal("ask", "x", "--image", "a.png", "-m", qwen)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "expected"),
+    [
+        ("config.json", {"model_type": "gemma"}, "model_type is gemma"),
+        ("config.json", {"rope_scaling": {"rope_type": "llama3"}}, "scales positions by llama3"),
+        ("config.json", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("tokenizer_config.json", {"chat_template": None}, "no chat template"),
+        ("tokenizer_config.json", {"chat_template": "<|start_header_id|>"}, "Llama 3's"),
+        ("tokenizer_config.json", {"chat_template": CHATML + "<think>"}, "ChatML with <think>"),
+        ("tokenizer_config.json", {"chat_template": "{{ messages }}"}, "of an unknown kind"),
+        ("tokenizer.json", {"pre_tokenizer": {"type": "Metaspace"}}, "pre_tokenizer, Metaspace"),
+        ("tokenizer.json", {"normalizer": {"type": "Prepend"}}, "normalizer, Prepend"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(file, change, expected, sanitized, qwen):
+    edit_json(qwen / file, lambda content: content.update(change))
+    assert expected in sanitized.refusal("ask", "x", "-m", qwen)

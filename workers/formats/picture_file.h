@@ -1,0 +1,24 @@
+// PNG, JPEG and WebP files in memory, recognised by their content.
+#pragma once
+
+#include "workers/formats/picture.h"
+
+typedef struct {
+    const uint8_t *bytes;
+    size_t size;
+    const char *name; // for errors
+} PictureFile;
+
+typedef enum { ALPHA_OVER_WHITE, ALPHA_DROP } AlphaRule;
+
+// Its first picture as upright RGB, with the stored values: gamma and colour profiles are not applied.
+bool picture_file_decode(PictureFile file, AlphaRule alpha, Picture *picture, Error *error);
+
+// The size that it states, before any rotation. False if decoding it would fail.
+bool picture_file_size(PictureFile file, int *width, int *height);
+
+// The text that it was encoded with. The caller frees it.
+char *picture_file_record(PictureFile file, Error *error);
+
+// A file in `format`, "png", "jpeg" or "webp", that holds the picture and `record`, UTF-8 text. The caller frees it.
+char *picture_file_encode(const Picture *picture, const char *format, const char *record, size_t *size, Error *error);

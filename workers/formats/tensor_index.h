@@ -1,0 +1,35 @@
+// The tensors that weight files hold, by name.
+#pragma once
+
+#include "proto/dtype.h"
+#include "proto/error.h"
+
+typedef struct {
+    char *name;
+    DType type;         // DTYPE_UNKNOWN for one that we do not compute with
+    char type_name[16]; // as the file spells it
+    Shape shape;
+    const char *data; // row-major, at any alignment; NULL in a listing, which may not give type and shape either
+    char *copy;       // holds the data, if the file has it in another order
+    const char *file;
+    bool is_borrowed; // from a base model
+} StoredTensor;
+
+// A zeroed one is empty.
+typedef struct {
+    StoredTensor *tensors;
+    int count, capacity;
+} TensorIndex;
+
+// Takes the tensor's name and copy. Its data and its file's name must outlive the index.
+void tensor_index_add(TensorIndex *index, StoredTensor tensor);
+
+// After adding and before finding. Refuses a name that is there twice.
+bool tensor_index_sort(TensorIndex *index, Error *error);
+
+const StoredTensor *tensor_index_find(const TensorIndex *index, const char *name);
+void tensor_index_clear(TensorIndex *index);
+
+static inline size_t stored_bytes(const StoredTensor *tensor) {
+    return shape_count(tensor->shape) * dtype_size(tensor->type);
+}

@@ -1,0 +1,65 @@
+#include "workers/formats/text_steps.h"
+
+// A file's own pattern is never compiled: it is written for another engine, and could take any time.
+#define QWEN2_WORDS                                                       \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| " \
+    "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define GPT2_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
+const TextSteps QWEN2_STEPS = {true, {QWEN2_WORDS}, 1};
+
+typedef struct {
+    const char *file;
+    Error *error;
+} Source;
+
+static bool refuse_step(Source source, const char *part, const cJSON *step, const char *detail) {
+    return refuse(source.error, "%s: its %s, %.60s%s, is not supported; byte-level BPE like Qwen2's or SmolLM's is",
+                  source.file, part, json_text(step, "type", "which is absent"), detail);
+}
+
+static bool read_split(TextSteps *steps, const cJSON *step, bool is_last, Source source) {
+    const char *pattern = NULL, *fault_in_it = NULL;
+    if (json_text_is(step, "type", "ByteLevel")) {
+        pattern = cJSON_IsFalse(json_get(step, "use_regex")) ? NULL : GPT2_WORDS;
+        if (json_flag(step, "add_prefix_space")) fault_in_it = " with add_prefix_space";
+        if (!is_last) fault_in_it = " before other steps";
+    } else if (json_text_is(step, "type", "Digits")) {
+        pattern = json_flag(step, "individual_digits") ? "\\p{N}" : "\\p{N}+";
+    } else if (json_text_is(step, "type", "Split")) {
+        pattern = QWEN2_WORDS;
+        if (!json_text_is(json_get(step, "pattern"), "Regex", pattern) || !json_text_is(step, "behavior", "Isolated"))
+            fault_in_it = " with another pattern than Qwen2's";
+    } else {
+        fault_in_it = "";
+    }
+    if (!fault_in_it && is_last && !json_text_is(step, "type", "ByteLevel"))
+        fault_in_it = " with no ByteLevel after it";
+    if (pattern && steps->split_count == MAX_SPLITS) fault_in_it = " after four other steps";
+    if (fault_in_it) return refuse_step(source, "pre_tokenizer", step, fault_in_it);
+    if (pattern) steps->splits[steps->split_count++] = pattern;
+    return true;
+}
+
+static bool check_model(const cJSON *model, Source source) {
+    const char *option = json_flag(model, "ignore_merges")                    ? " with ignore_merges"
+                         : json_flag(model, "byte_fallback")                  ? " with byte_fallback"
+                         : json_number(model, "dropout", 0) > 0               ? " with dropout"
+                         : *json_text(model, "continuing_subword_prefix", "") ? " with continuing_subword_prefix"
+                         : *json_text(model, "end_of_word_suffix", "")        ? " with end_of_word_suffix"
+                                                                              : "";
+    return (json_text_is(model, "type", "BPE") && !*option) || refuse_step(source, "model", model, option);
+}
+
+bool text_steps_read(TextSteps *steps, const cJSON *tokenizer, const char *file, Error *error) {
+    Source source = {file, error};
+    const cJSON *normalizer = json_get(tokenizer, "normalizer"), *splitter = json_get(tokenizer, "pre_tokenizer");
+    *steps = (TextSteps){.composes = json_text_is(normalizer, "type", "NFC")};
+    if (!check_model(json_get(tokenizer, "model"), source)) return false;
+    if (cJSON_IsObject(normalizer) && !steps->composes) return refuse_step(source, "normalizer", normalizer, "");
+    const cJSON *sequence = json_get(splitter, "pretokenizers"), *step;
+    if (cJSON_GetArraySize(sequence) == 0) return read_split(steps, splitter, true, source);
+    cJSON_ArrayForEach (step, sequence)
+        if (!read_split(steps, step, !step->next, source)) return false;
+    return true;
+}

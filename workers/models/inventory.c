@@ -1,0 +1,89 @@
+#include "workers/models/inventory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int one_thread(void *context) {
+    (void)context;
+    return 1;
+}
+
+static bool has_shapes(const Checkpoint *checkpoint) {
+    return !json_get(checkpoint->listing, "weight_map");
+}
+
+static void bind_roles(cJSON *description, const Model *model, Weights *weights) {
+    cJSON *roles = cJSON_AddObjectToObject(description, "roles");
+    for (const Stage *const *stage = model->family->stages; *stage; stage++) {
+        if (model_lacks(model, (*stage)->role)) continue;
+        void *self = must_alloc((*stage)->self_size);
+        weights->bytes = weights->parameters = 0;
+        (*stage)->bind(self, weights, model);
+        (*stage)->release(self);
+        free(self);
+        cJSON *role = cJSON_AddObjectToObject(roles, (*stage)->role);
+        if (!has_shapes(model->checkpoint)) continue;
+        json_set_number(role, "weight_bytes", (double)weights->bytes);
+        json_set_number(role, "parameters", (double)weights->parameters);
+    }
+}
+
+static void describe_totals(cJSON *description, const Checkpoint *checkpoint) {
+    const cJSON *stated = json_get(checkpoint->listing, "metadata");
+    double bytes = 0;
+    for (int i = 0; i < checkpoint->index.count; i++) bytes += (double)stored_bytes(&checkpoint->index.tensors[i]);
+    if (has_shapes(checkpoint)) {
+        json_set_number(description, "parameters", (double)checkpoint_parameters(checkpoint, ""));
+        json_set_number(description, "bytes", bytes);
+    } else {
+        json_set_copy(description, "parameters", json_get(stated, "total_parameters"));
+        json_set_copy(description, "bytes", json_get(stated, "total_size"));
+    }
+    OWNED_TEXT char *fingerprint = checkpoint->listing ? NULL : checkpoint_fingerprint(checkpoint);
+    json_set_text(description, "fingerprint", fingerprint);
+    if (checkpoint->listing) cJSON_AddTrueToObject(description, "listing");
+}
+
+// The tensors in use, counted under the first part of their names.
+static void describe_base(cJSON *description, const Model *model, const bool *bound) {
+    cJSON *base = cJSON_AddObjectToObject(description, "base");
+    json_set_text(base, "path", model->base->checkpoint->path);
+    cJSON *own = cJSON_AddObjectToObject(base, "own"), *borrowed = cJSON_AddObjectToObject(base, "borrowed");
+    for (int i = 0; i < model->checkpoint->index.count; i++) {
+        const StoredTensor *tensor = &model->checkpoint->index.tensors[i];
+        OWNED_TEXT char *part = must_format("%.*s", (int)strcspn(tensor->name, "."), tensor->name);
+        cJSON *counts = tensor->is_borrowed ? borrowed : own;
+        if (bound[i]) json_set_number(counts, part, json_number(counts, part, 0) + 1);
+    }
+    cJSON_AddBoolToObject(base, "config", strcmp(model->config_path, model->base->config_path) == 0);
+    cJSON_AddBoolToObject(base, "tokenizer", model->tokenizer_folder != model->checkpoint->folder);
+}
+
+static void judge(const Model *model, const Weights *weights, const cJSON *base, Error *error) {
+    const Checkpoint *checkpoint = model->checkpoint;
+    if (checkpoint->listing && weights->missing->child)
+        refuse(error, "%s lacks tensor %s; the checkpoint is incomplete", checkpoint->path,
+               weights->missing->child->valuestring);
+    if (base && !json_get(base, "own")->child)
+        refuse(error, "none of the tensors in %s is part of a %s model; give the base that it was trained from",
+               checkpoint->path, model->family->name);
+    if (!checkpoint->listing && weights->error.kind != ERROR_NONE)
+        error_set(error, weights->error.kind, "%s", weights->error.text);
+}
+
+void inventory_describe(cJSON *description, const Model *model, Error *error) {
+    const TensorIndex *index = &model->checkpoint->index;
+    Ops *ops = ops_open("portable", PRECISION_BF16, (OpsHost){.threads = one_thread}, error);
+    Weights weights = weights_begin(model->checkpoint, ops);
+    describe_totals(description, model->checkpoint);
+    bind_roles(description, model, &weights);
+    json_set_copy(description, "missing", weights.missing);
+    cJSON *unexpected = cJSON_AddArrayToObject(description, "unexpected");
+    for (int i = 0; i < index->count; i++)
+        if (!weights.bound[i] && !index->tensors[i].is_borrowed)
+            cJSON_AddItemToArray(unexpected, cJSON_CreateString(index->tensors[i].name));
+    if (model->base) describe_base(description, model, weights.bound);
+    judge(model, &weights, json_get(description, "base"), error);
+    weights_end(&weights);
+    ops_close(&ops);
+}

@@ -1,0 +1,41 @@
+// Plain text models of the Llama and Qwen2 architectures that speak ChatML.
+#include "workers/models/answer.h"
+#include "workers/models/llama/template.h"
+
+extern const Stage LLAMA_TEXT;
+
+static const Field *const ASK_FIELDS[] = {
+    FIELD(.name = "prompt", TEXT_FIELD, .required = true, .help = "the question"),
+    FIELD(.name = "system", TEXT_FIELD,
+          .help = "how the model should behave; if not given, its own system message, and if empty, none"),
+    &MAX_TOKENS_FIELD,
+    &TOKEN_TEMPERATURE_FIELD,
+    &REPETITION_PENALTY_FIELD,
+    &SEED_FIELD,
+    NULL,
+};
+
+static const Task TASKS[] = {{"ask", "Answer a question.", "text", LIST("text"), NULL, ASK_FIELDS}};
+
+// Many architectures have these names, and binding refuses the others by their model_type. Those with more parts than a
+// language model are other families'.
+static bool recognises(const Checkpoint *checkpoint) {
+    return checkpoint_has(checkpoint, "model.layers.0.self_attn.") && !checkpoint_has(checkpoint, "model.vqmodel.");
+}
+
+static void read_defaults(const Model *model, cJSON *defaults) {
+    cJSON *ask = cJSON_AddObjectToObject(defaults, "ask");
+    OWNED_TEXT char *system = template_default_system(model->tokenizer_folder, &(Error){0}); // binding reports it
+    if (system && *system) json_set_text(ask, "system", system);
+    int half_context = json_int(model->config, "max_position_embeddings", 0) / 2;
+    if (half_context > 0 && half_context < 1024) json_set_number(ask, "max_tokens", half_context);
+}
+
+const Family LLAMA = {
+    .name = "llama",
+    .recognises = recognises,
+    .tasks = TASKS,
+    .task_count = COUNT_OF(TASKS),
+    .stages = (const Stage *const[]){&LLAMA_TEXT, NULL},
+    .read_defaults = read_defaults,
+};
