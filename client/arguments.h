@@ -31,6 +31,7 @@ typedef enum {
     OPTION_BASE,
     OPTION_AS,
     OPTION_FILES,
+    OPTION_NAMES,
     OPTION_JSON,
     OPTION_NO_PREVIEW,
     OPTION_STATE,

@@ -51,6 +51,7 @@ const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_AS] = {"as", "NAME", "install it under this name (default: the repository's, in lower case)", 0, NULL},
     [OPTION_FILES] = {"files", "PATTERNS",
                       "the weight files to fetch, with commas between, where there are several models", 0, NULL},
+    [OPTION_NAMES] = {"names", NULL, "list the classes that it draws, by number and name", 0, NULL},
     [OPTION_JSON] = {"json", NULL, "print JSON", 0, NULL},
     [OPTION_NO_PREVIEW] = {"no_preview", NULL, "do not show the picture as it forms", 0, NULL},
     [OPTION_STATE] = {"state", "DIR", "the daemon's state folder (default: $LATENT_STATE, or ~/.local/state/latentd)",
@@ -71,7 +72,9 @@ const Option OPTIONS[OPTION_TOTAL] = {
 
 const Command COMMANDS[] = {
     {"imagine", "PROMPT", "draw a picture from text", NULL, RUNS},
+    {"edit", "PROMPT", "draw a picture from pictures and text", NULL, RUNS},
     {"ask", "PROMPT", "answer a question, about pictures or not", NULL, RUNS},
+    {"interleave", "PROMPT", "write a page of text and pictures", NULL, RUNS},
     {"reconstruct", "PICTURE", "pass a picture through a model's autoencoder and back", NULL, RUNS},
     {"run", "[PROMPT]", "any of these, by --task, --job or --from",
      "The job runs on your latentd if there is one, and otherwise on a private one that ends with it. Interrupting it "
@@ -125,7 +128,7 @@ const Command COMMANDS[] = {
     {"inspect", "NAME|PATH", "show what a model, a weight file or a listing of tensors holds",
      "Lists its family, tasks, weights by role, and the tensors that it lacks or that nothing reads. Exits with 2 if "
      "the model cannot run.",
-     command_inspect, WITH(MODEL) | LISTING, 0, 1, false},
+     command_inspect, WITH(MODEL) | WITH(NAMES) | LISTING, 0, 1, false},
     {0},
 };
 

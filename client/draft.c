@@ -146,7 +146,8 @@ static bool holds_files(const cJSON *field) {
 }
 
 const char *operand_field(const cJSON *task) {
-    return json_get(json_get(task, "fields"), "prompt") ? "prompt" : "images";
+    const cJSON *fields = json_get(task, "fields");
+    return json_get(fields, "prompt") ? "prompt" : json_get(fields, "class") ? "class" : "images";
 }
 
 static bool add_flag(cJSON *flags, const cJSON *task, const char *name, const char *value, Error *error) {

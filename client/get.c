@@ -4,6 +4,7 @@
 
 #include "client/commands.h"
 #include "client/manifest.h"
+#include "client/page.h"
 #include "client/pages.h"
 #include "client/progress.h"
 #include "client/results.h"
@@ -33,8 +34,8 @@ static bool get_job(Connection *connection, const Arguments *arguments, const cJ
     Results results;
     OWNED_TEXT char *path = NULL;
     bool saved =
-        results_open(&results, options[OPTION_OUTPUT], json_text_is(result->header, "kind", "text"), false, error) &&
-        results_save(&results, result, &path, error);
+        results_open(&results, options[OPTION_OUTPUT], json_text(result->header, "kind", ""), false, error) &&
+        results_save(&results, connection, result, &path, error);
     results_close(&results);
     if (!saved) return false;
     const cJSON *notices = json_get(job, "notices"), *notice;
@@ -93,10 +94,25 @@ static bool note_missing(Collection *collection, const cJSON *job, const char *r
     return manifest_add(&collection->manifest, job, NULL, NULL, error);
 }
 
-static bool save_result(const Collection *collection, const char *path, const Blob *data, char **sha256, bool *is_there,
+static bool save_pictures(const Collection *collection, const char *page_path, const cJSON *job, Error *error) {
+    for (int number = 1; number <= page_picture_count(job); number++) {
+        OWNED_TEXT char *path = page_picture_path(page_path, number);
+        bool is_there;
+        if (!check_place(collection, path, json_text(cJSON_GetArrayItem(json_get(job, "results"), number), "sha256", ""), &is_there, error))
+            return false;
+        OWNED_MESSAGE Message *picture = is_there ? NULL : page_ask_picture(collection->connection, job, number, error);
+        if (!is_there && (!picture || !save_file(path, &(struct iovec){picture->blobs->data, picture->blobs->size}, 1, error))) return false;
+    }
+    return true;
+}
+
+static bool save_result(const Collection *collection, const char *path, const Message *result, char **sha256, bool *is_there,
                         Error *error) {
-    struct iovec bytes = {data->data, data->size};
-    OWNED_TEXT char *converted = results_convert(path, &bytes, error);
+    bool is_page = json_text_is(result->header, "kind", "page");
+    if (is_page && !save_pictures(collection, path, json_get(result->header, "job"), error)) return false;
+    struct iovec bytes = {result->blobs->data, result->blobs->size};
+    OWNED_TEXT char *converted = is_page ? page_markdown(result, path, error) : results_convert(path, &bytes, error);
+    if (is_page && converted) bytes = (struct iovec){converted, strlen(converted)};
     if (converted) *sha256 = must_copy(digest_of(converted, bytes.iov_len).hex);
     if (!*sha256 || (converted && !check_place(collection, path, *sha256, is_there, error))) return false;
     return *is_there || save_file(path, &bytes, 1, error);
@@ -109,17 +125,17 @@ static bool collect_job(Collection *collection, const cJSON *job, cJSON *collect
     OWNED_TEXT char *name =
         template_fill(collection->template, job, result_extension(json_text(stored, "kind", "")), error);
     OWNED_TEXT char *path = name ? path_from(collection->folder, name) : NULL;
-    if (!path || !results_check_name(path, json_text_is(stored, "kind", "text"), error)) return false;
-    // The hash of a converted picture is known only once it has been fetched.
+    if (!path || !results_check_name(path, is_text_kind(json_text(stored, "kind", "")), error)) return false;
+    // The hash of a converted picture or of a page is known only once it has been fetched.
     bool is_there = false;
-    OWNED_TEXT char *sha256 = results_need_converting(path) ? NULL : must_copy(json_text(stored, "sha256", ""));
+    OWNED_TEXT char *sha256 = results_need_converting(path) || json_text_is(stored, "kind", "page") ? NULL : must_copy(json_text(stored, "sha256", ""));
     if (sha256 && !check_place(collection, path, sha256, &is_there, error)) return false;
     Error cause = {0};
     OWNED_MESSAGE Message *result = is_there ? NULL : ask_result(collection->connection, job, &cause);
     const Blob *data = result ? message_blob(result, "data") : NULL;
     if (cause.kind == ERROR_INTERRUPTED || !collection->connection->link) *error = cause;
     if (!is_there && !data) return error->kind == ERROR_NONE && note_missing(collection, job, cause.text, error);
-    if (data && !save_result(collection, path, data, &sha256, &is_there, error)) return false;
+    if (data && !save_result(collection, path, result, &sha256, &is_there, error)) return false;
     ++*(is_there ? &collection->present : &collection->fetched);
     if (!json_flag(job, "collected")) cJSON_AddItemToArray(collected, cJSON_Duplicate(json_get(job, "id"), true));
     return save_row(collection, job, error) && manifest_add(&collection->manifest, job, name, sha256, error);

@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     const char *name, *repository, *revision;
     const char *licence, *files, *base; // each may be NULL; the base is a path
+    const Published *published;         // may be NULL too
 } Order;
 
 static bool list_catalogue(const cJSON *families, bool as_json) {
@@ -71,15 +72,33 @@ static cJSON *take_settings(cJSON *links, const char *base, Error *error) {
     return settings;
 }
 
+static bool fetch_model(Puller *puller, const Repository *repository, const char *licence, const char *files, cJSON *links, Error *error) {
+    fprintf(stderr, "%s, licence: %s\n", repository->name, licence ? licence : "not stated; see the repository's page");
+    puller->hub.subject = repository->name;
+    if (!fetch_and_link(puller, repository, selection_of_small_files(repository), links, error)) return false;
+    cJSON *weights = files ? selection_by_patterns(repository, files, error) : selection_of_weights(repository, error);
+    return fetch_and_link(puller, repository, weights, links, error) && repository_remember(repository, error);
+}
+
+static bool fetch_part(Puller *puller, const Published *published, cJSON *links, Error *error) {
+    Repository repository;
+    OWNED_JSON cJSON *own = cJSON_CreateObject();
+    bool done = repository_open(&repository, &puller->hub, published->part_repository, "main", error) &&
+                fetch_model(puller, &repository, repository.licence, NULL, own, error);
+    const cJSON *target;
+    cJSON_ArrayForEach (target, own) {
+        OWNED_TEXT char *path = path_from(published->part_folder, target->string);
+        json_set_copy(links, path, target);
+    }
+    repository_release(&repository);
+    return done;
+}
+
 static bool install(Puller *puller, const Order *order, const Repository *repository, Error *error) {
     const char *licence = order->licence ? order->licence : repository->licence;
-    fprintf(stderr, "%s, licence: %s\n", repository->name, licence ? licence : "not stated; see the repository's page");
     OWNED_JSON cJSON *links = cJSON_CreateObject(), *origin = cJSON_CreateObject();
-    if (!fetch_and_link(puller, repository, selection_of_small_files(repository), links, error)) return false;
-    cJSON *weights =
-        order->files ? selection_by_patterns(repository, order->files, error) : selection_of_weights(repository, error);
-    if (!fetch_and_link(puller, repository, weights, links, error) || !repository_remember(repository, error))
-        return false;
+    if (!fetch_model(puller, repository, licence, order->files, links, error)) return false;
+    if (order->published && order->published->part_repository && !fetch_part(puller, order->published, links, error)) return false;
     OWNED_JSON cJSON *settings = take_settings(links, order->base, error);
     if (!links->child) refuse(error, "--files names no weights");
     json_set_text(origin, "repository", repository->name);
@@ -93,18 +112,18 @@ static bool install(Puller *puller, const Order *order, const Repository *reposi
     return description != NULL;
 }
 
-// `published` may be NULL. The base is fetched once the hub has shown that it has the model.
-static bool pull(Puller *puller, Order order, const Published *published, Error *error) {
+// The base is fetched once the hub has shown that it has the model.
+static bool pull(Puller *puller, Order order, Error *error) {
+    const Published *published = order.published;
     Repository repository;
     bool done = repository_open(&repository, &puller->hub, order.repository, order.revision, error) &&
                 installed_check_name(puller->models_folder, order.name, order.repository, error);
     const Published *base = published && published->base && !order.base ? catalogue_find(published->base) : NULL;
     if (done && base)
         done =
-            pull(puller, (Order){base->name, base->repository, "main", base->licence, base->files, NULL}, base, error);
+            pull(puller, (Order){base->name, base->repository, "main", base->licence, base->files, NULL, base}, error);
     OWNED_TEXT char *base_path = done && base ? model_find(puller->models_folder, base->name, error) : NULL;
     if (base_path) order.base = base_path;
-    puller->hub.subject = repository.name;
     done = error->kind == ERROR_NONE && install(puller, &order, &repository, error);
     repository_release(&repository);
     return done;
@@ -133,13 +152,13 @@ static bool pull_typed(Puller *puller, const Arguments *arguments, const cJSON *
     for (char *letter = name; *letter; letter++) *letter = (char)tolower((unsigned char)*letter);
     OWNED_TEXT char *base = options[OPTION_BASE] ? installed_find(arguments, options[OPTION_BASE], error) : NULL;
     Order order = {
-        options[OPTION_AS] ? options[OPTION_AS] : name, typed, at ? at + 1 : "main", NULL, options[OPTION_FILES], base};
+        options[OPTION_AS] ? options[OPTION_AS] : name, typed, at ? at + 1 : "main", NULL, options[OPTION_FILES], base, published};
     if (published) {
         order.repository = published->repository;
         order.licence = published->licence;
         if (!order.files) order.files = published->files;
     }
-    bool done = error->kind == ERROR_NONE && hub_open(&puller->hub, error) && pull(puller, order, published, error);
+    bool done = error->kind == ERROR_NONE && hub_open(&puller->hub, error) && pull(puller, order, error);
     hub_close(&puller->hub);
     return done && puts(order.name) >= 0;
 }

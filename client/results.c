@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/child.h"
+#include "client/page.h"
 #include "proto/environment.h"
 #include "proto/field.h"
 #include "proto/file.h"
@@ -21,6 +22,10 @@ const char *results_format(const char *path) {
     for (int i = 0; i < COUNT_OF(FORMATS); i++)
         if (strcasecmp(path_extension(path), FORMATS[i][0]) == 0) return FORMATS[i][1];
     return NULL;
+}
+
+bool is_text_kind(const char *kind) {
+    return strcmp(kind, "text") == 0 || strcmp(kind, "page") == 0;
 }
 
 bool results_check_name(const char *path, bool is_text, Error *error) {
@@ -42,20 +47,23 @@ char *results_convert(const char *path, struct iovec *bytes, Error *error) {
     return bytes->iov_base = run_worker("convert", results_format(path), *bytes, &bytes->iov_len, error);
 }
 
-bool results_open(Results *results, const char *place, bool is_text, bool are_several, Error *error) {
+bool results_open(Results *results, const char *place, const char *kind, bool are_several, Error *error) {
+    bool is_text = is_text_kind(kind), is_page = strcmp(kind, "page") == 0;
     *results = (Results){is_text, are_several, .on_terminal = isatty(STDOUT_FILENO)};
     bool is_folder = place && (folder_exists(place) || place[strlen(place) - 1] == '/');
     bool would_garble = !is_text && (results->on_terminal || are_several);
     if (place && are_several && !is_folder) return refuse(error, "several results need a folder; give -o DIR/");
+    if (place && is_page && strcmp(place, "-") == 0)
+        return refuse(error, "a page has pictures beside it; give -o FILE.md, and its text still goes to standard output");
     if (place && strcmp(place, "-") == 0)
         return !would_garble ||
                refuse(error, "a picture cannot be written to a terminal; give -o FILE, or redirect the output");
-    if (!place && !would_garble) return true;
+    if (!place && !would_garble && !is_page) return true;
     if (place && !is_folder) {
         results->file = place;
         return results_check_name(place, is_text, error) && save_check(place, error);
     }
-    results->prints_path = !place;
+    results->prints_path = !place && !is_page;
     results->folder = place ? place : "";
     OWNED_TEXT char *probe = must_format("%s/.latent", place ? place : ".");
     return save_check(probe, error);
@@ -117,7 +125,19 @@ static bool save_converted(const char *path, struct iovec bytes, Error *error) {
     return (converted || !results_need_converting(path)) && save_file(path, &bytes, 1, error);
 }
 
-bool results_save(Results *results, const Message *result, char **path, Error *error) {
+// In place of the bare text, which has claimed the page's name.
+static bool save_page(Connection *connection, const Message *result, const char *path, Error *error) {
+    const cJSON *job = json_get(result->header, "job");
+    for (int number = 1; number <= page_picture_count(job); number++) {
+        OWNED_MESSAGE Message *picture = page_ask_picture(connection, job, number, error);
+        OWNED_TEXT char *picture_path = page_picture_path(path, number);
+        if (!picture || !save_file(picture_path, &(struct iovec){picture->blobs->data, picture->blobs->size}, 1, error)) return false;
+    }
+    OWNED_TEXT char *page = page_markdown(result, path, error);
+    return page && save_file(path, &(struct iovec){page, strlen(page)}, 1, error);
+}
+
+bool results_save(Results *results, Connection *connection, const Message *result, char **path, Error *error) {
     const Blob *data = message_blob(result, "data");
     *path = NULL;
     if (!data) return fault(error, "the daemon's answer holds no result");
@@ -138,6 +158,7 @@ bool results_save(Results *results, const Message *result, char **path, Error *e
         rescue(stem, extension, bytes, error);
         return false;
     }
+    if (json_text_is(result->header, "kind", "page")) return save_page(connection, result, *path, error);
     return !results->prints_path || dprintf(STDOUT_FILENO, "%s\n", *path) > 0 ||
            fault(error, "cannot write " STANDARD_OUTPUT);
 }

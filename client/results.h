@@ -3,16 +3,16 @@
 //   -o FILE     into that file            -o DIR/    into a new file there, named after the job
 //   -o -        to standard output        no -o      the same, except that on a terminal a picture is saved here
 //
-// Text also streams to standard output in every case.
+// Text also streams to standard output in every case. A page is always saved, without -o in the current folder.
 #pragma once
 
 #include <sys/uio.h>
 
+#include "client/connection.h"
 #include "proto/buffer.h"
-#include "proto/message.h"
 
 typedef struct {
-    bool is_text, are_several;
+    bool is_text, are_several; // a page is text too
     const char *file, *folder; // at most one; with neither, standard output
     bool prints_path;          // on standard output
     bool on_terminal;
@@ -20,8 +20,8 @@ typedef struct {
     Buffer streamed;   // of the current job's text
 } Results;
 
-// Checks that the place can take what the task makes.
-bool results_open(Results *results, const char *place, bool is_text, bool are_several, Error *error);
+// Checks that the place can take what the task makes: a picture, text or a page.
+bool results_open(Results *results, const char *place, const char *kind, bool are_several, Error *error);
 void results_close(Results *results);
 
 // The picture format that a file's name asks for, or NULL.
@@ -31,6 +31,8 @@ const char *results_format(const char *path);
 // is returned for the caller to free.
 bool results_need_converting(const char *path);
 char *results_convert(const char *path, struct iovec *bytes, Error *error);
+
+bool is_text_kind(const char *kind);
 
 // Whether a file's name suits what will be in it.
 bool results_check_name(const char *path, bool is_text, Error *error);
@@ -42,4 +44,4 @@ bool results_stream(Results *results, size_t offset, const Blob *piece, Error *e
 void results_end_line(Results *results);
 
 // Takes a `result` message. `*path` becomes where it was saved, for the caller to free, or NULL.
-bool results_save(Results *results, const Message *result, char **path, Error *error);
+bool results_save(Results *results, Connection *connection, const Message *result, char **path, Error *error);

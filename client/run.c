@@ -63,7 +63,7 @@ static bool deliver(Run *run, const cJSON *id, Error *error) {
     OWNED_MESSAGE Message *result = connection_ask(&run->connection, request, error);
     OWNED_TEXT char *path = NULL;
     run_view_reset(&run->view);
-    if (!result || !results_save(&run->results, result, &path, error)) return false;
+    if (!result || !results_save(&run->results, &run->connection, result, &path, error)) return false;
     const cJSON *job = json_get(result->header, "job"), *notices = json_get(job, "notices"), *notice;
     cJSON_ArrayForEach (notice, notices) show_notice(run, notice->valuestring);
     if (path && !run->options[OPTION_QUIET]) announce(run, path, job);
@@ -140,8 +140,8 @@ static bool run_job(Run *run, Draft *draft, Error *error) {
     const char *const *options = run->options;
     OWNED_MESSAGE Message *request = draft_request(draft, "run", true, error);
     if (!request || !check_side_files(options, error)) return false;
-    bool is_text = json_text_is(job_find_task(draft->description, draft->task, error), "output", "text");
-    if (!results_open(&run->results, options[OPTION_OUTPUT], is_text, json_int(request->header, "count", 1) > 1, error))
+    const char *kind = json_text(job_find_task(draft->description, draft->task, error), "output", "");
+    if (!results_open(&run->results, options[OPTION_OUTPUT], kind, json_int(request->header, "count", 1) > 1, error))
         return false;
     if (!options[OPTION_PRIORITY]) message_set_number(request, "priority", RUN_PRIORITY);
     if (options[OPTION_TRACE]) cJSON_AddTrueToObject(request->header, "trace");

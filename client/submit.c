@@ -107,7 +107,7 @@ static cJSON *take_batch_seed(const Draft *draft, Error *error) {
 static Message *batch_request(Draft *draft, const BatchFile *file, Error *error) {
     const char *const *options = draft->arguments->options;
     OWNED_JSON cJSON *seed = take_batch_seed(draft, error), *own_values = cJSON_CreateObject();
-    OWNED_TEXT char *folder = folder_of(options[OPTION_BATCH]);
+    OWNED_TEXT char *folder = folder_of(options[OPTION_BATCH] ? options[OPTION_BATCH] : ".");
     const cJSON *task = job_find_task(draft->description, draft->task, error);
     Batch batch = {draft, folder, .own_values = own_values};
     RowReader reader = {draft->description, operand_field(task), take_row, &batch};
@@ -123,7 +123,25 @@ static Message *batch_request(Draft *draft, const BatchFile *file, Error *error)
     return request;
 }
 
-static bool send_request(Draft *draft, Connection *connection, const BatchFile *file, Error *error) {
+// `--class all` stands for a batch file with a row for each class.
+static bool list_all_classes(Draft *draft, BatchFile *file, Error *error) {
+    const cJSON *task = job_find_task(draft->description, draft->task, error), *field = json_get(json_get(task, "fields"), "class");
+    const char *typed = cJSON_GetStringValue(cJSON_GetObjectItem(draft->arguments->fields, "class"));
+    if (!field || !typed || !name_matches(typed, "all")) return task != NULL;
+    if (file->text) return refuse(error, "--class all and --batch each give the rows; keep one");
+    cJSON_DeleteItemFromObject(draft->arguments->fields, "class");
+    Buffer rows = {0};
+    for (int number = 0; number <= json_int(field, "max", 0); number++) {
+        OWNED_TEXT char *row = must_format("{\"class\": %d}\n", number);
+        buffer_append(&rows, row, strlen(row), error);
+    }
+    buffer_append(&rows, "", 1, error);
+    *file = (BatchFile){rows.bytes, rows.size - 1, "--class all"};
+    return error->kind == ERROR_NONE;
+}
+
+static bool send_request(Draft *draft, Connection *connection, BatchFile *file, Error *error) {
+    if (!list_all_classes(draft, file, error)) return false;
     OWNED_MESSAGE Message *request =
         file->text ? batch_request(draft, file, error) : draft_request(draft, "submit", true, error);
     OWNED_MESSAGE Message *answer = request ? connection_ask(connection, request, error) : NULL;

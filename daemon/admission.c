@@ -111,7 +111,7 @@ static cJSON *make_plan(const cJSON *description) {
     cJSON_ArrayForEach (task, described) {
         cJSON *entry = cJSON_AddObjectToObject(tasks, task->string),
               *readers = cJSON_AddObjectToObject(entry, "fields");
-        static const char *const copied[] = {"output", "roles", "noise_role"};
+        static const char *const copied[] = {"output", "roles", "noise_role", "at_once"};
         for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(entry, copied[i], json_get(task, copied[i]));
         const cJSON *fields = json_get(task, "fields"), *field;
         cJSON_ArrayForEach (field, fields)

@@ -35,6 +35,10 @@ double flight_weights(const Flight *flight, const char *role) {
                                                                 : 0;
 }
 
+int flight_company(const Flight *flight) {
+    return json_int(task_of(flight), "at_once", ROLE_COUNT);
+}
+
 static bool attach_files(const Flight *flight, Message *message, const char *role, Error *error) {
     const cJSON *files = json_get(flight->row, "files"), *file;
     cJSON_ArrayForEach (file, files) {
@@ -188,7 +192,8 @@ bool flight_record(Flight *flight, Error *error) {
                      .kind = flight->ending,
                      .error = &flight->error,
                      .outputs = &flight->outputs,
-                     .text = json_text_is(task_of(flight), "output", "text") ? &flight->text : NULL,
+                     .text = json_text_is(task_of(flight), "output", "picture") ? NULL : &flight->text,
+.text_kind = json_text(task_of(flight), "output", ""),
                      .notices = flight->notices->child ? flight->notices : NULL,
                      .stages = flight->stages,
                      .seconds = seconds_spent(flight)};
@@ -231,7 +236,7 @@ static void take_progress(Flight *flight, const cJSON *report) {
     pace_update(&flight->pace, report);
     OWNED_MESSAGE Message *event = about(flight, "progress");
     pace_describe(&flight->pace, event->header);
-    if (json_get(report, "fraction")) cJSON_AddTrueToObject(event->header, "milestone");
+    if (json_flag(report, "milestone")) cJSON_AddTrueToObject(event->header, "milestone");
     followers_tell(flight->followers, flight->submission, event);
 }
 

@@ -72,3 +72,6 @@ bool flight_record(Flight *flight, Error *error);
 
 // The bytes of weights that it needs in that role.
 double flight_weights(const Flight *flight, const char *role);
+
+// How many jobs are worth having in flight with it, itself included: at least enough to keep every role busy.
+int flight_company(const Flight *flight);

@@ -108,9 +108,16 @@ static bool start_what_fits(Scheduler *scheduler) {
     return true;
 }
 
+static int most_at_once(const Scheduler *scheduler) {
+    int most = INT_MAX;
+    const Flight *flight;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list) most = min_int(most, flight_company(flight));
+    return scheduler->config->jobs_at_once ? scheduler->config->jobs_at_once : most;
+}
+
 static bool has_slot_for(const Scheduler *scheduler, const cJSON *job) {
     const Flight *oldest = TAILQ_FIRST(&scheduler->flights);
-    return !oldest || (scheduler->count < scheduler->config->jobs_at_once && !oldest->suspect &&
+    return !oldest || (scheduler->count < most_at_once(scheduler) && !oldest->suspect &&
                        !json_flag(job, "suspect") && !scheduler_find(scheduler, json_whole(job, "id")));
 }
 

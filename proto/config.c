@@ -100,7 +100,6 @@ bool config_load(Config *config, ConfigFlags flags, Error *error) {
     *config = (Config){
         .models = default_models_folder(),
         .threads = min_int((int)uv_available_parallelism(), MAX_CORES),
-        .jobs_at_once = ROLE_COUNT, // enough to keep every role busy
         .replicas = {1, 1, 1, 1},
         .memory = default_memory(),
         .keep_size = 10e9,

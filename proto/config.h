@@ -12,7 +12,8 @@ int role_named(const char *name, Error *error);
 typedef struct {
     char *path;   // of the file that was read, or NULL
     char *models; // NULL without a home folder
-    int threads, jobs_at_once;
+    int threads;
+    int jobs_at_once; // 0 leaves it to the jobs' tasks
     int replicas[ROLE_COUNT];
     double memory, keep_size;                 // bytes
     double lease, unload_after, remove_after; // seconds

@@ -43,3 +43,21 @@ bool shape_from_json(const cJSON *array, Shape *shape) {
     }
     return shape_count(*shape) != SIZE_MAX;
 }
+
+static inline void narrow_some(char *restrict to, const char *restrict from, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, from + i * sizeof bits, sizeof bits);
+        bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
+        uint16_t rounded = (uint16_t)((is_nan ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+        memcpy(to + i * sizeof rounded, &rounded, sizeof rounded);
+    }
+}
+
+// In runs of a fixed length, which the compiler vectorises.
+void narrow_to_bf16(void *restrict to, const void *restrict from, size_t count) {
+    enum { RUN = 16 };
+    size_t at = 0;
+    for (; at + RUN <= count; at += RUN) narrow_some((char *)to + 2 * at, (const char *)from + 4 * at, RUN);
+    narrow_some((char *)to + 2 * at, (const char *)from + 4 * at, count - at);
+}

@@ -17,6 +17,9 @@ static inline bool dtype_is_float(DType type) {
     return type == DTYPE_F32 || type == DTYPE_BF16 || type == DTYPE_F16;
 }
 
+// Rounds F32 values to the nearest BF16 ones. Neither side need be aligned.
+void narrow_to_bf16(void *restrict to, const void *restrict from, size_t count);
+
 enum { MAX_RANK = 6 };
 
 typedef struct {

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/label.h"
 #include "proto/text.h"
 
 cJSON *seed_to_json(uint64_t seed) {
@@ -108,6 +109,46 @@ static cJSON *check_files(const cJSON *field, const cJSON *value) {
     return count_fits(field, list) ? json_move(&list) : NULL;
 }
 
+static cJSON *check_boolean(const cJSON *field, const cJSON *value) {
+    (void)field;
+    static const char *const words[] = {"false", "true", "no", "yes", "0", "1"};
+    OWNED_TEXT char *typed = cJSON_IsString(value) ? must_copy(value->valuestring) : cJSON_PrintUnformatted(value);
+    for (int i = 0; i < COUNT_OF(words); i++)
+        if (name_matches(typed, words[i])) return cJSON_CreateBool(i % 2);
+    return NULL;
+}
+
+static cJSON *check_turn(const cJSON *turn) {
+    static const char *const roles[] = {"system", "user", "assistant"};
+    const char *role = cJSON_GetStringValue(cJSON_GetObjectItem(turn, "role"));
+    const char *content = cJSON_GetStringValue(cJSON_GetObjectItem(turn, "content"));
+    if (!role || !content || cJSON_GetArraySize(turn) != 2 || !utf8_is_valid(content, strlen(content))) return NULL;
+    for (int i = 0; i < COUNT_OF(roles); i++) {
+        if (!name_matches(role, roles[i])) continue;
+        cJSON *checked = cJSON_CreateObject();
+        json_set_text(checked, "role", roles[i]);
+        json_set_text(checked, "content", content);
+        return checked;
+    }
+    return NULL;
+}
+
+static cJSON *check_messages(const cJSON *field, const cJSON *value) {
+    const char *typed = cJSON_GetStringValue(value);
+    OWNED_JSON cJSON *parsed = typed && !json_spells_nul(typed, strlen(typed)) ? cJSON_ParseWithOpts(typed, NULL, true) : NULL;
+    if (parsed) value = parsed;
+    if (!cJSON_IsArray(value) || !count_fits(field, value)) return NULL;
+    OWNED_JSON cJSON *turns = cJSON_CreateArray();
+    size_t size = 0;
+    const cJSON *given;
+    cJSON_ArrayForEach (given, value) {
+        cJSON *turn = check_turn(given);
+        if (!cJSON_AddItemToArray(turns, turn)) return NULL;
+        size += strlen(json_text(turn, "content", ""));
+    }
+    return (double)size <= json_number(field, "max", 0) ? json_move(&turns) : NULL;
+}
+
 static cJSON *check_seed(const cJSON *field, const cJSON *value) {
     (void)field;
     uint64_t seed;
@@ -121,6 +162,11 @@ char *field_range_text(const cJSON *field) {
     OWNED_TEXT char *choices = json_join(json_get(field, "choices"));
     if (json_text_is(field, "type", "choice")) return must_format("one of %s", choices);
     if (json_text_is(field, "type", "text")) return must_format("UTF-8 text of at most %.0f KB", high / 1024);
+    if (json_text_is(field, "type", "boolean")) return must_copy("true or false");
+    if (json_text_is(field, "type", "label"))
+        return must_format("a number from 0 to %g%s", high, json_get(field, "names") ? ", or a name" : "");
+    if (json_text_is(field, "type", "messages"))
+        return must_format("a JSON list of at most %d turns and %.0f KB, each {\"role\": \"system\", \"user\" or \"assistant\", \"content\": a text}", most, high / 1024);
     if (json_text_is(field, "type", "seed"))
         return must_copy("a whole number from 0 to 2^64 - 1 (in JSON, quoted from 2^53 up)");
     if (json_text_is(field, "type", "pictures"))
@@ -128,6 +174,7 @@ char *field_range_text(const cJSON *field) {
     if (json_text_is(field, "type", "ascending"))
         return must_format("a list of %d to %d ascending whole numbers from %g to %g", fewest, most, low, high);
     if (json_text_is(field, "type", "number")) return must_format("a number from %g to %g", low, high);
+    if (low == high) return must_format("%g", low);
     if (multiple > 1) return must_format("a multiple of %d from %g to %g", multiple, low, high);
     return must_format("a whole number from %g to %g", low, high);
 }
@@ -138,11 +185,13 @@ cJSON *field_check(const cJSON *field, const cJSON *value, Error *error) {
         cJSON *(*check)(const cJSON *field, const cJSON *value);
     } CHECKS[] = {{"integer", check_number}, {"number", check_number}, {"ascending", check_ascending},
                   {"text", check_text},      {"choice", check_choice}, {"pictures", check_files},
-                  {"seed", check_seed}};
+                  {"seed", check_seed}, {"label", check_number}, {"boolean", check_boolean}, {"messages", check_messages}};
     for (int i = 0; i < COUNT_OF(CHECKS); i++) {
         cJSON *checked = json_text_is(field, "type", CHECKS[i].type) ? CHECKS[i].check(field, value) : NULL;
         if (checked) return checked;
     }
+    if (json_get(field, "names") && cJSON_IsString(value) && !isdigit((unsigned char)value->valuestring[0]))
+        return label_find(field, value->valuestring, error);
     enum { SHOWN_BYTES = 60 };
     OWNED_TEXT char *range = field_range_text(field);
     OWNED_TEXT char *given = cJSON_PrintUnformatted(value);

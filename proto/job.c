@@ -56,7 +56,7 @@ static bool fill_field(cJSON *resolved, const cJSON *task, const cJSON *field, c
     if (!given) given = json_get(field, "default");
     if (given) {
         json_set_copy(resolved, field->string, given);
-    } else if (json_flag(field, "required")) {
+    } else if (json_flag(field, "required") && !json_get(all_given, json_text(field, "unless", ""))) {
         return refuse(error, "%s needs the field %s (--%s): %s", task->string, field->string,
                       json_text(field, "flag", field->string), json_text(field, "help", ""));
     }
@@ -82,5 +82,5 @@ uint64_t sample_seed(uint64_t batch_seed, int row, int sample) {
 }
 
 const char *result_extension(const char *kind) {
-    return strcmp(kind, "text") == 0 ? "txt" : "png";
+    return strcmp(kind, "text") == 0 ? "txt" : strcmp(kind, "page") == 0 ? "md" : "png";
 }

@@ -18,7 +18,8 @@ from PIL import Image
 from conformance.conform import checkpoint_for, read_tensors
 
 BUILD = Path(os.environ.get("LATENT_BUILD", Path(__file__).parents[1] / "build"))
-HARMON = Path(__file__).parent / "conformance/harmon"
+CONFORMANCE = Path(__file__).parent / "conformance"
+HARMON = CONFORMANCE / "harmon"
 PATIENCE = 120  # seconds after which a test counts as hung
 
 SMALL = ["--width", "48", "--height", "32", "--steps", "3", "--diffusion-steps", "4"]
@@ -26,8 +27,8 @@ LONG = ["--width", "256", "--height", "256", "--steps", "64", "--diffusion-steps
 ENDLESS = ["--width", "1024", "--height", "1024", "--steps", "4096"]
 
 
-def checkpoint(recipe):
-    return checkpoint_for(HARMON / "recipes" / recipe)
+def checkpoint(recipe, family="harmon"):
+    return checkpoint_for(CONFORMANCE / family / "recipes" / recipe)
 
 
 def wait_until(condition):
@@ -199,6 +200,17 @@ class Daemon:
         return wait_until(
             lambda: next((w["pid"] for w in self.workers() if w["role"] == role and w["state"] in ("idle", "busy")), 0)
         )
+
+    @contextmanager
+    def stopped(self, role, once):
+        """Holds a worker still from when the condition is met, so that no job which needs it can end."""
+        held = self.worker(role)
+        wait_until(once)
+        os.kill(held, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(held, signal.SIGCONT)
 
     def kill_worker(self, role, how=signal.SIGKILL):
         """Returns once another has taken its place."""

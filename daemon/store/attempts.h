@@ -41,6 +41,7 @@ typedef struct {
     const Error *error;
     const MessageQueue *outputs; // of whole files
     const Buffer *text;          // NULL if the task writes none
+    const char *text_kind;
     const cJSON *notices, *stages;
     double seconds;
 } Ending;

@@ -2,18 +2,23 @@
 
 import argparse
 
-from bench import arithmetic, queueing
+from bench import arithmetic, queueing, tokens
 from harness import BUILD
 
-PARTS = ["operations", "picture", "queue", "recovery"]
+PARTS = ["operations", "picture", "llamagen", "anole", "queue", "recovery"]
 
 parser = argparse.ArgumentParser(prog="make bench BENCH=", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument("--rounds", type=int, default=64, help="of the picture; fewer make a shorter job")
-parser.add_argument("--kernels", default="auto", help="for the operations and the picture")
+parser.add_argument("--tokens", type=int, default=1024, help="of Anole's picture; fewer make a shorter job")
+parser.add_argument("--kernels", default="auto", help="for the operations and the pictures")
 args = parser.parse_args()
 if "operations" in args.only or "picture" in args.only:
     arithmetic.measure(BUILD, args.kernels, "operations" in args.only, args.rounds * ("picture" in args.only))
+if "llamagen" in args.only:
+    tokens.time_llamagen(BUILD / "bench/kernels", args.kernels)
+if "anole" in args.only:
+    tokens.time_anole(BUILD / "bench/kernels", args.kernels, args.tokens)
 if "queue" in args.only:
     queueing.measure_queue()
 if "recovery" in args.only:

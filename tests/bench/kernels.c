@@ -40,6 +40,8 @@ static const Case CASES[] = {
     {"convolution, 512 channels", CONV, 32, 512, 512, 25},
     {"decoding 896 wide, 1 row", GATED, 1, 896, 4864, 768},
     {"decoding 896 wide, 2 rows", GATED, 2, 896, 4864, 768},
+    {"decoding 1280 wide, 2 rows", GATED, 2, 1280, 3584, 768},
+    {"decoding 1280 wide, 16 rows", GATED, 16, 1280, 3584, 768},
     {"decoding 4096 wide, 1 row", LINEAR, 1, 4096, 4096, 768},
     {"decoding 4096 wide, 2 rows", LINEAR, 2, 4096, 4096, 768},
 };
@@ -59,7 +61,7 @@ static Tensor filled(Ops *ops, const uint16_t *weights, int rows, int cols) {
 static size_t run_once(Ops *ops, const Case *c, const uint16_t *weights, Tensor out, Tensor x) {
     if (c->kind == ATTENTION || c->kind == CAUSAL) {
         Tensor keys = tensor_cols(x, 0, c->outputs);
-        op_attention(ops, out, x, keys, keys, (AttentionOptions){64, c->kind == CAUSAL});
+        op_attention(ops, out, x, keys, keys, (AttentionOptions){64, .causal = c->kind == CAUSAL});
         return 0;
     }
     int depth = c->kind == CONV ? 9 * c->inputs : c->inputs;
@@ -130,15 +132,25 @@ static double best_ceiling(Pool *pool, const char *set, double seconds) {
     return best;
 }
 
+static double best_memory_ceiling(Pool *pool) {
+    char *bytes = memset(must_alloc(WEIGHT_BYTES), 1, WEIGHT_BYTES);
+    double best = 0;
+    for (int try = 0; try < 5; try++) best = fmax(best, memory_ceiling(pool, bytes, WEIGHT_BYTES));
+    free(bytes);
+    return best;
+}
+
 int main(int argc, char **argv) {
     Error error = {0};
     Pool *pool = pool_new();
     if (argc == 4 && strcmp(argv[1], "ceiling") == 0)
         printf("%.1f\n", best_ceiling(pool, argv[2], strtod(argv[3], NULL)));
+    else if (argc == 2 && strcmp(argv[1], "memory") == 0)
+        printf("%.1f\n", best_memory_ceiling(pool));
     else if (argc >= 2 && strcmp(argv[1], "cases") == 0)
         time_cases(pool, argc > 2 ? argv[2] : ops_kernel_set(0), argc > 3 ? argv[3] : "", &error);
     else
-        refuse(&error, "usage: kernels cases [KERNEL_SET|openblas [NAME]], or kernels ceiling KERNEL_SET SECONDS");
+        refuse(&error, "usage: kernels cases [KERNEL_SET|openblas [NAME]], kernels ceiling KERNEL_SET SECONDS, or kernels memory");
     pool_free(pool);
     if (error.kind != ERROR_NONE) log_line("%s", error.text);
     return (int)error.kind;

@@ -1,6 +1,7 @@
 """What the published implementation computes, through the real processes."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from conformance.conform import faults_of, read_tensors
-from harness import BUILD, HARMON, Programs, checkpoint, relative_error
+from harness import BUILD, CONFORMANCE, Programs, checkpoint, relative_error
 
 # Upstream in bf16 against upstream in f32, on the 0.5b cases.
 UPSTREAM_DRIFT = {
@@ -18,37 +19,54 @@ UPSTREAM_DRIFT = {
 }  # fmt: skip
 
 
+def folder_of(case):
+    family, name = case.split("/")
+    return CONFORMANCE / family / "cases" / name
+
+
 def about(case):
-    return json.loads((HARMON / "cases" / case / "case.json").read_text())
+    return json.loads((folder_of(case) / "case.json").read_text())
 
 
-CASES = sorted(folder.name for folder in (HARMON / "cases").iterdir())
+def expected_of(case):
+    return read_tensors(folder_of(case) / "expect.safetensors")
+
+
+CASES = sorted(f"{folder.parts[-3]}/{folder.name}" for folder in CONFORMANCE.glob("*/cases/*"))
 TINY = [case for case in CASES if about(case)["recipe"].startswith("tiny")]
 FULL = [pytest.param(case, marks=pytest.mark.full) for case in CASES if case not in TINY]
+FULL_HARMON = [case for case in FULL if case.values[0].startswith("harmon/")]
 
 
 def run_case(programs, case, *options):
-    folder = HARMON / "cases" / case
+    folder = folder_of(case)
     noise = ["--noise", folder / "noise.safetensors"] if (folder / "noise.safetensors").exists() else []
-    arguments = ["run", "-m", checkpoint(about(case)["recipe"]), "--job", folder / "job.json", *noise, *options]
+    model = checkpoint(about(case)["recipe"], case.split("/")[0])
+    arguments = ["run", "-m", model, "--job", folder / "job.json", *noise, *options]
     subprocess.run(programs.command(*arguments, "--trace", "trace", "-o", "results/", "-q"), check=True, timeout=3600)
     return read_tensors(Path("trace"))
 
 
 @pytest.mark.parametrize("case", TINY + FULL)
 def test_f32_matches_upstream(case, programs):
-    assert faults_of(HARMON / "cases" / case, about(case), programs.bin / "latent") == []
+    assert faults_of(folder_of(case), about(case), programs.bin / "latent") == []
 
 
 @pytest.mark.parametrize("case", TINY)
 def test_f32_matches_upstream_under_the_sanitizers(case, sanitized):
-    assert faults_of(HARMON / "cases" / case, about(case), sanitized.bin / "latent") == []
+    assert faults_of(folder_of(case), about(case), sanitized.bin / "latent") == []
 
 
-@pytest.mark.parametrize("case", TINY + FULL)
+# What no attention cache has a part in. A cache is rounded to bf16, and the drift tests cover what follows from that.
+BEFORE_A_CACHE = "pixels|vae_enc_mid|input_latent|enc.0|llm_in.0|prompt_ids|text_features|vq_latent|input_codes"
+
+
+@pytest.mark.parametrize("case", [case for case in TINY if "class" not in case])
 def test_portable_kernels_match_upstream_as_closely_as_f32(case, programs):
     traced = run_case(programs, case, "--kernels", "portable")
-    for name, want in read_tensors(HARMON / "cases" / case / "expect.safetensors").items():
+    compared = {name: want for name, want in expected_of(case).items() if "reconstruct" in case or re.match(BEFORE_A_CACHE, name)}
+    assert compared
+    for name, want in compared.items():
         limit = about(case).get("tolerance", {}).get(name, 1e-4) if want.dtype.kind == "f" else 0
         assert relative_error(traced[name], want) <= limit, name
 
@@ -68,10 +86,26 @@ def assert_within_drift(traced, expected):
             assert error <= UPSTREAM_DRIFT[kind], name
 
 
-@pytest.mark.parametrize("build", [".", "emulated"])
-@pytest.mark.parametrize("case", ["ask-wide", "imagine-linear", "reconstruct", *FULL])
-def test_bf16_drifts_less_than_upstream_bf16(case, build, programs):
-    traced = run_case(Programs(BUILD / build), case, "--precision", "bf16")
+KERNELS = {"native": (".", "auto"), "portable": (".", "portable"), "emulated": ("emulated", "auto")}
+
+
+def run_in_bf16(kernels, case):
+    build, kernel_set = KERNELS[kernels]
+    return run_case(Programs(BUILD / build), case, "--precision", "bf16", "--kernels", kernel_set)
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize("case", ["harmon/ask-wide", "harmon/imagine-linear", "harmon/reconstruct", *FULL_HARMON])
+def test_bf16_drifts_less_than_upstream_bf16(case, kernels, programs):
+    traced = run_in_bf16(kernels, case)
     # The stored cases hold some of the tensors. Our own f32, which matches them, supplies the others.
-    expected = run_case(programs, case, "--precision", "f32")
-    assert_within_drift(traced, expected | read_tensors(HARMON / "cases" / case / "expect.safetensors"))
+    assert_within_drift(traced, run_case(programs, case, "--precision", "f32") | expected_of(case))
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize(
+    ("case", "name"), [("llamagen/pt-class", "hidden"), ("llamagen/text", "hidden"), ("chameleon/ask-text", "hidden")]
+)
+def test_bf16_keeps_a_backbone_as_close_as_upstream_keeps_harmon_s(case, name, kernels):
+    rows = 1 if case.startswith("llamagen") else None  # later ones follow from codes, which may differ
+    assert relative_error(run_in_bf16(kernels, case)[name][:rows], expected_of(case)[name][:rows]) <= UPSTREAM_DRIFT[name]

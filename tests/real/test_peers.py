@@ -1,4 +1,4 @@
-"""SmolLM2's trained weights and vocabulary, against the libraries that it was published for."""
+"""Trained weights and real vocabularies, against the libraries that they were published for."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 from checkpoints import text_model
-from harness import edit_json, read_stored, write_stored
+from harness import checkpoint, edit_json, read_stored, relative_error, write_stored
 from system.test_tokenizer import PIECES
 
 pytestmark = pytest.mark.real
@@ -74,3 +74,31 @@ def test_greedy_answers_equal_the_transformers_library_s(pull, programs):
         flags = ["--precision", "f32", "--max-tokens", 48, *(f"--system={text}" for text in system)]
         ours = programs.trace("ask", prompt, "-m", folder, *flags)
         assert [*ours["prompt_ids"], *ours["text_ids"]] == theirs, prompt
+
+
+# Cleaning leaves these as they are.
+CAPTIONS = [
+    *("a red fox sleeping under an old oak, oil painting", "x", "crème brûlée on a plate in köln", "3 cats and 12 dogs"),
+    *("a 🦊🦊 beside a ⓕ", "ひらがな and ελληνικά", "the no. 2 pencil's tip: sharp!", "a quiet lake " * 60 + "at dawn"),
+]
+
+
+def test_t5_equals_the_transformers_library_s(pull, programs):
+    transformers = pytest.importorskip("transformers")
+    t5 = pull("google/flan-t5-small", runs=False)
+    model = shutil.copytree(checkpoint("tiny-t2i-grpo", "llamagen"), Path("model").absolute(), ignore=lambda *_: ["flan-t5-xl"])
+    (model / "t5-ckpt/flan-t5-xl").symlink_to(t5)
+    tensors = read_stored(model / "model.safetensors")
+    for name in "gpt_model.cls_embedding.uncond_embedding", "gpt_model.cls_embedding.cap_proj.fc1.weight":
+        rows = tensors[name][1][0]
+        tensors[name] = "BF16", [rows, 512], bytes(2 * rows * 512)
+    write_stored(model / "model.safetensors", tensors)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(t5 / "tokenizer.json"))
+    encoder = transformers.T5EncoderModel.from_pretrained(t5).float()
+    for caption in CAPTIONS:
+        ids = tokenizer(caption, truncation=True, max_length=120, return_tensors="pt")["input_ids"]
+        ours = programs.trace("imagine", caption, "-m", model, "--precision", "f32")
+        assert ours["prompt_ids"].tolist() == ids[0].tolist(), caption
+        error = relative_error(ours["text_features"], encoder(ids).last_hidden_state[0].detach().numpy())
+        print(f"{error:.1e} on {len(ids[0])} tokens")
+        assert error < 1e-4, caption

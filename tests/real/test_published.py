@@ -14,6 +14,7 @@ pytestmark = pytest.mark.real
 
 DRAWING = ["harmon-0.5b", "harmon-1.5b", "harmon-1.5b-o"]
 TEXT = ["smollm2", "qwen2.5-0.5b", "qwen2.5-1.5b"]
+CODES = ["llamagen-b", "llamagen-xl", "llamagen-t2i", "anole-7b"]
 HOURS = 4 * 3600
 
 
@@ -28,7 +29,7 @@ def red_circle():
 
 def test_every_short_name_is_checked_here(programs):
     names = [entry["name"] for entry in json.loads(programs.run("pull", "--json").stdout)]
-    assert sorted(names) == sorted([*DRAWING, *TEXT, "harmon-visual"])
+    assert sorted(names) == sorted([*DRAWING, *TEXT, *CODES, "harmon-visual"])
 
 
 @pytest.mark.parametrize("name", DRAWING + TEXT)
@@ -38,10 +39,10 @@ def test_a_known_answer(name, pull, programs):
     assert b"Paris" in run(programs, "ask", "What is the capital of France?", "-m", model, "--max-tokens", 32)
 
 
-@pytest.mark.parametrize("name", [*DRAWING, "harmon-visual"])
+@pytest.mark.parametrize("name", [*DRAWING, *CODES, "harmon-visual"])
 def test_a_round_trip_keeps_the_picture(name, pull, programs):
     original = red_circle()
-    run(programs, "reconstruct", "in.png", "-m", pull(name), "-o", "out.png")
+    run(programs, "reconstruct", "in.png", "-m", pull(name), "--width", 256, "--height", 256, "-o", "out.png")
     psnr = 10 * np.log10(255**2 / np.mean((original - Image.open("out.png")) ** 2))
     print(f"{name}: {psnr:.1f} dB")
     assert psnr > 25
@@ -55,3 +56,12 @@ def test_it_draws_a_picture_and_knows_it_again(name, pull, programs, tmp_path):
     red, green, blue = np.asarray(Image.open("out.png"), float)[192:320, 192:320].mean((0, 1))
     assert red > 1.2 * max(green, blue)
     assert b"apple" in run(programs, "ask", "What fruit is this?", "--image", "out.png", "-m", model).lower()
+
+
+@pytest.mark.parametrize("name", CODES)
+def test_it_draws_something_red(name, pull, programs, tmp_path):
+    subject = "strawberry" if name in CODES[:2] else "a photo of a red strawberry"
+    run(programs, "imagine", subject, "-m", pull(name), "--seed", 1, "-o", "out.png")
+    print(f"{name}: look at {tmp_path}/out.png")
+    red, green, blue = np.asarray(Image.open("out.png"), float).transpose(2, 0, 1)
+    assert np.mean(red > 1.5 * np.maximum(green, blue)) > 0.05

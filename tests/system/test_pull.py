@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from checkpoints import part_of, text_model, write_torch
-from harness import PATIENCE, SMALL, read_stored, read_until, record_of, wait_until
+from harness import PATIENCE, SMALL, checkpoint, read_stored, read_until, record_of, wait_until
 from mock_hub import Hub, git_hash
 
 REPOSITORY, WEIGHTS = "Some-One/Fox_Model", "model.safetensors"
@@ -232,3 +232,19 @@ def test_short_names_bring_their_licence(sanitized, hub):
 def test_a_mistake_is_refused_before_any_download(arguments, expected, sanitized, hub):
     assert expected in sanitized.refusal("pull", *arguments)
     assert hub.fetched == []
+
+
+def test_a_caption_model_brings_its_t5(sanitized, hub):
+    model = checkpoint("tiny-t2i", "llamagen")
+    parts = {path.name: path.read_bytes() for path in (model / "t5-ckpt/flan-t5-xl").iterdir()}
+
+    def then_serve_the_t5(request, data, _):
+        hub.repository, hub.files = "google/flan-t5-xl", parts
+        request.answer(data)
+
+    hub.repository = "peizesun/llamagen_t2i"
+    hub.files = {"t2i_XL_stage2_512.pt": (model / "t2i_tiny_14.safetensors").read_bytes(), "vq_ds16_t2i.pt": (model / "vq_ds2_t2i.safetensors").read_bytes()}
+    hub.mishaps["vq_ds16_t2i.pt"] = [then_serve_the_t5]
+    sanitized.run("pull", "llamagen-t2i")
+    sanitized.run("imagine", "a fox", "--width", 8, "-o", "out.png")
+    assert record_of("out.png")["model"] == "llamagen-t2i"

@@ -19,6 +19,7 @@ static double dot(const Rig *rig, const float *a, const float *b, int count) {
 
 static double activate(double x, Activation activation) {
     if (activation == ACTIVATION_SILU) return x / (1 + exp(-x));
+    if (activation == ACTIVATION_TANH_GELU) return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
     return activation == ACTIVATION_GELU ? x * (1 + erf(x / sqrt(2))) / 2 : x;
 }
 
@@ -62,7 +63,7 @@ static void check_linear(Rig *rig, int rows, int inputs, int outputs, DType type
 }
 
 static void linear_matches_naive_on_small_shapes(void **state) {
-    for (int i = 0; i < 96; i++)
+    for (int i = 0; i < 128; i++)
         check_linear(*state, i % 2 ? next_int(1, 5) : next_int(5, 20), next_int(1, 75), next_int(1, 75), TYPES[i % 3],
                      i / 2 % 16, i / 32);
 }
@@ -181,17 +182,17 @@ static void attention_matches_naive(void **state) {
     for (int i = 0; i < 24; i++) {
         int tokens = next_int(1, 23);
         check_attention(*state, tokens, tokens + next_int(0, 40), next_int(1, 3), next_int(1, 3),
-                        (AttentionOptions){next_int(1, 83), i % 2}, 4);
+                        (AttentionOptions){next_int(1, 83), .causal = i % 2}, 4);
     }
-    check_attention(*state, 53, 601, 1, 2, (AttentionOptions){19, true}, 4);
-    check_attention(*state, 7, 531, 2, 1, (AttentionOptions){81, false}, 4);
-    check_attention(*state, 9, 40, 1, 1, (AttentionOptions){4, false}, 150); // scores too far apart for exp in floats
+    check_attention(*state, 53, 601, 1, 2, (AttentionOptions){19, .causal = true}, 4);
+    check_attention(*state, 7, 531, 2, 1, (AttentionOptions){.head_size = 81}, 4);
+    check_attention(*state, 9, 40, 1, 1, (AttentionOptions){.head_size = 4}, 150); // scores too far apart for exp in floats
 }
 
 static void attention_is_the_same_decoded_or_prefilled(void **state) {
     Rig *rig = *state;
     enum { TOKENS = 277, SIZE = 22 };
-    AttentionOptions options = {SIZE, true};
+    AttentionOptions options = {SIZE, .causal = true};
     SAMPLE q = sample_rows(rig->ops, TOKENS, 6 * SIZE, 3);
     SAMPLE k = sample_rows(rig->ops, TOKENS, 2 * SIZE, 1);
     SAMPLE v = sample_rows(rig->ops, TOKENS, 2 * SIZE, 1);
@@ -204,6 +205,28 @@ static void attention_is_the_same_decoded_or_prefilled(void **state) {
         op_attention(rig->ops, some, tensor_rows(q.tensor, end - count, count), tensor_rows(k.tensor, 0, end),
                      tensor_rows(v.tensor, 0, end), options);
         assert_same_bytes(rig->ops, some, tensor_rows(all, end - count, count));
+    }
+}
+
+// Rows of a cache give the bytes that the same values give as plain rows, to one query or to many.
+static void attention_is_the_same_on_a_cache(void **state) {
+    Rig *rig = *state;
+    static const int sizes[] = {64, 128, 100, 22, 7};
+    for (int i = 0; i < 30; i++) {
+        int size = sizes[i % COUNT_OF(sizes)], heads = next_int(1, 3), group = next_int(1, 7), keys = next_int(1, i < 10 ? 20 : 300);
+        int tokens = i % 3 ? 1 : next_int(1, min_int(keys, 12));
+        rig->threads = 1 + i % 3;
+        SAMPLE q = sample_rows(rig->ops, tokens, group * heads * size, 3);
+        SAMPLE exact = sample_weight(rig->ops, DTYPE_BF16, keys, 2 * heads * size, 1);
+        OWNED Tensor rows = tensor_new(rig->ops, keys, 2 * heads * size);
+        op_copy(rig->ops, rows, exact.tensor);
+        OWNED Tensor room = tensor_new_typed(rig->ops, ops_cache_type(rig->ops), 2 * heads, (keys + 3) * size);
+        Tensor cache = tensor_cols(room, 0, keys * size);
+        op_store_heads(rig->ops, cache, rows);
+        OWNED Tensor plain = tensor_new(rig->ops, tokens, q.tensor.cols), cached = tensor_new(rig->ops, tokens, q.tensor.cols);
+        op_attention(rig->ops, plain, q.tensor, tensor_cols(rows, 0, heads * size), tensor_cols(rows, heads * size, heads * size), (AttentionOptions){size, .causal = true});
+        op_attention(rig->ops, cached, q.tensor, tensor_rows(cache, 0, heads), tensor_rows(cache, heads, heads), (AttentionOptions){size, .causal = true, .by_head = true});
+        assert_same_bytes(rig->ops, cached, plain);
     }
 }
 
@@ -235,6 +258,7 @@ int main(void) {
         cmocka_unit_test(attention_matches_naive),
         cmocka_unit_test(linear_rows_are_the_same_alone_or_among_others),
         cmocka_unit_test(attention_is_the_same_decoded_or_prefilled),
+        cmocka_unit_test(attention_is_the_same_on_a_cache),
         cmocka_unit_test(a_stop_sticks_until_it_is_collected),
     };
     return run_on_every_kernel_set(tests, COUNT_OF(tests));

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, HARMON
+from harness import BUILD, CONFORMANCE
 
 
 @pytest.mark.parametrize("build", [".", "sanitized"])
 @pytest.mark.parametrize("name", sorted(source.stem for source in Path(__file__).parent.glob("test_*.c")))
 def test_unit(name, build, tiny, monkeypatch):
     monkeypatch.setenv("LATENT_TEST_MODEL", str(tiny))
-    monkeypatch.setenv("LATENT_TEST_PICKLES", str(HARMON.parent / "pickles"))
+    monkeypatch.setenv("LATENT_TEST_LLAMAGEN", str(CONFORMANCE / "llamagen"))
     result = subprocess.run([BUILD / build / "tests" / name], capture_output=True, text=True, timeout=400)
     assert result.returncode == 0, result.stderr
     assert "[  PASSED  ]" in result.stderr

@@ -136,7 +136,7 @@ static void rope_matches_naive(void **state) {
         int rows = next_int(1, 5), half = next_int(1, 41), cols = next_int(1, 3) * 2 * half;
         SAMPLE x = sample_rows(ops, rows, cols, 1);
         SAMPLE turns = sample_rows(ops, rows, 2 * half, 1);
-        op_rope(ops, x.tensor, turns.tensor);
+        op_rope(ops, x.tensor, turns.tensor, ROPE_HALVES);
         double *expected = doubles(rows * cols);
         for (int at = 0; at < rows * cols; at++) {
             const float *turn = turns.values + at / cols * 2 * half + at % half;
@@ -227,7 +227,7 @@ static void tokens_are_drawn_with_their_probabilities(void **state) {
     int counts[3] = {0};
     OWNED Tensor none = tensor_indices(ops, NULL, 0);
     for (int i = 0; i < DRAWS; i++)
-        counts[choose(ops, logits, 3, (TokenChoice){2, 1, none, random_stream(5, DRAW_TOKEN), i})]++;
+        counts[choose(ops, logits, 3, (TokenChoice){2, 1, none, random_stream(5, DRAW_TOKEN), .position = i})]++;
     for (int id = 0; id < 3; id++) assert_float_equal((float)counts[id] / DRAWS, shares[id], 0.02);
 }
 

@@ -9,7 +9,7 @@
 #include "workers/formats/torch.h"
 
 static char *read_case(const char *name, size_t *size) {
-    OWNED_TEXT char *path = path_from(getenv("LATENT_TEST_PICKLES"), name);
+    OWNED_TEXT char *path = must_format("%s/pickles/%s", getenv("LATENT_TEST_LLAMAGEN"), name);
     char *bytes = file_read(path, 1 << 20, size, &(Error){0});
     assert_non_null(bytes);
     return bytes;

@@ -39,14 +39,20 @@ static bool map_descriptor(MappedFile *file, int descriptor, Error *error) {
     return true;
 }
 
-static bool add_file(Checkpoint *checkpoint, const char *name, Error *error) {
+const char *checkpoint_map(Checkpoint *checkpoint, const char *path, int descriptor, Error *error) {
     checkpoint->files = must_resize(checkpoint->files, (size_t)checkpoint->file_count + 1, sizeof(MappedFile));
     MappedFile *file = &checkpoint->files[checkpoint->file_count++];
-    *file = (MappedFile){.path = must_format("%s/%s", checkpoint->folder, name)};
-    int descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) return refuse(error, "cannot read %s: %s", file->path, strerror(errno));
-    bool mapped = map_descriptor(file, descriptor, error);
+    *file = (MappedFile){.path = must_copy(path)};
+    return map_descriptor(file, descriptor, error) ? file->bytes : NULL;
+}
+
+static bool add_file(Checkpoint *checkpoint, const char *name, Error *error) {
+    OWNED_TEXT char *path = must_format("%s/%s", checkpoint->folder, name);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) return refuse(error, "cannot read %s: %s", path, strerror(errno));
+    bool mapped = checkpoint_map(checkpoint, path, descriptor, error);
     close(descriptor);
+    const MappedFile *file = &checkpoint->files[checkpoint->file_count - 1];
     return mapped && (torch_recognises(file->bytes, file->size) ? torch_index : safetensors_index)(
                          &checkpoint->index, file->bytes, file->size, file->path, error);
 }
@@ -135,6 +141,7 @@ void checkpoint_add_prefixes(Checkpoint *checkpoint, PrefixRule *rule) {
         names[i] = must_copy(tensor_index_find(index, name) ? index->tensors[i].name : name);
     }
     for (int i = 0; i < index->count; i++) {
+        index->tensors[i].is_renamed |= strcmp(index->tensors[i].name, names[i]) != 0;
         free(index->tensors[i].name);
         index->tensors[i].name = names[i];
     }

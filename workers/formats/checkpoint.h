@@ -26,6 +26,9 @@ typedef struct {
 Checkpoint *checkpoint_open(const char *path, const cJSON *names, Error *error);
 void checkpoint_close(Checkpoint **checkpoint);
 
+// Maps an open file for as long as the checkpoint is. NULL on failure.
+const char *checkpoint_map(Checkpoint *checkpoint, const char *path, int descriptor, Error *error);
+
 // What to put before a tensor's name, or "".
 typedef const char *PrefixRule(const char *name);
 

@@ -1,4 +1,4 @@
-// Pictures as 8-bit RGB, and their geometry.
+// Pictures as 8-bit RGB.
 #pragma once
 
 #include "proto/error.h"
@@ -17,13 +17,8 @@ typedef struct {
 bool picture_allocate(Picture *picture, int width, int height, Error *error);
 void picture_free(Picture *picture);
 
-// These change the picture in place.
+// Frees the first, and leaves the second empty.
+void picture_replace(Picture *picture, Picture *replacement);
 
 // Turns it upright, given its EXIF block, with or without "Exif" before it. One without an orientation changes nothing.
 bool picture_orient(Picture *picture, const uint8_t *exif, size_t size, Error *error);
-
-// Pillow's bicubic resize, to the bit.
-bool picture_resize(Picture *picture, int width, int height, Error *error);
-
-// As if it were centred on a grey square of its longer side, which is never built, and that were resized.
-bool picture_resize_padded(Picture *picture, int side, uint8_t grey, Error *error);

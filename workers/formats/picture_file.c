@@ -28,12 +28,15 @@ bool decoded_allocate(Decoded *decoded, PictureFile file, size_t width, size_t h
     return decoded->picture.rgb || fault(error, "out of memory reading %s", file.name);
 }
 
+static uint8_t flatten(int value, int alpha, AlphaRule rule) {
+    if (rule == ALPHA_OVER_WHITE) return (uint8_t)((value * alpha + 255 * (255 - alpha) + 127) / 255);
+    return (uint8_t)(rule == ALPHA_DROP ? value : (1 - alpha / 255.0) * 255 + alpha / 255.0 * value);
+}
+
 static void remove_alpha(Picture *picture, AlphaRule rule) {
     for (size_t i = 0; i < (size_t)picture->width * picture->height; i++) {
-        int alpha = rule == ALPHA_DROP ? 255 : picture->rgb[4 * i + 3];
-        for (size_t channel = 0; channel < 3; channel++)
-            picture->rgb[3 * i + channel] =
-                (uint8_t)((picture->rgb[4 * i + channel] * alpha + 255 * (255 - alpha) + 127) / 255);
+        int alpha = picture->rgb[4 * i + 3];
+        for (size_t channel = 0; channel < 3; channel++) picture->rgb[3 * i + channel] = flatten(picture->rgb[4 * i + channel], alpha, rule);
     }
 }
 

@@ -12,7 +12,8 @@ typedef struct {
     const char *data; // row-major, at any alignment; NULL in a listing, which may not give type and shape either
     char *copy;       // holds the data, if the file has it in another order
     const char *file;
-    bool is_borrowed; // from a base model
+    bool is_borrowed; // from a base model, or from a companion
+    bool is_renamed;  // its file has it without a prefix
 } StoredTensor;
 
 // A zeroed one is empty.

@@ -6,6 +6,10 @@
     "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define GPT2_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
+#define PUNCTUATION "[\\p{P}!-/:-@\\[-`{-~]"
+
+static const char *const KNOWN_SPLITS[] = {QWEN2_WORDS, "<sentinel:[0-9]+>", "(IMGIMG)((A|B|C|D|E|F|G|H|I){1,4})Z", "([\\t\\n]|    |  )"};
+
 const TextSteps QWEN2_STEPS = {true, {QWEN2_WORDS}, 1};
 
 typedef struct {
@@ -27,15 +31,18 @@ static bool read_split(TextSteps *steps, const cJSON *step, bool is_last, Source
     } else if (json_text_is(step, "type", "Digits")) {
         pattern = json_flag(step, "individual_digits") ? "\\p{N}" : "\\p{N}+";
     } else if (json_text_is(step, "type", "Split")) {
-        pattern = QWEN2_WORDS;
-        if (!json_text_is(json_get(step, "pattern"), "Regex", pattern) || !json_text_is(step, "behavior", "Isolated"))
-            fault_in_it = " with another pattern than Qwen2's";
+        for (int i = 0; i < COUNT_OF(KNOWN_SPLITS); i++)
+            if (json_text_is(json_get(step, "pattern"), "Regex", KNOWN_SPLITS[i])) pattern = KNOWN_SPLITS[i];
+        if (!pattern || !json_text_is(step, "behavior", "Isolated") || json_flag(step, "invert"))
+            fault_in_it = " with another pattern than Qwen2's or Chameleon's";
+    } else if (json_text_is(step, "type", "Punctuation") && json_text_is(step, "behavior", "Isolated")) {
+        pattern = PUNCTUATION;
     } else {
         fault_in_it = "";
     }
     if (!fault_in_it && is_last && !json_text_is(step, "type", "ByteLevel"))
         fault_in_it = " with no ByteLevel after it";
-    if (pattern && steps->split_count == MAX_SPLITS) fault_in_it = " after four other steps";
+    if (pattern && steps->split_count == MAX_SPLITS) fault_in_it = " after eight other steps";
     if (fault_in_it) return refuse_step(source, "pre_tokenizer", step, fault_in_it);
     if (pattern) steps->splits[steps->split_count++] = pattern;
     return true;

@@ -3,7 +3,7 @@
 
 #include "proto/json.h"
 
-enum { MAX_SPLITS = 4 };
+enum { MAX_SPLITS = 8 };
 
 typedef struct {
     bool composes;                  // to NFC

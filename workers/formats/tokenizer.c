@@ -25,6 +25,10 @@ void token_ids_add(TokenIds *list, int32_t id) {
     list->ids[list->count++] = id;
 }
 
+void token_ids_append(TokenIds *list, const int32_t *ids, int count) {
+    for (int i = 0; i < count; i++) token_ids_add(list, ids[i]);
+}
+
 void token_ids_clear(TokenIds *list) {
     free(list->ids);
     *list = (TokenIds){0};
@@ -196,12 +200,8 @@ static bool encode_piece(const Tokenizer *tokenizer, const char *start, const ch
 // The longest added token that the text starts with, or -1.
 static int32_t added_token_at(const Vocabulary *vocabulary, const char *text) {
     int32_t found = -1;
-    for (int i = 0; i < vocabulary->added_count; i++) {
-        const Token *token = &vocabulary->tokens[vocabulary->added_ids[i]];
-        if (*text == *token->bytes && strncmp(text, token->bytes, (size_t)token->size) == 0 &&
-            (found < 0 || token->size > vocabulary->tokens[found].size))
-            found = vocabulary->added_ids[i];
-    }
+    LexiconWalk walk = lexicon_walk(&vocabulary->added, text);
+    for (int32_t id; (id = lexicon_next(&walk)) >= 0;) found = id;
     return found;
 }
 
@@ -220,11 +220,24 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, TokenIds *li
     return encode_piece(tokenizer, piece, text, list, error);
 }
 
-const char *tokenizer_bytes(const Tokenizer *tokenizer, int32_t id, size_t *size) {
+const char *tokenizer_spelling(const Tokenizer *tokenizer, int32_t id, size_t *size) {
     const Token *token = id >= 0 && id < tokenizer_size(tokenizer) ? &tokenizer->vocabulary.tokens[id] : NULL;
-    bool shown = token && token->bytes && !token->special;
-    *size = shown ? (size_t)token->size : 0;
-    return shown ? token->bytes : "";
+    *size = token ? (size_t)token->size : 0;
+    return token && token->bytes ? token->bytes : "";
+}
+
+const char *tokenizer_bytes(const Tokenizer *tokenizer, int32_t id, size_t *size) {
+    const char *bytes = tokenizer_spelling(tokenizer, id, size);
+    if (*size > 0 && tokenizer->vocabulary.tokens[id].special) *size = 0;
+    return bytes;
+}
+
+int32_t tokenizer_find(const Tokenizer *tokenizer, const char *spelling) {
+    for (int32_t id = 0; id < tokenizer_size(tokenizer); id++) {
+        const Token *token = &tokenizer->vocabulary.tokens[id];
+        if (token->bytes && (size_t)token->size == strlen(spelling) && memcmp(token->bytes, spelling, strlen(spelling)) == 0) return id;
+    }
+    return -1;
 }
 
 int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text) {

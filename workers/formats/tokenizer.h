@@ -1,4 +1,4 @@
-// Byte-level BPE, as GPT-2, Qwen2 and SmolLM have it.
+// Byte-level BPE, as GPT-2, Qwen2, SmolLM and Chameleon have it.
 #pragma once
 
 #include "proto/error.h"
@@ -12,6 +12,7 @@ typedef struct {
 } TokenIds;
 
 void token_ids_add(TokenIds *list, int32_t id);
+void token_ids_append(TokenIds *list, const int32_t *ids, int count);
 void token_ids_clear(TokenIds *list);
 
 Tokenizer *tokenizer_open(const char *folder, Error *error);
@@ -23,7 +24,11 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, TokenIds *li
 // The bytes that an id decodes to, which need not be whole characters. Special and unknown ids have none.
 const char *tokenizer_bytes(const Tokenizer *tokenizer, int32_t id, size_t *size);
 
-// The id of an added token, or -1.
+// The same, but a special token has its own.
+const char *tokenizer_spelling(const Tokenizer *tokenizer, int32_t id, size_t *size);
+
+// The id of any token, or of an added one; -1 if there is none.
+int32_t tokenizer_find(const Tokenizer *tokenizer, const char *spelling);
 int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text);
 
 // One more than the largest id.

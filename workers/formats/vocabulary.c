@@ -110,7 +110,6 @@ static bool add_merge_line(Loader *loader, char *line) {
 // From tokenizer.json's list, or tokenizer_config.json's object keyed by id.
 static bool read_added(Loader *loader, const cJSON *added) {
     Vocabulary *vocabulary = loader->vocabulary;
-    vocabulary->added_ids = must_alloc(sizeof(int32_t) * (size_t)cJSON_GetArraySize(added));
     const cJSON *entry;
     cJSON_ArrayForEach (entry, added) {
         const char *text = json_text(entry, "content", "");
@@ -121,9 +120,11 @@ static bool read_added(Loader *loader, const cJSON *added) {
                           loader->file, text);
         Token *token = token_slot(loader, id, text);
         if (!token) return false;
-        *token = (Token){must_copy(text), (int)strlen(text), json_flag(entry, "special")};
-        vocabulary->added_ids[vocabulary->added_count++] = id;
+        *token = (Token){must_copy(text), (int)strlen(text), json_flag(entry, "special"), true};
     }
+    for (int id = 0; id < vocabulary->token_count; id++)
+        if (vocabulary->tokens[id].is_added) lexicon_add(&vocabulary->added, vocabulary->tokens[id].bytes, id);
+    lexicon_sort(&vocabulary->added);
     return true;
 }
 
@@ -206,7 +207,7 @@ bool vocabulary_load(Vocabulary *vocabulary, const char *folder, Error *error) {
 void vocabulary_clear(Vocabulary *vocabulary) {
     for (int i = 0; i < vocabulary->token_count; i++) free(vocabulary->tokens[i].bytes);
     free(vocabulary->tokens);
-    free(vocabulary->added_ids);
+    lexicon_clear(&vocabulary->added);
     free(vocabulary->merges);
     *vocabulary = (Vocabulary){0};
 }

@@ -1,12 +1,13 @@
 // The tables of a byte-level BPE tokenizer, read from a model folder.
 #pragma once
 
+#include "workers/formats/lexicon.h"
 #include "workers/formats/text_steps.h"
 
 typedef struct {
     char *bytes; // NULL for an id that the tokenizer lacks
     int size;
-    bool special;
+    bool special, is_added;
 } Token;
 
 typedef struct {
@@ -19,8 +20,7 @@ typedef struct {
     Token *tokens;
     int token_count;
     int32_t byte_ids[256]; // -1 for a byte that has no token
-    int32_t *added_ids;    // tokens that cut the raw text wherever they stand
-    int added_count;
+    Lexicon added;         // tokens that cut the raw text wherever they stand
     Merge *merges; // sorted by left and right
     int merge_count;
 } Vocabulary;

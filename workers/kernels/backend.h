@@ -18,11 +18,14 @@ typedef struct {
     void (*norm)(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation);
     void (*group_norm)(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation);
     void (*attention)(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options);
-    void (*rope)(Ops *ops, Tensor x, Tensor turns);
+    void (*store_heads)(Ops *ops, Tensor out, Tensor x);
+    void (*rope)(Ops *ops, Tensor x, Tensor turns, RopePairs pairs);
+    void (*duplicate)(Ops *ops, Tensor out, Tensor x);
     // out = activation(a + factor * b), where `a` may be absent.
     void (*blend)(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation);
     void (*gather)(Ops *ops, Tensor out, Tensor table, Tensor indices);
     void (*scatter)(Ops *ops, Tensor table, Tensor x, Tensor indices);
+    void (*nearest)(Ops *ops, Tensor indices, Tensor x, Tensor table);
     void (*resample)(Ops *ops, Tensor out, Tensor table, int side, int height, int width);
     void (*normal)(Ops *ops, Tensor out, uint64_t stream, Tensor positions);
     void (*denoise)(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor noise, DenoiseStep step);
@@ -33,6 +36,7 @@ typedef struct {
 struct Ops {
     const Backend *backend;
     OpsHost host;
+    Precision precision;
     Error error;
     double flops;
 };

@@ -20,6 +20,7 @@ Ops *ops_open(const char *kernel_set, Precision precision, OpsHost host, Error *
     }
     Ops *ops = cpu_open(set, precision);
     ops->host = host;
+    ops->precision = precision;
     return ops;
 }
 
@@ -48,6 +49,10 @@ bool ops_finish(Ops *ops, Error *error) {
     if (error->kind == ERROR_NONE) *error = ops->error;
     ops->error.kind = ERROR_NONE;
     return false;
+}
+
+DType ops_cache_type(const Ops *ops) {
+    return ops->precision == PRECISION_F32 ? DTYPE_F32 : DTYPE_BF16;
 }
 
 double ops_flops(const Ops *ops) {
@@ -100,8 +105,14 @@ void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions o
     ops->backend->conv(ops, out, x, filter, options);
 }
 
+static bool suits_heads(Tensor parameters, const Norm *norm, Tensor x) {
+    if (!norm->heads) return absent_or_row(parameters, x.cols);
+    return parameters.cols * norm->heads == x.cols && parameters.rows == norm->weight.rows && norm->heads % parameters.rows == 0;
+}
+
 void op_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation) {
-    assert(is_f32(x, out.rows, out.cols) && absent_or_row(norm->weight, x.cols) && absent_or_row(norm->bias, x.cols));
+    assert(is_f32(x, out.rows, out.cols) && suits_heads(norm->weight, norm, x) && suits_heads(norm->bias, norm, x));
+    assert(!norm->heads || !tensor_present(modulation.shift));
     assert(absent_or_like(modulation.shift, out) && absent_or_like(modulation.scale, out));
     assert(tensor_present(modulation.shift) == tensor_present(modulation.scale));
     if (should_run(ops, out)) ops->backend->norm(ops, out, x, norm, modulation);
@@ -114,16 +125,30 @@ void op_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups,
 }
 
 void op_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options) {
-    assert(is_f32(q, out.rows, out.cols) && k.type == DTYPE_F32 && is_f32(v, k.rows, k.cols));
-    assert(k.cols % options.head_size == 0 && q.cols % k.cols == 0 && k.rows >= (options.causal ? q.rows : 1));
+    int size = options.head_size, keys = options.by_head ? k.cols / size : k.rows;
+    assert(is_f32(q, out.rows, out.cols) && (options.by_head ? dtype_is_float(k.type) : k.type == DTYPE_F32));
+    assert(v.type == k.type && v.rows == k.rows && v.cols == k.cols && k.cols % size == 0);
+    assert(q.cols % (options.by_head ? k.rows * size : k.cols) == 0 && keys >= (options.causal ? q.rows : 1));
+    assert(!tensor_present(options.bias) || is_f32(options.bias, q.rows, keys * (q.cols / size)));
     if (!should_run(ops, out)) return;
-    ops->flops += 4.0 * q.rows * q.cols * (k.rows - (options.causal ? (q.rows - 1) / 2.0 : 0));
+    ops->flops += 4.0 * q.rows * q.cols * (keys - (options.causal ? (q.rows - 1) / 2.0 : 0));
     ops->backend->attention(ops, out, q, k, v, options);
 }
 
-void op_rope(Ops *ops, Tensor x, Tensor turns) {
+void op_store_heads(Ops *ops, Tensor out, Tensor x) {
+    assert((out.type == DTYPE_F32 || out.type == DTYPE_BF16) && x.cols % out.rows == 0);
+    assert(out.cols == x.cols / out.rows * x.rows);
+    if (should_run(ops, x)) ops->backend->store_heads(ops, out, x);
+}
+
+void op_rope(Ops *ops, Tensor x, Tensor turns, RopePairs pairs) {
     assert(is_f32(turns, x.rows, turns.cols) && turns.cols % 2 == 0 && x.cols % turns.cols == 0);
-    if (should_run(ops, x)) ops->backend->rope(ops, x, turns);
+    if (should_run(ops, x)) ops->backend->rope(ops, x, turns, pairs);
+}
+
+void op_duplicate(Ops *ops, Tensor out, Tensor x) {
+    assert(out.type == x.type && out.rows == x.rows && out.cols == x.cols);
+    if (out.rows > 0 && !ops_failed(ops)) ops->backend->duplicate(ops, out, x);
 }
 
 static void blend(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation) {
@@ -144,6 +169,10 @@ void op_add(Ops *ops, Tensor out, Tensor a, Tensor b, Activation activation) {
     blend(ops, out, a, b, 1, activation);
 }
 
+void op_add_scaled(Ops *ops, Tensor out, Tensor a, Tensor b, float factor) {
+    blend(ops, out, a, b, factor, ACTIVATION_NONE);
+}
+
 void op_gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {
     assert(is_index_column(indices, out.rows) && dtype_is_float(table.type) && table.cols == out.cols);
     if (should_run(ops, out)) ops->backend->gather(ops, out, table, indices);
@@ -152,6 +181,13 @@ void op_gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {
 void op_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices) {
     assert(is_index_column(indices, x.rows) && is_f32(table, table.rows, x.cols));
     if (should_run(ops, x)) ops->backend->scatter(ops, table, x, indices);
+}
+
+void op_nearest(Ops *ops, Tensor indices, Tensor x, Tensor table) {
+    assert(is_index_column(indices, x.rows) && dtype_is_float(table.type) && table.cols == x.cols);
+    if (!should_run(ops, x)) return;
+    ops->flops += 2.0 * x.rows * x.cols * table.rows;
+    ops->backend->nearest(ops, indices, x, table);
 }
 
 void op_resample(Ops *ops, Tensor out, Tensor table, int side, int height, int width) {
@@ -170,6 +206,8 @@ void op_denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor n
 }
 
 void op_choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice) {
-    assert(is_index_column(id, 1) && logits.rows == 1 && is_index_column(choice.penalised, choice.penalised.rows));
+    assert(is_index_column(id, 1) && logits.rows == 1);
+    assert(!tensor_present(choice.penalised) || is_index_column(choice.penalised, choice.penalised.rows));
+    assert(absent_or_like(choice.mask, logits) && absent_or_like(choice.probabilities, logits));
     if (should_run(ops, logits)) ops->backend->choose_token(ops, id, logits, choice);
 }

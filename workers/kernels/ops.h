@@ -37,10 +37,13 @@ void *ops_host_alloc(Ops *ops, size_t count, size_t size);
 // Moves the sticky error, if any, to `error` and makes `ops` usable again. False if there was one.
 bool ops_finish(Ops *ops, Error *error);
 
+// What an attention cache is kept in: BF16, or F32 at PRECISION_F32.
+DType ops_cache_type(const Ops *ops);
+
 // Multiplications and additions done so far in products, attention and convolutions.
 double ops_flops(const Ops *ops);
 
-typedef enum { ACTIVATION_NONE, ACTIVATION_SILU, ACTIVATION_GELU } Activation;
+typedef enum { ACTIVATION_NONE, ACTIVATION_SILU, ACTIVATION_GELU, ACTIVATION_TANH_GELU } Activation;
 
 typedef struct {
     Tensor weight; // [outputs, inputs]
@@ -77,6 +80,9 @@ typedef struct {
     Tensor weight, bias; // [1, channels]; either may be absent
     float epsilon;
     bool rms; // divide by the root mean square and leave the mean in
+    // If set, a row is this many heads, each normalised on its own. Weight and bias then have a head's width, and a row
+    // for each equal group of heads.
+    int heads;
 } Norm;
 
 typedef struct {
@@ -92,23 +98,38 @@ void op_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups,
 typedef struct {
     int head_size; // q has a whole number of heads for each head of k and v
     bool causal;   // the queries are the last rows of the keys' sequence, and none sees a later one
+    bool by_head;  // k and v are as op_store_heads leaves them, [heads, keys * head_size], in any float type
+    bool unscaled; // scores are not divided by sqrt(head_size)
+    Tensor bias;   // optional, added to the scores: [queries, keys * heads of q]
 } AttentionOptions;
 
 // out = softmax(q * k^T / sqrt(head_size)) * v, head by head. `out` may not overlap the others.
 void op_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options);
 
-// Turns channels (j, j + size / 2) of every head of x in place. A row of `turns` is size / 2 cosines, then their sines.
-void op_rope(Ops *ops, Tensor x, Tensor turns);
+// Regroups x, [rows, heads * size], as [heads, rows * size] in F32 or BF16, so that decoding reads a head in one run.
+void op_store_heads(Ops *ops, Tensor out, Tensor x);
 
-// In these three, `x` and `b` may be any float type, and a single row stands for every row. `out` may be `a` or `x`.
+typedef enum { ROPE_HALVES /* channels j and j + size / 2 */, ROPE_NEIGHBOURS /* 2j and 2j + 1 */ } RopePairs;
+
+// Turns the pairs of every head of x in place. A row of `turns` is size / 2 cosines, then their sines.
+void op_rope(Ops *ops, Tensor x, Tensor turns, RopePairs pairs);
+
+// Copies between tensors of one shape and type, whichever that is.
+void op_duplicate(Ops *ops, Tensor out, Tensor x);
+
+// In these four, `x` and `b` may be any float type, and a single row stands for every row. `out` may be `a` or `x`.
 void op_copy(Ops *ops, Tensor out, Tensor x);
 void op_scale(Ops *ops, Tensor out, Tensor x, float factor);
 void op_add(Ops *ops, Tensor out, Tensor a, Tensor b, Activation activation);
+void op_add_scaled(Ops *ops, Tensor out, Tensor a, Tensor b, float factor);
 
 // out[i] = table[indices[i]], from a table of any float type; and table[indices[i]] = x[i].
 // An index outside the table is an error, not a bug: indices travel between processes.
 void op_gather(Ops *ops, Tensor out, Tensor table, Tensor indices);
 void op_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices);
+
+// indices[i] = the first of the table's rows that are nearest to x[i]. In f32 at every precision: near-ties are common.
+void op_nearest(Ops *ops, Tensor indices, Tensor x, Tensor table);
 
 // Bilinear resampling, without antialiasing, of a side x side table of any float type to height x width.
 void op_resample(Ops *ops, Tensor out, Tensor table, int side, int height, int width);
@@ -129,9 +150,14 @@ void op_denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor n
 typedef struct {
     float temperature; // 0 takes the largest logit
     float repetition_penalty;
-    Tensor penalised; // I32 ids, repeats counting once; may have no rows
+    Tensor penalised; // optional I32 ids, repeats counting once
     uint64_t stream;
     int position;
+    // The rest is optional. Both cuts keep ties, and top_p applies to what top_k leaves.
+    int top_k;
+    float top_p;          // an id stays if those that are likelier hold no more than this together
+    Tensor mask;          // added to the logits: 0 for an id that is allowed, and -infinity for the others
+    Tensor probabilities; // receives the distribution that a draw is made from
 } TokenChoice;
 
 // Writes to `id`, I32 [1, 1], the token chosen from one row of logits. Logits that are not finite are an error.

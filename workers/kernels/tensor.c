@@ -26,6 +26,12 @@ Tensor tensor_new(Ops *ops, int rows, int cols) {
     return tensor_new_typed(ops, DTYPE_F32, rows, cols);
 }
 
+Tensor tensor_copy(Ops *ops, Tensor tensor) {
+    Tensor copy = tensor_new_typed(ops, tensor.type, tensor.rows, tensor.cols);
+    op_duplicate(ops, copy, tensor);
+    return copy;
+}
+
 void tensor_free(Tensor *tensor) {
     Tensor freed = tensor_move(tensor);
     if (freed.owner) freed.owner->backend->release(freed.owner, freed.memory);

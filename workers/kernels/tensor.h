@@ -27,6 +27,9 @@ Tensor tensor_new(Ops *ops, int rows, int cols);
 Tensor tensor_new_typed(Ops *ops, DType type, int rows, int cols);
 void tensor_free(Tensor *tensor);
 
+// A new one with the same values.
+Tensor tensor_copy(Ops *ops, Tensor tensor);
+
 // Hands a tensor on and leaves the variable absent.
 Tensor tensor_move(Tensor *tensor);
 

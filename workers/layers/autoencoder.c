@@ -16,9 +16,20 @@ struct CoderStep {
 };
 
 typedef struct {
+    const char *down, *up, *block, *middle[3];
+    bool counts_up_from_coarsest;
+} Names;
+
+static const Names NAMES[] = {
+    [NAMES_LATENT_DIFFUSION] = {"down", "up", "block", {".mid.block_1", ".mid.attn_1", ".mid.block_2"}, false},
+    [NAMES_LLAMAGEN] = {"conv_blocks", "conv_blocks", "res", {".mid.0", ".mid.1", ".mid.2"}, true},
+};
+
+typedef struct {
     Coder *coder;
     Weights *weights;
     const char *prefix; // "vae.encoder"
+    const Names *names;
 } Builder;
 
 static CoderStep *add_step(const Builder *builder, StepKind kind) {
@@ -76,10 +87,10 @@ static void add_attention(const Builder *builder, const char *block) {
 }
 
 static void add_level(const Builder *builder, const char *way, int level) {
-    int blocks = weights_count(builder->weights, "%s.%s.%d.block", builder->prefix, way, level);
+    int blocks = weights_count(builder->weights, "%s.%s.%d.%s", builder->prefix, way, level, builder->names->block);
     OWNED_TEXT char *attentions = must_format("%s.%s.%d.attn.", builder->prefix, way, level);
     for (int i = 0; i < blocks; i++) {
-        OWNED_TEXT char *block = must_format(".%s.%d.block.%d", way, level, i);
+        OWNED_TEXT char *block = must_format(".%s.%d.%s.%d", way, level, builder->names->block, i);
         OWNED_TEXT char *attention = must_format(".%s.%d.attn.%d", way, level, i);
         add_residual(builder, block);
         if (checkpoint_has(builder->weights->checkpoint, attentions)) add_attention(builder, attention);
@@ -87,9 +98,9 @@ static void add_level(const Builder *builder, const char *way, int level) {
 }
 
 static void add_middle(const Builder *builder) {
-    add_residual(builder, ".mid.block_1");
-    add_attention(builder, ".mid.attn_1");
-    add_residual(builder, ".mid.block_2");
+    add_residual(builder, builder->names->middle[0]);
+    add_attention(builder, builder->names->middle[1]);
+    add_residual(builder, builder->names->middle[2]);
     builder->coder->middle_end = builder->coder->count;
 }
 
@@ -99,35 +110,42 @@ static void add_ending(const Builder *builder, int outputs) {
     add_conv(builder, outputs, CONV_SAME, ".conv_out");
 }
 
-void coder_bind_encoder(Coder *coder, Weights *weights, const char *prefix, int levels, int latent_channels) {
-    OWNED_TEXT char *encoder = must_format("%sencoder", prefix);
-    Builder builder = {coder, weights, encoder};
+int coder_count_levels(const Weights *weights, const char *prefix, CoderNames names) {
+    enum { MAX_LEVELS = 8 };
+    return min_int(weights_count(weights, "%sencoder.%s", prefix, NAMES[names].down), MAX_LEVELS);
+}
+
+void coder_bind_encoder(Coder *coder, Weights *weights, CoderLayout layout) {
+    OWNED_TEXT char *encoder = must_format("%sencoder", layout.prefix);
+    Builder builder = {coder, weights, encoder, &NAMES[layout.names]};
     *coder = (Coder){.channels = RGB};
     add_conv(&builder, ANY, CONV_SAME, ".conv_in");
-    for (int level = 0; level < levels; level++) {
-        add_level(&builder, "down", level);
-        OWNED_TEXT char *name = must_format(".down.%d.downsample.conv", level);
-        if (level < levels - 1) add_conv(&builder, coder->channels, CONV_HALVE, name);
+    for (int level = 0; level < layout.levels; level++) {
+        add_level(&builder, builder.names->down, level);
+        OWNED_TEXT char *name = must_format(".%s.%d.downsample.conv", builder.names->down, level);
+        if (level < layout.levels - 1) add_conv(&builder, coder->channels, CONV_HALVE, name);
     }
     add_middle(&builder);
     add_ending(&builder, ANY);
-    Linear moments = weights_filter(weights, 2 * latent_channels, coder->channels, 1, "%squant_conv", prefix);
-    add_step(&builder, STEP_POINTWISE)->filter = linear_outputs(&moments, 0, latent_channels);
-    coder->channels = latent_channels;
+    int outputs = (1 + layout.has_variance) * layout.latent_channels;
+    Linear last = weights_filter(weights, outputs, coder->channels, 1, "%squant_conv", layout.prefix);
+    add_step(&builder, STEP_POINTWISE)->filter = linear_outputs(&last, 0, layout.latent_channels);
+    coder->channels = layout.latent_channels;
 }
 
-void coder_bind_decoder(Coder *coder, Weights *weights, const char *prefix, int levels, int latent_channels) {
-    OWNED_TEXT char *decoder = must_format("%sdecoder", prefix);
-    Builder builder = {coder, weights, decoder};
-    Linear first = weights_filter(weights, ANY, latent_channels, 1, "%spost_quant_conv", prefix);
+void coder_bind_decoder(Coder *coder, Weights *weights, CoderLayout layout) {
+    OWNED_TEXT char *decoder = must_format("%sdecoder", layout.prefix);
+    Builder builder = {coder, weights, decoder, &NAMES[layout.names]};
+    Linear first = weights_filter(weights, ANY, layout.latent_channels, 1, "%spost_quant_conv", layout.prefix);
     *coder = (Coder){.channels = first.weight.rows};
     add_step(&builder, STEP_POINTWISE)->filter = first;
     add_conv(&builder, ANY, CONV_SAME, ".conv_in");
     add_middle(&builder);
-    for (int level = levels - 1; level >= 0; level--) {
-        add_level(&builder, "up", level);
-        OWNED_TEXT char *name = must_format(".up.%d.upsample.conv", level);
-        if (level > 0) add_conv(&builder, coder->channels, CONV_DOUBLE, name);
+    for (int done = 0, last = layout.levels - 1; done <= last; done++) {
+        int level = builder.names->counts_up_from_coarsest ? done : last - done;
+        add_level(&builder, builder.names->up, level);
+        OWNED_TEXT char *name = must_format(".%s.%d.upsample.conv", builder.names->up, level);
+        if (done < last) add_conv(&builder, coder->channels, CONV_DOUBLE, name);
     }
     add_ending(&builder, RGB);
 }

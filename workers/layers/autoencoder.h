@@ -18,10 +18,22 @@ typedef struct {
     int channels;   // after the last step
 } Coder;
 
-// Under the names of the latent-diffusion KL autoencoder, after `prefix`. Each level but one halves or doubles the map.
-// The encoder gives the mean of the latent; nothing is sampled.
-void coder_bind_encoder(Coder *coder, Weights *weights, const char *prefix, int levels, int latent_channels);
-void coder_bind_decoder(Coder *coder, Weights *weights, const char *prefix, int levels, int latent_channels);
+// Two published autoencoders are one design under different names.
+typedef enum { NAMES_LATENT_DIFFUSION, NAMES_LLAMAGEN } CoderNames;
+
+typedef struct {
+    const char *prefix; // "vae."
+    CoderNames names;
+    int levels; // each but one halves or doubles the map
+    int latent_channels;
+    bool has_variance; // the encoder gives one after the mean, and it is dropped: nothing is sampled
+} CoderLayout;
+
+// As the encoder's tensors have it.
+int coder_count_levels(const Weights *weights, const char *prefix, CoderNames names);
+
+void coder_bind_encoder(Coder *coder, Weights *weights, CoderLayout layout);
+void coder_bind_decoder(Coder *coder, Weights *weights, CoderLayout layout);
 void coder_release(Coder *coder);
 
 // The most bytes that its maps take at once, from one of this many positions and channels.

@@ -2,48 +2,18 @@
 
 #include <string.h>
 
-enum { MAX_SIZE = 1 << 20 };
+#include "workers/layers/config.h"
 
-typedef struct {
-    const cJSON *json;
-    const char *name;
-    Error *error;
-} Config;
-
-// With a fallback of 0 the key is required.
-static int config_size(Config config, const char *key, int fallback) {
-    int value = json_get(config.json, key) ? json_int(config.json, key, 0) : fallback;
-    if (value >= 1 && value <= MAX_SIZE) return value;
-    refuse(config.error, "%s%s must be a whole number from 1 to %d", config.name, key, MAX_SIZE);
-    return 1;
-}
-
-static double config_positive(Config config, const char *key, double fallback) {
-    double value = json_get(config.json, key) ? json_number(config.json, key, 0) : fallback;
-    if (!(value > 0 && value < 1e30)) refuse(config.error, "%s%s must be a positive number", config.name, key);
-    return value;
-}
-
-// A size that the tensors settle, and that the config may only repeat.
-static int agreed_size(Config config, const char *key, int stored, const char *tensors) {
-    int stated = config_size(config, key, stored);
-    if (stated != stored)
-        refuse(config.error, "%s%s is %d, but %s has %d; use the config that came with the weights", config.name, key,
-               stated, tensors, stored);
-    return stored;
-}
-
-static void refuse_other_architectures(Config config) {
+static void refuse_other_architectures(Config config, LanguageKind kind) {
     const char *type = json_text(config.json, "model_type", "qwen2");
-    if (strcmp(type, "qwen2") != 0 && strcmp(type, "llama") != 0)
+    if (kind == LANGUAGE_LLAMA_OR_QWEN2 && strcmp(type, "qwen2") != 0 && strcmp(type, "llama") != 0)
         refuse(config.error, "%smodel_type is %.60s, and only llama and qwen2 are supported", config.name, type);
     static const char *const scalings[] = {"rope_scaling", "rope_parameters"};
     for (int i = 0; i < COUNT_OF(scalings); i++) {
         const cJSON *scaling = json_get(config.json, scalings[i]);
-        const char *kind = json_text(scaling, "rope_type", json_text(scaling, "type", "default"));
-        if (strcmp(kind, "default") != 0)
-            refuse(config.error, "%s%s scales positions by %.60s, which is not supported", config.name, scalings[i],
-                   kind);
+        const char *how = json_text(scaling, "rope_type", json_text(scaling, "type", "default"));
+        if (strcmp(how, "default") != 0)
+            refuse(config.error, "%s%s scales positions by %.60s, which is not supported", config.name, scalings[i], how);
     }
     if (strcmp(json_text(config.json, "hidden_act", "silu"), "silu") != 0)
         refuse(config.error, "%shidden_act must be silu", config.name);
@@ -72,14 +42,22 @@ static void bind_layer(TransformerLayer *layer, Weights *weights, const char *na
     layer->down = weights_linear_maybe_biased(weights, size.width, size.hidden, "%s.mlp.down_proj", name);
 }
 
+static Norm bind_head_norm(Weights *weights, int heads, int size, const char *layer, const char *name) {
+    Norm norm = {.weight = weights_tensor(weights, SHAPE(ANY, size), "%s.self_attn.%s.weight", layer, name), .epsilon = 1e-5F, .heads = heads};
+    norm.bias = weights_tensor(weights, SHAPE(norm.weight.rows, size), "%s.self_attn.%s.bias", layer, name);
+    if (heads % norm.weight.rows != 0)
+        refuse(&weights->error, "tensor %s.self_attn.%s.weight has %d rows, which %d heads cannot share", layer, name, norm.weight.rows, heads);
+    return norm;
+}
+
 // Returns the head size.
-static int read_heads(Config config, LayerSizes *size) {
-    int heads = config_size(config, "num_attention_heads", 0),
+static int read_heads(Config config, LayerSizes *size, int usual_heads) {
+    int heads = config_size(config, "num_attention_heads", usual_heads),
         key_heads = config_size(config, "num_key_value_heads", heads);
     bool is_stated = cJSON_IsNumber(json_get(config.json, "head_dim"));
     int head_size = is_stated ? config_size(config, "head_dim", 0) : size->width / heads;
     if ((!is_stated && size->width % heads != 0) || head_size % 2 != 0 || heads % key_heads != 0 ||
-        head_size > MAX_SIZE / heads) {
+        head_size > MAX_CONFIG_SIZE / heads) {
         refuse(config.error,
                "%snum_attention_heads (%d) must cut the width (%d) into heads of an even size, and be a "
                "multiple of num_key_value_heads (%d)",
@@ -102,36 +80,37 @@ static void bind_head(LanguageModel *model, Weights *weights, const char *prefix
 }
 
 void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *json,
-                         const char *config_name) {
+                         const char *config_name, LanguageKind kind) {
     Config config = {json, config_name, &weights->error};
     OWNED_TEXT char *embeddings = must_format("%smodel.embed_tokens.weight", prefix);
     OWNED_TEXT char *layers = must_format("%smodel.layers", prefix);
     OWNED_TEXT char *first_up = must_format("%s.0.mlp.up_proj.weight", layers);
-    refuse_other_architectures(config);
+    bool is_chameleon = kind == LANGUAGE_CHAMELEON;
+    refuse_other_architectures(config, kind);
     model->embeddings = weights_tensor(weights, SHAPE(ANY, ANY), "%s", embeddings);
-    model->context = config_size(config, "max_position_embeddings", 32768);
+    model->context = config_size(config, "max_position_embeddings", is_chameleon ? 4096 : 32768);
     agreed_size(config, "vocab_size", model->embeddings.rows, embeddings);
     LayerSizes size = {.width = agreed_size(config, "hidden_size", model->embeddings.cols, embeddings)};
     size.hidden = config_size(config, "intermediate_size", weights_size(weights, 0, first_up));
-    size.needs_biases = json && !json_text_is(json, "model_type", "llama");
-    size.epsilon = (float)config_positive(config, "rms_norm_eps", 1e-6);
+    size.needs_biases = json && !is_chameleon && !json_text_is(json, "model_type", "llama");
+    size.epsilon = (float)config_positive(config, "rms_norm_eps", is_chameleon ? 1e-5 : 1e-6);
 
     Transformer *transformer = &model->transformer;
-    *transformer = (Transformer){.causal = true, .activation = ACTIVATION_SILU};
-    transformer->head_size = read_heads(config, &size);
+    *transformer = (Transformer){.causal = true, .norms_after = is_chameleon && json_flag(json, "swin_norm"), .activation = ACTIVATION_SILU};
+    transformer->head_size = read_heads(config, &size, is_chameleon ? 32 : 0);
     transformer->rope_base =
         config_positive(config, "rope_theta", json_number(json_get(json, "rope_parameters"), "rope_theta", 10000));
     transformer->layer_count = agreed_size(config, "num_hidden_layers", weights_count(weights, "%s", layers), layers);
     transformer->layers = must_alloc(sizeof(TransformerLayer) * transformer->layer_count);
     for (int i = 0; i < transformer->layer_count; i++) {
         OWNED_TEXT char *name = must_format("%s.%d", layers, i);
-        bind_layer(&transformer->layers[i], weights, name, size);
+        TransformerLayer *layer = &transformer->layers[i];
+        bind_layer(layer, weights, name, size);
+        if (!is_chameleon) continue;
+        int head = transformer->head_size;
+        layer->query_norm = bind_head_norm(weights, size.query_width / head, head, name, "q_norm");
+        layer->key_norm = bind_head_norm(weights, size.key_width / head, head, name, "k_norm");
     }
     transformer->final_norm = weights_rms_norm(weights, size.width, size.epsilon, "%smodel.norm", prefix);
     bind_head(model, weights, prefix, embeddings);
-}
-
-void language_model_embed(Ops *ops, const LanguageModel *model, Tensor out, const int32_t *ids) {
-    OWNED Tensor indices = tensor_indices(ops, ids, out.rows);
-    op_gather(ops, out, model->embeddings, indices);
 }

@@ -1,4 +1,4 @@
-// A Llama or Qwen2 language model, under the tensor names and config keys that Hugging Face gives it.
+// A causal transformer between its embeddings and its head, and its binding under Hugging Face's names and config keys.
 #pragma once
 
 #include "workers/layers/transformer.h"
@@ -11,9 +11,9 @@ typedef struct {
     int context; // the most positions that it takes
 } LanguageModel;
 
+// The model_types that are bound.
+typedef enum { LANGUAGE_LLAMA_OR_QWEN2, LANGUAGE_CHAMELEON } LanguageKind;
+
 // Tensor names start with `prefix`. Errors about a key of the config, `json`, spell it after `config_name`.
 void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *json,
-                         const char *config_name);
-
-// out[i] = the embedding of ids[i].
-void language_model_embed(Ops *ops, const LanguageModel *model, Tensor out, const int32_t *ids);
+                         const char *config_name, LanguageKind kind);

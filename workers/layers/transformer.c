@@ -19,28 +19,31 @@ size_t transformer_memory(const Transformer *transformer, int rows) {
     return sizeof(float) * rows * (widths + layer->up.weight.rows);
 }
 
-size_t kv_cache_memory(const Transformer *transformer, int capacity) {
-    return sizeof(float) * transformer->layer_count * capacity * 2 * key_width(transformer);
+size_t kv_cache_memory(const Ops *ops, const Transformer *transformer, int capacity) {
+    return dtype_size(ops_cache_type(ops)) * transformer->layer_count * capacity * 2 * key_width(transformer);
 }
 
 KvCache kv_cache_new(Ops *ops, const Transformer *transformer, int capacity) {
-    return (KvCache){tensor_new(ops, transformer->layer_count * capacity, 2 * key_width(transformer)), 0, capacity};
+    int size = transformer->head_size, heads = transformer->layer_count * 2 * key_width(transformer) / size;
+    return (KvCache){tensor_new_typed(ops, ops_cache_type(ops), heads, capacity * size), 0, capacity};
 }
 
 void kv_cache_free(KvCache *cache) {
-    tensor_free(&cache->rows);
+    tensor_free(&cache->heads);
     *cache = (KvCache){0};
 }
 
-static Tensor cached_rows(const KvCache *cache, int layer, int first, int count) {
-    assert(first + count <= cache->capacity);
-    return tensor_rows(cache->rows, layer * cache->capacity + first, count);
+static Tensor cached_positions(const KvCache *cache, int first, int count) {
+    int size = cache->heads.cols / cache->capacity;
+    return tensor_cols(cache->heads, first * size, count * size);
 }
 
-void kv_cache_copy(Ops *ops, KvCache *to, const KvCache *from) {
-    for (int layer = 0; layer < from->rows.rows / from->capacity; layer++)
-        op_copy(ops, cached_rows(to, layer, 0, from->length), cached_rows(from, layer, 0, from->length));
-    to->length = from->length;
+void kv_cache_extend(Ops *ops, KvCache *to, const KvCache *from, int length) {
+    assert(length <= from->length);
+    if (length <= to->length) return;
+    int count = length - to->length;
+    op_duplicate(ops, cached_positions(to, to->length, count), cached_positions(from, to->length, count));
+    if (!ops_failed(ops)) to->length = length;
 }
 
 // One run. Every buffer has a row for each input row.
@@ -55,18 +58,26 @@ typedef struct {
 } Pass;
 
 // Angles are rounded to f32, as the published models round them.
-static Tensor rope_turns(const Pass *pass) {
-    int size = pass->transformer->head_size, half = size / 2;
-    float *turns = ops_host_alloc(pass->ops, (size_t)pass->x.rows * size, sizeof(float));
-    for (int j = 0; turns && j < half; j++) {
-        float frequency = 1 / (float)pow(pass->transformer->rope_base, (float)(2 * j) / (float)size), *turn = turns + j;
-        for (const Sequence *sequence = pass->sequences; sequence < pass->sequences + pass->count; sequence++)
-            for (int row = 0; row < sequence->rows; row++, turn += size) {
-                double angle = (float)((sequence->cache ? sequence->cache->length : 0) + row) * frequency;
-                turn[0] = (float)cos(angle);
-                turn[half] = (float)sin(angle);
-            }
+static void fill_turns(float *turns, const Transformer *transformer, const Sequence *sequence) {
+    RopeGrid grid = sequence->grid;
+    int half = transformer->head_size / 2, per_axis = grid.side ? half / 2 : half;
+    int first = (sequence->cache ? sequence->cache->length : 0) - grid.start;
+    for (int j = 0; j < half; j++) {
+        float frequency = 1 / (float)pow(transformer->rope_base, (float)(j % per_axis) / (float)per_axis);
+        for (int row = max_int(0, -first); row < sequence->rows; row++) {
+            int at = first + row, position = !grid.side ? at : j < per_axis ? at / grid.side : at % grid.side;
+            double angle = (float)position * frequency;
+            turns[(size_t)row * 2 * half + j] = (float)cos(angle);
+            turns[(size_t)row * 2 * half + half + j] = (float)sin(angle);
+        }
     }
+}
+
+static Tensor rope_turns(const Pass *pass) {
+    int size = pass->transformer->head_size;
+    float *turns = ops_host_alloc(pass->ops, (size_t)pass->x.rows * size, sizeof(float));
+    for (int i = 0, row = 0; turns && i < pass->count; row += pass->sequences[i++].rows)
+        fill_turns(turns + (size_t)row * size, pass->transformer, &pass->sequences[i]);
     Tensor uploaded = tensor_upload(pass->ops, turns, DTYPE_F32, pass->x.rows, size);
     free(turns);
     return uploaded;
@@ -99,49 +110,84 @@ static void keep_wanted_rows(Pass *pass) {
     pass->narrowed = true;
 }
 
-static void attend(const Pass *pass, int layer) {
-    int width = key_width(pass->transformer);
-    AttentionOptions options = {pass->transformer->head_size, pass->transformer->causal};
-    for (int i = 0, first_key = 0, first_query = 0; i < pass->count; i++) {
-        const Sequence *sequence = &pass->sequences[i];
-        const KvCache *cache = sequence->cache;
-        Tensor seen = tensor_rows(pass->keys_values, first_key, sequence->rows);
-        if (cache) {
-            op_copy(pass->ops, cached_rows(cache, layer, cache->length, sequence->rows), seen);
-            seen = cached_rows(cache, layer, 0, cache->length + sequence->rows);
-        }
-        int queries = pass->narrowed ? sequence->outputs : sequence->rows;
-        op_attention(pass->ops, tensor_rows(pass->attended, first_query, queries),
-                     tensor_rows(pass->queries, first_query, queries), tensor_cols(seen, 0, width),
-                     tensor_cols(seen, width, width), options);
-        first_key += sequence->rows;
-        first_query += queries;
+// `rows` has the sequence's keys and then its values.
+static void attend(const Pass *pass, int layer, const Sequence *sequence, Tensor rows, Tensor queries, Tensor out) {
+    const Transformer *transformer = pass->transformer;
+    const KvCache *cache = sequence->cache;
+    int width = key_width(transformer), heads = width / transformer->head_size;
+    AttentionOptions options = {transformer->head_size, transformer->causal, cache != NULL, transformer->unscaled_scores, sequence->bias};
+    rows = tensor_rows(rows, 0, rows.rows - sequence->unseen);
+    Tensor keys = tensor_cols(rows, 0, width), values = tensor_cols(rows, width, width);
+    if (cache) {
+        int first = layer * 2 * heads;
+        op_store_heads(pass->ops, tensor_rows(cached_positions(cache, cache->length, rows.rows), first, 2 * heads), rows);
+        keys = tensor_rows(cached_positions(cache, 0, cache->length + rows.rows), first, heads);
+        values = tensor_rows(cached_positions(cache, 0, cache->length + rows.rows), first + heads, heads);
     }
+    op_attention(pass->ops, out, queries, keys, values, options);
+}
+
+static int query_rows(const Pass *pass, int sequence) {
+    return pass->narrowed ? pass->sequences[sequence].outputs : pass->sequences[sequence].rows;
+}
+
+static void attend_all(const Pass *pass, int layer) {
+    for (int i = 0, key = 0, query = 0; i < pass->count; key += pass->sequences[i].rows, query += query_rows(pass, i++))
+        attend(pass, layer, &pass->sequences[i], tensor_rows(pass->keys_values, key, pass->sequences[i].rows),
+               tensor_rows(pass->queries, query, query_rows(pass, i)), tensor_rows(pass->attended, query, query_rows(pass, i)));
+}
+
+static void fill_probes(const Pass *pass) {
+    Tensor keys = tensor_cols(pass->keys_values, 0, key_width(pass->transformer));
+    for (int i = 0, key = 0, query = 0; i < pass->count; key += pass->sequences[i].rows, query += query_rows(pass, i++))
+        if (pass->sequences[i].probe)
+            *pass->sequences[i].probe = (Probe){tensor_copy(pass->ops, tensor_rows(pass->queries, query, query_rows(pass, i))),
+                                                tensor_copy(pass->ops, tensor_rows(keys, key, pass->sequences[i].rows)),
+                                                tensor_copy(pass->ops, tensor_rows(pass->x, query, query_rows(pass, i)))};
+}
+
+static void project_heads(const Pass *pass, Tensor out, const Linear *projection, const Norm *norm) {
+    op_linear(pass->ops, out, pass->normed, projection, (Epilogue){0});
+    if (norm->heads) op_norm(pass->ops, out, out, norm, (Modulation){0});
+    if (tensor_present(pass->turns)) op_rope(pass->ops, out, pass->turns, pass->transformer->rope_pairs);
+}
+
+static void enter_block(const Pass *pass, const Norm *norm) {
+    if (pass->transformer->norms_after)
+        op_copy(pass->ops, pass->normed, pass->x);
+    else
+        op_norm(pass->ops, pass->normed, pass->x, norm, (Modulation){0});
+}
+
+static void leave_block(const Pass *pass, Tensor inner, const Linear *projection, const Norm *norm) {
+    if (!pass->transformer->norms_after) {
+        op_linear(pass->ops, pass->x, inner, projection, (Epilogue){.residual = pass->x});
+        return;
+    }
+    op_linear(pass->ops, pass->normed, inner, projection, (Epilogue){0});
+    op_norm(pass->ops, pass->normed, pass->normed, norm, (Modulation){0});
+    op_add(pass->ops, pass->x, pass->x, pass->normed, ACTIVATION_NONE);
 }
 
 static void run_layer(Pass *pass, int index) {
-    Ops *ops = pass->ops;
     const Transformer *transformer = pass->transformer;
     const TransformerLayer *layer = &transformer->layers[index];
     int width = key_width(transformer);
-    bool rotates = tensor_present(pass->turns);
 
-    op_norm(ops, pass->normed, pass->x, &layer->attention_norm, (Modulation){0});
-    op_linear(ops, tensor_cols(pass->keys_values, 0, width), pass->normed, &layer->key, (Epilogue){0});
-    op_linear(ops, tensor_cols(pass->keys_values, width, width), pass->normed, &layer->value, (Epilogue){0});
-    if (rotates) op_rope(ops, tensor_cols(pass->keys_values, 0, width), pass->turns);
-
+    enter_block(pass, &layer->attention_norm);
+    project_heads(pass, tensor_cols(pass->keys_values, 0, width), &layer->key, &layer->key_norm);
+    op_linear(pass->ops, tensor_cols(pass->keys_values, width, width), pass->normed, &layer->value, (Epilogue){0});
     if (index == transformer->layer_count - 1) keep_wanted_rows(pass);
-    Tensor x = pass->x, queries = tensor_rows(pass->queries, 0, x.rows), hidden = tensor_rows(pass->hidden, 0, x.rows);
-    op_linear(ops, queries, pass->normed, &layer->query, (Epilogue){0});
-    if (rotates) op_rope(ops, queries, pass->turns);
-    attend(pass, index);
-    op_linear(ops, x, tensor_rows(pass->attended, 0, x.rows), &layer->output, (Epilogue){.residual = x});
+    int rows = pass->x.rows;
+    project_heads(pass, tensor_rows(pass->queries, 0, rows), &layer->query, &layer->query_norm);
+    attend_all(pass, index);
+    leave_block(pass, tensor_rows(pass->attended, 0, rows), &layer->output, &layer->attention_norm);
 
-    op_norm(ops, pass->normed, x, &layer->mlp_norm, (Modulation){0});
-    const Linear *gate = tensor_present(layer->gate.weight) ? &layer->gate : NULL;
-    op_linear(ops, hidden, pass->normed, &layer->up, (Epilogue){.activation = transformer->activation, .gate = gate});
-    op_linear(ops, x, hidden, &layer->down, (Epilogue){.residual = x});
+    enter_block(pass, &layer->mlp_norm);
+    Epilogue activate = {transformer->activation, .gate = tensor_present(layer->gate.weight) ? &layer->gate : NULL};
+    op_linear(pass->ops, tensor_rows(pass->hidden, 0, rows), pass->normed, &layer->up, activate);
+    leave_block(pass, tensor_rows(pass->hidden, 0, rows), &layer->down, &layer->mlp_norm);
+    if (index == 0) fill_probes(pass);
 }
 
 Tensor transformer_run(Ops *ops, const Transformer *transformer, Tensor x, const Sequence *sequences, int count) {
@@ -160,7 +206,7 @@ Tensor transformer_run(Ops *ops, const Transformer *transformer, Tensor x, const
     };
     if (transformer->rope_base > 0) pass.turns = rope_turns(&pass);
     for (int layer = 0; layer < transformer->layer_count; layer++) run_layer(&pass, layer);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count && !ops_failed(ops); i++)
         if (sequences[i].cache) sequences[i].cache->length += sequences[i].rows;
     op_norm(ops, pass.x, pass.x, &transformer->final_norm, (Modulation){0});
 

@@ -1,4 +1,4 @@
-// The one pre-norm transformer behind every backbone, encoder and decoder. Families bind it under their own names.
+// The one transformer behind every backbone, encoder and decoder. Families bind it under their own names.
 #pragma once
 
 #include "workers/kernels/ops.h"
@@ -6,7 +6,8 @@
 typedef struct {
     Norm attention_norm, mlp_norm;
     Linear query, key, value, output;
-    Linear up, gate, down; // without a gate, the activation follows `up`
+    Norm query_norm, key_norm; // optional, for each head before it is turned
+    Linear up, gate, down;     // without a gate, the activation follows `up`
 } TransformerLayer;
 
 typedef struct {
@@ -15,7 +16,10 @@ typedef struct {
     Norm final_norm;
     int head_size;
     bool causal;
+    bool norms_after;     // each norm takes its block's output, and not its input
+    bool unscaled_scores;
     double rope_base; // 0 for no rotary positions
+    RopePairs rope_pairs;
     Activation activation;
 } Transformer;
 
@@ -23,19 +27,30 @@ void transformer_release(Transformer *transformer);
 
 // Bytes that a pass over `rows` rows works in, its input and output included, and that a cache takes.
 size_t transformer_memory(const Transformer *transformer, int rows);
-size_t kv_cache_memory(const Transformer *transformer, int capacity);
+size_t kv_cache_memory(const Ops *ops, const Transformer *transformer, int capacity);
 
 // One sequence's keys and values so far. Lowering `length` forgets the last rows.
 typedef struct {
-    Tensor rows; // [layers * capacity, keys and then values]
+    Tensor heads; // [layers * (key heads, then value heads), capacity * head size]
     int length, capacity;
 } KvCache;
 
 KvCache kv_cache_new(Ops *ops, const Transformer *transformer, int capacity);
 void kv_cache_free(KvCache *cache);
 
-// Makes `to` hold what `from` does.
-void kv_cache_copy(Ops *ops, KvCache *to, const KvCache *from);
+// Extends `to` to `length` with the same positions of `from`.
+void kv_cache_extend(Ops *ops, KvCache *to, const KvCache *from, int length);
+
+// Rows from position `start` lie on a grid: a head's first pairs turn with the grid's row, and the others with its column.
+// Earlier rows have their queries and keys turned to zero.
+typedef struct {
+    int side, start; // a side of 0 means plain positions
+} RopeGrid;
+
+// Copies from the first layer, for a trace. The caller frees them.
+typedef struct {
+    Tensor queries, keys, outputs;
+} Probe;
 
 typedef struct {
     int rows;
@@ -44,6 +59,11 @@ typedef struct {
     // not causal, the `outputs` rows that `chosen` lists.
     int outputs;
     Tensor chosen;
+    // The rest is optional.
+    RopeGrid grid;
+    int unseen;  // so many last rows are no keys; not with a cache
+    Tensor bias; // as op_attention takes it; all outputs must be wanted
+    Probe *probe;
 } Sequence;
 
 // Runs several sequences, stacked in `x`, which is overwritten. Returns their wanted outputs, stacked and normalised.

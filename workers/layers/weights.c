@@ -96,6 +96,11 @@ static Tensor as_matrix(Shape shape) {
     return matrix;
 }
 
+void weights_ignore_all(Weights *weights, const char *prefix) {
+    const TensorIndex *index = &weights->checkpoint->index;
+    for (int i = 0; i < index->count; i++) weights->bound[i] |= text_starts_with(index->tensors[i].name, prefix);
+}
+
 void weights_ignore(Weights *weights, const char *name) {
     const StoredTensor *stored = find(weights, name);
     if (stored) weights->bound[stored - weights->checkpoint->index.tensors] = true;
@@ -143,6 +148,15 @@ Norm weights_rms_norm(Weights *weights, int channels, float epsilon, const char 
     FORMAT_NAME(name);
     return (Norm){
         .weight = weights_tensor(weights, SHAPE(channels), "%s.weight", name), .epsilon = epsilon, .rms = true};
+}
+
+Linear weights_matrix(Weights *weights, int outputs, int inputs, const char *format, ...) {
+    FORMAT_NAME(name);
+    return bind_linear(weights, SHAPE(outputs, inputs), false, name);
+}
+
+bool weights_have_shapes(const Weights *weights) {
+    return !json_get(weights->checkpoint->listing, "weight_map");
 }
 
 Linear linear_outputs(const Linear *linear, int first, int count) {

@@ -46,8 +46,15 @@ Norm weights_norm(Weights *weights, int channels, float epsilon, const char *for
 Linear weights_linear_maybe_biased(Weights *weights, int outputs, int inputs, const char *format, ...) PRINTF_LIKE(4);
 Norm weights_rms_norm(Weights *weights, int channels, float epsilon, const char *format, ...) PRINTF_LIKE(4);
 
-// Accounts for a tensor that a published checkpoint holds but nothing reads.
+// NAME.weight alone.
+Linear weights_matrix(Weights *weights, int outputs, int inputs, const char *format, ...) PRINTF_LIKE(4);
+
+// Account for tensors that a published checkpoint holds but nothing reads.
 void weights_ignore(Weights *weights, const char *name);
+void weights_ignore_all(Weights *weights, const char *prefix);
+
+// False for a listing that gives only names.
+bool weights_have_shapes(const Weights *weights);
 
 // Some of a linear layer's outputs.
 Linear linear_outputs(const Linear *linear, int first, int count);

@@ -1,68 +1,48 @@
 #include "workers/models/answer.h"
 
-#include "workers/kernels/random.h"
-
-const Field MAX_TOKENS_FIELD = {
-    .name = "max_tokens", .type = "integer", .min = 1, .max = 32768, .fallback = "1024", .help = "the longest answer"};
-const Field TOKEN_TEMPERATURE_FIELD = {
-    .name = "temperature", .type = "number", .max = 10, .fallback = "0", .help = "0 always takes the likeliest token"};
-const Field REPETITION_PENALTY_FIELD = {.name = "repetition_penalty",
-                                        .type = "number",
-                                        .min = 0.1,
-                                        .max = 10,
-                                        .fallback = "1",
-                                        .help = "above 1, discourages tokens that the answer already has"};
-
 bool writer_load(Writer *writer, const Model *model, Error *error) {
     const char *folder = model->tokenizer_folder;
     writer->tokenizer = tokenizer_open(folder, error);
     if (!writer->tokenizer) return false;
-    if (tokenizer_size(writer->tokenizer) > writer->model.embeddings.rows)
+    if (tokenizer_size(writer->tokenizer) > writer->reader.model.embeddings.rows)
         return refuse(error, "the tokenizer in %s has %d ids, but the model's embed_tokens has %d rows", folder,
-                      tokenizer_size(writer->tokenizer), writer->model.embeddings.rows);
+                      tokenizer_size(writer->tokenizer), writer->reader.model.embeddings.rows);
     int32_t end_of_turn = tokenizer_added_id(writer->tokenizer, END_OF_TURN);
     token_ids_add(&writer->stops, end_of_turn);
     return end_of_turn >= 0 || refuse(error, "the tokenizer in %s lacks the added token " END_OF_TURN, folder);
 }
 
 void writer_release(Writer *writer) {
-    transformer_release(&writer->model.transformer);
+    reader_release(&writer->reader);
     tokenizer_close(&writer->tokenizer);
     token_ids_clear(&writer->stops);
 }
 
-int answer_begin(Answer *answer, const Writer *writer, Attempt *attempt, TokenIds *prompt) {
-    int limit = json_int(attempt->job, "max_tokens", 0);
-    if (!attempt_resumes(attempt)) return limit;
+static void resume(Answer *answer, const Writer *writer, Attempt *attempt, int limit) {
     const Blob *saved = checkpoint_tensor(attempt->request, "ids", DTYPE_I32, ANY, 1);
     int count = saved ? saved->shape.sizes[0] : 0;
     for (int i = 0; i < count && i + 1 < limit; i++) {
         int32_t id = ((const int32_t *)saved->data)[i];
-        if (id < 0 || id >= writer->model.embeddings.rows) break;
+        if (id < 0 || id >= writer->reader.model.embeddings.rows) break;
         size_t size;
         const char *bytes = tokenizer_bytes(writer->tokenizer, id, &size);
         text_stream_skip(&answer->stream, bytes, size);
-        token_ids_add(&answer->ids, id);
-        token_ids_add(prompt, id);
+        token_ids_add(&answer->strand.ids, id);
     }
-    if (!saved || answer->ids.count != count) attempt_reject_checkpoint(attempt);
-    return limit - answer->ids.count;
+    if (!saved || answer->strand.ids.count != answer->prompt_length + count) attempt_reject_checkpoint(attempt);
 }
 
-static int32_t choose_token(const Answer *answer, Attempt *attempt, Tensor logits) {
-    OWNED Tensor written = tensor_indices(attempt->ops, answer->ids.ids, answer->ids.count);
-    OWNED Tensor chosen = tensor_new_typed(attempt->ops, DTYPE_I32, 1, 1);
-    op_choose_token(attempt->ops, chosen, logits,
-                    (TokenChoice){
-                        .temperature = (float)json_number(attempt->job, "temperature", 0),
-                        .repetition_penalty = (float)json_number(attempt->job, "repetition_penalty", 1),
-                        .penalised = written,
-                        .stream = random_stream(attempt_seed(attempt), DRAW_TOKEN),
-                        .position = answer->ids.count,
-                    });
-    int32_t id;
-    tensor_download(attempt->ops, chosen, &id);
-    return id;
+void answer_begin(Answer *answer, const Writer *writer, Attempt *attempt) {
+    Strand *strand = &answer->strand;
+    int limit = json_int(attempt->job, "max_tokens", 0), context = writer->reader.model.context;
+    answer->prompt_length = strand->ids.count;
+    strand->capacity = answer->prompt_length + limit;
+    if (strand->capacity > context)
+        refuse(&attempt->error, "prompt%s takes %d positions and max_tokens %d more, past the model's context of %d; shorten one of them",
+               json_get(attempt->job, "images") ? ", with its images," : "", answer->prompt_length, limit, context);
+    attempt->memory += reader_memory(&writer->reader, attempt->ops, strand->capacity, PROMPT_ROWS);
+    attempt_trace_values(attempt, "prompt_ids", strand->ids.ids, DTYPE_I32, SHAPE(strand->ids.count));
+    if (attempt_resumes(attempt)) resume(answer, writer, attempt, limit);
 }
 
 static bool is_stop(const Writer *writer, int32_t id) {
@@ -71,25 +51,43 @@ static bool is_stop(const Writer *writer, int32_t id) {
     return false;
 }
 
-void answer_extend(Answer *answer, const Writer *writer, Attempt *attempt, Tensor hidden) {
-    OWNED Tensor logits = linear_apply(attempt->ops, hidden, &writer->model.head, (Epilogue){0});
-    int32_t id = choose_token(answer, attempt, logits);
-    token_ids_add(&answer->ids, id);
+static Tensor written_ids(const Answer *answer, Ops *ops) {
+    const TokenIds *ids = &answer->strand.ids;
+    return tensor_indices(ops, ids->ids + answer->prompt_length, ids->count - answer->prompt_length);
+}
+
+static void extend(Answer *answer, const Writer *writer, Attempt *attempt, Tensor logits) {
+    OWNED Tensor hidden = tensor_move(&answer->strand.output), before = written_ids(answer, attempt->ops);
+    int32_t id = choose_token(attempt, logits, (TokenChoice){.penalised = before, .position = before.rows});
+    token_ids_add(&answer->strand.ids, id);
     attempt_trace_matrix(attempt, "hidden", -1, hidden);
     attempt_trace_matrix(attempt, "logits", -1, logits);
     attempt_trace_values(attempt, "text_ids", &id, DTYPE_I32, SHAPE(1));
 
-    int count = answer->ids.count, limit = json_int(attempt->job, "max_tokens", 0);
+    int count = before.rows + 1, limit = json_int(attempt->job, "max_tokens", 0);
     answer->finished = is_stop(writer, id) || count == limit;
     size_t size;
     const char *bytes = tokenizer_bytes(writer->tokenizer, id, &size);
     attempt_progress(attempt, "token", count, limit, -1);
     text_stream_write(&answer->stream, attempt, bytes, size, answer->finished);
-    if (answer->finished && !is_stop(writer, id))
-        attempt_notice(attempt, "the answer was cut at max_tokens, %d", limit);
-    OWNED Tensor ids = tensor_indices(attempt->ops, answer->ids.ids, count);
+    if (answer->finished && !is_stop(writer, id)) attempt_notice(attempt, "the answer was cut at max_tokens, %d", limit);
+    OWNED Tensor ids = written_ids(answer, attempt->ops);
     if (answer->finished)
         attempt_finish(attempt);
     else
         attempt_checkpoint(attempt, (double)count / limit, &(NamedTensor){"ids", ids}, 1);
+}
+
+void answers_extend(const Writer *writer, Answer *const *answers, Attempt *const *attempts, int count) {
+    if (count == 0) return;
+    Tensor outputs[TOKEN_BATCH] = {0}, logits[TOKEN_BATCH];
+    for (int i = 0; i < count; i++) outputs[i] = answers[i]->strand.output;
+    OWNED Tensor all_logits = heads_apply(attempts[0]->ops, &writer->reader.model.head, outputs, logits, count);
+    for (int i = 0; i < count; i++)
+        if (tensor_present(outputs[i])) extend(answers[i], writer, attempts[i], logits[i]);
+}
+
+// The next turn of the conversation starts with all of it.
+void answer_end(Answer *answer, Writer *writer, Attempt *attempt) {
+    strand_end(&answer->strand, &writer->reader, attempt->ops, answer->strand.ids.count);
 }

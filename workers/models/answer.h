@@ -1,22 +1,20 @@
-// Writing an answer token by token, for any family that has a language model.
-//
-// A checkpoint of an answer is its `ids` so far. The job's fields are max_tokens, temperature, repetition_penalty and
-// seed.
+// Answering in ChatML, token by token. A checkpoint of an answer is its `ids` so far.
 #pragma once
 
-#include "workers/formats/tokenizer.h"
-#include "workers/layers/language_model.h"
-#include "workers/models/family.h"
+#include "workers/models/chat.h"
+#include "workers/models/choice.h"
+#include "workers/models/fields.h"
 #include "workers/models/text_stream.h"
 
-// ChatML, which is how these models are spoken to.
-#define START_OF_TURN "<|im_start|>"
-#define END_OF_TURN "<|im_end|>"
-
-extern const Field MAX_TOKENS_FIELD, TOKEN_TEMPERATURE_FIELD, REPETITION_PENALTY_FIELD;
+#define ANSWER_FIELDS \
+    FIELD(MAX_TOKENS, .fallback = "1024", .help = "the longest answer"), \
+    FIELD(TOKEN_TEMPERATURE, .fallback = "0", .help = "0 always takes the likeliest token"), \
+    FIELD(TOP_K, .fallback = "0"), FIELD(TOP_P, .fallback = "1"), \
+    FIELD(REPETITION_PENALTY, .fallback = "1", .help = "above 1, discourages tokens that the answer already has"), \
+    &SEED_FIELD
 
 typedef struct {
-    LanguageModel model;
+    Reader reader;
     Tokenizer *tokenizer;
     TokenIds stops; // the ids that end an answer
 } Writer;
@@ -27,14 +25,17 @@ void writer_release(Writer *writer);
 
 // A zeroed one is empty.
 typedef struct {
-    TokenIds ids;
+    Strand strand; // the prompt, and the answer so far
+    int prompt_length;
     TextStream stream;
     bool finished;
 } Answer;
 
-// Takes up the attempt's checkpoint, if it has one, and appends its ids to `prompt`: reading them gives the bytes that
-// writing them did. Returns how many ids may still come.
-int answer_begin(Answer *answer, const Writer *writer, Attempt *attempt, TokenIds *prompt);
+// Once the strand has the prompt's ids: checks their number, and adds those of the attempt's checkpoint. Reading them
+// gives the bytes that writing them did.
+void answer_begin(Answer *answer, const Writer *writer, Attempt *attempt);
 
-// Chooses and streams the id that follows `hidden`, the model's last output row. The last one finishes the job.
-void answer_extend(Answer *answer, const Writer *writer, Attempt *attempt, Tensor hidden);
+// After a pass: chooses and streams the next id of each answer that has an output. The last one finishes its job.
+void answers_extend(const Writer *writer, Answer *const *answers, Attempt *const *attempts, int count);
+
+void answer_end(Answer *answer, Writer *writer, Attempt *attempt);

@@ -79,40 +79,40 @@ void attempt_reject_checkpoint(Attempt *attempt) {
     fault(&attempt->error, "the job's checkpoint does not fit it; `latent retry --fresh` starts it from the beginning");
 }
 
-// The slot of that name, or with NULL a free one; -1 if there is none.
+// -1 if there is none.
 static int find_slot(const Attempt *attempt, const char *name) {
-    for (int i = 0; i < MAX_DELIVERED; i++) {
-        const char *held = attempt->delivered[i].name;
-        if (name ? held && strcmp(held, name) == 0 : !held) return i;
-    }
+    for (int i = 0; i < attempt->delivered_count; i++)
+        if (strcmp(attempt->delivered[i].name, name) == 0) return i;
     return -1;
 }
 
 static Tensor empty_slot(Attempt *attempt, int slot) {
-    free(attempt->delivered[slot].name);
-    attempt->delivered[slot].name = NULL;
-    return tensor_move(&attempt->delivered[slot].tensor);
+    Delivered taken = attempt->delivered[slot];
+    attempt->delivered[slot] = attempt->delivered[--attempt->delivered_count];
+    free(taken.name);
+    return taken.tensor;
 }
 
 void attempt_deliver(Attempt *attempt, const Message *parcel) {
     attempt->round = json_int(parcel->header, "round", 0);
     for (int i = 0; i < parcel->blob_count; i++) {
         const Blob *blob = &parcel->blobs[i];
-        int slot = find_slot(attempt, NULL);
-        if (slot < 0 || attempt_has(attempt, blob->name) || blob->shape.rank != 2 || blob->shape.sizes[1] == 0) {
+        if (attempt_has(attempt, blob->name) || blob->shape.rank != 2 || blob->shape.sizes[1] == 0) {
             fault(&attempt->error, "another worker sent tensor %s out of turn or out of shape", blob->name);
             return;
         }
-        attempt->delivered[slot].name = must_copy(blob->name);
-        attempt->delivered[slot].tensor =
-            tensor_upload(attempt->ops, blob->data, blob->type, blob->shape.sizes[0], blob->shape.sizes[1]);
+        attempt->delivered = must_resize(attempt->delivered, (size_t)attempt->delivered_count + 1, sizeof(Delivered));
+        attempt->delivered[attempt->delivered_count++] = (Delivered){
+            must_copy(blob->name), tensor_upload(attempt->ops, blob->data, blob->type, blob->shape.sizes[0], blob->shape.sizes[1])};
     }
 }
 
 void attempt_discard_delivered(Attempt *attempt) {
-    for (int i = 0; i < MAX_DELIVERED; i++) {
-        OWNED Tensor discarded = empty_slot(attempt, i);
+    while (attempt->delivered_count > 0) {
+        OWNED Tensor discarded = empty_slot(attempt, 0);
     }
+    free(attempt->delivered);
+    attempt->delivered = NULL;
 }
 
 bool attempt_has(const Attempt *attempt, const char *name) {
@@ -135,13 +135,22 @@ void attempt_enter(Attempt *attempt, const char *stage) {
     emit(attempt, NULL, message);
 }
 
-void attempt_progress(Attempt *attempt, const char *unit, int step, int steps, double fraction) {
+static void report(Attempt *attempt, const char *unit, int step, int steps, double fraction, bool is_milestone) {
     Message *message = message_new("progress");
     message_set_text(message, "unit", unit);
     message_set_number(message, "step", step);
     message_set_number(message, "steps", steps);
     if (fraction >= 0) message_set_number(message, "fraction", fraction);
+    if (is_milestone) cJSON_AddTrueToObject(message->header, "milestone");
     emit(attempt, NULL, message);
+}
+
+void attempt_progress(Attempt *attempt, const char *unit, int step, int steps, double fraction) {
+    report(attempt, unit, step, steps, fraction, fraction >= 0);
+}
+
+void attempt_progress_in_grid(Attempt *attempt, int count, int side, bool is_whole_job) {
+    report(attempt, "code", count, side * side, is_whole_job ? (double)count / (side * side) : -1, count % side == 0 || count == 1);
 }
 
 void attempt_notice(Attempt *attempt, const char *format, ...) {

@@ -17,7 +17,10 @@ typedef struct {
     Tensor tensor;
 } NamedTensor;
 
-enum { MAX_DELIVERED = 8 };
+typedef struct {
+    char *name;
+    Tensor tensor;
+} Delivered;
 
 struct Attempt {
     const Message *request; // the daemon's `prepare`: the job, its route, its input files and its last checkpoint
@@ -29,10 +32,8 @@ struct Attempt {
     Error error;
 
     // The rest is the runtime's.
-    struct {
-        char *name;
-        Tensor tensor;
-    } delivered[MAX_DELIVERED];
+    Delivered *delivered;
+    int delivered_count;
     const char *stage;
     AttemptSink *sink;
     void *sink_context;
@@ -69,6 +70,10 @@ void attempt_enter(Attempt *attempt, const char *stage);
 // The job is at `step` of `steps`, counted from 1 in `unit`s, with `fraction` of its time behind it (negative if
 // unknown).
 void attempt_progress(Attempt *attempt, const char *unit, int step, int steps, double fraction);
+
+// The same for a picture that has `count` codes of a square grid, if need be as all of the job. Only the end of a row is
+// worth a line in a log.
+void attempt_progress_in_grid(Attempt *attempt, int count, int side, bool is_whole_job);
 
 // Tells the user something that is not an error.
 void attempt_notice(Attempt *attempt, const char *format, ...) PRINTF_LIKE(2);

@@ -37,6 +37,7 @@ static void describe_field(cJSON *fields, const Field *field) {
     }
     if (field->choices) cJSON_AddItemToObject(entry, "choices", list_of(field->choices));
     if (field->role) cJSON_AddStringToObject(entry, "role", field->role);
+    json_set_text(entry, "unless", field->unless);
     json_set_text(entry, "replaces", field->replaces);
     OWNED_JSON cJSON *fallback = field->fallback ? cJSON_CreateString(field->fallback) : NULL;
     Error error = {0};
@@ -54,6 +55,7 @@ cJSON *family_describe(const Family *family) {
         cJSON_AddStringToObject(entry, "output", task->output);
         cJSON_AddItemToObject(entry, "roles", list_of(task->roles));
         if (task->noise_role) cJSON_AddStringToObject(entry, "noise_role", task->noise_role);
+        if (task->at_once) json_set_number(entry, "at_once", task->at_once);
         cJSON *fields = cJSON_AddObjectToObject(entry, "fields");
         for (const Field *const *field = task->fields; *field; field++) describe_field(fields, *field);
     }
@@ -106,7 +108,8 @@ cJSON *model_describe(const char *path, Error *error) {
     if (!model) return cJSON_CreateObject();
     cJSON *description = family_describe(model->family);
     OWNED_JSON cJSON *defaults = cJSON_CreateObject();
-    model->family->read_defaults(model, defaults);
+    if (model->family->adapt) model->family->adapt(model, description);
+    if (model->family->read_defaults) model->family->read_defaults(model, defaults);
     if (apply_defaults(description, defaults, model->config_path, error)) apply_settings(description, model, error);
     remove_unavailable_tasks(description, model);
     inventory_describe(description, model, error);

@@ -8,10 +8,13 @@
 
 typedef struct Family Family;
 
+enum { MAX_COMPANIONS = 2 };
+
 typedef struct Model {
     const Family *family;
     Checkpoint *checkpoint; // with what it borrows
     struct Model *base;     // that supplies the tensors and files which this one lacks, or NULL
+    Checkpoint *companions[MAX_COMPANIONS]; // other files that its family adds to it
     cJSON *config;          // NULL if there is no config.json
     cJSON *settings;        // its latent.json, or empty
     char *config_path, *settings_path;
@@ -24,6 +27,7 @@ typedef struct {
     const char *flag;     // on the command line, if that is not the name
     const char *fallback; // the default, as a user would type it
     bool required;
+    const char *unless; // a field that will do in place of a required one
     double min, max;
     int multiple, min_count, max_count;
     const char *const *choices; // ends with NULL
@@ -39,10 +43,11 @@ extern const Field SEED_FIELD;
 
 typedef struct {
     const char *name, *help;
-    const char *output;         // "picture" or "text"
+    const char *output;         // "picture", "text", or "page" for text with pictures in it
     const char *const *roles;   // ends with NULL
-    const char *noise_role;     // that reads a file of random draws, if the task takes one
     const Field *const *fields; // ends with NULL
+    const char *noise_role;     // that reads a file of random draws, if the task takes one
+    int at_once;                // how many such jobs are worth having in flight, if more than one for each role
 } Task;
 
 // One role's part of a family. `self` is its zeroed memory for one loaded model.
@@ -50,6 +55,7 @@ typedef struct {
     const char *role;
     size_t self_size, state_size;
     int batch; // the most attempts that one step takes
+    bool streams_weights; // it reads them all for each token, so F32 ones are worth converting
 
     // Finds and checks the stage's tensors, reading none. Faults go to `weights->error`.
     void (*bind)(void *self, Weights *weights, const Model *model);
@@ -67,7 +73,7 @@ typedef struct {
     // Optional: paints a rough picture of what a checkpoint of the attempt holds.
     bool (*preview)(void *self, const Attempt *attempt, const Message *checkpoint, Picture *picture);
     // Optional: frees what the state holds, however far it got.
-    void (*end)(Attempt *attempt);
+    void (*end)(void *self, Attempt *attempt);
 } Stage;
 
 struct Family {
@@ -78,10 +84,14 @@ struct Family {
     const Stage *const *stages; // ends with NULL
     // Optional: why a checkpoint that is whole cannot play a role, or NULL if it can.
     const char *(*lacks)(const Model *model, const char *role);
-    // Sets the defaults that the checkpoint's own files decide, as {task: {field: value}}.
+    // Optional: fits the description's tasks and fields to this checkpoint.
+    void (*adapt)(const Model *model, cJSON *description);
+    // Optional: sets the defaults that the checkpoint's own files decide, as {task: {field: value}}.
     void (*read_defaults)(const Model *model, cJSON *defaults);
     // Optional: for the tensors of a part that was published on its own, under shorter names.
     PrefixRule *prefix_for;
+    // Optional: adds the parts that it keeps in other files, with model_add_companion.
+    bool (*find_companions)(Model *model, Error *error);
 };
 
 // NULL past the last.

@@ -8,10 +8,6 @@ static int one_thread(void *context) {
     return 1;
 }
 
-static bool has_shapes(const Checkpoint *checkpoint) {
-    return !json_get(checkpoint->listing, "weight_map");
-}
-
 static void bind_roles(cJSON *description, const Model *model, Weights *weights) {
     cJSON *roles = cJSON_AddObjectToObject(description, "roles");
     for (const Stage *const *stage = model->family->stages; *stage; stage++) {
@@ -22,17 +18,18 @@ static void bind_roles(cJSON *description, const Model *model, Weights *weights)
         (*stage)->release(self);
         free(self);
         cJSON *role = cJSON_AddObjectToObject(roles, (*stage)->role);
-        if (!has_shapes(model->checkpoint)) continue;
+        if (!weights_have_shapes(weights)) continue;
         json_set_number(role, "weight_bytes", (double)weights->bytes);
         json_set_number(role, "parameters", (double)weights->parameters);
     }
 }
 
-static void describe_totals(cJSON *description, const Checkpoint *checkpoint) {
+static void describe_totals(cJSON *description, const Weights *weights) {
+    const Checkpoint *checkpoint = weights->checkpoint;
     const cJSON *stated = json_get(checkpoint->listing, "metadata");
     double bytes = 0;
     for (int i = 0; i < checkpoint->index.count; i++) bytes += (double)stored_bytes(&checkpoint->index.tensors[i]);
-    if (has_shapes(checkpoint)) {
+    if (weights_have_shapes(weights)) {
         json_set_number(description, "parameters", (double)checkpoint_parameters(checkpoint, ""));
         json_set_number(description, "bytes", bytes);
     } else {
@@ -75,7 +72,7 @@ void inventory_describe(cJSON *description, const Model *model, Error *error) {
     const TensorIndex *index = &model->checkpoint->index;
     Ops *ops = ops_open("portable", PRECISION_BF16, (OpsHost){.threads = one_thread}, error);
     Weights weights = weights_begin(model->checkpoint, ops);
-    describe_totals(description, model->checkpoint);
+    describe_totals(description, &weights);
     bind_roles(description, model, &weights);
     json_set_copy(description, "missing", weights.missing);
     cJSON *unexpected = cJSON_AddArrayToObject(description, "unexpected");

@@ -1,5 +1,6 @@
 #include "workers/models/model.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,12 +49,22 @@ static bool recognise(Model *model, Error *error) {
                                    model->checkpoint->path, names);
 }
 
-static void gather_tensors(Model *model) {
+static bool gather_tensors(Model *model, Error *error) {
     PrefixRule *rule = model->family->prefix_for;
     if (rule) checkpoint_add_prefixes(model->checkpoint, rule);
-    if (!model->base) return;
-    if (rule) checkpoint_add_prefixes(model->base->checkpoint, rule);
-    checkpoint_borrow(model->checkpoint, model->base->checkpoint);
+    if (model->base && rule) checkpoint_add_prefixes(model->base->checkpoint, rule);
+    if (model->base) checkpoint_borrow(model->checkpoint, model->base->checkpoint);
+    return !model->family->find_companions || model->family->find_companions(model, error);
+}
+
+bool model_add_companion(Model *model, const char *path, PrefixRule *rule, Error *error) {
+    Checkpoint **companion = model->companions;
+    while (*companion) companion++;
+    assert(companion < model->companions + MAX_COMPANIONS);
+    if (!(*companion = checkpoint_open(path, NULL, error))) return false;
+    checkpoint_add_prefixes(*companion, rule);
+    checkpoint_borrow(model->checkpoint, *companion);
+    return true;
 }
 
 static bool find_other_files(Model *model, Error *error) {
@@ -90,10 +101,7 @@ static Model *open_model(const char *path, int depth, Error *error) {
     Model *model = must_alloc(sizeof *model);
     if (read_settings(model, path, error))
         model->checkpoint = checkpoint_open(path, json_get(model->settings, "weights"), error);
-    if (model->checkpoint && open_base(model, depth, error) && recognise(model, error) &&
-        find_other_files(model, error))
-        gather_tensors(model);
-    else
+    if (!model->checkpoint || !open_base(model, depth, error) || !recognise(model, error) || !find_other_files(model, error) || !gather_tensors(model, error))
         model_close(&model);
     return model;
 }
@@ -105,6 +113,7 @@ Model *model_open(const char *path, Error *error) {
 void model_close(Model **model) {
     if (!*model) return;
     checkpoint_close(&(*model)->checkpoint);
+    for (int i = 0; i < MAX_COMPANIONS; i++) checkpoint_close(&(*model)->companions[i]);
     model_close(&(*model)->base);
     cJSON_Delete((*model)->config);
     cJSON_Delete((*model)->settings);

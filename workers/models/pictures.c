@@ -3,13 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "workers/formats/picture_file.h"
+#include "workers/formats/resize.h"
 
-bool pictures_read(Attempt *attempt, int index, Picture *picture) {
+bool pictures_read(Attempt *attempt, int index, AlphaRule over_white, Picture *picture) {
     const char *name = cJSON_GetStringValue(cJSON_GetArrayItem(json_get(attempt->job, "images"), index));
     const Blob *file = attempt_file(attempt, "images", index);
     if (!name || !file) return fault(&attempt->error, "picture %d did not come with the job", index + 1);
-    AlphaRule alpha = json_text_is(attempt->job, "alpha", "drop") ? ALPHA_DROP : ALPHA_OVER_WHITE;
+    AlphaRule alpha = json_text_is(attempt->job, "alpha", "drop") ? ALPHA_DROP : over_white;
     return picture_file_decode((PictureFile){file->data, file->size, name}, alpha, picture, &attempt->error);
 }
 
@@ -18,32 +18,35 @@ bool pictures_size(const Attempt *attempt, int index, int *width, int *height) {
     return file && picture_file_size((PictureFile){file->data, file->size, ""}, width, height);
 }
 
-FeatureMap pictures_upload(Ops *ops, const Picture *picture) {
+FeatureMap pictures_upload(Ops *ops, const Picture *picture, PixelScale scale) {
     int pixels = picture->width * picture->height;
     float *values = ops_host_alloc(ops, (size_t)3 * pixels, sizeof(float));
-    for (int i = 0; values && i < 3 * pixels; i++) values[i] = 2 * ((float)picture->rgb[i] / 255) - 1;
+    for (int i = 0; values && i < 3 * pixels; i++) values[i] = ((float)(picture->rgb[i] * scale.factor) - scale.mean[i % 3]) / scale.spread[i % 3];
     FeatureMap map = {tensor_upload(ops, values, DTYPE_F32, pixels, 3), picture->height, picture->width};
     free(values);
     return map;
 }
 
-static bool quantise(Picture *picture, const float *values, Error *error) {
+static bool quantise(Picture *picture, const float *values, float byte_offset, Error *error) {
     for (int i = 0; i < 3 * picture->width * picture->height; i++) {
         if (!isfinite(values[i]))
             return fault(error,
                          "the picture's values are not finite; lower cfg or temperature, or check the checkpoint");
-        picture->rgb[i] = (uint8_t)fminf(fmaxf(127.5F * values[i] + 128, 0), 255);
+        picture->rgb[i] = (uint8_t)fminf(fmaxf(127.5F * values[i] + byte_offset, 0), 255);
     }
     return true;
 }
 
-void pictures_output(Attempt *attempt, FeatureMap map) {
-    float *values = ops_host_alloc(attempt->ops, (size_t)3 * map.values.rows, sizeof(float));
+void pictures_output(Attempt *attempt, FeatureMap map, float byte_offset) {
+    int side = json_int(attempt->job, "output_size", 0);
+    float *values = ops_host_alloc(attempt->ops, (size_t)3 * (map.values.rows + side * side), sizeof(float));
     if (!values) return;
+    float *resized = values + (size_t)3 * map.values.rows;
     tensor_download(attempt->ops, map.values, values);
+    if (side > 0) resize_values(resized, side, values, map.width);
     OWNED_PICTURE Picture picture = {0};
-    if (picture_allocate(&picture, map.width, map.height, &attempt->error) &&
-        quantise(&picture, values, &attempt->error)) {
+    if (picture_allocate(&picture, side ? side : map.width, side ? side : map.height, &attempt->error) &&
+        quantise(&picture, side ? resized : values, byte_offset, &attempt->error)) {
         OWNED_TEXT char *record = cJSON_PrintUnformatted(json_get(attempt->request->header, "record"));
         size_t size;
         OWNED_TEXT char *file = picture_file_encode(&picture, "png", record, &size, &attempt->error);

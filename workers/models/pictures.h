@@ -1,20 +1,31 @@
 // A job's pictures on their way into and out of tensors, whose values are nominally -1 to 1.
 #pragma once
 
-#include "workers/formats/picture.h"
+#include "workers/formats/picture_file.h"
 #include "workers/layers/autoencoder.h"
 #include "workers/models/attempt.h"
 
-// Decodes file number `index` of the job's `images`, following its `alpha`. False means that the attempt has failed.
-bool pictures_read(Attempt *attempt, int index, Picture *picture);
+// Decodes file number `index` of the job's `images`, by `over_white` unless its `alpha` is drop. False means that the attempt has failed.
+bool pictures_read(Attempt *attempt, int index, AlphaRule over_white, Picture *picture);
 
 // The size that the file states. False if reading it would fail.
 bool pictures_size(const Attempt *attempt, int index, int *width, int *height);
 
-FeatureMap pictures_upload(Ops *ops, const Picture *picture);
+// A byte becomes (byte * factor - mean) / spread.
+typedef struct {
+    double factor;
+    float mean[3], spread[3];
+} PixelScale;
 
-// Emits the map as a PNG that records the job.
-void pictures_output(Attempt *attempt, FeatureMap map);
+#define PLAIN_PIXELS ((PixelScale){1 / 255.0, {0.5F, 0.5F, 0.5F}, {0.5F, 0.5F, 0.5F}})
+
+FeatureMap pictures_upload(Ops *ops, const Picture *picture, PixelScale scale);
+
+// Emits the map as a PNG that records the job, at its `output_size` if it has one. A value becomes the byte
+// 127.5 * value + byte_offset, rounded down.
+#define ROUNDED_BYTES 128.0F
+#define TRUNCATED_BYTES 127.5F
+void pictures_output(Attempt *attempt, FeatureMap map, float byte_offset);
 
 // Traces a map as [height, width, channels].
 void pictures_trace(Attempt *attempt, const char *name, int number, FeatureMap map);

@@ -6,8 +6,9 @@
 
 #include "workers/kernels/random.h"
 
-// A probe is a square of equal tokens, because a token's pixels depend on its neighbours too.
-enum { PROBE_SIDE = 2, PROBES_ACROSS = 8 };
+// A probe is a square of equal tokens, because a token's pixels depend on its neighbours too. Where many are
+// needed, each is one token.
+enum { PROBE_SIDE = 2, PROBES_ACROSS = 8, MANY_PROBES = 128 };
 
 typedef struct {
     int count;        // a power of two above the number of channels
@@ -25,7 +26,8 @@ static int probe_at(const Probes *probes, const FeatureMap *map, int position) {
 }
 
 static FeatureMap probe_grid(Ops *ops, const Probes *probes, int channels, float scale) {
-    FeatureMap map = {.height = probes->count / PROBES_ACROSS * PROBE_SIDE, .width = PROBES_ACROSS * PROBE_SIDE};
+    int side = probes->count < MANY_PROBES ? PROBE_SIDE : 1;
+    FeatureMap map = {.height = probes->count / PROBES_ACROSS * side, .width = PROBES_ACROSS * side};
     int tokens = map.height * map.width;
     float *values = ops_host_alloc(ops, (size_t)tokens * channels, sizeof(float));
     for (int i = 0; values && i < tokens * channels; i++)
@@ -35,17 +37,17 @@ static FeatureMap probe_grid(Ops *ops, const Probes *probes, int channels, float
     return map;
 }
 
-static void average(Palette *palette, const Probes *probes, const FeatureMap *map, const float (*pixels)[3]) {
+static void average(Palette *palette, const Probes *probes, const FeatureMap *map, const float (*pixels)[3], float spread) {
     palette->colours = must_alloc(sizeof *palette->colours * (palette->channels + 1));
     for (int pixel = 0; pixel < map->values.rows; pixel++)
         for (int channel = 0; channel <= palette->channels; channel++) {
-            float sign = channel < palette->channels ? sign_of(probe_at(probes, map, pixel), channel) : 1;
+            float sign = channel < palette->channels ? sign_of(probe_at(probes, map, pixel), channel) / spread : 1;
             for (int i = 0; i < 3; i++)
                 palette->colours[channel][i] += sign * pixels[pixel][i] / (float)map->values.rows;
         }
 }
 
-bool palette_measure(Palette *palette, Ops *ops, const Coder *decoder, int channels, float scale) {
+bool palette_measure(Palette *palette, Ops *ops, const Coder *decoder, int channels, float spread, float scale) {
     Probes probes = {.count = PROBES_ACROSS};
     while (probes.count <= channels) probes.count *= 2;
     probes.numbers = must_alloc(sizeof(int32_t) * probes.count);
@@ -56,7 +58,7 @@ bool palette_measure(Palette *palette, Ops *ops, const Coder *decoder, int chann
     if (pixels) {
         tensor_download(ops, map.values, pixels);
         palette->channels = channels;
-        average(palette, &probes, &map, pixels);
+        average(palette, &probes, &map, pixels, spread);
     }
     tensor_free(&map.values);
     free(probes.numbers);
@@ -99,4 +101,9 @@ void palette_paint(const Palette *palette, Picture *picture, const float *tokens
     }
     free(spreading);
     free(painted);
+}
+
+void palette_paint_in_order(const Palette *palette, Picture *picture, const float *tokens, int count) {
+    memset(picture->rgb, 128, (size_t)3 * picture->width * picture->height);
+    for (size_t i = 0; i < (size_t)count; i++) colour_of(palette, tokens + i * palette->channels, picture->rgb + 3 * i);
 }

@@ -13,9 +13,12 @@ typedef struct {
     float (*colours)[3]; // [channels + 1]: what a unit of each channel adds, and then the colour of zero
 } Palette;
 
-// Tokens have about unit variance, and the decoder takes them times `scale`. False means that `ops` has failed.
-bool palette_measure(Palette *palette, Ops *ops, const Coder *decoder, int channels, float scale);
+// Tokens' values have about this spread, which the decoder takes as `scale`. False means that `ops` has failed.
+bool palette_measure(Palette *palette, Ops *ops, const Coder *decoder, int channels, float spread, float scale);
 void palette_free(Palette *palette);
 
 // Colours the pixel at each token's position, and every other pixel like the nearest of those.
 void palette_paint(const Palette *palette, Picture *picture, const float *tokens, const int32_t *positions, int count);
+
+// Colours the first pixels, and leaves the others grey.
+void palette_paint_in_order(const Palette *palette, Picture *picture, const float *tokens, int count);

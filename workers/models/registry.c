@@ -1,8 +1,9 @@
 #include "workers/models/family.h"
 
-extern const Family HARMON, LLAMA;
+extern const Family HARMON, LLAMAGEN, CHAMELEON, LLAMA;
 
-static const Family *const FAMILIES[] = {&HARMON, &LLAMA};
+// The first that recognises a checkpoint has it.
+static const Family *const FAMILIES[] = {&HARMON, &LLAMAGEN, &CHAMELEON, &LLAMA};
 
 const Family *family_at(int index) {
     return index < COUNT_OF(FAMILIES) ? FAMILIES[index] : NULL;

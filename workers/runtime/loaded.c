@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "workers/formats/narrowed.h"
+
 enum { MAX_IDLE_MODELS = 4 };
 
 static void unload(Loaded *loaded) {
@@ -37,7 +39,21 @@ double loaded_idle_since(const LoadedList *list) {
     return since;
 }
 
-static bool load(Loaded *loaded, const char *role, const cJSON *request, OpsHost host, Error *error) {
+static bool bind(Loaded *loaded, Weights *weights, Error *error) {
+    if (loaded->self) loaded->stage->release(loaded->self);
+    free(loaded->self);
+    loaded->self = must_alloc(loaded->stage->self_size);
+    loaded->stage->bind(loaded->self, weights, loaded->model);
+    *error = weights->error;
+    return error->kind == ERROR_NONE && ops_finish(loaded->ops, error);
+}
+
+static void keep_alive(void *context) {
+    const OpsHost *host = context;
+    if (host->should_stop) (void)host->should_stop(host->context); // converting is never in vain, so it goes on
+}
+
+static bool load(Loaded *loaded, const char *role, const cJSON *request, const char *revision, OpsHost host, Error *error) {
     const char *folder = json_text(request, "model", "");
     loaded->model = model_open(folder, error);
     if (!loaded->model) return false;
@@ -52,13 +68,14 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, OpsHost
     loaded->ops = ops_open(json_text(request, "kernels", ""), precision, host, error);
     if (!loaded->ops) return false;
 
-    loaded->self = must_alloc(loaded->stage->self_size);
     Weights weights = weights_begin(loaded->model->checkpoint, loaded->ops);
-    loaded->stage->bind(loaded->self, &weights, loaded->model);
+    // The first binding shows which tensors are the role's.
+    if (bind(loaded, &weights, error) && loaded->stage->streams_weights && precision == PRECISION_BF16) {
+        OWNED_TEXT char *version = must_format("%s %s", revision, fingerprint);
+        if (checkpoint_narrow(loaded->model->checkpoint, weights.bound, (Narrowing){version, keep_alive, &host}, error)) bind(loaded, &weights, error);
+    }
     weights_end(&weights);
-    *error = weights.error;
-    if (error->kind != ERROR_NONE || !ops_finish(loaded->ops, error)) return false;
-    return !loaded->stage->load || loaded->stage->load(loaded->self, loaded->model, error);
+    return error->kind == ERROR_NONE && (!loaded->stage->load || loaded->stage->load(loaded->self, loaded->model, error));
 }
 
 Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request, OpsHost host, Error *error) {
@@ -76,7 +93,7 @@ Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request,
         if (idle >= MAX_IDLE_MODELS) loaded_evict(list, now_seconds() - loaded_idle_since(list));
         loaded = must_alloc(sizeof *loaded);
         loaded->key = must_copy(key);
-        if (!load(loaded, role, request, host, error)) {
+        if (!load(loaded, role, request, revision, host, error)) {
             unload(loaded);
             return NULL;
         }

@@ -97,7 +97,7 @@ static void prepare(Role *role, Message **message) {
 static void run_free(Role *role, Run *run) {
     TAILQ_REMOVE(&role->runs, run, in_list);
     attempt_discard_delivered(&run->attempt);
-    if (run->loaded && run->loaded->stage->end) run->loaded->stage->end(&run->attempt);
+    if (run->loaded && run->loaded->stage->end) run->loaded->stage->end(run->loaded->self, &run->attempt);
     if (run->loaded) loaded_release(run->loaded);
     free(run->attempt.state);
     message_free(&run->request);

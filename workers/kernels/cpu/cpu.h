@@ -70,7 +70,10 @@ void cpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions 
 void cpu_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options);
 void cpu_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation);
 void cpu_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation);
-void cpu_rope(Ops *ops, Tensor x, Tensor turns);
+void cpu_store_heads(Ops *ops, Tensor out, Tensor x);
+void cpu_rope(Ops *ops, Tensor x, Tensor turns, RopePairs pairs);
+void cpu_duplicate(Ops *ops, Tensor out, Tensor x);
+void cpu_nearest(Ops *ops, Tensor indices, Tensor x, Tensor table);
 void cpu_blend(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation);
 void cpu_gather(Ops *ops, Tensor out, Tensor table, Tensor indices);
 void cpu_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices);

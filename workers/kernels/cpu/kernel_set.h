@@ -91,12 +91,14 @@ typedef struct KernelSet {
 
     // Values to words, with a zero completing the last. `words` may be `values`.
     void (*to_words)(Word *words, const float *values, int count);
-    // A panel from at most panel_width rows of weights, or columns of F32 values. The rest of it is zero.
+    // A panel from at most panel_width rows of weights, or columns of values. The rest of it is zero.
     void (*pack_rows)(Word *panel, Matrix weights);
     void (*pack_columns)(Word *panel, Matrix values);
     void (*tile)(const Tile *tile);
     // The sums that pack_rows and tile would give for at most STREAM_ROWS rows, straight from the weights.
     void (*stream)(Floats sums, Operand x, int rows, Matrix weights);
+    // The same for pack_columns and one row, of any width.
+    void (*mix)(float *sums, const Word *x, Matrix values);
     void (*finish)(const Finish *finish);
 
     void (*widen)(float *out, const void *values, DType type, int count);

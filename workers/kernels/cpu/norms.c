@@ -7,7 +7,7 @@
 typedef struct {
     const KernelSet *kernels;
     Floats out, x, shift, scale;
-    int cols;
+    int cols, heads, heads_per_group; // the columns are one head's
     RowNorm norm;
 } RowNormTasks;
 
@@ -17,28 +17,36 @@ static void norm_row(const void *context, int row, int thread) {
     RowNorm norm = tasks->norm;
     norm.shift = floats_row(tasks->shift, row);
     norm.scale = floats_row(tasks->scale, row);
-    tasks->kernels->norm(floats_row(tasks->out, row), floats_row(tasks->x, row), tasks->cols, &norm);
+    for (int head = 0; head < tasks->heads; head++) {
+        norm.weight = tasks->norm.weight + head / tasks->heads_per_group * 2 * tasks->cols;
+        norm.bias = norm.weight + tasks->cols;
+        tasks->kernels->norm(floats_at(tasks->out, row, head * tasks->cols).data,
+                             floats_at(tasks->x, row, head * tasks->cols).data, tasks->cols, &norm);
+    }
 }
 
 // The weight and then the bias, as F32.
-static void widen_parameters(const Cpu *cpu, float *parameters, const Norm *norm, int cols) {
-    cpu_widen_row(cpu, parameters, matrix_of(norm->weight), 0, cols, 1);
-    cpu_widen_row(cpu, parameters + cols, matrix_of(norm->bias), 0, cols, 0);
+static void widen_parameters(const Cpu *cpu, float *parameters, const Norm *norm, int row, int cols) {
+    cpu_widen_row(cpu, parameters, matrix_of(norm->weight), row, cols, 1);
+    cpu_widen_row(cpu, parameters + cols, matrix_of(norm->bias), row, cols, 0);
 }
 
 void cpu_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation) {
     Cpu *cpu = cpu_begin(ops);
     if (!cpu_reserve(cpu, 2 * sizeof(float) * x.cols, 0)) return;
     float *parameters = (float *)cpu->shared.data;
-    widen_parameters(cpu, parameters, norm, x.cols);
+    int heads = max_int(norm->heads, 1), groups = max_int(norm->weight.rows, 1), cols = x.cols / heads;
+    for (int group = 0; group < groups; group++) widen_parameters(cpu, parameters + group * 2 * cols, norm, group, cols);
     RowNormTasks tasks = {
         .kernels = cpu->kernels,
         .out = floats_of(out),
         .x = floats_of(x),
         .shift = floats_of(modulation.shift),
         .scale = floats_of(modulation.scale),
-        .cols = x.cols,
-        .norm = {.weight = parameters, .bias = parameters + x.cols, .epsilon = norm->epsilon, .rms = norm->rms},
+        .cols = cols,
+        .heads = heads,
+        .heads_per_group = heads / groups,
+        .norm = {.weight = parameters, .epsilon = norm->epsilon, .rms = norm->rms},
     };
     cpu_for_rows(cpu, x.rows, x.cols, norm_row, &tasks);
 }
@@ -103,7 +111,7 @@ void cpu_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups
     tasks.scale = (float *)(cpu->shared.data + moments_bytes);
     tasks.shift = tasks.scale + x.cols;
     if (!cpu_run(cpu, tasks.bands, measure_band, &tasks)) return;
-    widen_parameters(cpu, tasks.scale, norm, x.cols);
+    widen_parameters(cpu, tasks.scale, norm, 0, x.cols);
     for (int first = 0; first < x.cols; first += x.cols / groups)
         fold_group(&tasks, first, x.cols / groups, norm->epsilon);
     cpu_for_rows(cpu, x.rows, x.cols, apply_to_row, &tasks);

@@ -29,19 +29,61 @@ void cpu_blend(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activatio
 typedef struct {
     const KernelSet *kernels;
     Tensor x, turns;
+    RopePairs pairs;
 } RopeTasks;
+
+static void rotate_neighbours(float *restrict head, const float *restrict turns, int half) {
+    for (int j = 0; j < half; j++) {
+        float a = head[2 * j], b = head[2 * j + 1];
+        head[2 * j] = a * turns[j] - b * turns[half + j];
+        head[2 * j + 1] = b * turns[j] + a * turns[half + j];
+    }
+}
 
 static void turn_row(const void *context, int row, int thread) {
     (void)thread;
     const RopeTasks *tasks = context;
     float *heads = floats_row(floats_of(tasks->x), row);
     for (int col = 0; col < tasks->x.cols; col += tasks->turns.cols)
-        tasks->kernels->rotate(heads + col, floats_row(floats_of(tasks->turns), row), tasks->turns.cols / 2);
+        (tasks->pairs == ROPE_HALVES ? tasks->kernels->rotate : rotate_neighbours)(heads + col, floats_row(floats_of(tasks->turns), row), tasks->turns.cols / 2);
 }
 
-void cpu_rope(Ops *ops, Tensor x, Tensor turns) {
+void cpu_rope(Ops *ops, Tensor x, Tensor turns, RopePairs pairs) {
     Cpu *cpu = cpu_begin(ops);
-    cpu_for_rows(cpu, x.rows, x.cols, turn_row, &(RopeTasks){cpu->kernels, x, turns});
+    cpu_for_rows(cpu, x.rows, x.cols, turn_row, &(RopeTasks){cpu->kernels, x, turns, pairs});
+}
+
+typedef struct {
+    Tensor out, x;
+} CopyTasks;
+
+static void store_head(const void *context, int head, int thread) {
+    (void)thread;
+    const CopyTasks *tasks = context;
+    size_t size = tasks->x.cols / tasks->out.rows, bytes = size * dtype_size(tasks->out.type);
+    char *to = tensor_address(tasks->out) + head * tasks->out.stride;
+    for (int row = 0; row < tasks->x.rows; row++, to += bytes) {
+        const float *from = floats_row(floats_of(tasks->x), row) + head * size;
+        if (tasks->out.type == DTYPE_BF16)
+            narrow_to_bf16(to, from, size);
+        else
+            memcpy(to, from, bytes);
+    }
+}
+
+void cpu_store_heads(Ops *ops, Tensor out, Tensor x) {
+    cpu_for_rows(cpu_begin(ops), out.rows, out.cols, store_head, &(CopyTasks){out, x});
+}
+
+static void duplicate_row(const void *context, int row, int thread) {
+    (void)thread;
+    const CopyTasks *tasks = context;
+    memcpy(tensor_address(tensor_rows(tasks->out, row, 1)), tensor_address(tensor_rows(tasks->x, row, 1)),
+           tasks->x.cols * dtype_size(tasks->x.type));
+}
+
+void cpu_duplicate(Ops *ops, Tensor out, Tensor x) {
+    cpu_for_rows(cpu_begin(ops), out.rows, out.cols, duplicate_row, &(CopyTasks){out, x});
 }
 
 static bool check_index(Ops *ops, int index, Tensor table) {

@@ -85,3 +85,10 @@ ALWAYS_INLINE Vec vec_words(const char *values, DType type);
 ALWAYS_INLINE Vec vec_interleave(const Vec *vectors);
 // words[j] = word j of each of LANES rows of VALUES_PER_VECTOR values.
 ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type);
+
+// The first `count` lanes; the others are zero.
+ALWAYS_INLINE Vec vec_widen_some(const char *values, DType type, int count) {
+    if (count >= LANES) return vec_widen(values, type);
+    char some[sizeof(Vec)] = {0};
+    return vec_widen(memcpy(some, values, (size_t)count * dtype_size(type)), type);
+}

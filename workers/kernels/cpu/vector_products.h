@@ -4,6 +4,8 @@
 
 #include "workers/kernels/cpu/vector.h"
 
+enum { MIX_VECTORS = LANES > 8 ? 4 : 8 }; // 64 channels, the commonest head, where the registers allow
+
 ALWAYS_INLINE Vec vec_repeat_word(const Word *word) {
     float bits;
     memcpy(&bits, word, sizeof bits);
@@ -66,15 +68,60 @@ static void pack_rows(Word *panel, Matrix weights) {
     }
 }
 
-static void pack_columns(Word *panel, Matrix values) {
+// The words of `lanes` columns, from the first `rows` of the rows that a word spans.
+ALWAYS_INLINE Vec column_words(Matrix values, int row, int col, int rows, int lanes) {
+    Vec vectors[VALUES_PER_WORD] = {0};
+    UNROLL
+    for (int i = 0; i < VALUES_PER_WORD; i++)
+        if (i < rows && lanes > 0) vectors[i] = vec_widen_some(matrix_at(values, row + i, col, 1, 1).data, values.type, lanes);
+    return vec_interleave(vectors);
+}
+
+ALWAYS_INLINE void pack_columns_of(DType type, Word *panel, Matrix values) {
+    values.type = type;
     for (int row = 0; row < values.rows; row += VALUES_PER_WORD)
-        for (int col = 0; col < PANEL_WIDTH; col += LANES, panel += LANES) {
-            Vec vectors[VALUES_PER_WORD] = {0};
-            for (int i = 0; i < VALUES_PER_WORD && row + i < values.rows && col < values.cols; i++)
-                vectors[i] =
-                    vec_load_some((const float *)matrix_at(values, row + i, col, 1, 1).data, values.cols - col);
-            vec_store(panel, vec_interleave(vectors));
-        }
+        for (int col = 0; col < PANEL_WIDTH; col += LANES, panel += LANES)
+            vec_store(panel, column_words(values, row, col, values.rows - row, values.cols - col));
+}
+
+static void pack_columns(Word *panel, Matrix values) {
+    switch (values.type) {
+    case DTYPE_BF16: pack_columns_of(DTYPE_BF16, panel, values); break;
+    case DTYPE_F16: pack_columns_of(DTYPE_F16, panel, values); break;
+    default: pack_columns_of(DTYPE_F32, panel, values);
+    }
+}
+
+// `vectors` of columns from `col`, of which the last has `lanes`.
+ALWAYS_INLINE void mix_columns(int vectors, int lanes, float *out, const Word *x, Matrix values, int col) {
+    enum { AHEAD_BYTES = 2048 };
+    Vec sums[MIX_VECTORS] = {0};
+    for (int row = 0; row < values.rows; row += VALUES_PER_WORD) {
+        for (size_t at = 0; col == 0 && at < VALUES_PER_WORD * values.stride; at += CACHE_LINE)
+            prefetch((uintptr_t)values.data + row * values.stride + AHEAD_BYTES + at);
+        Vec weight = vec_repeat_word(x++);
+        UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums[v] = vec_dot(sums[v], weight, column_words(values, row, col + v * LANES, values.rows - row, lanes));
+    }
+    UNROLL
+    for (int v = 0; v < vectors; v++) vec_store(out + col + v * LANES, sums[v]);
+}
+
+ALWAYS_INLINE void mix_of(DType type, float *sums, const Word *x, Matrix values) {
+    values.type = type;
+    int col = 0;
+    for (; col + MIX_VECTORS * LANES <= values.cols; col += MIX_VECTORS * LANES)
+        mix_columns(MIX_VECTORS, LANES, sums, x, values, col);
+    for (; col < values.cols; col += LANES) mix_columns(1, values.cols - col, sums, x, values, col);
+}
+
+static void mix(float *sums, const Word *x, Matrix values) {
+    switch (values.type) {
+    case DTYPE_BF16: mix_of(DTYPE_BF16, sums, x, values); break;
+    case DTYPE_F16: mix_of(DTYPE_F16, sums, x, values); break;
+    default: mix_of(DTYPE_F32, sums, x, values);
+    }
 }
 
 ALWAYS_INLINE void tile_step(int rows, int vectors, Vec sums[][PANEL_VECTORS], const Word *const *x, size_t word,
@@ -221,4 +268,4 @@ static void stream(Floats sums, Operand x, int rows, Matrix weights) {
 
 #define PRODUCT_KERNELS                                                                                           \
     .values_per_word = VALUES_PER_WORD, .panel_width = PANEL_WIDTH, .to_words = to_words, .pack_rows = pack_rows, \
-    .pack_columns = pack_columns, .tile = multiply_tile, .stream = stream
+    .pack_columns = pack_columns, .tile = multiply_tile, .stream = stream, .mix = mix

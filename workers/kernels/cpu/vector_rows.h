@@ -56,8 +56,20 @@ ALWAYS_INLINE Vec vec_gelu(Vec x) {
     return vec_fma(-size, vec_exp2(vec_polynomial(size, log_tail, COUNT_OF(log_tail))), vec_max(vec_all(0), x));
 }
 
+// x / 2 * (1 + tanh(u)) is x * sigmoid(2u).
+ALWAYS_INLINE Vec vec_tanh_gelu(Vec x) {
+    x = vec_max(vec_all(-8), x); // where it is -3e-21
+    Vec twice_u = 1.59576912F * x * vec_fma(0.044715F * x, x, vec_all(1));
+    return x / (1.0F + vec_exp2(vec_max(twice_u * -LOG2_E, vec_all(-125))));
+}
+
 ALWAYS_INLINE Vec vec_activate(Vec x, Activation activation) {
-    return activation == ACTIVATION_NONE ? x : activation == ACTIVATION_SILU ? vec_silu(x) : vec_gelu(x);
+    switch (activation) {
+    case ACTIVATION_SILU: return vec_silu(x);
+    case ACTIVATION_GELU: return vec_gelu(x);
+    case ACTIVATION_TANH_GELU: return vec_tanh_gelu(x);
+    default: return x;
+    }
 }
 
 ALWAYS_INLINE void finish_row(const Finish *block, int row, Activation activation) {
@@ -82,16 +94,13 @@ static void finish(const Finish *block) {
         case ACTIVATION_NONE: finish_row(block, row, ACTIVATION_NONE); break;
         case ACTIVATION_SILU: finish_row(block, row, ACTIVATION_SILU); break;
         case ACTIVATION_GELU: finish_row(block, row, ACTIVATION_GELU); break;
+        case ACTIVATION_TANH_GELU: finish_row(block, row, ACTIVATION_TANH_GELU); break;
         }
 }
 
 static void widen(float *out, const void *values, DType type, int count) {
     size_t size = dtype_size(type);
-    FOR_VECTORS(count, {
-        const char *from = (const char *)values + i * size;
-        char rest[sizeof(Vec)] = {0};
-        vec_store_some(out + i, vec_widen(lanes == LANES ? from : memcpy(rest, from, lanes * size), type), lanes);
-    });
+    FOR_VECTORS(count, vec_store_some(out + i, vec_widen_some((const char *)values + i * size, type, lanes), lanes));
 }
 
 static void blend(float *out, const float *a, const float *b, float factor, Activation activation, int count) {

@@ -5,14 +5,7 @@
 #include "workers/models/answer.h"
 #include "workers/models/harmon/harmon.h"
 
-#define SIDE .type = "integer", .min = HARMON_PATCH, .max = HARMON_MAX_SIDE, .multiple = HARMON_PATCH
-#define IMAGES .name = "images", .type = "pictures", .flag = "image", .role = "vision"
-
-static const Field ALPHA = {.name = "alpha",
-                            .type = "choice",
-                            .choices = LIST("white", "drop"),
-                            .fallback = "white",
-                            .help = "put transparent pictures on white, or drop their alpha channel"};
+#define SIDE .type = "integer", .min = HARMON_PATCH, .max = MAX_SIDE, .multiple = HARMON_PATCH
 
 static const Field *const IMAGINE_FIELDS[] = {
     FIELD(.name = "prompt", TEXT_FIELD, .required = true, .help = "what to draw"),
@@ -38,30 +31,27 @@ static const Field *const IMAGINE_FIELDS[] = {
 };
 
 static const Field *const ASK_FIELDS[] = {
-    FIELD(.name = "prompt", TEXT_FIELD, .required = true, .help = "the question"),
-    FIELD(IMAGES, .max_count = 64, .help = "a picture to ask about; repeat the flag for several"),
+    &QUESTION_FIELD,
+    &MESSAGES_FIELD,
+    FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about; repeat the flag for several"),
     FIELD(.name = "image_size", SIDE, .fallback = "512", .help = "pictures are padded to a square and resized to this"),
-    &MAX_TOKENS_FIELD,
-    &TOKEN_TEMPERATURE_FIELD,
-    &REPETITION_PENALTY_FIELD,
-    &ALPHA,
-    &SEED_FIELD,
+    ANSWER_FIELDS,
+    &ALPHA_FIELD,
     NULL,
 };
 
 static const Field *const RECONSTRUCT_FIELDS[] = {
-    FIELD(IMAGES, .required = true, .min_count = 1, .max_count = 1, .help = "the picture"),
+    &ONE_PICTURE_FIELD,
     FIELD(.name = "width", SIDE, .help = "in pixels; if not given, the picture's own, rounded down"),
     FIELD(.name = "height", SIDE, .help = "in pixels; if not given, the picture's own, rounded down"),
-    &ALPHA,
+    &ALPHA_FIELD,
     NULL,
 };
 
 static const Task TASKS[] = {
-    {"imagine", "Draw a picture from text.", "picture", LIST("vision", "text", "head", "vae"), "head", IMAGINE_FIELDS},
-    {"ask", "Answer a question, about pictures or not.", "text", LIST("vision", "text"), NULL, ASK_FIELDS},
-    {"reconstruct", "Pass a picture through the autoencoder and back.", "picture", LIST("vision", "vae"), NULL,
-     RECONSTRUCT_FIELDS},
+    {"imagine", "Draw a picture from text.", "picture", LIST("vision", "text", "head", "vae"), IMAGINE_FIELDS, .noise_role = "head"},
+    {"ask", "Answer a question, about pictures or not.", "text", LIST("vision", "text"), ASK_FIELDS, .at_once = TOKEN_JOBS_AT_ONCE},
+    {"reconstruct", "Pass a picture through the autoencoder and back.", "picture", LIST("vision", "vae"), .fields = RECONSTRUCT_FIELDS},
 };
 
 // By prefix, so that a checkpoint which lacks any one tensor is told which.
@@ -97,6 +87,13 @@ static void read_defaults(const Model *model, cJSON *defaults) {
     json_set_copy(cJSON_AddObjectToObject(defaults, "imagine"), "diffusion_steps", steps);
 }
 
-static const Stage *const STAGES[] = {&HARMON_VISION, &HARMON_TEXT, &HARMON_HEAD, &HARMON_VAE, NULL};
-
-const Family HARMON = {"harmon", recognises, TASKS, COUNT_OF(TASKS), STAGES, lacks, read_defaults, prefix_for};
+const Family HARMON = {
+    .name = "harmon",
+    .recognises = recognises,
+    .tasks = TASKS,
+    .task_count = COUNT_OF(TASKS),
+    .stages = (const Stage *const[]){&HARMON_VISION, &HARMON_TEXT, &HARMON_HEAD, &HARMON_VAE, NULL},
+    .lacks = lacks,
+    .read_defaults = read_defaults,
+    .prefix_for = prefix_for,
+};

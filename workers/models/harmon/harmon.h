@@ -11,8 +11,9 @@
 // is the `ids` of the answer so far.
 #pragma once
 
+#include "workers/layers/autoencoder.h"
 #include "workers/layers/transformer.h"
-#include "workers/models/family.h"
+#include "workers/models/fields.h"
 
 // These are in no file of a checkpoint.
 enum { HARMON_PATCH = 16, HARMON_VAE_LEVELS = 5 };
@@ -20,7 +21,7 @@ enum { HARMON_PATCH = 16, HARMON_VAE_LEVELS = 5 };
 #define HARMON_NORM_EPSILON 1e-6F
 #define HARMON_DEFAULT_NEGATIVE "Generate an image."
 
-enum { HARMON_MAX_SIDE = 2048, HARMON_TRACED_ROUNDS = 2 };
+enum { HARMON_TRACED_ROUNDS = 2 };
 
 // Taken from the tensors' shapes.
 typedef struct {
@@ -32,6 +33,10 @@ typedef struct {
 } HarmonSizes;
 
 HarmonSizes harmon_sizes(Weights *weights);
+
+static inline CoderLayout harmon_vae_layout(int channels) {
+    return (CoderLayout){"vae.", NAMES_LATENT_DIFFUSION, HARMON_VAE_LEVELS, channels, .has_variance = true};
+}
 
 // A job's grid of tokens.
 typedef struct {

@@ -231,7 +231,8 @@ static void begin(void *self, Attempt *attempt) {
     if (attempt_is_traced(attempt)) trace_plan(attempt);
 }
 
-static void end(Attempt *attempt) {
+static void end(void *self, Attempt *attempt) {
+    (void)self;
     State *state = attempt->state;
     rounds_release(&state->rounds);
     Tensor *tensors[] = {&state->tokens, &state->decoder_positions, &state->sampler_positions, &state->times,

@@ -27,7 +27,7 @@ static void step(void *self, Attempt *const *attempts, int count) {
     pictures_trace(attempt, "vae_dec_mid", -1, map);
     coder_run(ops, &vae->decoder, vae->decoder.middle_end, vae->decoder.count, &map);
     pictures_trace(attempt, "image", 0, map);
-    pictures_output(attempt, map);
+    pictures_output(attempt, map, ROUNDED_BYTES);
     tensor_free(&map.values);
     attempt_finish(attempt);
 }
@@ -51,7 +51,7 @@ static bool preview(void *self, const Attempt *attempt, const Message *checkpoin
     Error ignored = {0};
     if (!positions || !picture_allocate(picture, grid.cols, grid.rows, &ignored)) return false;
     if (!vae->palette.colours &&
-        !palette_measure(&vae->palette, attempt->ops, &vae->decoder, vae->channels, 1 / HARMON_LATENT_SCALE))
+        !palette_measure(&vae->palette, attempt->ops, &vae->decoder, vae->channels, 1, 1 / HARMON_LATENT_SCALE))
         return false;
     palette_paint(&vae->palette, picture, tokens->data, positions->data, tokens->shape.sizes[0]);
     return true;
@@ -61,7 +61,7 @@ static void bind(void *self, Weights *weights, const Model *model) {
     (void)model;
     Vae *vae = self;
     vae->channels = harmon_sizes(weights).channels;
-    coder_bind_decoder(&vae->decoder, weights, "vae.", HARMON_VAE_LEVELS, vae->channels);
+    coder_bind_decoder(&vae->decoder, weights, harmon_vae_layout(vae->channels));
 }
 
 static void release(void *self) {

@@ -1,4 +1,5 @@
 // Harmon's vision role: the VAE encoder and the MAR encoder.
+#include "workers/formats/resize.h"
 #include "workers/models/harmon/harmon.h"
 #include "workers/models/pictures.h"
 
@@ -75,7 +76,7 @@ static void encode_round(Vision *vision, Attempt *attempt) {
 // The scaled latent, [grid, channels].
 static Tensor encode_picture(const Vision *vision, Attempt *attempt, const Picture *picture, int number) {
     const Coder *coder = &vision->vae_encoder;
-    FeatureMap map = pictures_upload(attempt->ops, picture);
+    FeatureMap map = pictures_upload(attempt->ops, picture, PLAIN_PIXELS);
     pictures_trace(attempt, "pixels", number, map);
     coder_run(attempt->ops, coder, 0, coder->middle_end, &map);
     pictures_trace(attempt, "vae_enc_mid", number, map);
@@ -103,16 +104,16 @@ static void look_at_picture(const Vision *vision, Attempt *attempt, Picture *pic
 
 static int reconstructed_side(Attempt *attempt, const char *field, int own) {
     int side = json_int(attempt->job, field, own / HARMON_PATCH * HARMON_PATCH);
-    if (side < HARMON_PATCH || side > HARMON_MAX_SIDE)
+    if (side < HARMON_PATCH || side > MAX_SIDE)
         refuse(&attempt->error, "the picture's %s is %d, outside %d to %d; give --%s", field, own, HARMON_PATCH,
-               HARMON_MAX_SIDE, field);
+               MAX_SIDE, field);
     return side;
 }
 
 static void start_reconstruction(const Vision *vision, Attempt *attempt, Picture *picture) {
     int width = reconstructed_side(attempt, "width", picture->width);
     int height = reconstructed_side(attempt, "height", picture->height);
-    if (attempt_failed(attempt) || !picture_resize(picture, width, height, &attempt->error)) return;
+    if (attempt_failed(attempt) || !picture_resize(picture, width, height, FILTER_BICUBIC, &attempt->error)) return;
     OWNED Tensor latent = encode_picture(vision, attempt, picture, 0);
     Grid grid = harmon_grid(height, width);
     attempt_send(attempt, "vae", 0,
@@ -131,7 +132,7 @@ static void step(void *self, Attempt *const *attempts, int count) {
     attempt_progress(attempt, "picture", state->done, state->pictures, -1);
     attempt_enter(attempt, "picture encoder");
     OWNED_PICTURE Picture picture = {0};
-    if (!pictures_read(attempt, number, &picture)) return;
+    if (!pictures_read(attempt, number, ALPHA_OVER_WHITE, &picture)) return;
     if (attempt_task_is(attempt, "ask"))
         look_at_picture(self, attempt, &picture, number);
     else
@@ -147,8 +148,8 @@ static size_t memory_for_picture(const Vision *vision, const Attempt *attempt, i
     int width, height, square = json_int(attempt->job, "image_size", 0);
     if (!pictures_size(attempt, number, &width, &height)) return 0;
     size_t decoded = (size_t)4 * width * height;
-    width = min_int(json_int(attempt->job, "width", square ? square : width), HARMON_MAX_SIDE);
-    height = min_int(json_int(attempt->job, "height", square ? square : height), HARMON_MAX_SIDE);
+    width = min_int(json_int(attempt->job, "width", square ? square : width), MAX_SIDE);
+    height = min_int(json_int(attempt->job, "height", square ? square : height), MAX_SIDE);
     return decoded + coder_memory(&vision->vae_encoder, (size_t)width * height, 3);
 }
 
@@ -165,7 +166,8 @@ static void begin(void *self, Attempt *attempt) {
     attempt->memory += most;
 }
 
-static void end(Attempt *attempt) {
+static void end(void *self, Attempt *attempt) {
+    (void)self;
     State *state = attempt->state;
     tensor_free(&state->positions);
     tensor_free(&state->llm_in);
@@ -175,7 +177,7 @@ static void bind(void *self, Weights *weights, const Model *model) {
     (void)model;
     Vision *vision = self;
     HarmonSizes sizes = vision->sizes = harmon_sizes(weights);
-    coder_bind_encoder(&vision->vae_encoder, weights, "vae.", HARMON_VAE_LEVELS, sizes.channels);
+    coder_bind_encoder(&vision->vae_encoder, weights, harmon_vae_layout(sizes.channels));
     mar_bind(&vision->encoder, weights, sizes, "encoder");
     vision->fake_latent = weights_tensor(weights, SHAPE(1, sizes.width), "mar.fake_latent");
     vision->token_projection = weights_linear(weights, sizes.width, sizes.channels, "mar.z_proj");

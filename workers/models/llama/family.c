@@ -5,22 +5,19 @@
 extern const Stage LLAMA_TEXT;
 
 static const Field *const ASK_FIELDS[] = {
-    FIELD(.name = "prompt", TEXT_FIELD, .required = true, .help = "the question"),
+    &QUESTION_FIELD,
+    &MESSAGES_FIELD,
     FIELD(.name = "system", TEXT_FIELD,
           .help = "how the model should behave; if not given, its own system message, and if empty, none"),
-    &MAX_TOKENS_FIELD,
-    &TOKEN_TEMPERATURE_FIELD,
-    &REPETITION_PENALTY_FIELD,
-    &SEED_FIELD,
+    ANSWER_FIELDS,
     NULL,
 };
 
-static const Task TASKS[] = {{"ask", "Answer a question.", "text", LIST("text"), NULL, ASK_FIELDS}};
+static const Task TASKS[] = {{"ask", "Answer a question.", "text", LIST("text"), ASK_FIELDS, .at_once = TOKEN_JOBS_AT_ONCE}};
 
-// Many architectures have these names, and binding refuses the others by their model_type. Those with more parts than a
-// language model are other families'.
+// Many architectures have these names, and binding refuses the others by their model_type.
 static bool recognises(const Checkpoint *checkpoint) {
-    return checkpoint_has(checkpoint, "model.layers.0.self_attn.") && !checkpoint_has(checkpoint, "model.vqmodel.");
+    return checkpoint_has(checkpoint, "model.layers.0.self_attn.");
 }
 
 static void read_defaults(const Model *model, cJSON *defaults) {

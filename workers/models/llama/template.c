@@ -4,7 +4,8 @@
 
 #include "proto/file.h"
 #include "proto/text.h"
-#include "workers/models/answer.h"
+#include "workers/formats/checkpoint.h"
+#include "workers/models/chat.h"
 
 // Some of these are ChatML with more added, which would be silently left out.
 static const struct {

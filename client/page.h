@@ -1,0 +1,13 @@
+// A page is a job's text with its pictures in it: a Markdown file, and beside it STEM.1.png and so on.
+#pragma once
+
+#include "client/connection.h"
+
+// The Markdown for a `result` of the kind page that is saved as `path`. The caller frees it.
+char *page_markdown(const Message *result, const char *path, Error *error);
+
+int page_picture_count(const cJSON *job);
+
+// Of picture `number`, counted from 1: where it goes, and the `result` that holds it. The caller frees them.
+char *page_picture_path(const char *path, int number);
+Message *page_ask_picture(Connection *connection, const cJSON *job, int number, Error *error);

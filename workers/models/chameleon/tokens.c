@@ -1,0 +1,79 @@
+#include "workers/models/chameleon/tokens.h"
+
+#include <string.h>
+
+#include "proto/text.h"
+#include "proto/units.h"
+#include "workers/models/chat.h"
+
+// IMGIMG, the code in decimal with A to J for its digits, and Z.
+static bool spells_code(const Tokens *tokens, int code) {
+    OWNED_TEXT char *expected = must_format("IMGIMG%dZ", code);
+    for (char *digit = expected + strlen("IMGIMG"); *digit != 'Z'; digit++) *digit = (char)(*digit - '0' + 'A');
+    size_t size;
+    const char *spelling = tokenizer_spelling(tokens->tokenizer, tokens->first_code + code, &size);
+    return size == strlen(expected) && memcmp(spelling, expected, size) == 0;
+}
+
+bool tokens_load(Tokens *tokens, const char *folder, int ids, int codes, Error *error) {
+    *tokens = (Tokens){tokenizer_open(folder, error), .codes = codes};
+    if (!tokens->tokenizer) return false;
+    if (tokenizer_size(tokens->tokenizer) > ids)
+        return refuse(error, "the tokenizer in %s has %d ids, but the model's embed_tokens has %d rows", folder, tokenizer_size(tokens->tokenizer), ids);
+    const struct {
+        int32_t *id;
+        const char *spelling;
+    } named[] = {{&tokens->start, "<s>"}, {&tokens->end, "</s>"}, {&tokens->end_of_turn, "<reserved08706>"},
+                 {&tokens->picture_start, "<racm3:break>"}, {&tokens->picture_end, "<eoss>"},
+                 {&tokens->marker, PICTURE_MARKER}, {&tokens->first_code, "IMGIMGAZ"}};
+    for (int i = 0; i < COUNT_OF(named); i++)
+        if ((*named[i].id = tokenizer_find(tokens->tokenizer, named[i].spelling)) < 0)
+            return refuse(error, "the tokenizer in %s lacks the token %s", folder, named[i].spelling);
+    for (int code = 0; code < codes; code++)
+        if (!spells_code(tokens, code))
+            return refuse(error, "the tokenizer in %s does not have the codebook's %d picture tokens in order", folder, codes);
+    return true;
+}
+
+bool tokens_is_text(const Tokens *tokens, int32_t id) {
+    size_t size;
+    const char *spelling = tokenizer_spelling(tokens->tokenizer, id, &size);
+    return size == 1 || (size > 1 && spelling[0] != '<' && !(size >= strlen("IMGIMG") && text_starts_with(spelling, "IMGIMG")));
+}
+
+static void add_picture(const Tokens *tokens, int length, TokenIds *ids) {
+    token_ids_add(ids, tokens->picture_start);
+    for (int i = 0; i < length; i++) token_ids_add(ids, GIVEN_ID);
+    token_ids_add(ids, tokens->picture_end);
+}
+
+// The model knows no roles, and only where a turn ends.
+static void encode_turns(const Tokens *tokens, Attempt *attempt, TokenIds *ids) {
+    OWNED_JSON cJSON *turns = chat_turns(attempt);
+    const cJSON *turn;
+    cJSON_ArrayForEach (turn, turns) {
+        if (json_text_is(turn, "role", "system"))
+            refuse(&attempt->error, "this model takes no system message; put it in the user's first turn");
+        tokenizer_encode(tokens->tokenizer, json_text(turn, "content", ""), ids, &attempt->error);
+        if (turn->next || json_flag(attempt->job, "end_turn")) token_ids_add(ids, tokens->end_of_turn);
+    }
+}
+
+void tokens_prompt(const Tokens *tokens, Attempt *attempt, int picture_length, TokenIds *ids) {
+    TokenIds typed = {0};
+    encode_turns(tokens, attempt, &typed);
+    int pictures = cJSON_GetArraySize(json_get(attempt->job, "images")), markers = 0;
+    for (int i = 0; i < typed.count; i++) markers += typed.ids[i] == tokens->marker;
+    if (markers > 0 && markers != pictures)
+        refuse(&attempt->error, "the prompt has " PICTURE_MARKER " %d time%s, but the job has %d picture%s; give one for each, or none",
+               markers, plural(markers), pictures, plural(pictures));
+    token_ids_add(ids, tokens->start);
+    for (int i = 0; i < pictures && markers == 0; i++) add_picture(tokens, picture_length, ids);
+    for (int i = 0; i < typed.count && !attempt_failed(attempt); i++) {
+        if (typed.ids[i] == tokens->marker)
+            add_picture(tokens, picture_length, ids);
+        else
+            token_ids_add(ids, typed.ids[i]);
+    }
+    token_ids_clear(&typed);
+}
