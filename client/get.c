@@ -33,9 +33,8 @@ static bool get_job(Connection *connection, const Arguments *arguments, const cJ
     if (!result) return false;
     Results results;
     OWNED_TEXT char *path = NULL;
-    bool saved =
-        results_open(&results, options[OPTION_OUTPUT], json_text(result->header, "kind", ""), false, error) &&
-        results_save(&results, connection, result, &path, error);
+    bool saved = results_open(&results, options[OPTION_OUTPUT], json_text(result->header, "kind", ""), false, error) &&
+                 results_save(&results, connection, result, &path, error);
     results_close(&results);
     if (!saved) return false;
     const cJSON *notices = json_get(job, "notices"), *notice;
@@ -98,16 +97,20 @@ static bool save_pictures(const Collection *collection, const char *page_path, c
     for (int number = 1; number <= page_picture_count(job); number++) {
         OWNED_TEXT char *path = page_picture_path(page_path, number);
         bool is_there;
-        if (!check_place(collection, path, json_text(cJSON_GetArrayItem(json_get(job, "results"), number), "sha256", ""), &is_there, error))
+        if (!check_place(collection, path,
+                         json_text(cJSON_GetArrayItem(json_get(job, "results"), number), "sha256", ""), &is_there,
+                         error))
             return false;
         OWNED_MESSAGE Message *picture = is_there ? NULL : page_ask_picture(collection->connection, job, number, error);
-        if (!is_there && (!picture || !save_file(path, &(struct iovec){picture->blobs->data, picture->blobs->size}, 1, error))) return false;
+        if (!is_there &&
+            (!picture || !save_file(path, &(struct iovec){picture->blobs->data, picture->blobs->size}, 1, error)))
+            return false;
     }
     return true;
 }
 
-static bool save_result(const Collection *collection, const char *path, const Message *result, char **sha256, bool *is_there,
-                        Error *error) {
+static bool save_result(const Collection *collection, const char *path, const Message *result, char **sha256,
+                        bool *is_there, Error *error) {
     bool is_page = json_text_is(result->header, "kind", "page");
     if (is_page && !save_pictures(collection, path, json_get(result->header, "job"), error)) return false;
     struct iovec bytes = {result->blobs->data, result->blobs->size};
@@ -128,7 +131,9 @@ static bool collect_job(Collection *collection, const cJSON *job, cJSON *collect
     if (!path || !results_check_name(path, is_text_kind(json_text(stored, "kind", "")), error)) return false;
     // The hash of a converted picture or of a page is known only once it has been fetched.
     bool is_there = false;
-    OWNED_TEXT char *sha256 = results_need_converting(path) || json_text_is(stored, "kind", "page") ? NULL : must_copy(json_text(stored, "sha256", ""));
+    OWNED_TEXT char *sha256 = results_need_converting(path) || json_text_is(stored, "kind", "page")
+                                  ? NULL
+                                  : must_copy(json_text(stored, "sha256", ""));
     if (sha256 && !check_place(collection, path, sha256, &is_there, error)) return false;
     Error cause = {0};
     OWNED_MESSAGE Message *result = is_there ? NULL : ask_result(collection->connection, job, &cause);

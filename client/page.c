@@ -27,10 +27,12 @@ Message *page_ask_picture(Connection *connection, const cJSON *job, int number, 
 }
 
 static bool add_picture(Buffer *page, const char *path, int number, Error *error) {
-    OWNED_TEXT char *file = page_picture_path(basename(path), number), *opening = must_format("\n\n![picture %d](", number);
+    OWNED_TEXT char *file = page_picture_path(basename(path), number),
+                    *opening = must_format("\n\n![picture %d](", number);
     bool added = buffer_append(page, opening, strlen(opening), error);
     for (const char *at = file; added && *at; at++) {
-        OWNED_TEXT char *part = is_plain_name((char[]){'a', *at, 0}) ? must_format("%c", *at) : must_format("%%%02X", (unsigned char)*at);
+        OWNED_TEXT char *part =
+            is_plain_name((char[]){'a', *at, 0}) ? must_format("%c", *at) : must_format("%%%02X", (unsigned char)*at);
         added = buffer_append(page, part, strlen(part), error);
     }
     return added && buffer_append(page, ")\n\n", 3, error);
@@ -47,7 +49,8 @@ char *page_markdown(const Message *result, const char *path, Error *error) {
             added = add_picture(&page, path, ++placed, error);
             at += strlen(MARKER) - 1;
         } else if (*at) {
-            added = buffer_append(&page, "\\", strchr("\\`*_[]<>&#|~", *at) != NULL, error) && buffer_append(&page, at, 1, error);
+            added = buffer_append(&page, "\\", strchr("\\`*_[]<>&#|~", *at) != NULL, error) &&
+                    buffer_append(&page, at, 1, error);
         }
     }
     if (error->kind != ERROR_NONE || !buffer_append(&page, "\n", 2, error)) buffer_clear(&page);

@@ -72,7 +72,8 @@ static cJSON *take_settings(cJSON *links, const char *base, Error *error) {
     return settings;
 }
 
-static bool fetch_model(Puller *puller, const Repository *repository, const char *licence, const char *files, cJSON *links, Error *error) {
+static bool fetch_model(Puller *puller, const Repository *repository, const char *licence, const char *files,
+                        cJSON *links, Error *error) {
     fprintf(stderr, "%s, licence: %s\n", repository->name, licence ? licence : "not stated; see the repository's page");
     puller->hub.subject = repository->name;
     if (!fetch_and_link(puller, repository, selection_of_small_files(repository), links, error)) return false;
@@ -98,7 +99,8 @@ static bool install(Puller *puller, const Order *order, const Repository *reposi
     const char *licence = order->licence ? order->licence : repository->licence;
     OWNED_JSON cJSON *links = cJSON_CreateObject(), *origin = cJSON_CreateObject();
     if (!fetch_model(puller, repository, licence, order->files, links, error)) return false;
-    if (order->published && order->published->part_repository && !fetch_part(puller, order->published, links, error)) return false;
+    if (order->published && order->published->part_repository && !fetch_part(puller, order->published, links, error))
+        return false;
     OWNED_JSON cJSON *settings = take_settings(links, order->base, error);
     if (!links->child) refuse(error, "--files names no weights");
     json_set_text(origin, "repository", repository->name);
@@ -151,8 +153,13 @@ static bool pull_typed(Puller *puller, const Arguments *arguments, const cJSON *
     name = must_copy(published ? published->name : basename(typed));
     for (char *letter = name; *letter; letter++) *letter = (char)tolower((unsigned char)*letter);
     OWNED_TEXT char *base = options[OPTION_BASE] ? installed_find(arguments, options[OPTION_BASE], error) : NULL;
-    Order order = {
-        options[OPTION_AS] ? options[OPTION_AS] : name, typed, at ? at + 1 : "main", NULL, options[OPTION_FILES], base, published};
+    Order order = {options[OPTION_AS] ? options[OPTION_AS] : name,
+                   typed,
+                   at ? at + 1 : "main",
+                   NULL,
+                   options[OPTION_FILES],
+                   base,
+                   published};
     if (published) {
         order.repository = published->repository;
         order.licence = published->licence;

@@ -54,7 +54,8 @@ bool results_open(Results *results, const char *place, const char *kind, bool ar
     bool would_garble = !is_text && (results->on_terminal || are_several);
     if (place && are_several && !is_folder) return refuse(error, "several results need a folder; give -o DIR/");
     if (place && is_page && strcmp(place, "-") == 0)
-        return refuse(error, "a page has pictures beside it; give -o FILE.md, and its text still goes to standard output");
+        return refuse(error,
+                      "a page has pictures beside it; give -o FILE.md, and its text still goes to standard output");
     if (place && strcmp(place, "-") == 0)
         return !would_garble ||
                refuse(error, "a picture cannot be written to a terminal; give -o FILE, or redirect the output");
@@ -131,7 +132,8 @@ static bool save_page(Connection *connection, const Message *result, const char 
     for (int number = 1; number <= page_picture_count(job); number++) {
         OWNED_MESSAGE Message *picture = page_ask_picture(connection, job, number, error);
         OWNED_TEXT char *picture_path = page_picture_path(path, number);
-        if (!picture || !save_file(picture_path, &(struct iovec){picture->blobs->data, picture->blobs->size}, 1, error)) return false;
+        if (!picture || !save_file(picture_path, &(struct iovec){picture->blobs->data, picture->blobs->size}, 1, error))
+            return false;
     }
     OWNED_TEXT char *page = page_markdown(result, path, error);
     return page && save_file(path, &(struct iovec){page, strlen(page)}, 1, error);

@@ -125,7 +125,8 @@ static Message *batch_request(Draft *draft, const BatchFile *file, Error *error)
 
 // `--class all` stands for a batch file with a row for each class.
 static bool list_all_classes(Draft *draft, BatchFile *file, Error *error) {
-    const cJSON *task = job_find_task(draft->description, draft->task, error), *field = json_get(json_get(task, "fields"), "class");
+    const cJSON *task = job_find_task(draft->description, draft->task, error),
+                *field = json_get(json_get(task, "fields"), "class");
     const char *typed = cJSON_GetStringValue(cJSON_GetObjectItem(draft->arguments->fields, "class"));
     if (!field || !typed || !name_matches(typed, "all")) return task != NULL;
     if (file->text) return refuse(error, "--class all and --batch each give the rows; keep one");

@@ -193,7 +193,7 @@ bool flight_record(Flight *flight, Error *error) {
                      .error = &flight->error,
                      .outputs = &flight->outputs,
                      .text = json_text_is(task_of(flight), "output", "picture") ? NULL : &flight->text,
-.text_kind = json_text(task_of(flight), "output", ""),
+                     .text_kind = json_text(task_of(flight), "output", ""),
                      .notices = flight->notices->child ? flight->notices : NULL,
                      .stages = flight->stages,
                      .seconds = seconds_spent(flight)};

@@ -117,8 +117,8 @@ static int most_at_once(const Scheduler *scheduler) {
 
 static bool has_slot_for(const Scheduler *scheduler, const cJSON *job) {
     const Flight *oldest = TAILQ_FIRST(&scheduler->flights);
-    return !oldest || (scheduler->count < most_at_once(scheduler) && !oldest->suspect &&
-                       !json_flag(job, "suspect") && !scheduler_find(scheduler, json_whole(job, "id")));
+    return !oldest || (scheduler->count < most_at_once(scheduler) && !oldest->suspect && !json_flag(job, "suspect") &&
+                       !scheduler_find(scheduler, json_whole(job, "id")));
 }
 
 static void take_from_queue(Scheduler *scheduler, bool memory_is_free, Error *trouble) {

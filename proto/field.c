@@ -135,7 +135,8 @@ static cJSON *check_turn(const cJSON *turn) {
 
 static cJSON *check_messages(const cJSON *field, const cJSON *value) {
     const char *typed = cJSON_GetStringValue(value);
-    OWNED_JSON cJSON *parsed = typed && !json_spells_nul(typed, strlen(typed)) ? cJSON_ParseWithOpts(typed, NULL, true) : NULL;
+    OWNED_JSON cJSON *parsed =
+        typed && !json_spells_nul(typed, strlen(typed)) ? cJSON_ParseWithOpts(typed, NULL, true) : NULL;
     if (parsed) value = parsed;
     if (!cJSON_IsArray(value) || !count_fits(field, value)) return NULL;
     OWNED_JSON cJSON *turns = cJSON_CreateArray();
@@ -166,7 +167,9 @@ char *field_range_text(const cJSON *field) {
     if (json_text_is(field, "type", "label"))
         return must_format("a number from 0 to %g%s", high, json_get(field, "names") ? ", or a name" : "");
     if (json_text_is(field, "type", "messages"))
-        return must_format("a JSON list of at most %d turns and %.0f KB, each {\"role\": \"system\", \"user\" or \"assistant\", \"content\": a text}", most, high / 1024);
+        return must_format("a JSON list of at most %d turns and %.0f KB, each {\"role\": \"system\", \"user\" or "
+                           "\"assistant\", \"content\": a text}",
+                           most, high / 1024);
     if (json_text_is(field, "type", "seed"))
         return must_copy("a whole number from 0 to 2^64 - 1 (in JSON, quoted from 2^53 up)");
     if (json_text_is(field, "type", "pictures"))
@@ -183,9 +186,10 @@ cJSON *field_check(const cJSON *field, const cJSON *value, Error *error) {
     static const struct {
         const char *type;
         cJSON *(*check)(const cJSON *field, const cJSON *value);
-    } CHECKS[] = {{"integer", check_number}, {"number", check_number}, {"ascending", check_ascending},
-                  {"text", check_text},      {"choice", check_choice}, {"pictures", check_files},
-                  {"seed", check_seed}, {"label", check_number}, {"boolean", check_boolean}, {"messages", check_messages}};
+    } CHECKS[] = {{"integer", check_number},   {"number", check_number}, {"ascending", check_ascending},
+                  {"text", check_text},        {"choice", check_choice}, {"pictures", check_files},
+                  {"seed", check_seed},        {"label", check_number},  {"boolean", check_boolean},
+                  {"messages", check_messages}};
     for (int i = 0; i < COUNT_OF(CHECKS); i++) {
         cJSON *checked = json_text_is(field, "type", CHECKS[i].type) ? CHECKS[i].check(field, value) : NULL;
         if (checked) return checked;

@@ -15,7 +15,8 @@ static char *plain_form(const char *text) {
     int length = 0;
     for (; *text && length < MAX_NAME_BYTES; text++) {
         bool is_gap = isspace((unsigned char)*text) || *text == '-' || *text == '_';
-        if (!is_gap || (length > 0 && plain[length - 1] != ' ')) plain[length++] = (char)(is_gap ? ' ' : tolower((unsigned char)*text));
+        if (!is_gap || (length > 0 && plain[length - 1] != ' '))
+            plain[length++] = (char)(is_gap ? ' ' : tolower((unsigned char)*text));
     }
     if (length > 0 && plain[length - 1] == ' ') plain[--length] = '\0';
     int article = text_starts_with(plain, "a ") ? 2 : text_starts_with(plain, "an ") ? 3 : 0;
@@ -49,7 +50,9 @@ static int distance_to(const char *wanted, const char *synonyms, bool only_exact
     for (char *rest = whole, *name; (name = strtok_r(rest, ",", &rest));) {
         name += *name == ' ';
         if (strcmp(name, wanted) == 0) return 0;
-        if (!only_exact) least = min_int(least, has_words(name, wanted) || has_words(wanted, name) ? 1 : edit_distance(wanted, name));
+        if (!only_exact)
+            least =
+                min_int(least, has_words(name, wanted) || has_words(wanted, name) ? 1 : edit_distance(wanted, name));
     }
     return least;
 }
@@ -59,7 +62,8 @@ static int list_at(const cJSON *names, const char *wanted, int distance, char **
     int count = 0, number = 0;
     for (const cJSON *name = names->child; name; name = name->next, number++) {
         if (distance_to(wanted, name->valuestring, distance == 0) != distance) continue;
-        OWNED_TEXT char *item = must_format("%d (%.*s)", number, (int)strcspn(name->valuestring, ","), name->valuestring);
+        OWNED_TEXT char *item =
+            must_format("%d (%.*s)", number, (int)strcspn(name->valuestring, ","), name->valuestring);
         if (count++ < MAX_SUGGESTIONS) text_list_add(listed, item);
         *last = number;
     }
@@ -72,9 +76,11 @@ cJSON *label_find(const cJSON *field, const char *typed, Error *error) {
     int number = 0, matches = list_at(names, wanted, 0, &listed, &number);
     if (matches == 1) return cJSON_CreateNumber(number);
     if (matches > 1) refuse(error, "%s \"%.60s\" could be %s; give its number", field->string, typed, listed);
-    if (strcmp(wanted, "all") == 0) refuse(error, "%s all makes a batch; give it to `latent submit` on the command line", field->string);
+    if (strcmp(wanted, "all") == 0)
+        refuse(error, "%s all makes a batch; give it to `latent submit` on the command line", field->string);
     for (int distance = 1; !listed && distance <= min_int(1 + (int)strlen(wanted) / 4, 4); distance++)
         list_at(names, wanted, distance, &listed, &number);
-    refuse(error, "there is no %s \"%.60s\"; %s%s", field->string, typed, listed ? "near it: " : "give a number, or a name that `latent inspect --names` lists", listed ? listed : "");
+    refuse(error, "there is no %s \"%.60s\"; %s%s", field->string, typed,
+           listed ? "near it: " : "give a number, or a name that `latent inspect --names` lists", listed ? listed : "");
     return NULL;
 }

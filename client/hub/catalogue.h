@@ -3,8 +3,8 @@
 
 typedef struct {
     const char *name, *repository, *family, *size, *licence, *summary;
-    const char *files; // as --files takes them; NULL for the usual choice
-    const char *base;  // the name of the entry that it borrows from, or NULL
+    const char *files;                         // as --files takes them; NULL for the usual choice
+    const char *base;                          // the name of the entry that it borrows from, or NULL
     const char *part_repository, *part_folder; // a second repository, and where in the model's folder it goes
 } Published;
 

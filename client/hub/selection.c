@@ -7,7 +7,8 @@
 
 enum { MAX_INDEX_BYTES = 16 << 20, MAX_SELECTED = 2000 };
 
-#define SMALL_FILES "@(?(tokenizer_|generation_|preprocessor_)config.json|chat_template.jinja|" MODEL_SETTINGS_FILE "|LICEN[CS]E*)"
+#define SMALL_FILES \
+    "@(?(tokenizer_|generation_|preprocessor_)config.json|chat_template.jinja|" MODEL_SETTINGS_FILE "|LICEN[CS]E*)"
 
 // The first of these that a repository has are its weights, as they are a folder's.
 static const struct {

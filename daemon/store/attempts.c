@@ -122,7 +122,9 @@ static bool save_result(Store *store, Closing *closing, const char *kind, const 
 
 static bool save_results(Store *store, Closing *closing, Error *error) {
     const Buffer *text = closing->ending->text;
-    if (text && !save_result(store, closing, closing->ending->text_kind, text->size ? text->bytes : "", text->size, error)) return false;
+    if (text &&
+        !save_result(store, closing, closing->ending->text_kind, text->size ? text->bytes : "", text->size, error))
+        return false;
     const Message *output;
     TAILQ_FOREACH (output, closing->ending->outputs, in_queue)
         if (!save_result(store, closing, json_text(output->header, "kind", ""), output->blobs->data,

@@ -150,7 +150,9 @@ int main(int argc, char **argv) {
     else if (argc >= 2 && strcmp(argv[1], "cases") == 0)
         time_cases(pool, argc > 2 ? argv[2] : ops_kernel_set(0), argc > 3 ? argv[3] : "", &error);
     else
-        refuse(&error, "usage: kernels cases [KERNEL_SET|openblas [NAME]], kernels ceiling KERNEL_SET SECONDS, or kernels memory");
+        refuse(
+            &error,
+            "usage: kernels cases [KERNEL_SET|openblas [NAME]], kernels ceiling KERNEL_SET SECONDS, or kernels memory");
     pool_free(pool);
     if (error.kind != ERROR_NONE) log_line("%s", error.text);
     return (int)error.kind;

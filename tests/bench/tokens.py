@@ -39,7 +39,9 @@ def watch(daemon, which, kernels, enough=lambda job: False):
 def report_rate(name, values, tokens, seconds, ceiling):
     rate = 2 * values * tokens / seconds / 1e9
     print(f"{name}: {1000 * seconds / tokens:.1f} ms a token, weights at {rate:.1f} GB/s of a ceiling of {ceiling:.1f}")
-    print(f"  {rate / ceiling:.1%} of the memory ceiling (target {TARGET_SHARE:.0%}): {verdict(rate / ceiling >= TARGET_SHARE)}")
+    print(
+        f"  {rate / ceiling:.1%} of the memory ceiling (target {TARGET_SHARE:.0%}): {verdict(rate / ceiling >= TARGET_SHARE)}"
+    )
 
 
 def time_llamagen(kernels, kernel_set):
@@ -48,7 +50,9 @@ def time_llamagen(kernels, kernel_set):
         daemon("imagine", *job, "--width", 32)  # converts the weights, and reads them in
         one, ceiling, peak = watch(daemon, alone := daemon.submit(*job), kernels)
         decoding = daemon.jobs(alone, full=True)[0]["stages"]["vae"]["picture decoder"]["seconds"]
-        print(f"LlamaGen XL, 384 x 384, guided: {one:.1f} s, of which the decoder {decoding:.1f} s; {peak / 1e9:.2f} GB")
+        print(
+            f"LlamaGen XL, 384 x 384, guided: {one:.1f} s, of which the decoder {decoding:.1f} s; {peak / 1e9:.2f} GB"
+        )
         report_rate("LlamaGen XL", XL_VALUES, 576, one - decoding, ceiling)
         several, _, peak = watch(daemon, daemon.submit(*job, "--count", TOGETHER), kernels)
         gain, target = TOGETHER * one / several, TARGET_GAINS.get(daemon.job(alone)["kernels"], 0)

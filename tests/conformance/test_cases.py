@@ -64,7 +64,11 @@ BEFORE_A_CACHE = "pixels|vae_enc_mid|input_latent|enc.0|llm_in.0|prompt_ids|text
 @pytest.mark.parametrize("case", [case for case in TINY if "class" not in case])
 def test_portable_kernels_match_upstream_as_closely_as_f32(case, programs):
     traced = run_case(programs, case, "--kernels", "portable")
-    compared = {name: want for name, want in expected_of(case).items() if "reconstruct" in case or re.match(BEFORE_A_CACHE, name)}
+    compared = {
+        name: want
+        for name, want in expected_of(case).items()
+        if "reconstruct" in case or re.match(BEFORE_A_CACHE, name)
+    }
     assert compared
     for name, want in compared.items():
         limit = about(case).get("tolerance", {}).get(name, 1e-4) if want.dtype.kind == "f" else 0
@@ -108,4 +112,6 @@ def test_bf16_drifts_less_than_upstream_bf16(case, kernels, programs):
 )
 def test_bf16_keeps_a_backbone_as_close_as_upstream_keeps_harmon_s(case, name, kernels):
     rows = 1 if case.startswith("llamagen") else None  # later ones follow from codes, which may differ
-    assert relative_error(run_in_bf16(kernels, case)[name][:rows], expected_of(case)[name][:rows]) <= UPSTREAM_DRIFT[name]
+    assert (
+        relative_error(run_in_bf16(kernels, case)[name][:rows], expected_of(case)[name][:rows]) <= UPSTREAM_DRIFT[name]
+    )

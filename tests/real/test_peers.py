@@ -78,7 +78,12 @@ def test_greedy_answers_equal_the_transformers_library_s(pull, programs):
 
 # Cleaning leaves these as they are.
 CAPTIONS = [
-    *("a red fox sleeping under an old oak, oil painting", "x", "crème brûlée on a plate in köln", "3 cats and 12 dogs"),
+    *(
+        "a red fox sleeping under an old oak, oil painting",
+        "x",
+        "crème brûlée on a plate in köln",
+        "3 cats and 12 dogs",
+    ),
     *("a 🦊🦊 beside a ⓕ", "ひらがな and ελληνικά", "the no. 2 pencil's tip: sharp!", "a quiet lake " * 60 + "at dawn"),
 ]
 
@@ -86,7 +91,9 @@ CAPTIONS = [
 def test_t5_equals_the_transformers_library_s(pull, programs):
     transformers = pytest.importorskip("transformers")
     t5 = pull("google/flan-t5-small", runs=False)
-    model = shutil.copytree(checkpoint("tiny-t2i-grpo", "llamagen"), Path("model").absolute(), ignore=lambda *_: ["flan-t5-xl"])
+    model = shutil.copytree(
+        checkpoint("tiny-t2i-grpo", "llamagen"), Path("model").absolute(), ignore=lambda *_: ["flan-t5-xl"]
+    )
     (model / "t5-ckpt/flan-t5-xl").symlink_to(t5)
     tensors = read_stored(model / "model.safetensors")
     for name in "gpt_model.cls_embedding.uncond_embedding", "gpt_model.cls_embedding.cap_proj.fc1.weight":

@@ -20,7 +20,17 @@ def large_chameleon():
 
 
 JOBS = {
-    "class": lambda: ["imagine", "-m", checkpoint("tiny", "llamagen"), "--class", 3, "--width", 160, "--cfg-interval", 900],
+    "class": lambda: [
+        "imagine",
+        "-m",
+        checkpoint("tiny", "llamagen"),
+        "--class",
+        3,
+        "--width",
+        160,
+        "--cfg-interval",
+        900,
+    ],
     "caption": lambda: ["imagine", "-m", checkpoint("tiny-t2i-grpo", "llamagen"), "--prompt", "a fox", "--width", 80],
     "edit": lambda: ["edit", "-m", large_chameleon(), "--prompt", "a fox", "--image", "in.png"],
     "interleave": lambda: ["interleave", "-m", large_chameleon(), "--prompt", "Show me a red fox", "--temperature", 1],
@@ -93,7 +103,9 @@ def test_samples_of_one_prompt_read_it_once(start_daemon, tiny):
 
 def test_messages_are_spelt_as_chatml_with_pictures_in_the_first_turn(sanitized, tiny):
     def ids(*arguments):
-        return sanitized.trace("ask", *arguments, "--image", "in.png", "--image-size", 16, "-m", tiny, "--max-tokens", 1)["prompt_ids"]
+        return sanitized.trace(
+            "ask", *arguments, "--image", "in.png", "--image-size", 16, "-m", tiny, "--max-tokens", 1
+        )["prompt_ids"]
 
     random_picture(16, 16).save("in.png")
     turns = [{"role": role, "content": text} for role, text in [("user", "A?"), ("assistant", "B."), ("user", "C?")]]
@@ -107,6 +119,7 @@ def test_messages_are_spelt_as_chatml_with_pictures_in_the_first_turn(sanitized,
 def test_top_k_and_top_p_narrow_an_answer_s_draws(programs, tiny):
     job = ["ask", "a fox", "-m", tiny, "--max-tokens", 20, "--seed", 1]
     greedy, free, *narrowed = (
-        programs.run(*job, "--temperature", *flags).stdout for flags in ([0], [5], [5, "--top-k", 1], [5, "--top-p", 0.001])
+        programs.run(*job, "--temperature", *flags).stdout
+        for flags in ([0], [5], [5, "--top-k", 1], [5, "--top-p", 0.001])
     )
     assert narrowed == [greedy, greedy] != [free, free]

@@ -24,7 +24,10 @@ def assert_is_the_story(page):
     """Its text, and two pictures where the text has their markers."""
     parts = re.split(r"\n\n!\[picture \d\]\(([^)]*)\)\n\n", page.read_bytes().decode().removesuffix("\n"))
     assert not any(re.search(r"[<\[*]", re.sub(r"\\.", "", text)) for text in parts[::2])
-    assert "<image>".join(re.sub(r"\\(.)", r"\1", text) for text in parts[::2]) == (STORY / "expect.txt").read_bytes().decode()
+    assert (
+        "<image>".join(re.sub(r"\\(.)", r"\1", text) for text in parts[::2])
+        == (STORY / "expect.txt").read_bytes().decode()
+    )
     assert [Image.open(page.parent / unquote(link)).size for link in parts[1::2]] == [(48, 48)] * 2
 
 
@@ -54,7 +57,10 @@ def test_turns_are_joined_by_the_end_of_turn(sanitized, anole):
     spelt_out = sanitized.trace("ask", "A bird?<reserved08706>Yes.<reserved08706>Why?", *job)
     given = sanitized.trace("ask", "Why?", "--messages", json.dumps(turns), *job)
     assert np.array_equal(given["prompt_ids"], spelt_out["prompt_ids"])
-    assert np.array_equal(sanitized.trace("ask", "Why?", *job, "--end-turn", "NO")["prompt_ids"], sanitized.trace("ask", "Why?", *job)["prompt_ids"][:-1])
+    assert np.array_equal(
+        sanitized.trace("ask", "Why?", *job, "--end-turn", "NO")["prompt_ids"],
+        sanitized.trace("ask", "Why?", *job)["prompt_ids"][:-1],
+    )
 
 
 def test_a_branch_without_weight_is_left_out_and_changes_nothing(programs, anole):

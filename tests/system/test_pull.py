@@ -243,7 +243,10 @@ def test_a_caption_model_brings_its_t5(sanitized, hub):
         request.answer(data)
 
     hub.repository = "peizesun/llamagen_t2i"
-    hub.files = {"t2i_XL_stage2_512.pt": (model / "t2i_tiny_14.safetensors").read_bytes(), "vq_ds16_t2i.pt": (model / "vq_ds2_t2i.safetensors").read_bytes()}
+    hub.files = {
+        "t2i_XL_stage2_512.pt": (model / "t2i_tiny_14.safetensors").read_bytes(),
+        "vq_ds16_t2i.pt": (model / "vq_ds2_t2i.safetensors").read_bytes(),
+    }
     hub.mishaps["vq_ds16_t2i.pt"] = [then_serve_the_t5]
     sanitized.run("pull", "llamagen-t2i")
     sanitized.run("imagine", "a fox", "--width", 8, "-o", "out.png")

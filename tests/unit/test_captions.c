@@ -11,8 +11,10 @@ static void prompts_get_upstream_s_text_and_ids(void **state) {
     (void)state;
     Error error = {0};
     size_t size;
-    OWNED_TEXT char *path = path_from(getenv("LATENT_TEST_LLAMAGEN"), "captions.json"), *text = file_read(path, 1 << 20, &size, &error);
-    OWNED_TEXT char *tokenizer_path = path_from(getenv("LATENT_TEST_LLAMAGEN"), "recipes/tiny-t2i/t5-ckpt/flan-t5-xl/tokenizer.json");
+    OWNED_TEXT char *path = path_from(getenv("LATENT_TEST_LLAMAGEN"), "captions.json"),
+                    *text = file_read(path, 1 << 20, &size, &error);
+    OWNED_TEXT char *tokenizer_path =
+        path_from(getenv("LATENT_TEST_LLAMAGEN"), "recipes/tiny-t2i/t5-ckpt/flan-t5-xl/tokenizer.json");
     OWNED_JSON cJSON *cases = cJSON_Parse(text);
     Unigram *tokenizer = unigram_open(tokenizer_path, &error);
     CaptionRules *rules = caption_rules_new(&error);

@@ -186,7 +186,8 @@ static void attention_matches_naive(void **state) {
     }
     check_attention(*state, 53, 601, 1, 2, (AttentionOptions){19, .causal = true}, 4);
     check_attention(*state, 7, 531, 2, 1, (AttentionOptions){.head_size = 81}, 4);
-    check_attention(*state, 9, 40, 1, 1, (AttentionOptions){.head_size = 4}, 150); // scores too far apart for exp in floats
+    check_attention(*state, 9, 40, 1, 1, (AttentionOptions){.head_size = 4},
+                    150); // scores too far apart for exp in floats
 }
 
 static void attention_is_the_same_decoded_or_prefilled(void **state) {
@@ -213,7 +214,8 @@ static void attention_is_the_same_on_a_cache(void **state) {
     Rig *rig = *state;
     static const int sizes[] = {64, 128, 100, 22, 7};
     for (int i = 0; i < 30; i++) {
-        int size = sizes[i % COUNT_OF(sizes)], heads = next_int(1, 3), group = next_int(1, 7), keys = next_int(1, i < 10 ? 20 : 300);
+        int size = sizes[i % COUNT_OF(sizes)], heads = next_int(1, 3), group = next_int(1, 7),
+            keys = next_int(1, i < 10 ? 20 : 300);
         int tokens = i % 3 ? 1 : next_int(1, min_int(keys, 12));
         rig->threads = 1 + i % 3;
         SAMPLE q = sample_rows(rig->ops, tokens, group * heads * size, 3);
@@ -223,9 +225,12 @@ static void attention_is_the_same_on_a_cache(void **state) {
         OWNED Tensor room = tensor_new_typed(rig->ops, ops_cache_type(rig->ops), 2 * heads, (keys + 3) * size);
         Tensor cache = tensor_cols(room, 0, keys * size);
         op_store_heads(rig->ops, cache, rows);
-        OWNED Tensor plain = tensor_new(rig->ops, tokens, q.tensor.cols), cached = tensor_new(rig->ops, tokens, q.tensor.cols);
-        op_attention(rig->ops, plain, q.tensor, tensor_cols(rows, 0, heads * size), tensor_cols(rows, heads * size, heads * size), (AttentionOptions){size, .causal = true});
-        op_attention(rig->ops, cached, q.tensor, tensor_rows(cache, 0, heads), tensor_rows(cache, heads, heads), (AttentionOptions){size, .causal = true, .by_head = true});
+        OWNED Tensor plain = tensor_new(rig->ops, tokens, q.tensor.cols),
+                     cached = tensor_new(rig->ops, tokens, q.tensor.cols);
+        op_attention(rig->ops, plain, q.tensor, tensor_cols(rows, 0, heads * size),
+                     tensor_cols(rows, heads * size, heads * size), (AttentionOptions){size, .causal = true});
+        op_attention(rig->ops, cached, q.tensor, tensor_rows(cache, 0, heads), tensor_rows(cache, heads, heads),
+                     (AttentionOptions){size, .causal = true, .by_head = true});
         assert_same_bytes(rig->ops, cached, plain);
     }
 }

@@ -49,7 +49,7 @@ static void check_group_norm(Rig *rig, int rows, int groups, int size, float off
     SAMPLE weight = sample_weight(rig->ops, DTYPE_BF16, 1, cols, 2);
     SAMPLE bias = sample_weight(rig->ops, DTYPE_F16, 1, cols, 1);
     OWNED Tensor out = tensor_new(rig->ops, rows, cols);
-    Norm norm = {weight.tensor, bias.tensor, 1e-3F, false};
+    Norm norm = {weight.tensor, bias.tensor, .epsilon = 1e-3F};
     rig->threads = 1;
     op_group_norm(rig->ops, out, x.tensor, &norm, groups, ACTIVATION_SILU);
     rig->threads = 3;

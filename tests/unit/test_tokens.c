@@ -20,7 +20,9 @@ static void distribution(double *shares, const float *logits, const float *mask,
     for (int id = 0; id < IDS; id++) {
         int better = 0;
         for (int other = 0; other < IDS; other++) better += mask[other] == 0 && logits[other] > logits[id];
-        total += weights[id] = mask[id] == 0 && (choice.top_k == 0 || better < choice.top_k) ? exp((double)logits[id] / choice.temperature) : 0;
+        total += weights[id] = mask[id] == 0 && (choice.top_k == 0 || better < choice.top_k)
+                                   ? exp((double)logits[id] / choice.temperature)
+                                   : 0;
     }
     for (int id = 0; id < IDS; id++) {
         double better = 0;
@@ -36,7 +38,8 @@ static void assert_frequencies(Ops *ops, const float *logits, TokenChoice choice
     int counts[IDS] = {0};
     for (choice.position = 0; choice.position < DRAWS; choice.position++) counts[choose(ops, logits, IDS, choice)]++;
     for (int id = 0; id < IDS; id++)
-        assert_true(fabs(counts[id] - DRAWS * shares[id]) <= 5 * sqrt(DRAWS * shares[id] * (1 - shares[id])) + (shares[id] > 0));
+        assert_true(fabs(counts[id] - DRAWS * shares[id]) <=
+                    5 * sqrt(DRAWS * shares[id] * (1 - shares[id])) + (shares[id] > 0));
 }
 
 static void draws_follow_their_probabilities(void **state) {
@@ -48,8 +51,12 @@ static void draws_follow_their_probabilities(void **state) {
             allowed[id] = trial % 3 == 0 && id % 4 == 1 ? -INFINITY : 0;
         }
         OWNED Tensor mask = tensor_upload(ops, allowed, DTYPE_F32, 1, IDS), probabilities = tensor_new(ops, 1, IDS);
-        TokenChoice choice = {(float)next_int(1, 8) / 4, .stream = random_stream(trial, DRAW_TOKEN), .top_k = trial % 5 ? next_int(1, IDS + 5) : 0,
-                              .top_p = trial % 7 ? (float)(0.001 + 0.99 * next_uniform()) : 1, .mask = mask, .probabilities = probabilities};
+        TokenChoice choice = {(float)next_int(1, 8) / 4,
+                              .stream = random_stream(trial, DRAW_TOKEN),
+                              .top_k = trial % 5 ? next_int(1, IDS + 5) : 0,
+                              .top_p = trial % 7 ? (float)(0.001 + 0.99 * next_uniform()) : 1,
+                              .mask = mask,
+                              .probabilities = probabilities};
         double shares[IDS];
         distribution(shares, logits, allowed, choice);
         choose(ops, logits, IDS, choice);

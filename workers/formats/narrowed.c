@@ -25,10 +25,12 @@ static size_t narrowed_bytes(const StoredTensor *tensor) {
     return (stored_bytes(tensor) / 2 + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
 }
 
-// The originals leave this process's memory as they are done with. They are a shared mapping of a file, so nothing is lost.
+// The originals leave this process's memory as they are done with. They are a shared mapping of a file, so nothing is
+// lost.
 static void drop_pages(const StoredTensor *tensor) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)tensor->data % page, size = stored_bytes(tensor);
-    if (!tensor->copy && size > skipped) (void)madvise((void *)(tensor->data + skipped), (size - skipped) / page * page, MADV_DONTNEED);
+    if (!tensor->copy && size > skipped)
+        (void)madvise((void *)(tensor->data + skipped), (size - skipped) / page * page, MADV_DONTNEED);
 }
 
 // It syncs as it goes, as one long wait for the disk would look like a hang.
@@ -62,13 +64,15 @@ static void remove_stale(const char *folder, const char *model_name) {
     cJSON_ArrayForEach (name, names) {
         OWNED_TEXT char *path = path_from(folder, name->valuestring);
         struct stat status;
-        if (text_starts_with(name->valuestring, model_name) || (stat(path, &status) == 0 && time(NULL) - status.st_mtime > UNUSED_SECONDS))
+        if (text_starts_with(name->valuestring, model_name) ||
+            (stat(path, &status) == 0 && time(NULL) - status.st_mtime > UNUSED_SECONDS))
             (void)unlink(path); // another worker may have been first
     }
 }
 
 // The file gets its name only once it is whole. Returns its descriptor, or -1.
-static int make_file(const char *path, const TensorIndex *index, const bool *wanted, Narrowing narrowing, Error *error) {
+static int make_file(const char *path, const TensorIndex *index, const bool *wanted, Narrowing narrowing,
+                     Error *error) {
     OWNED_TEXT char *folder = folder_of(path), *model_name = must_format("%.*s", NAME_DIGITS, basename(path));
     if (!folder_make(folder, 0700, error)) return -1;
     remove_stale(folder, model_name);
@@ -85,15 +89,18 @@ static int make_file(const char *path, const TensorIndex *index, const bool *wan
 static int open_made(const char *path, size_t size) {
     struct stat status;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0 || (fstat(descriptor, &status) == 0 && (size_t)status.st_size == size && futimens(descriptor, NULL) == 0))
+    if (descriptor < 0 ||
+        (fstat(descriptor, &status) == 0 && (size_t)status.st_size == size && futimens(descriptor, NULL) == 0))
         return descriptor;
     close(descriptor);
     return -1;
 }
 
-static int open_copies(const Checkpoint *checkpoint, const bool *wanted, size_t size, Narrowing narrowing, Error *error) {
-    OWNED_TEXT char *leaf = must_format("latentd/converted/%.*s-%.*s.bf16", NAME_DIGITS, digest_of(checkpoint->path, strlen(checkpoint->path)).hex,
-                                        NAME_DIGITS, digest_of(narrowing.revision, strlen(narrowing.revision)).hex);
+static int open_copies(const Checkpoint *checkpoint, const bool *wanted, size_t size, Narrowing narrowing,
+                       Error *error) {
+    OWNED_TEXT char *leaf = must_format("latentd/converted/%.*s-%.*s.bf16", NAME_DIGITS,
+                                        digest_of(checkpoint->path, strlen(checkpoint->path)).hex, NAME_DIGITS,
+                                        digest_of(narrowing.revision, strlen(narrowing.revision)).hex);
     OWNED_TEXT char *path = user_path("XDG_CACHE_HOME", ".cache", leaf);
     Error problem = {0};
     int descriptor = path ? open_made(path, size) : -1;
@@ -109,7 +116,8 @@ static int open_copies(const Checkpoint *checkpoint, const bool *wanted, size_t 
 bool checkpoint_narrow(Checkpoint *checkpoint, const bool *wanted, Narrowing narrowing, Error *error) {
     TensorIndex *index = &checkpoint->index;
     size_t size = 0;
-    for (int i = 0; i < index->count; i++) size += is_narrowed(index, wanted, i) ? narrowed_bytes(&index->tensors[i]) : 0;
+    for (int i = 0; i < index->count; i++)
+        size += is_narrowed(index, wanted, i) ? narrowed_bytes(&index->tensors[i]) : 0;
     if (size == 0) return true;
     int descriptor = open_copies(checkpoint, wanted, size, narrowing, error);
     const char *next = error->kind ? NULL : checkpoint_map(checkpoint, "the converted weights", descriptor, error);

@@ -36,7 +36,8 @@ static uint8_t flatten(int value, int alpha, AlphaRule rule) {
 static void remove_alpha(Picture *picture, AlphaRule rule) {
     for (size_t i = 0; i < (size_t)picture->width * picture->height; i++) {
         int alpha = picture->rgb[4 * i + 3];
-        for (size_t channel = 0; channel < 3; channel++) picture->rgb[3 * i + channel] = flatten(picture->rgb[4 * i + channel], alpha, rule);
+        for (size_t channel = 0; channel < 3; channel++)
+            picture->rgb[3 * i + channel] = flatten(picture->rgb[4 * i + channel], alpha, rule);
     }
 }
 

@@ -49,7 +49,8 @@ static void find_taps(Taps *taps, Axis axis, int samples, int output) {
     for (int i = low; i < high; i++) total += FILTERS[axis.filter].weigh((i - centre + 0.5) * inverse);
     *taps = (Taps){max_int(0, min_int(low - axis.margin, samples - 1)), 0, 1 << (WEIGHT_BITS - 1), taps->weights};
     for (int i = low; i < high; i++) {
-        int32_t weight = (int32_t)lround(FILTERS[axis.filter].weigh((i - centre + 0.5) * inverse) / total * (1 << WEIGHT_BITS));
+        int32_t weight =
+            (int32_t)lround(FILTERS[axis.filter].weigh((i - centre + 0.5) * inverse) / total * (1 << WEIGHT_BITS));
         if (i >= axis.margin && i < axis.margin + samples)
             taps->weights[taps->count++] = weight;
         else
@@ -66,8 +67,7 @@ static uint8_t apply_taps(const Taps *taps, const uint8_t *line, size_t step) {
 // At an unchanged length only one tap is not zero, so that pass copies.
 static bool resize_axis(Picture *picture, Axis axis, bool across, Error *error) {
     OWNED_PICTURE Picture resized = {0};
-    if (!picture_allocate(&resized, across ? axis.kept : picture->width, across ? picture->height : axis.kept,
-                          error))
+    if (!picture_allocate(&resized, across ? axis.kept : picture->width, across ? picture->height : axis.kept, error))
         return false;
     int samples = across ? picture->width : picture->height, lines = across ? picture->height : picture->width;
     size_t from_row = (size_t)3 * picture->width, to_row = (size_t)3 * resized.width;
@@ -98,8 +98,10 @@ bool picture_resize_cropped(Picture *picture, int width, int height, int side, F
 
 bool picture_resize_padded(Picture *picture, int side, uint8_t grey, Error *error) {
     int padded = max_int(picture->width, picture->height);
-    return resize_axis(picture, (Axis){FILTER_BICUBIC, padded, side, side, (padded - picture->width) / 2, grey}, true, error) &&
-           resize_axis(picture, (Axis){FILTER_BICUBIC, padded, side, side, (padded - picture->height) / 2, grey}, false, error);
+    return resize_axis(picture, (Axis){FILTER_BICUBIC, padded, side, side, (padded - picture->width) / 2, grey}, true,
+                       error) &&
+           resize_axis(picture, (Axis){FILTER_BICUBIC, padded, side, side, (padded - picture->height) / 2, grey}, false,
+                       error);
 }
 
 static double torch_bicubic(double x) {
@@ -130,7 +132,8 @@ void resize_values(float *out, int out_side, const float *values, int side) {
             for (int channel = 0; channel < 3; channel++) {
                 double sum = 0;
                 for (int i = 0; i < 16; i++)
-                    sum += down.weights[i / 4] * across.weights[i % 4] * values[3 * (down.samples[i / 4] * side + across.samples[i % 4]) + channel];
+                    sum += down.weights[i / 4] * across.weights[i % 4] *
+                           values[3 * (down.samples[i / 4] * side + across.samples[i % 4]) + channel];
                 *out++ = (float)sum;
             }
         }

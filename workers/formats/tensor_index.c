@@ -20,8 +20,10 @@ bool tensor_index_sort(TensorIndex *index, Error *error) {
     for (int i = 1; i < index->count; i++) {
         const StoredTensor *a = &index->tensors[i - 1], *b = &index->tensors[i];
         if (compare_names(a, b) == 0)
-            return refuse(error, "tensor %s is in both %s and %s; keep one copy of the weights in the folder, or give one file as the model", a->name,
-                          a->file, b->file);
+            return refuse(error,
+                          "tensor %s is in both %s and %s; keep one copy of the weights in the folder, or give one "
+                          "file as the model",
+                          a->name, a->file, b->file);
     }
     return true;
 }

@@ -8,7 +8,8 @@
 
 #define PUNCTUATION "[\\p{P}!-/:-@\\[-`{-~]"
 
-static const char *const KNOWN_SPLITS[] = {QWEN2_WORDS, "<sentinel:[0-9]+>", "(IMGIMG)((A|B|C|D|E|F|G|H|I){1,4})Z", "([\\t\\n]|    |  )"};
+static const char *const KNOWN_SPLITS[] = {QWEN2_WORDS, "<sentinel:[0-9]+>", "(IMGIMG)((A|B|C|D|E|F|G|H|I){1,4})Z",
+                                           "([\\t\\n]|    |  )"};
 
 const TextSteps QWEN2_STEPS = {true, {QWEN2_WORDS}, 1};
 

@@ -235,7 +235,9 @@ const char *tokenizer_bytes(const Tokenizer *tokenizer, int32_t id, size_t *size
 int32_t tokenizer_find(const Tokenizer *tokenizer, const char *spelling) {
     for (int32_t id = 0; id < tokenizer_size(tokenizer); id++) {
         const Token *token = &tokenizer->vocabulary.tokens[id];
-        if (token->bytes && (size_t)token->size == strlen(spelling) && memcmp(token->bytes, spelling, strlen(spelling)) == 0) return id;
+        if (token->bytes && (size_t)token->size == strlen(spelling) &&
+            memcmp(token->bytes, spelling, strlen(spelling)) == 0)
+            return id;
     }
     return -1;
 }

@@ -27,7 +27,8 @@ static bool read_map(Unigram *unigram, const char *base64) {
     size_t length = strlen(base64);
     free(unigram->map);
     unigram->map = must_alloc(length + sizeof(uint32_t));
-    if (sodium_base642bin((unsigned char *)unigram->map, length, base64, length, NULL, &unigram->map_size, NULL, sodium_base64_VARIANT_ORIGINAL) != 0)
+    if (sodium_base642bin((unsigned char *)unigram->map, length, base64, length, NULL, &unigram->map_size, NULL,
+                          sodium_base64_VARIANT_ORIGINAL) != 0)
         return false;
     uint32_t trie_bytes;
     memcpy(&trie_bytes, unigram->map, sizeof trie_bytes);
@@ -45,7 +46,8 @@ static bool read_step(Unigram *unigram, const cJSON *step, const char *path, Err
         return true;
     }
     if (strcmp(type, "Precompiled") == 0)
-        return read_map(unigram, json_text(step, "precompiled_charsmap", "")) || refuse(error, "%s: its precompiled_charsmap is damaged", path);
+        return read_map(unigram, json_text(step, "precompiled_charsmap", "")) ||
+               refuse(error, "%s: its precompiled_charsmap is damaged", path);
     bool trims = strcmp(type, "WhitespaceSplit") == 0 || strcmp(type, "Strip") == 0;
     unigram->trims_end |= trims;
     return trims || strcmp(type, "Metaspace") == 0 || json_text_is(json_get(step, "pattern"), "Regex", " {2,}") ||
@@ -62,7 +64,8 @@ static bool read_pieces(Unigram *unigram, const cJSON *model, const char *path, 
     cJSON_ArrayForEach (entry, vocabulary) {
         const char *piece = cJSON_GetStringValue(cJSON_GetArrayItem(entry, 0));
         double score = unigram->scores[unigram->pieces.count] = cJSON_GetNumberValue(cJSON_GetArrayItem(entry, 1));
-        if (!piece || !isfinite(score)) return refuse(error, "%s: piece %d is not a text and a score", path, unigram->pieces.count);
+        if (!piece || !isfinite(score))
+            return refuse(error, "%s: piece %d is not a text and a score", path, unigram->pieces.count);
         unigram->unknown_score = fmin(unigram->unknown_score, score - UNKNOWN_PENALTY);
         lexicon_add(&unigram->pieces, piece, unigram->pieces.count);
     }
@@ -74,7 +77,8 @@ Unigram *unigram_open(const char *path, Error *error) {
     Unigram *unigram = must_alloc(sizeof *unigram);
     const cJSON *file = unigram->file = json_read_object(path, MAX_FILE_BYTES, error);
     if (!file || !read_pieces(unigram, json_get(file, "model"), path, error) ||
-        !read_step(unigram, json_get(file, "normalizer"), path, error) || !read_step(unigram, json_get(file, "pre_tokenizer"), path, error))
+        !read_step(unigram, json_get(file, "normalizer"), path, error) ||
+        !read_step(unigram, json_get(file, "pre_tokenizer"), path, error))
         unigram_close(&unigram);
     return unigram;
 }
@@ -124,7 +128,8 @@ static char *normalise(const Unigram *unigram, const char *text) {
     char *normal = must_alloc(MAX_REPLACEMENT_BYTES * strlen(text) + 1), *end = normal;
     for (int size; *text; text += size) {
         const char *replacement = replacement_of(unigram, text, size = character_size(text));
-        end = mempcpy(end, replacement ? replacement : text, replacement ? strnlen(replacement, MAX_REPLACEMENT_BYTES) : (size_t)size);
+        end = mempcpy(end, replacement ? replacement : text,
+                      replacement ? strnlen(replacement, MAX_REPLACEMENT_BYTES) : (size_t)size);
     }
     return normal;
 }

@@ -21,7 +21,7 @@ typedef struct {
     int token_count;
     int32_t byte_ids[256]; // -1 for a byte that has no token
     Lexicon added;         // tokens that cut the raw text wherever they stand
-    Merge *merges; // sorted by left and right
+    Merge *merges;         // sorted by left and right
     int merge_count;
 } Vocabulary;
 

@@ -107,7 +107,8 @@ void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions o
 
 static bool suits_heads(Tensor parameters, const Norm *norm, Tensor x) {
     if (!norm->heads) return absent_or_row(parameters, x.cols);
-    return parameters.cols * norm->heads == x.cols && parameters.rows == norm->weight.rows && norm->heads % parameters.rows == 0;
+    return parameters.cols * norm->heads == x.cols && parameters.rows == norm->weight.rows &&
+           norm->heads % parameters.rows == 0;
 }
 
 void op_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation) {

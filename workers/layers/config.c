@@ -20,4 +20,3 @@ int agreed_size(Config config, const char *key, int stored, const char *tensors)
                stated, tensors, stored);
     return stored;
 }
-

@@ -13,7 +13,8 @@ static void refuse_other_architectures(Config config, LanguageKind kind) {
         const cJSON *scaling = json_get(config.json, scalings[i]);
         const char *how = json_text(scaling, "rope_type", json_text(scaling, "type", "default"));
         if (strcmp(how, "default") != 0)
-            refuse(config.error, "%s%s scales positions by %.60s, which is not supported", config.name, scalings[i], how);
+            refuse(config.error, "%s%s scales positions by %.60s, which is not supported", config.name, scalings[i],
+                   how);
     }
     if (strcmp(json_text(config.json, "hidden_act", "silu"), "silu") != 0)
         refuse(config.error, "%shidden_act must be silu", config.name);
@@ -43,10 +44,13 @@ static void bind_layer(TransformerLayer *layer, Weights *weights, const char *na
 }
 
 static Norm bind_head_norm(Weights *weights, int heads, int size, const char *layer, const char *name) {
-    Norm norm = {.weight = weights_tensor(weights, SHAPE(ANY, size), "%s.self_attn.%s.weight", layer, name), .epsilon = 1e-5F, .heads = heads};
+    Norm norm = {.weight = weights_tensor(weights, SHAPE(ANY, size), "%s.self_attn.%s.weight", layer, name),
+                 .epsilon = 1e-5F,
+                 .heads = heads};
     norm.bias = weights_tensor(weights, SHAPE(norm.weight.rows, size), "%s.self_attn.%s.bias", layer, name);
     if (heads % norm.weight.rows != 0)
-        refuse(&weights->error, "tensor %s.self_attn.%s.weight has %d rows, which %d heads cannot share", layer, name, norm.weight.rows, heads);
+        refuse(&weights->error, "tensor %s.self_attn.%s.weight has %d rows, which %d heads cannot share", layer, name,
+               norm.weight.rows, heads);
     return norm;
 }
 
@@ -96,7 +100,8 @@ void language_model_bind(LanguageModel *model, Weights *weights, const char *pre
     size.epsilon = (float)config_positive(config, "rms_norm_eps", is_chameleon ? 1e-5 : 1e-6);
 
     Transformer *transformer = &model->transformer;
-    *transformer = (Transformer){.causal = true, .norms_after = is_chameleon && json_flag(json, "swin_norm"), .activation = ACTIVATION_SILU};
+    *transformer = (Transformer){
+        .causal = true, .norms_after = is_chameleon && json_flag(json, "swin_norm"), .activation = ACTIVATION_SILU};
     transformer->head_size = read_heads(config, &size, is_chameleon ? 32 : 0);
     transformer->rope_base =
         config_positive(config, "rope_theta", json_number(json_get(json, "rope_parameters"), "rope_theta", 10000));

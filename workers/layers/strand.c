@@ -39,7 +39,8 @@ size_t reader_memory(const Reader *reader, const Ops *ops, int capacity, int row
 static int shared_length(const Strand *strand, const Strand *other, int limit) {
     int length = 0;
     limit = min_int(limit, other->cache.length);
-    while (length < limit && strand->ids.ids[length] == other->ids.ids[length] && strand->ids.ids[length] != GIVEN_ID) length++;
+    while (length < limit && strand->ids.ids[length] == other->ids.ids[length] && strand->ids.ids[length] != GIVEN_ID)
+        length++;
     return length;
 }
 
@@ -118,7 +119,8 @@ void reader_pass(Reader *reader, Ops *ops, Strand *const *strands, int count) {
         embed(&reader->model, ops, tensor_rows(x, row, sequences[i].rows), reading[i]);
     OWNED Tensor outputs = transformer_run(ops, &reader->model.transformer, x, sequences, taken);
     for (int i = 0, row = 0; i < taken && !ops_failed(ops); row += sequences[i++].outputs)
-        if (sequences[i].outputs > 0) reading[i]->output = tensor_copy(ops, tensor_rows(outputs, row, sequences[i].outputs));
+        if (sequences[i].outputs > 0)
+            reading[i]->output = tensor_copy(ops, tensor_rows(outputs, row, sequences[i].outputs));
 }
 
 void strand_rewind(Strand *strand, int count) {
@@ -151,7 +153,8 @@ static bool make_room(Reader *reader, Ops *ops, const Strand *strand, int length
 
 static void keep(Reader *reader, Ops *ops, const Strand *strand, int length) {
     const Transformer *transformer = &reader->model.transformer;
-    length = min_int(shared_length(strand, strand, length), (int)(MAX_KEPT_BYTES / kv_cache_memory(ops, transformer, 1)));
+    length =
+        min_int(shared_length(strand, strand, length), (int)(MAX_KEPT_BYTES / kv_cache_memory(ops, transformer, 1)));
     if (TAILQ_EMPTY(&reader->kept)) TAILQ_INIT(&reader->kept);
     if (length <= WRITING_ROWS || !make_room(reader, ops, strand, length)) return;
     Strand *kept = must_alloc(sizeof *kept);

@@ -53,6 +53,6 @@ void strand_rewind(Strand *strand, int count);
 // Empties it. Its first `worth_keeping` ids stay for later strands, as far as there is room.
 void strand_end(Strand *strand, Reader *reader, Ops *ops, int worth_keeping);
 
-// Runs those of `rows` that are present through one product, and points `logits` at the results, which the returned tensor
-// holds.
+// Runs those of `rows` that are present through one product, and points `logits` at the results, which the returned
+// tensor holds.
 Tensor heads_apply(Ops *ops, const Linear *head, const Tensor *rows, Tensor *logits, int count);

@@ -115,12 +115,14 @@ static void attend(const Pass *pass, int layer, const Sequence *sequence, Tensor
     const Transformer *transformer = pass->transformer;
     const KvCache *cache = sequence->cache;
     int width = key_width(transformer), heads = width / transformer->head_size;
-    AttentionOptions options = {transformer->head_size, transformer->causal, cache != NULL, transformer->unscaled_scores, sequence->bias};
+    AttentionOptions options = {transformer->head_size, transformer->causal, cache != NULL,
+                                transformer->unscaled_scores, sequence->bias};
     rows = tensor_rows(rows, 0, rows.rows - sequence->unseen);
     Tensor keys = tensor_cols(rows, 0, width), values = tensor_cols(rows, width, width);
     if (cache) {
         int first = layer * 2 * heads;
-        op_store_heads(pass->ops, tensor_rows(cached_positions(cache, cache->length, rows.rows), first, 2 * heads), rows);
+        op_store_heads(pass->ops, tensor_rows(cached_positions(cache, cache->length, rows.rows), first, 2 * heads),
+                       rows);
         keys = tensor_rows(cached_positions(cache, 0, cache->length + rows.rows), first, heads);
         values = tensor_rows(cached_positions(cache, 0, cache->length + rows.rows), first + heads, heads);
     }
@@ -134,16 +136,18 @@ static int query_rows(const Pass *pass, int sequence) {
 static void attend_all(const Pass *pass, int layer) {
     for (int i = 0, key = 0, query = 0; i < pass->count; key += pass->sequences[i].rows, query += query_rows(pass, i++))
         attend(pass, layer, &pass->sequences[i], tensor_rows(pass->keys_values, key, pass->sequences[i].rows),
-               tensor_rows(pass->queries, query, query_rows(pass, i)), tensor_rows(pass->attended, query, query_rows(pass, i)));
+               tensor_rows(pass->queries, query, query_rows(pass, i)),
+               tensor_rows(pass->attended, query, query_rows(pass, i)));
 }
 
 static void fill_probes(const Pass *pass) {
     Tensor keys = tensor_cols(pass->keys_values, 0, key_width(pass->transformer));
     for (int i = 0, key = 0, query = 0; i < pass->count; key += pass->sequences[i].rows, query += query_rows(pass, i++))
         if (pass->sequences[i].probe)
-            *pass->sequences[i].probe = (Probe){tensor_copy(pass->ops, tensor_rows(pass->queries, query, query_rows(pass, i))),
-                                                tensor_copy(pass->ops, tensor_rows(keys, key, pass->sequences[i].rows)),
-                                                tensor_copy(pass->ops, tensor_rows(pass->x, query, query_rows(pass, i)))};
+            *pass->sequences[i].probe =
+                (Probe){tensor_copy(pass->ops, tensor_rows(pass->queries, query, query_rows(pass, i))),
+                        tensor_copy(pass->ops, tensor_rows(keys, key, pass->sequences[i].rows)),
+                        tensor_copy(pass->ops, tensor_rows(pass->x, query, query_rows(pass, i)))};
 }
 
 static void project_heads(const Pass *pass, Tensor out, const Linear *projection, const Norm *norm) {

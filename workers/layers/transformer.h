@@ -16,7 +16,7 @@ typedef struct {
     Norm final_norm;
     int head_size;
     bool causal;
-    bool norms_after;     // each norm takes its block's output, and not its input
+    bool norms_after; // each norm takes its block's output, and not its input
     bool unscaled_scores;
     double rope_base; // 0 for no rotary positions
     RopePairs rope_pairs;
@@ -41,8 +41,8 @@ void kv_cache_free(KvCache *cache);
 // Extends `to` to `length` with the same positions of `from`.
 void kv_cache_extend(Ops *ops, KvCache *to, const KvCache *from, int length);
 
-// Rows from position `start` lie on a grid: a head's first pairs turn with the grid's row, and the others with its column.
-// Earlier rows have their queries and keys turned to zero.
+// Rows from position `start` lie on a grid: a head's first pairs turn with the grid's row, and the others with its
+// column. Earlier rows have their queries and keys turned to zero.
 typedef struct {
     int side, start; // a side of 0 means plain positions
 } RopeGrid;

@@ -38,8 +38,10 @@ void answer_begin(Answer *answer, const Writer *writer, Attempt *attempt) {
     answer->prompt_length = strand->ids.count;
     strand->capacity = answer->prompt_length + limit;
     if (strand->capacity > context)
-        refuse(&attempt->error, "prompt%s takes %d positions and max_tokens %d more, past the model's context of %d; shorten one of them",
-               json_get(attempt->job, "images") ? ", with its images," : "", answer->prompt_length, limit, context);
+        refuse(
+            &attempt->error,
+            "prompt%s takes %d positions and max_tokens %d more, past the model's context of %d; shorten one of them",
+            json_get(attempt->job, "images") ? ", with its images," : "", answer->prompt_length, limit, context);
     attempt->memory += reader_memory(&writer->reader, attempt->ops, strand->capacity, PROMPT_ROWS);
     attempt_trace_values(attempt, "prompt_ids", strand->ids.ids, DTYPE_I32, SHAPE(strand->ids.count));
     if (attempt_resumes(attempt)) resume(answer, writer, attempt, limit);
@@ -70,7 +72,8 @@ static void extend(Answer *answer, const Writer *writer, Attempt *attempt, Tenso
     const char *bytes = tokenizer_bytes(writer->tokenizer, id, &size);
     attempt_progress(attempt, "token", count, limit, -1);
     text_stream_write(&answer->stream, attempt, bytes, size, answer->finished);
-    if (answer->finished && !is_stop(writer, id)) attempt_notice(attempt, "the answer was cut at max_tokens, %d", limit);
+    if (answer->finished && !is_stop(writer, id))
+        attempt_notice(attempt, "the answer was cut at max_tokens, %d", limit);
     OWNED Tensor ids = written_ids(answer, attempt->ops);
     if (answer->finished)
         attempt_finish(attempt);

@@ -6,12 +6,12 @@
 #include "workers/models/fields.h"
 #include "workers/models/text_stream.h"
 
-#define ANSWER_FIELDS \
-    FIELD(MAX_TOKENS, .fallback = "1024", .help = "the longest answer"), \
-    FIELD(TOKEN_TEMPERATURE, .fallback = "0", .help = "0 always takes the likeliest token"), \
-    FIELD(TOP_K, .fallback = "0"), FIELD(TOP_P, .fallback = "1"), \
-    FIELD(REPETITION_PENALTY, .fallback = "1", .help = "above 1, discourages tokens that the answer already has"), \
-    &SEED_FIELD
+#define ANSWER_FIELDS                                                                                                  \
+    FIELD(MAX_TOKENS, .fallback = "1024", .help = "the longest answer"),                                               \
+        FIELD(TOKEN_TEMPERATURE, .fallback = "0", .help = "0 always takes the likeliest token"),                       \
+        FIELD(TOP_K, .fallback = "0"), FIELD(TOP_P, .fallback = "1"),                                                  \
+        FIELD(REPETITION_PENALTY, .fallback = "1", .help = "above 1, discourages tokens that the answer already has"), \
+        &SEED_FIELD
 
 typedef struct {
     Reader reader;

@@ -102,8 +102,9 @@ void attempt_deliver(Attempt *attempt, const Message *parcel) {
             return;
         }
         attempt->delivered = must_resize(attempt->delivered, (size_t)attempt->delivered_count + 1, sizeof(Delivered));
-        attempt->delivered[attempt->delivered_count++] = (Delivered){
-            must_copy(blob->name), tensor_upload(attempt->ops, blob->data, blob->type, blob->shape.sizes[0], blob->shape.sizes[1])};
+        attempt->delivered[attempt->delivered_count++] =
+            (Delivered){must_copy(blob->name), tensor_upload(attempt->ops, blob->data, blob->type, blob->shape.sizes[0],
+                                                             blob->shape.sizes[1])};
     }
 }
 
@@ -150,7 +151,8 @@ void attempt_progress(Attempt *attempt, const char *unit, int step, int steps, d
 }
 
 void attempt_progress_in_grid(Attempt *attempt, int count, int side, bool is_whole_job) {
-    report(attempt, "code", count, side * side, is_whole_job ? (double)count / (side * side) : -1, count % side == 0 || count == 1);
+    report(attempt, "code", count, side * side, is_whole_job ? (double)count / (side * side) : -1,
+           count % side == 0 || count == 1);
 }
 
 void attempt_notice(Attempt *attempt, const char *format, ...) {

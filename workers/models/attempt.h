@@ -71,8 +71,8 @@ void attempt_enter(Attempt *attempt, const char *stage);
 // unknown).
 void attempt_progress(Attempt *attempt, const char *unit, int step, int steps, double fraction);
 
-// The same for a picture that has `count` codes of a square grid, if need be as all of the job. Only the end of a row is
-// worth a line in a log.
+// The same for a picture that has `count` codes of a square grid, if need be as all of the job. Only the end of a row
+// is worth a line in a log.
 void attempt_progress_in_grid(Attempt *attempt, int count, int side, bool is_whole_job);
 
 // Tells the user something that is not an error.

@@ -10,13 +10,15 @@ cJSON *chat_turn(const char *role, const char *content) {
 cJSON *chat_turns(Attempt *attempt) {
     const cJSON *messages = json_get(attempt->job, "messages");
     cJSON *turns = messages ? cJSON_Duplicate(messages, true) : cJSON_CreateArray();
-    if (json_get(attempt->job, "prompt")) cJSON_AddItemToArray(turns, chat_turn("user", json_text(attempt->job, "prompt", "")));
+    if (json_get(attempt->job, "prompt"))
+        cJSON_AddItemToArray(turns, chat_turn("user", json_text(attempt->job, "prompt", "")));
     if (!json_text_is(cJSON_GetArrayItem(turns, cJSON_GetArraySize(turns) - 1), "role", "user"))
         refuse(&attempt->error, "the last of the messages is not the user's; add a prompt");
     return turns;
 }
 
-bool chat_ids(const Tokenizer *tokenizer, const cJSON *turns, int pictures, int picture_rows, TokenIds *ids, Error *error) {
+bool chat_ids(const Tokenizer *tokenizer, const cJSON *turns, int pictures, int picture_rows, TokenIds *ids,
+              Error *error) {
     const cJSON *turn;
     cJSON_ArrayForEach (turn, turns) {
         OWNED_TEXT char *opening = must_format(START_OF_TURN "%s\n", json_text(turn, "role", ""));

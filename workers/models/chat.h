@@ -15,4 +15,5 @@ cJSON *chat_turns(Attempt *attempt);
 
 // Appends the turns and the start of the answer. The user's first turn starts with `pictures` runs of `picture_rows`
 // GIVEN_IDs, each followed by a newline.
-bool chat_ids(const Tokenizer *tokenizer, const cJSON *turns, int pictures, int picture_rows, TokenIds *ids, Error *error);
+bool chat_ids(const Tokenizer *tokenizer, const cJSON *turns, int pictures, int picture_rows, TokenIds *ids,
+              Error *error);

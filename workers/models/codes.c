@@ -23,7 +23,8 @@ int codes_count(const Checkpoint *checkpoint, const CodeStyle *style) {
 void codes_bind(Quantiser *quantiser, Weights *weights, const CodeStyle *style, CodesHalf half, int usual_side) {
     *quantiser = (Quantiser){style, .patch = codes_patch(weights->checkpoint, style), .usual_side = usual_side};
     quantiser->codebook = weights_tensor(weights, SHAPE(ANY, ANY), CODEBOOK, style->prefix);
-    CoderLayout layout = {style->prefix, style->names, levels_of(weights->checkpoint, style), quantiser->codebook.cols, false};
+    CoderLayout layout = {style->prefix, style->names, levels_of(weights->checkpoint, style), quantiser->codebook.cols,
+                          false};
     (half == CODES_ENCODER ? coder_bind_encoder : coder_bind_decoder)(&quantiser->coder, weights, layout);
 }
 
@@ -170,7 +171,8 @@ bool codes_preview(void *decoder, const Attempt *attempt, const Message *checkpo
     double squares = 0;
     for (int i = 0; i < count * channels; i++) squares += values[i] * values[i];
     float spread = (float)sqrt(squares / count / channels);
-    bool has_palette = quantiser->palette.colours || palette_measure(&quantiser->palette, ops, &quantiser->coder, channels, spread, spread);
+    bool has_palette = quantiser->palette.colours ||
+                       palette_measure(&quantiser->palette, ops, &quantiser->coder, channels, spread, spread);
     if (has_palette) palette_paint_in_order(&quantiser->palette, picture, values, count);
     free(values);
     return has_palette;

@@ -1,7 +1,7 @@
 // Pictures as square grids of a codebook's rows, for the families that draw token by token.
 //
-// Picture K travels as the parcel `codes.K`, I32 [side, side], and the vae role is then sent `end`. A checkpoint that has
-// the `codes` of a picture so far can be previewed.
+// Picture K travels as the parcel `codes.K`, I32 [side, side], and the vae role is then sent `end`. A checkpoint that
+// has the `codes` of a picture so far can be previewed.
 #pragma once
 
 #include "workers/models/family.h"
@@ -55,9 +55,12 @@ bool codes_have_come(const Attempt *attempt, int number);
 Tensor codes_take(Attempt *attempt, int number, int side);
 
 // A whole vae role but for its `bind`, which binds a decoder into a Quantiser.
-#define CODES_VAE(bind_decoder) \
-    { .role = "vae", .self_size = sizeof(Quantiser), .state_size = sizeof(int), .batch = 1, .bind = (bind_decoder), \
-      .release = codes_release, .begin = codes_begin, .is_ready = codes_are_ready, .step = codes_decode, .preview = codes_preview }
+#define CODES_VAE(bind_decoder)                                                                                       \
+    {                                                                                                                 \
+        .role = "vae", .self_size = sizeof(Quantiser), .state_size = sizeof(int), .batch = 1, .bind = (bind_decoder), \
+        .release = codes_release, .begin = codes_begin, .is_ready = codes_are_ready, .step = codes_decode,            \
+        .preview = codes_preview                                                                                      \
+    }
 
 void codes_begin(void *decoder, Attempt *attempt);
 bool codes_are_ready(const Attempt *attempt);

@@ -12,11 +12,11 @@ enum { MAX_COMPANIONS = 2 };
 
 typedef struct Model {
     const Family *family;
-    Checkpoint *checkpoint; // with what it borrows
-    struct Model *base;     // that supplies the tensors and files which this one lacks, or NULL
+    Checkpoint *checkpoint;                 // with what it borrows
+    struct Model *base;                     // that supplies the tensors and files which this one lacks, or NULL
     Checkpoint *companions[MAX_COMPANIONS]; // other files that its family adds to it
-    cJSON *config;          // NULL if there is no config.json
-    cJSON *settings;        // its latent.json, or empty
+    cJSON *config;                          // NULL if there is no config.json
+    cJSON *settings;                        // its latent.json, or empty
     char *config_path, *settings_path;
     const char *tokenizer_folder;
 } Model;
@@ -54,7 +54,7 @@ typedef struct {
 typedef struct {
     const char *role;
     size_t self_size, state_size;
-    int batch; // the most attempts that one step takes
+    int batch;            // the most attempts that one step takes
     bool streams_weights; // it reads them all for each token, so F32 ones are worth converting
 
     // Finds and checks the stage's tensors, reading none. Faults go to `weights->error`.

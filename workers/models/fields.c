@@ -1,10 +1,18 @@
 #include "workers/models/fields.h"
 
-const Field ALPHA_FIELD = {.name = "alpha", .type = "choice", .choices = LIST("white", "drop"), .fallback = "white",
+const Field ALPHA_FIELD = {.name = "alpha",
+                           .type = "choice",
+                           .choices = LIST("white", "drop"),
+                           .fallback = "white",
                            .help = "put transparent pictures on white, or drop their alpha channel"};
 const Field ONE_PICTURE_FIELD = {IMAGES, .required = true, .min_count = 1, .max_count = 1, .help = "the picture"};
-const Field QUESTION_FIELD = {.name = "prompt", TEXT_FIELD, .required = true, .unless = "messages", .help = "the question"};
-const Field MESSAGES_FIELD = {.name = "messages", .type = "messages", .max = 256 << 10, .min_count = 1, .max_count = 4096,
+const Field QUESTION_FIELD = {
+    .name = "prompt", TEXT_FIELD, .required = true, .unless = "messages", .help = "the question"};
+const Field MESSAGES_FIELD = {.name = "messages",
+                              .type = "messages",
+                              .max = 256 << 10,
+                              .min_count = 1,
+                              .max_count = 4096,
                               .help = "the conversation before the prompt; pictures belong to the user's first turn"};
 
 static cJSON *fields_of(cJSON *description, const char *task) {

@@ -101,7 +101,8 @@ static Model *open_model(const char *path, int depth, Error *error) {
     Model *model = must_alloc(sizeof *model);
     if (read_settings(model, path, error))
         model->checkpoint = checkpoint_open(path, json_get(model->settings, "weights"), error);
-    if (!model->checkpoint || !open_base(model, depth, error) || !recognise(model, error) || !find_other_files(model, error) || !gather_tensors(model, error))
+    if (!model->checkpoint || !open_base(model, depth, error) || !recognise(model, error) ||
+        !find_other_files(model, error) || !gather_tensors(model, error))
         model_close(&model);
     return model;
 }

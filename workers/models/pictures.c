@@ -21,7 +21,8 @@ bool pictures_size(const Attempt *attempt, int index, int *width, int *height) {
 FeatureMap pictures_upload(Ops *ops, const Picture *picture, PixelScale scale) {
     int pixels = picture->width * picture->height;
     float *values = ops_host_alloc(ops, (size_t)3 * pixels, sizeof(float));
-    for (int i = 0; values && i < 3 * pixels; i++) values[i] = ((float)(picture->rgb[i] * scale.factor) - scale.mean[i % 3]) / scale.spread[i % 3];
+    for (int i = 0; values && i < 3 * pixels; i++)
+        values[i] = ((float)(picture->rgb[i] * scale.factor) - scale.mean[i % 3]) / scale.spread[i % 3];
     FeatureMap map = {tensor_upload(ops, values, DTYPE_F32, pixels, 3), picture->height, picture->width};
     free(values);
     return map;

@@ -5,7 +5,8 @@
 #include "workers/layers/autoencoder.h"
 #include "workers/models/attempt.h"
 
-// Decodes file number `index` of the job's `images`, by `over_white` unless its `alpha` is drop. False means that the attempt has failed.
+// Decodes file number `index` of the job's `images`, by `over_white` unless its `alpha` is drop. False means that the
+// attempt has failed.
 bool pictures_read(Attempt *attempt, int index, AlphaRule over_white, Picture *picture);
 
 // The size that the file states. False if reading it would fail.

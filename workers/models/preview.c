@@ -37,7 +37,8 @@ static FeatureMap probe_grid(Ops *ops, const Probes *probes, int channels, float
     return map;
 }
 
-static void average(Palette *palette, const Probes *probes, const FeatureMap *map, const float (*pixels)[3], float spread) {
+static void average(Palette *palette, const Probes *probes, const FeatureMap *map, const float (*pixels)[3],
+                    float spread) {
     palette->colours = must_alloc(sizeof *palette->colours * (palette->channels + 1));
     for (int pixel = 0; pixel < map->values.rows; pixel++)
         for (int channel = 0; channel <= palette->channels; channel++) {

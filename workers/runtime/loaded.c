@@ -53,7 +53,8 @@ static void keep_alive(void *context) {
     if (host->should_stop) (void)host->should_stop(host->context); // converting is never in vain, so it goes on
 }
 
-static bool load(Loaded *loaded, const char *role, const cJSON *request, const char *revision, OpsHost host, Error *error) {
+static bool load(Loaded *loaded, const char *role, const cJSON *request, const char *revision, OpsHost host,
+                 Error *error) {
     const char *folder = json_text(request, "model", "");
     loaded->model = model_open(folder, error);
     if (!loaded->model) return false;
@@ -72,10 +73,12 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, const c
     // The first binding shows which tensors are the role's.
     if (bind(loaded, &weights, error) && loaded->stage->streams_weights && precision == PRECISION_BF16) {
         OWNED_TEXT char *version = must_format("%s %s", revision, fingerprint);
-        if (checkpoint_narrow(loaded->model->checkpoint, weights.bound, (Narrowing){version, keep_alive, &host}, error)) bind(loaded, &weights, error);
+        if (checkpoint_narrow(loaded->model->checkpoint, weights.bound, (Narrowing){version, keep_alive, &host}, error))
+            bind(loaded, &weights, error);
     }
     weights_end(&weights);
-    return error->kind == ERROR_NONE && (!loaded->stage->load || loaded->stage->load(loaded->self, loaded->model, error));
+    return error->kind == ERROR_NONE &&
+           (!loaded->stage->load || loaded->stage->load(loaded->self, loaded->model, error));
 }
 
 Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request, OpsHost host, Error *error) {

@@ -48,8 +48,7 @@ static void pack_some_keys(const void *context, int task, int thread) {
     (void)thread;
     const Attention *a = context;
     const KernelSet *kernels = a->cpu->kernels;
-    int head = task % a->key_heads, first = task / a->key_heads * PACK_KEYS,
-        end = min_int(first + PACK_KEYS, a->keys);
+    int head = task % a->key_heads, first = task / a->key_heads * PACK_KEYS, end = min_int(first + PACK_KEYS, a->keys);
     int width = kernels->panel_width;
     for (int key = first; key < end; key += width) {
         int count = min_int(width, end - key);
@@ -121,15 +120,18 @@ static void stream_scores(const Attention *a, const QueryBlock *block, int keys)
     for (int i = 0; i < block->count; i += STREAM_ROWS) {
         Operand queries = {block->queries + (size_t)i * a->head_words, (size_t)a->head_words};
         int rows = min_int(STREAM_ROWS, block->count - i);
-        a->cpu->kernels->stream(floats_at(block->scores, i, 0), queries, rows, head_rows(a, a->k, block->head, 0, whole));
+        a->cpu->kernels->stream(floats_at(block->scores, i, 0), queries, rows,
+                                head_rows(a, a->k, block->head, 0, whole));
         if (whole < keys)
-            a->cpu->kernels->stream(floats_at(block->scores, i, last), queries, rows, head_rows(a, a->k, block->head, last, MAX_LANES));
+            a->cpu->kernels->stream(floats_at(block->scores, i, last), queries, rows,
+                                    head_rows(a, a->k, block->head, last, MAX_LANES));
     }
 }
 
 static void stream_values(const Attention *a, const QueryBlock *block, int keys) {
     for (int i = 0; i < block->count; i++)
-        a->cpu->kernels->mix(floats_row(block->mixed, i), (const Word *)floats_row(block->scores, i), head_rows(a, a->v, block->head, 0, keys));
+        a->cpu->kernels->mix(floats_row(block->mixed, i), (const Word *)floats_row(block->scores, i),
+                             head_rows(a, a->v, block->head, 0, keys));
 }
 
 static void add_bias(const Attention *a, const QueryBlock *block, int index, int keys) {

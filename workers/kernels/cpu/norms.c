@@ -36,7 +36,8 @@ void cpu_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modul
     if (!cpu_reserve(cpu, 2 * sizeof(float) * x.cols, 0)) return;
     float *parameters = (float *)cpu->shared.data;
     int heads = max_int(norm->heads, 1), groups = max_int(norm->weight.rows, 1), cols = x.cols / heads;
-    for (int group = 0; group < groups; group++) widen_parameters(cpu, parameters + group * 2 * cols, norm, group, cols);
+    for (int group = 0; group < groups; group++)
+        widen_parameters(cpu, parameters + group * 2 * cols, norm, group, cols);
     RowNormTasks tasks = {
         .kernels = cpu->kernels,
         .out = floats_of(out),

@@ -45,7 +45,8 @@ static void turn_row(const void *context, int row, int thread) {
     const RopeTasks *tasks = context;
     float *heads = floats_row(floats_of(tasks->x), row);
     for (int col = 0; col < tasks->x.cols; col += tasks->turns.cols)
-        (tasks->pairs == ROPE_HALVES ? tasks->kernels->rotate : rotate_neighbours)(heads + col, floats_row(floats_of(tasks->turns), row), tasks->turns.cols / 2);
+        (tasks->pairs == ROPE_HALVES ? tasks->kernels->rotate : rotate_neighbours)(
+            heads + col, floats_row(floats_of(tasks->turns), row), tasks->turns.cols / 2);
 }
 
 void cpu_rope(Ops *ops, Tensor x, Tensor turns, RopePairs pairs) {

@@ -54,7 +54,8 @@ static int draw_token(float *logits, float *spare, int count, int likeliest, Tok
     float largest = logits[likeliest], *weights = logits;
     bool has_top_k = choice.top_k > 0 && choice.top_k < count;
     float least = has_top_k ? least_kept(memcpy(spare, logits, bytes), count, choice.top_k - 1, false) : -INFINITY;
-    for (int id = 0; id < count; id++) weights[id] = logits[id] < least ? 0 : expf((logits[id] - largest) / choice.temperature);
+    for (int id = 0; id < count; id++)
+        weights[id] = logits[id] < least ? 0 : expf((logits[id] - largest) / choice.temperature);
     double total = keep_from(weights, count, 0);
     if (choice.top_p > 0 && choice.top_p < 1)
         total = keep_from(weights, count, least_kept(memcpy(spare, weights, bytes), count, choice.top_p * total, true));
@@ -76,7 +77,8 @@ void cpu_choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice) {
     for (int row = 0; row < choice.penalised.rows; row++) {
         int seen = *index_at(choice.penalised, row);
         if (seen >= 0 && seen < logits.cols)
-            adjusted[seen] = raw[seen] > 0 ? raw[seen] / choice.repetition_penalty : raw[seen] * choice.repetition_penalty;
+            adjusted[seen] =
+                raw[seen] > 0 ? raw[seen] / choice.repetition_penalty : raw[seen] * choice.repetition_penalty;
     }
     int likeliest = 0;
     for (int i = 0; i < logits.cols; i++) {
@@ -87,7 +89,9 @@ void cpu_choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice) {
         if (mask) adjusted[i] += mask[i];
         if (adjusted[i] > adjusted[likeliest]) likeliest = i;
     }
-    *index_at(id, 0) = choice.temperature > 0 ? draw_token(adjusted, adjusted + logits.cols, logits.cols, likeliest, choice) : likeliest;
+    *index_at(id, 0) = choice.temperature > 0
+                           ? draw_token(adjusted, adjusted + logits.cols, logits.cols, likeliest, choice)
+                           : likeliest;
 }
 
 typedef struct {
@@ -112,7 +116,8 @@ static void find_nearest(const void *context, int task, int thread) {
     int first = task * STREAM_ROWS, rows = min_int(STREAM_ROWS, tasks->x.rows - first);
     Floats x = floats_at(floats_of(tasks->x), first, 0);
     Floats products = {cpu_thread_scratch(tasks->cpu, thread), (size_t)round_up(tasks->table.rows, MAX_LANES)};
-    kernel_set_for_f32(tasks->cpu->kernels)->stream(products, (Operand){(const Word *)x.data, x.stride}, rows, tasks->table);
+    kernel_set_for_f32(tasks->cpu->kernels)
+        ->stream(products, (Operand){(const Word *)x.data, x.stride}, rows, tasks->table);
     for (int row = 0; row < rows; row++) {
         const float *product = floats_row(products, row), *half = tasks->half_squares;
         int best = 0;

@@ -73,7 +73,8 @@ ALWAYS_INLINE Vec column_words(Matrix values, int row, int col, int rows, int la
     Vec vectors[VALUES_PER_WORD] = {0};
     UNROLL
     for (int i = 0; i < VALUES_PER_WORD; i++)
-        if (i < rows && lanes > 0) vectors[i] = vec_widen_some(matrix_at(values, row + i, col, 1, 1).data, values.type, lanes);
+        if (i < rows && lanes > 0)
+            vectors[i] = vec_widen_some(matrix_at(values, row + i, col, 1, 1).data, values.type, lanes);
     return vec_interleave(vectors);
 }
 

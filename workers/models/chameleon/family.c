@@ -10,57 +10,89 @@
 #define PROMPT .name = "prompt", TEXT_FIELD, .required = true
 #define PLACED "; <image> in the prompt places each, and otherwise they come first"
 
-#define FIXED_SIZE FIELD(.name = "width", SIDE, .help = "the model has one size"), FIELD(.name = "height", SIDE, .help = "the same")
-#define GUIDANCE \
-    FIELD(.name = "cfg", .type = "number", .max = 100, .fallback = "3", .help = "how strongly a picture follows the text")
-#define PICTURE_GUIDANCE \
-    FIELD(.name = "cfg_image", .type = "number", .max = 100, .fallback = "1.2", .help = "how strongly a picture follows earlier pictures")
-#define WRITING \
+#define FIXED_SIZE \
+    FIELD(.name = "width", SIDE, .help = "the model has one size"), FIELD(.name = "height", SIDE, .help = "the same")
+#define GUIDANCE                                                        \
+    FIELD(.name = "cfg", .type = "number", .max = 100, .fallback = "3", \
+          .help = "how strongly a picture follows the text")
+#define PICTURE_GUIDANCE                                                        \
+    FIELD(.name = "cfg_image", .type = "number", .max = 100, .fallback = "1.2", \
+          .help = "how strongly a picture follows earlier pictures")
+#define WRITING                                                               \
     FIELD(MAX_TOKENS, .fallback = "4096", .help = "the longest run of text"), \
-    FIELD(REPETITION_PENALTY, .fallback = "1.2", .help = "above 1, discourages text tokens that the prompt or the answer has")
-#define SAMPLING(ends_turn) \
-    FIELD(.name = "end_turn", .type = "boolean", .fallback = (ends_turn), .help = "false has the model continue the prompt, and not answer it"), \
-    FIELD(TOKEN_TEMPERATURE, .help = "if not given, 1 for text and 0.7 for pictures, which tend to be blank at 0"), \
-    FIELD(TOP_K, .fallback = "0"), FIELD(TOP_P, .fallback = "0.9"), &SEED_FIELD
+        FIELD(REPETITION_PENALTY, .fallback = "1.2",                          \
+              .help = "above 1, discourages text tokens that the prompt or the answer has")
+#define SAMPLING(ends_turn)                                                                          \
+    FIELD(.name = "end_turn", .type = "boolean", .fallback = (ends_turn),                            \
+          .help = "false has the model continue the prompt, and not answer it"),                     \
+        FIELD(TOKEN_TEMPERATURE,                                                                     \
+              .help = "if not given, 1 for text and 0.7 for pictures, which tend to be blank at 0"), \
+        FIELD(TOP_K, .fallback = "0"), FIELD(TOP_P, .fallback = "0.9"), &SEED_FIELD
 
-const CodeStyle CHAMELEON_CODES = {VQ, NAMES_LATENT_DIFFUSION, .byte_offset = TRUNCATED_BYTES, .numbers_traces = true,
-                                   .encoded = "vq_latent", .decoder_middle = "vq_mid"};
+const CodeStyle CHAMELEON_CODES = {VQ,
+                                   NAMES_LATENT_DIFFUSION,
+                                   .byte_offset = TRUNCATED_BYTES,
+                                   .numbers_traces = true,
+                                   .encoded = "vq_latent",
+                                   .decoder_middle = "vq_mid"};
 
-static const Field *const IMAGINE_FIELDS[] = {FIELD(PROMPT, .help = "what to draw"), FIXED_SIZE, GUIDANCE, PICTURE_GUIDANCE, SAMPLING("true"), NULL};
+static const Field *const IMAGINE_FIELDS[] = {
+    FIELD(PROMPT, .help = "what to draw"), FIXED_SIZE, GUIDANCE, PICTURE_GUIDANCE, SAMPLING("true"), NULL};
 
 static const Field *const EDIT_FIELDS[] = {
     FIELD(PROMPT, .help = "what to change"),
-    FIELD(IMAGES, .required = true, .min_count = 1, .max_count = MAX_INPUT_PICTURES, .help = "a picture to start from" PLACED),
-    FIXED_SIZE, GUIDANCE, PICTURE_GUIDANCE, SAMPLING("true"), &ALPHA_FIELD, NULL,
+    FIELD(IMAGES, .required = true, .min_count = 1, .max_count = MAX_INPUT_PICTURES,
+          .help = "a picture to start from" PLACED),
+    FIXED_SIZE,
+    GUIDANCE,
+    PICTURE_GUIDANCE,
+    SAMPLING("true"),
+    &ALPHA_FIELD,
+    NULL,
 };
 
 static const Field *const ASK_FIELDS[] = {
     &QUESTION_FIELD,
     &MESSAGES_FIELD,
     FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED),
-    WRITING, SAMPLING("true"), &ALPHA_FIELD, NULL,
+    WRITING,
+    SAMPLING("true"),
+    &ALPHA_FIELD,
+    NULL,
 };
 
 static const Field *const INTERLEAVE_FIELDS[] = {
     FIELD(PROMPT, .help = "what to write and illustrate"),
     FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to go on from" PLACED),
-    FIXED_SIZE, GUIDANCE, PICTURE_GUIDANCE, WRITING, SAMPLING("false"), &ALPHA_FIELD, NULL,
+    FIXED_SIZE,
+    GUIDANCE,
+    PICTURE_GUIDANCE,
+    WRITING,
+    SAMPLING("false"),
+    &ALPHA_FIELD,
+    NULL,
 };
 
 static const Field *const RECONSTRUCT_FIELDS[] = {
     &ONE_PICTURE_FIELD,
-    FIELD(.name = "width", SIDE, .help = "of the square that is cut from the picture's middle; if not given, the height, or the model's own"),
+    FIELD(.name = "width", SIDE,
+          .help = "of the square that is cut from the picture's middle; if not given, the height, or the model's own"),
     FIELD(.name = "height", SIDE, .help = "the same as the width"),
     &ALPHA_FIELD,
     NULL,
 };
 
 static const Task TASKS[] = {
-    {"imagine", "Draw a picture from text.", "picture", LIST("text", "vae"), IMAGINE_FIELDS, .at_once = TOKEN_JOBS_AT_ONCE},
-    {"edit", "Draw a picture from pictures and text.", "picture", LIST("vision", "text", "vae"), EDIT_FIELDS, .at_once = TOKEN_JOBS_AT_ONCE},
-    {"ask", "Answer a question, about pictures or not.", "text", LIST("vision", "text"), ASK_FIELDS, .at_once = TOKEN_JOBS_AT_ONCE},
-    {"interleave", "Write text with pictures in it.", "page", LIST("vision", "text", "vae"), INTERLEAVE_FIELDS, .at_once = TOKEN_JOBS_AT_ONCE},
-    {"reconstruct", "Pass a picture through the autoencoder and back.", "picture", LIST("vision", "vae"), .fields = RECONSTRUCT_FIELDS},
+    {"imagine", "Draw a picture from text.", "picture", LIST("text", "vae"), IMAGINE_FIELDS,
+     .at_once = TOKEN_JOBS_AT_ONCE},
+    {"edit", "Draw a picture from pictures and text.", "picture", LIST("vision", "text", "vae"), EDIT_FIELDS,
+     .at_once = TOKEN_JOBS_AT_ONCE},
+    {"ask", "Answer a question, about pictures or not.", "text", LIST("vision", "text"), ASK_FIELDS,
+     .at_once = TOKEN_JOBS_AT_ONCE},
+    {"interleave", "Write text with pictures in it.", "page", LIST("vision", "text", "vae"), INTERLEAVE_FIELDS,
+     .at_once = TOKEN_JOBS_AT_ONCE},
+    {"reconstruct", "Pass a picture through the autoencoder and back.", "picture", LIST("vision", "vae"),
+     .fields = RECONSTRUCT_FIELDS},
 };
 
 static bool recognises(const Checkpoint *checkpoint) {

@@ -9,31 +9,41 @@ static int picture_length(const Story *story) {
 }
 
 static bool belongs_to_pictures(const Tokens *tokens, int32_t id) {
-    return id == tokens->start || id == tokens->picture_start || id == tokens->picture_end || id == GIVEN_ID || tokens_is_code(tokens, id);
+    return id == tokens->start || id == tokens->picture_start || id == tokens->picture_end || id == GIVEN_ID ||
+           tokens_is_code(tokens, id);
 }
 
 static void check_length(const Story *story, Attempt *attempt) {
     int length = story->prompt_length;
     if (!story->writes && length + picture_length(story) > story->context)
-        refuse(&attempt->error, "the prompt takes %d positions and the picture %d more, past the model's context of %d; shorten the prompt, or give fewer pictures",
+        refuse(&attempt->error,
+               "the prompt takes %d positions and the picture %d more, past the model's context of %d; shorten the "
+               "prompt, or give fewer pictures",
                length, picture_length(story), story->context);
     if (length >= story->context)
-        refuse(&attempt->error, "the prompt takes %d positions, which fill the model's context of %d; shorten it, or give fewer pictures", length, story->context);
+        refuse(
+            &attempt->error,
+            "the prompt takes %d positions, which fill the model's context of %d; shorten it, or give fewer pictures",
+            length, story->context);
 }
 
 void story_begin(Story *story, Attempt *attempt) {
     Strand *strands = story->strands;
     TokenIds *ids = &strands[BRANCH_FULL].ids;
     tokens_prompt(story->tokens, attempt, picture_length(story), ids);
-    if (!story->writes && ids->ids[ids->count - 1] != story->tokens->picture_start) token_ids_add(ids, story->tokens->picture_start);
+    if (!story->writes && ids->ids[ids->count - 1] != story->tokens->picture_start)
+        token_ids_add(ids, story->tokens->picture_start);
     story->prompt_length = ids->count;
     check_length(story, attempt);
     int of_pictures = 0;
     for (int i = 0; i < ids->count; i++) of_pictures += belongs_to_pictures(story->tokens, ids->ids[i]);
-    int room = !story->writes ? picture_length(story) : story->draws ? story->context : json_int(attempt->job, "max_tokens", 0);
+    int room = !story->writes ? picture_length(story)
+               : story->draws ? story->context
+                              : json_int(attempt->job, "max_tokens", 0);
     strands[BRANCH_FULL].capacity = min_int(ids->count + room, story->context);
     if (!story->draws) return;
-    if (story->writes || of_pictures > 2) strands[BRANCH_PICTURES].capacity = min_int(of_pictures + room, story->context);
+    if (story->writes || of_pictures > 2)
+        strands[BRANCH_PICTURES].capacity = min_int(of_pictures + room, story->context);
     strands[BRANCH_NONE].capacity = 2 + picture_length(story);
 }
 
@@ -90,7 +100,8 @@ static void take_text(Story *story, Attempt *attempt, int32_t id, bool is_new) {
     else
         text_stream_skip(&story->stream, bytes, size);
     if (is_cut)
-        attempt_notice(attempt, "the answer was cut at %s, %d", is_full ? "the model's context" : "max_tokens", is_full ? story->context : story->run);
+        attempt_notice(attempt, "the answer was cut at %s, %d", is_full ? "the model's context" : "max_tokens",
+                       is_full ? story->context : story->run);
 }
 
 static void take(Story *story, Attempt *attempt, int32_t id, bool is_new) {
@@ -105,7 +116,8 @@ static void take(Story *story, Attempt *attempt, int32_t id, bool is_new) {
 static void finish(const Story *story, Attempt *attempt) {
     const TokenIds *ids = &story->strands[BRANCH_FULL].ids;
     if (story->writes)
-        attempt_trace_values(attempt, "text_ids", ids->ids + story->prompt_length, DTYPE_I32, SHAPE(ids->count - story->prompt_length));
+        attempt_trace_values(attempt, "text_ids", ids->ids + story->prompt_length, DTYPE_I32,
+                             SHAPE(ids->count - story->prompt_length));
     (story->draws ? codes_send_end : attempt_finish)(attempt);
 }
 
@@ -113,14 +125,16 @@ static bool may_come_next(const Story *story, int32_t id) {
     const Tokens *tokens = story->tokens;
     if (story->is_finished) return false;
     if (story->is_drawing) return tokens_is_code(tokens, id);
-    return id == tokens->end || tokens_is_text(tokens, id) || (id == tokens->picture_start && story_has_room_for_picture(story));
+    return id == tokens->end || tokens_is_text(tokens, id) ||
+           (id == tokens->picture_start && story_has_room_for_picture(story));
 }
 
 void story_start(Story *story, Attempt *attempt) {
     const TokenIds *prompt = &story->strands[BRANCH_FULL].ids;
     attempt_trace_values(attempt, "prompt_ids", prompt->ids, DTYPE_I32, SHAPE(prompt->count));
     for (int i = 0; i < prompt->count; i++)
-        if (belongs_to_pictures(story->tokens, prompt->ids[i])) token_ids_add(&story->strands[BRANCH_PICTURES].ids, prompt->ids[i]);
+        if (belongs_to_pictures(story->tokens, prompt->ids[i]))
+            token_ids_add(&story->strands[BRANCH_PICTURES].ids, prompt->ids[i]);
     token_ids_add(&story->strands[BRANCH_NONE].ids, story->tokens->start);
     if (!story->writes) start_picture(story);
     if (!attempt_resumes(attempt)) return;
@@ -149,7 +163,8 @@ void story_add(Story *story, Attempt *attempt, int32_t id) {
 // The next turn of a conversation starts with the answer too, but another sample only with the prompt.
 void story_end(Story *story, Reader *reader, Ops *ops) {
     int worth_keeping = story->draws ? story->prompt_length : story->context;
-    for (int i = 0; i < BRANCHES; i++) strand_end(&story->strands[i], reader, ops, i == BRANCH_FULL ? worth_keeping : 0);
+    for (int i = 0; i < BRANCHES; i++)
+        strand_end(&story->strands[i], reader, ops, i == BRANCH_FULL ? worth_keeping : 0);
     token_ids_clear(&story->chosen);
     token_ids_clear(&story->codes);
 }

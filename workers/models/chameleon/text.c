@@ -27,8 +27,8 @@ typedef struct {
     Tensor last_text_output; // for the trace
 } State;
 
-// The logits are none + cfg_image * (pictures - none) + cfg * (full - pictures). Without an earlier picture the last two
-// branches are one.
+// The logits are none + cfg_image * (pictures - none) + cfg * (full - pictures). Without an earlier picture the last
+// two branches are one.
 static float weight_of(const Story *story, const Attempt *attempt, int branch) {
     float cfg = (float)json_number(attempt->job, "cfg", 1);
     float cfg_image = story->follows_a_picture ? (float)json_number(attempt->job, "cfg_image", 1) : cfg;
@@ -46,7 +46,9 @@ static void take_input(const Text *text, Attempt *attempt) {
     State *state = attempt->state;
     for (; state->placed < state->pictures; state->placed++) {
         OWNED Tensor codes = codes_take(attempt, state->placed, text->side);
-        int32_t *values = attempt_failed(attempt) ? NULL : ops_host_alloc(text->ops, (size_t)codes.rows * codes.cols, sizeof(int32_t));
+        int32_t *values = attempt_failed(attempt)
+                              ? NULL
+                              : ops_host_alloc(text->ops, (size_t)codes.rows * codes.cols, sizeof(int32_t));
         if (!values) return;
         tensor_download(text->ops, codes, values);
         story_place_picture(&state->story, values);
@@ -90,13 +92,15 @@ static Tensor guided_output(const Text *text, Attempt *attempt) {
     Tensor mixed = tensor_move(&full->output);
     op_scale(text->ops, mixed, mixed, weight_of(story, attempt, BRANCH_FULL));
     for (int i = BRANCH_PICTURES; i < BRANCHES; i++)
-        if (needs(story, attempt, i)) op_add_scaled(text->ops, mixed, mixed, story->strands[i].output, weight_of(story, attempt, i));
+        if (needs(story, attempt, i))
+            op_add_scaled(text->ops, mixed, mixed, story->strands[i].output, weight_of(story, attempt, i));
     return mixed;
 }
 
 static int32_t choose_code(const Text *text, Attempt *attempt, const Story *story, Tensor logits) {
     attempt_trace_matrix(attempt, "guided_logits", story->pictures, logits);
-    return text->tokens.first_code + choose_token(attempt, logits, (TokenChoice){PICTURE_TEMPERATURE, .position = story->chosen.count});
+    return text->tokens.first_code +
+           choose_token(attempt, logits, (TokenChoice){PICTURE_TEMPERATURE, .position = story->chosen.count});
 }
 
 static int32_t choose_text(const Text *text, Attempt *attempt, const Story *story, Tensor logits) {
@@ -104,13 +108,16 @@ static int32_t choose_text(const Text *text, Attempt *attempt, const Story *stor
     OWNED Tensor seen = tensor_indices(text->ops, ids->ids, ids->count);
     if (story->chosen.count == 0) attempt_trace(attempt, "logits", -1, logits, SHAPE(logits.cols));
     Tensor mask = tensor_rows(text->text_masks, story_has_room_for_picture(story), 1);
-    return choose_token(attempt, logits, (TokenChoice){TEXT_TEMPERATURE, .penalised = seen, .position = story->chosen.count, .mask = mask});
+    return choose_token(
+        attempt, logits,
+        (TokenChoice){TEXT_TEMPERATURE, .penalised = seen, .position = story->chosen.count, .mask = mask});
 }
 
 // All that are writing share one pass over the head, and so do all that are drawing.
 static void extend(const Text *text, Attempt *const *attempts, const Tensor *outputs, int count, bool draws) {
     Tensor logits[TOKEN_BATCH];
-    OWNED Tensor all_logits = heads_apply(text->ops, draws ? &text->code_head : &text->reader.model.head, outputs, logits, count);
+    OWNED Tensor all_logits =
+        heads_apply(text->ops, draws ? &text->code_head : &text->reader.model.head, outputs, logits, count);
     for (int i = 0; i < count; i++) {
         State *state = attempts[i]->state;
         if (!tensor_present(outputs[i])) continue;
@@ -131,13 +138,16 @@ static void step(void *self, Attempt *const *attempts, int count) {
         State *state = attempts[i]->state;
         Story *story = &state->story;
         if (!state->has_started) take_input(text, attempts[i]);
-        attempt_enter(attempts[i], strand_unread(&story->strands[BRANCH_FULL]) > 2 ? "prompt" : story->is_drawing ? "tokens" : "answer");
+        attempt_enter(attempts[i], strand_unread(&story->strands[BRANCH_FULL]) > 2 ? "prompt"
+                                   : story->is_drawing                             ? "tokens"
+                                                                                   : "answer");
         for (int branch = 0; branch < BRANCHES; branch++)
             if (needs(story, attempts[i], branch)) strands[strand_count++] = &story->strands[branch];
     }
     reader_pass(&text->reader, text->ops, strands, strand_count);
     Tensor outputs[2][TOKEN_BATCH] = {0};
-    for (int i = 0; i < count; i++) outputs[((const State *)attempts[i]->state)->story.is_drawing][i] = guided_output(text, attempts[i]);
+    for (int i = 0; i < count; i++)
+        outputs[((const State *)attempts[i]->state)->story.is_drawing][i] = guided_output(text, attempts[i]);
     for (int draws = 0; draws < 2; draws++) {
         extend(text, attempts, outputs[draws], count, draws);
         for (int i = 0; i < count; i++) tensor_free(&outputs[draws][i]);
@@ -146,7 +156,8 @@ static void step(void *self, Attempt *const *attempts, int count) {
 
 static bool is_ready(const Attempt *attempt) {
     const State *state = attempt->state;
-    return state->has_started ? !state->story.is_finished : state->pictures == 0 || codes_have_come(attempt, state->pictures - 1);
+    return state->has_started ? !state->story.is_finished
+                              : state->pictures == 0 || codes_have_come(attempt, state->pictures - 1);
 }
 
 static void begin(void *self, Attempt *attempt) {
@@ -154,9 +165,11 @@ static void begin(void *self, Attempt *attempt) {
     State *state = attempt->state;
     bool asks = attempt_task_is(attempt, "ask");
     state->pictures = cJSON_GetArraySize(json_get(attempt->job, "images"));
-    state->story = (Story){&text->tokens, text->side, text->reader.model.context, .writes = asks || attempt_task_is(attempt, "interleave"), .draws = !asks};
+    state->story = (Story){&text->tokens, text->side, text->reader.model.context,
+                           .writes = asks || attempt_task_is(attempt, "interleave"), .draws = !asks};
     story_begin(&state->story, attempt);
-    for (int i = 0; i < BRANCHES; i++) attempt->memory += reader_memory(&text->reader, text->ops, state->story.strands[i].capacity, PROMPT_ROWS);
+    for (int i = 0; i < BRANCHES; i++)
+        attempt->memory += reader_memory(&text->reader, text->ops, state->story.strands[i].capacity, PROMPT_ROWS);
 }
 
 static void end(void *self, Attempt *attempt) {
@@ -176,7 +189,9 @@ static void bind(void *self, Weights *weights, const Model *model) {
             refuse(&weights->error, "%s: %s is not supported", model->config_path, unsupported[i]);
     const StoredTensor *norm = tensor_index_find(&model->checkpoint->index, "model.layers.0.self_attn.q_norm.weight");
     if (norm && norm->shape.rank == 1)
-        refuse(&weights->error, "%s has its heads in Meta's order; use a checkpoint converted for transformers 4.43 or later", norm->file);
+        refuse(&weights->error,
+               "%s has its heads in Meta's order; use a checkpoint converted for transformers 4.43 or later",
+               norm->file);
     OWNED_TEXT char *config_name = must_format("%s: ", model->config_path);
     language_model_bind(&text->reader.model, weights, "", model->config, config_name, LANGUAGE_CHAMELEON);
     text->side = chameleon_side(model) / codes_patch(model->checkpoint, &CHAMELEON_CODES);
@@ -187,10 +202,13 @@ static bool load(void *self, const Model *model, Error *error) {
     Text *text = self;
     const Tokens *tokens = &text->tokens;
     int ids = text->reader.model.embeddings.rows;
-    if (!tokens_load(&text->tokens, model->tokenizer_folder, ids, codes_count(model->checkpoint, &CHAMELEON_CODES), error)) return false;
+    if (!tokens_load(&text->tokens, model->tokenizer_folder, ids, codes_count(model->checkpoint, &CHAMELEON_CODES),
+                     error))
+        return false;
     text->code_head = linear_outputs(&text->reader.model.head, tokens->first_code, tokens->codes);
     float *masks = must_alloc(2 * sizeof(float) * ids);
-    for (int id = 0; id < ids; id++) masks[id] = masks[ids + id] = id == tokens->end || tokens_is_text(tokens, id) ? 0 : -INFINITY;
+    for (int id = 0; id < ids; id++)
+        masks[id] = masks[ids + id] = id == tokens->end || tokens_is_text(tokens, id) ? 0 : -INFINITY;
     masks[ids + tokens->picture_start] = 0;
     text->text_masks = tensor_upload(text->ops, masks, DTYPE_F32, 2, ids);
     free(masks);

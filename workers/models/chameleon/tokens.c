@@ -19,26 +19,33 @@ bool tokens_load(Tokens *tokens, const char *folder, int ids, int codes, Error *
     *tokens = (Tokens){tokenizer_open(folder, error), .codes = codes};
     if (!tokens->tokenizer) return false;
     if (tokenizer_size(tokens->tokenizer) > ids)
-        return refuse(error, "the tokenizer in %s has %d ids, but the model's embed_tokens has %d rows", folder, tokenizer_size(tokens->tokenizer), ids);
+        return refuse(error, "the tokenizer in %s has %d ids, but the model's embed_tokens has %d rows", folder,
+                      tokenizer_size(tokens->tokenizer), ids);
     const struct {
         int32_t *id;
         const char *spelling;
-    } named[] = {{&tokens->start, "<s>"}, {&tokens->end, "</s>"}, {&tokens->end_of_turn, "<reserved08706>"},
-                 {&tokens->picture_start, "<racm3:break>"}, {&tokens->picture_end, "<eoss>"},
-                 {&tokens->marker, PICTURE_MARKER}, {&tokens->first_code, "IMGIMGAZ"}};
+    } named[] = {{&tokens->start, "<s>"},
+                 {&tokens->end, "</s>"},
+                 {&tokens->end_of_turn, "<reserved08706>"},
+                 {&tokens->picture_start, "<racm3:break>"},
+                 {&tokens->picture_end, "<eoss>"},
+                 {&tokens->marker, PICTURE_MARKER},
+                 {&tokens->first_code, "IMGIMGAZ"}};
     for (int i = 0; i < COUNT_OF(named); i++)
         if ((*named[i].id = tokenizer_find(tokens->tokenizer, named[i].spelling)) < 0)
             return refuse(error, "the tokenizer in %s lacks the token %s", folder, named[i].spelling);
     for (int code = 0; code < codes; code++)
         if (!spells_code(tokens, code))
-            return refuse(error, "the tokenizer in %s does not have the codebook's %d picture tokens in order", folder, codes);
+            return refuse(error, "the tokenizer in %s does not have the codebook's %d picture tokens in order", folder,
+                          codes);
     return true;
 }
 
 bool tokens_is_text(const Tokens *tokens, int32_t id) {
     size_t size;
     const char *spelling = tokenizer_spelling(tokens->tokenizer, id, &size);
-    return size == 1 || (size > 1 && spelling[0] != '<' && !(size >= strlen("IMGIMG") && text_starts_with(spelling, "IMGIMG")));
+    return size == 1 ||
+           (size > 1 && spelling[0] != '<' && !(size >= strlen("IMGIMG") && text_starts_with(spelling, "IMGIMG")));
 }
 
 static void add_picture(const Tokens *tokens, int length, TokenIds *ids) {
@@ -65,7 +72,8 @@ void tokens_prompt(const Tokens *tokens, Attempt *attempt, int picture_length, T
     int pictures = cJSON_GetArraySize(json_get(attempt->job, "images")), markers = 0;
     for (int i = 0; i < typed.count; i++) markers += typed.ids[i] == tokens->marker;
     if (markers > 0 && markers != pictures)
-        refuse(&attempt->error, "the prompt has " PICTURE_MARKER " %d time%s, but the job has %d picture%s; give one for each, or none",
+        refuse(&attempt->error,
+               "the prompt has " PICTURE_MARKER " %d time%s, but the job has %d picture%s; give one for each, or none",
                markers, plural(markers), pictures, plural(pictures));
     token_ids_add(ids, tokens->start);
     for (int i = 0; i < pictures && markers == 0; i++) add_picture(tokens, picture_length, ids);

@@ -27,8 +27,10 @@ static void step(void *self, Attempt *const *attempts, int count) {
     attempt_enter(attempt, "picture encoder");
     OWNED_PICTURE Picture picture = {0};
     if (!pictures_read(attempt, number, ALPHA_OVER_WHITE_ROUNDED_DOWN, &picture)) return;
-    int64_t wanted = side == vision->encoder.usual_side ? vision->short_side : side, own = min_int(picture.width, picture.height);
-    if (!picture_resize_cropped(&picture, (int)(wanted * picture.width / own), (int)(wanted * picture.height / own), side, FILTER_LANCZOS, &attempt->error))
+    int64_t wanted = side == vision->encoder.usual_side ? vision->short_side : side,
+            own = min_int(picture.width, picture.height);
+    if (!picture_resize_cropped(&picture, (int)(wanted * picture.width / own), (int)(wanted * picture.height / own),
+                                side, FILTER_LANCZOS, &attempt->error))
         return;
     OWNED Tensor codes = codes_encode(&vision->encoder, attempt, &picture, vision->scale, number);
     attempt_trace_matrix(attempt, "input_codes", number, codes);
@@ -53,7 +55,8 @@ static void begin(void *self, Attempt *attempt) {
 static float channel_of(Config config, const char *key, int channel) {
     const cJSON *value = json_get(config.json, key);
     if (cJSON_IsArray(value)) value = cJSON_GetArrayItem(value, channel);
-    if (json_get(config.json, key) && !cJSON_IsNumber(value)) refuse(config.error, "%s%s must be three numbers", config.name, key);
+    if (json_get(config.json, key) && !cJSON_IsNumber(value))
+        refuse(config.error, "%s%s must be three numbers", config.name, key);
     return cJSON_IsNumber(value) ? (float)value->valuedouble : 1;
 }
 
@@ -64,9 +67,11 @@ static void read_preprocessing(Vision *vision, const Model *model, Error *error)
     Config config = {json, name, error};
     int side = vision->encoder.usual_side;
     vision->short_side = json_int(json_get(json, "size"), "shortest_edge", side);
-    if (vision->short_side < side || vision->short_side > MAX_SIDE || json_int(json_get(json, "crop_size"), "width", side) != side)
+    if (vision->short_side < side || vision->short_side > MAX_SIDE ||
+        json_int(json_get(json, "crop_size"), "width", side) != side)
         refuse(error, "%scrop_size must be the model's resolution, %d, and size no smaller", name, side);
-    if (json_int(json, "resample", PILLOW_LANCZOS) != PILLOW_LANCZOS) refuse(error, "%sresample must be 1, for Lanczos", name);
+    if (json_int(json, "resample", PILLOW_LANCZOS) != PILLOW_LANCZOS)
+        refuse(error, "%sresample must be 1, for Lanczos", name);
     vision->scale.factor = config_positive(config, "rescale_factor", 0.0078);
     for (int channel = 0; channel < 3; channel++) {
         vision->scale.mean[channel] = channel_of(config, "image_mean", channel);
@@ -78,13 +83,16 @@ static void bind(void *self, Weights *weights, const Model *model) {
     Vision *vision = self;
     const cJSON *config = json_get(model->config, "vq_config");
     if (!checkpoint_has(model->checkpoint, "model.vqmodel.encoder."))
-        refuse(&weights->error, "%s has no picture encoder (model.vqmodel.*); Lumina-mGPT's layout is not supported", model->checkpoint->path);
+        refuse(&weights->error, "%s has no picture encoder (model.vqmodel.*); Lumina-mGPT's layout is not supported",
+               model->checkpoint->path);
     if (json_flag(config, "double_latent") || cJSON_GetArraySize(json_get(config, "attn_resolutions")) > 0)
-        refuse(&weights->error, "%s: vq_config's double_latent and attn_resolutions are not supported", model->config_path);
+        refuse(&weights->error, "%s: vq_config's double_latent and attn_resolutions are not supported",
+               model->config_path);
     int side = chameleon_side(model);
     codes_bind(&vision->encoder, weights, &CHAMELEON_CODES, CODES_ENCODER, side);
     if (side < 1 || side > MAX_SIDE || side % vision->encoder.patch != 0)
-        refuse(&weights->error, "%s: vq_config.resolution must be a multiple of %d up to %d", model->config_path, vision->encoder.patch, MAX_SIDE);
+        refuse(&weights->error, "%s: vq_config.resolution must be a multiple of %d up to %d", model->config_path,
+               vision->encoder.patch, MAX_SIDE);
     read_preprocessing(vision, model, &weights->error);
     weights_ignore_all(weights, "model.vqmodel.post_quant_conv."); // it is there even without a decoder
 }

@@ -49,9 +49,12 @@ static const Field *const RECONSTRUCT_FIELDS[] = {
 };
 
 static const Task TASKS[] = {
-    {"imagine", "Draw a picture from text.", "picture", LIST("vision", "text", "head", "vae"), IMAGINE_FIELDS, .noise_role = "head"},
-    {"ask", "Answer a question, about pictures or not.", "text", LIST("vision", "text"), ASK_FIELDS, .at_once = TOKEN_JOBS_AT_ONCE},
-    {"reconstruct", "Pass a picture through the autoencoder and back.", "picture", LIST("vision", "vae"), .fields = RECONSTRUCT_FIELDS},
+    {"imagine", "Draw a picture from text.", "picture", LIST("vision", "text", "head", "vae"), IMAGINE_FIELDS,
+     .noise_role = "head"},
+    {"ask", "Answer a question, about pictures or not.", "text", LIST("vision", "text"), ASK_FIELDS,
+     .at_once = TOKEN_JOBS_AT_ONCE},
+    {"reconstruct", "Pass a picture through the autoencoder and back.", "picture", LIST("vision", "vae"),
+     .fields = RECONSTRUCT_FIELDS},
 };
 
 // By prefix, so that a checkpoint which lacks any one tensor is told which.

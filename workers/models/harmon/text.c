@@ -12,7 +12,7 @@ typedef struct {
 } Text;
 
 typedef struct {
-    Tensor input; // the rows of an answer's pictures, or of a round
+    Tensor input;   // the rows of an answer's pictures, or of a round
     int input_rows; // that are awaited: exactly for an answer, and at most for a round
     Answer answer;
     Strand branches[MAX_BRANCHES];
@@ -29,7 +29,8 @@ static bool awaits_input(const State *state) {
 
 static void take_input(const Text *text, Attempt *attempt) {
     State *state = attempt->state;
-    state->input = attempt_take(attempt, "llm_in", DTYPE_F32, state->branch_count ? ANY : state->input_rows, text->sizes.text_width);
+    state->input = attempt_take(attempt, "llm_in", DTYPE_F32, state->branch_count ? ANY : state->input_rows,
+                                text->sizes.text_width);
     if (state->input.rows == 0 || state->input.rows > state->input_rows)
         fault(&attempt->error, "another worker sent %d rows for a grid that cannot have them", state->input.rows);
     state->answer.strand.given = tensor_rows(state->input, 0, state->input.rows);
@@ -80,7 +81,8 @@ static void step(void *self, Attempt *const *attempts, int count) {
     answers_extend(&text->writer, answers, asking, answer_count);
     for (int i = 0; i < count; i++) {
         const State *state = attempts[i]->state;
-        if (state->branch_count > 0 && tensor_present(state->input) && !attempt_failed(attempts[i])) answer_round(attempts[i]);
+        if (state->branch_count > 0 && tensor_present(state->input) && !attempt_failed(attempts[i]))
+            answer_round(attempts[i]);
     }
 }
 
@@ -98,11 +100,13 @@ static void begin_branch(const Text *text, Attempt *attempt, const char *field, 
     chat_ids(text->writer.tokenizer, turns, 0, 0, &branch->ids, &attempt->error);
     branch->capacity = branch->ids.count + state->input_rows;
     if (branch->capacity > reader->model.context)
-        refuse(&attempt->error, "%s takes %d positions and the picture %d more, past the model's context of %d; shorten one of them",
+        refuse(&attempt->error,
+               "%s takes %d positions and the picture %d more, past the model's context of %d; shorten one of them",
                field, branch->ids.count, state->input_rows, reader->model.context);
     attempt->memory += reader_memory(reader, attempt->ops, branch->capacity, max_int(state->input_rows, PROMPT_ROWS));
     if (!attempt_failed(attempt))
-        attempt_trace_values(attempt, state->branch_count ? "negative_ids" : "prompt_ids", branch->ids.ids, DTYPE_I32, SHAPE(branch->ids.count));
+        attempt_trace_values(attempt, state->branch_count ? "negative_ids" : "prompt_ids", branch->ids.ids, DTYPE_I32,
+                             SHAPE(branch->ids.count));
     state->prompt_lengths[state->branch_count++] = branch->ids.count;
 }
 
@@ -135,7 +139,8 @@ static void begin(void *self, Attempt *attempt) {
 static void end(void *self, Attempt *attempt) {
     Writer *writer = &((Text *)self)->writer;
     State *state = attempt->state;
-    for (int i = 0; i < MAX_BRANCHES; i++) strand_end(&state->branches[i], &writer->reader, attempt->ops, state->prompt_lengths[i]);
+    for (int i = 0; i < MAX_BRANCHES; i++)
+        strand_end(&state->branches[i], &writer->reader, attempt->ops, state->prompt_lengths[i]);
     answer_end(&state->answer, writer, attempt);
     tensor_free(&state->input);
 }

@@ -13,7 +13,8 @@ static const Field *const ASK_FIELDS[] = {
     NULL,
 };
 
-static const Task TASKS[] = {{"ask", "Answer a question.", "text", LIST("text"), ASK_FIELDS, .at_once = TOKEN_JOBS_AT_ONCE}};
+static const Task TASKS[] = {
+    {"ask", "Answer a question.", "text", LIST("text"), ASK_FIELDS, .at_once = TOKEN_JOBS_AT_ONCE}};
 
 // Many architectures have these names, and binding refuses the others by their model_type.
 static bool recognises(const Checkpoint *checkpoint) {

@@ -20,8 +20,9 @@
 #define NUMBER DIGIT "+\\.?" DIGIT "*"
 #define EXTENSION "(?:png|jpg|jpeg|bmp|webp|eps|pdf|apk|mp4)"
 #define ENDS "\\A" BLANK "+|(?<!" BLANK ")" BLANK "++\\z"
-#define ADDRESS(scheme) \
-    EDGE "(?:" scheme "(?:/{1,3}|[a-zA-Z0-9%])|[a-zA-Z0-9.-]+\\.(?:com|co|ru|net|org|edu|gov|it)[" WORD "/-]*" EDGE "/?(?!@))"
+#define ADDRESS(scheme)                                                                                             \
+    EDGE "(?:" scheme "(?:/{1,3}|[a-zA-Z0-9%])|[a-zA-Z0-9.-]+\\.(?:com|co|ru|net|org|edu|gov|it)[" WORD "/-]*" EDGE \
+         "/?(?!@))"
 
 // Each gives what a match becomes, for the caller to free.
 typedef char *Rewriter(const char *match);
@@ -36,7 +37,8 @@ static char *character_text(int32_t character) {
 static char *decode_percents(const char *match) {
     size_t count = strlen(match) / 3;
     OWNED_TEXT char *bytes = must_alloc(count);
-    for (size_t i = 0; i < count; i++) bytes[i] = (char)max_int(1, (int)strtol((char[]){match[3 * i + 1], match[3 * i + 2], 0}, NULL, 16));
+    for (size_t i = 0; i < count; i++)
+        bytes[i] = (char)max_int(1, (int)strtol((char[]){match[3 * i + 1], match[3 * i + 2], 0}, NULL, 16));
     return utf8_repair(bytes, count, NULL);
 }
 
@@ -47,7 +49,8 @@ static char *lower(const char *match) {
 }
 
 static char *decode_entity(const char *match) {
-    static const char *const NAMED[][2] = {{"&amp;", "&"}, {"&lt;", "<"}, {"&gt;", ">"}, {"&quot;", "\""}, {"&apos;", "'"}, {"&nbsp;", "\u00a0"}};
+    static const char *const NAMED[][2] = {{"&amp;", "&"},   {"&lt;", "<"},   {"&gt;", ">"},
+                                           {"&quot;", "\""}, {"&apos;", "'"}, {"&nbsp;", "\u00a0"}};
     for (int i = 0; i < COUNT_OF(NAMED); i++)
         if (strcmp(match, NAMED[i][0]) == 0) return must_copy(NAMED[i][1]);
     long number = match[2] == 'x' ? strtol(match + 3, NULL, 16) : strtol(match + 2, NULL, 10);
@@ -91,8 +94,10 @@ static const struct {
     {"@[" WORD "]+", "", NULL},
     {"[\\x{31C0}-\\x{9FFF}]+", "", NULL},
 
-    {"[-\\x{58A}\\x{5BE}\\x{1400}\\x{1806}\\x{2010}-\\x{2015}\\x{2E17}\\x{2E1A}\\x{2E3A}\\x{2E3B}\\x{2E40}\\x{301C}\\x{3030}"
-     "\\x{30A0}\\x{FE31}\\x{FE32}\\x{FE58}\\x{FE63}\\x{FF0D}]+", "-", NULL},
+    {"[-\\x{58A}\\x{5BE}\\x{1400}\\x{1806}\\x{2010}-\\x{2015}\\x{2E17}\\x{2E1A}\\x{2E3A}\\x{2E3B}\\x{2E40}\\x{301C}\\x{"
+     "3030}"
+     "\\x{30A0}\\x{FE31}\\x{FE32}\\x{FE58}\\x{FE63}\\x{FF0D}]+",
+     "-", NULL},
     {"[`´«»“”¨]", "\"", NULL},
     {"[‘’]", "'", NULL},
     {"&quot;?", "", NULL},
@@ -112,7 +117,8 @@ static const struct {
     {BLANK "+\\." BLANK "+", " ", NULL},
     {"(?s)\\A(?:[^-_]*+[-_]){4}.*", NULL, space_out},
 
-    {"[\\x{133}\\x{149}\\x{1C6}\\x{1C9}\\x{1CC}\\x{1F3}\\x{FB00}-\\x{FB06}\\x{3000}\\x{FF01}-\\x{FFEF}]", NULL, compose_plainly},
+    {"[\\x{133}\\x{149}\\x{1C6}\\x{1C9}\\x{1CC}\\x{1F3}\\x{FB00}-\\x{FB06}\\x{3000}\\x{FF01}-\\x{FFEF}]", NULL,
+     compose_plainly},
     {"[\\x{2BC}\\x{2018}-\\x{201B}]", "'", NULL},
     {"[\\x{201C}-\\x{201F}]", "\"", NULL},
     {"[\\x01-\\x08\\x0b\\x0e-\\x1f\\x7f\\x{206A}-\\x{206F}\\x{FEFF}\\x{FFF9}-\\x{FFFC}]", "", NULL},
@@ -150,7 +156,8 @@ CaptionRules *caption_rules_new(Error *error) {
     for (int i = 0; i < COUNT_OF(RULES); i++) {
         int status;
         PCRE2_SIZE offset;
-        rules->compiled[i] = pcre2_compile((PCRE2_SPTR)RULES[i].pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF, &status, &offset, NULL);
+        rules->compiled[i] =
+            pcre2_compile((PCRE2_SPTR)RULES[i].pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF, &status, &offset, NULL);
         if (rules->compiled[i]) continue;
         fault(error, "PCRE2 cannot compile caption rule %d (error %d); version 10.40 or later is needed", i, status);
         caption_rules_free(rules);
@@ -174,12 +181,16 @@ static char *apply(const CaptionRules *rules, int rule, const char *text, pcre2_
     Buffer out = {0};
     size_t size = strlen(text), at = 0;
     int status;
-    while ((status = pcre2_match(rules->compiled[rule], (PCRE2_SPTR)text, size, at, PCRE2_NO_UTF_CHECK, match, NULL)) >= 0) {
+    while ((status = pcre2_match(rules->compiled[rule], (PCRE2_SPTR)text, size, at, PCRE2_NO_UTF_CHECK, match, NULL)) >=
+           0) {
         const PCRE2_SIZE *found = pcre2_get_ovector_pointer(match);
-        if (!buffer_append(&out, text + at, found[0] - at, error) || !append_rewritten(&out, rule, text + found[0], found[1] - found[0], error)) break;
+        if (!buffer_append(&out, text + at, found[0] - at, error) ||
+            !append_rewritten(&out, rule, text + found[0], found[1] - found[0], error))
+            break;
         at = found[1];
     }
-    if (status < 0 && status != PCRE2_ERROR_NOMATCH) refuse(error, "the prompt is too tangled to clean (PCRE2 error %d); shorten it", status);
+    if (status < 0 && status != PCRE2_ERROR_NOMATCH)
+        refuse(error, "the prompt is too tangled to clean (PCRE2 error %d); shorten it", status);
     if (error->kind != ERROR_NONE || !buffer_append(&out, text + at, size - at + 1, error)) buffer_clear(&out);
     return out.bytes;
 }

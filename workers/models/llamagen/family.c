@@ -17,19 +17,30 @@
 // Line N names class N - 1: the WordNet lemmas of ILSVRC-2012.
 enum { IMAGENET_CLASSES = 1000 };
 extern const char IMAGENET_NAMES[];
-__asm__(".pushsection .rodata\nIMAGENET_NAMES: .incbin \"workers/models/llamagen/imagenet-classes.txt\"\n.byte 0\n.popsection");
+__asm__(".pushsection .rodata\nIMAGENET_NAMES: .incbin \"workers/models/llamagen/imagenet-classes.txt\"\n.byte "
+        "0\n.popsection");
 
-const CodeStyle LLAMAGEN_CODES = {VQ, NAMES_LLAMAGEN, .has_unit_codes = true, .byte_offset = ROUNDED_BYTES,
-    .encoder_middle = "encoder.mid", .encoded = "encoder.out", .latent = "latent", .decoder_middle = "decoder.mid"};
+const CodeStyle LLAMAGEN_CODES = {VQ,
+                                  NAMES_LLAMAGEN,
+                                  .has_unit_codes = true,
+                                  .byte_offset = ROUNDED_BYTES,
+                                  .encoder_middle = "encoder.mid",
+                                  .encoded = "encoder.out",
+                                  .latent = "latent",
+                                  .decoder_middle = "decoder.mid"};
 
 static const Field *const IMAGINE_FIELDS[] = {
     FIELD(.name = "class", .type = "label", .max = IMAGENET_CLASSES - 1, .required = true,
           .help = "what a class model draws; `latent submit` also takes all"),
-    FIELD(.name = "prompt", .type = "text", .max = MAX_CAPTION_BYTES, .required = true, .help = "what a caption model draws"),
-    FIELD(.name = "width", SIDE, .help = "in pixels; if not given, the height, or the one size that the model was trained for"),
+    FIELD(.name = "prompt", .type = "text", .max = MAX_CAPTION_BYTES, .required = true,
+          .help = "what a caption model draws"),
+    FIELD(.name = "width", SIDE,
+          .help = "in pixels; if not given, the height, or the one size that the model was trained for"),
     FIELD(.name = "height", SIDE, .help = "the same as the width"),
-    FIELD(.name = "output_size", .type = "integer", .min = 1, .max = MAX_SIDE, .help = "resize the picture to this before rounding it, as FID runs do"),
-    FIELD(.name = "cfg", .type = "number", .max = 100, .fallback = "4", .help = "strength of guidance; 1 or less turns it off"),
+    FIELD(.name = "output_size", .type = "integer", .min = 1, .max = MAX_SIDE,
+          .help = "resize the picture to this before rounding it, as FID runs do"),
+    FIELD(.name = "cfg", .type = "number", .max = 100, .fallback = "4",
+          .help = "strength of guidance; 1 or less turns it off"),
     FIELD(.name = "cfg_interval", .type = "integer", .min = -1, .max = 1000000, .fallback = "-1",
           .help = "guide only so many tokens and two more; -1 guides all"),
     FIELD(TOKEN_TEMPERATURE, .fallback = "1", .help = "0 always takes the likeliest token"),
@@ -41,15 +52,18 @@ static const Field *const IMAGINE_FIELDS[] = {
 
 static const Field *const RECONSTRUCT_FIELDS[] = {
     &ONE_PICTURE_FIELD,
-    FIELD(.name = "width", SIDE, .help = "of the square that is cut from the picture's middle; if not given, the height, or 512"),
+    FIELD(.name = "width", SIDE,
+          .help = "of the square that is cut from the picture's middle; if not given, the height, or 512"),
     FIELD(.name = "height", SIDE, .help = "the same as the width"),
     &ALPHA_FIELD,
     NULL,
 };
 
 static const Task TASKS[] = {
-    {"imagine", "Draw an ImageNet class, or a caption.", "picture", LIST("vision", "text", "vae"), IMAGINE_FIELDS, .at_once = TOKEN_JOBS_AT_ONCE},
-    {"reconstruct", "Pass a picture through the autoencoder and back.", "picture", LIST("vision", "vae"), .fields = RECONSTRUCT_FIELDS},
+    {"imagine", "Draw an ImageNet class, or a caption.", "picture", LIST("vision", "text", "vae"), IMAGINE_FIELDS,
+     .at_once = TOKEN_JOBS_AT_ONCE},
+    {"reconstruct", "Pass a picture through the autoencoder and back.", "picture", LIST("vision", "vae"),
+     .fields = RECONSTRUCT_FIELDS},
 };
 
 static bool recognises(const Checkpoint *checkpoint) {
@@ -122,26 +136,30 @@ static const char *lacks(const Model *model, const char *role) {
 static void name_classes(cJSON *field) {
     cJSON *names = cJSON_AddArrayToObject(field, "names");
     OWNED_TEXT char *lines = must_copy(IMAGENET_NAMES);
-    for (char *rest = lines, *line; (line = strtok_r(rest, "\n", &rest));) cJSON_AddItemToArray(names, cJSON_CreateString(line));
+    for (char *rest = lines, *line; (line = strtok_r(rest, "\n", &rest));)
+        cJSON_AddItemToArray(names, cJSON_CreateString(line));
 }
 
 static void adapt(const Model *model, cJSON *description) {
     LlamaGenKind kind = llamagen_kind(model);
     int patch = codes_patch(model->checkpoint, &LLAMAGEN_CODES);
-    for (int i = 0; i < COUNT_OF(TASKS); i++) codes_describe_side(description, TASKS[i].name, patch, patch, min_int(MAX_SIDE, 128 * patch));
+    for (int i = 0; i < COUNT_OF(TASKS); i++)
+        codes_describe_side(description, TASKS[i].name, patch, patch, min_int(MAX_SIDE, 128 * patch));
     described_remove(description, "imagine", kind.reads_captions ? "class" : "prompt");
     if (kind.reads_captions) return;
     cJSON *class = described_field(description, "imagine", "class");
     json_set_number(class, "max", kind.classes - 1);
     if (kind.classes == IMAGENET_CLASSES) name_classes(class);
-    cJSON_DeleteItemFromArray((cJSON *)json_get(json_get(json_get(description, "tasks"), "imagine"), "roles"), 0); // no T5
+    cJSON_DeleteItemFromArray((cJSON *)json_get(json_get(json_get(description, "tasks"), "imagine"), "roles"),
+                              0); // no T5
 }
 
 static void read_defaults(const Model *model, cJSON *defaults) {
     LlamaGenKind kind = llamagen_kind(model);
     cJSON *imagine = cJSON_AddObjectToObject(defaults, "imagine");
     json_set_number(imagine, "cfg", kind.reads_captions ? 7.5 : kind.is_original ? 4 : 2);
-    json_set_number(imagine, "top_k", kind.is_original ? (kind.reads_captions ? 1000 : 2000) : (kind.reads_captions ? 2000 : 0));
+    json_set_number(imagine, "top_k",
+                    kind.is_original ? (kind.reads_captions ? 1000 : 2000) : (kind.reads_captions ? 2000 : 0));
 }
 
 static void bind_decoder(void *self, Weights *weights, const Model *model) {

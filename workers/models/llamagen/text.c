@@ -49,13 +49,16 @@ static void make_caption_prefixes(const Text *text, Attempt *attempt) {
     OWNED Tensor length = attempt_take(attempt, "length", DTYPE_I32, 1, 1);
     if (!attempt_failed(attempt)) tensor_download(ops, length, &state->prefix_rows);
     int count = state->prefix_rows, slots = text->kind.caption_slots, extra = features.rows - count;
-    if (count < 1 || features.rows > slots || extra < 0 || extra > 1) fault(&attempt->error, "another worker sent a caption of the wrong length");
+    if (count < 1 || features.rows > slots || extra < 0 || extra > 1)
+        fault(&attempt->error, "another worker sent a caption of the wrong length");
     if (attempt_failed(attempt)) return;
     OWNED Tensor null = tensor_new(ops, features.rows, features.cols);
-    op_copy(ops, tensor_rows(null, 0, count), tensor_rows(text->null_caption, text->kind.is_original ? slots - count : 0, count));
+    op_copy(ops, tensor_rows(null, 0, count),
+            tensor_rows(text->null_caption, text->kind.is_original ? slots - count : 0, count));
     op_copy(ops, tensor_rows(null, count, extra), tensor_rows(text->null_caption, slots - extra, extra));
     for (int i = 0; i < BRANCHES; i++) {
-        OWNED Tensor hidden = linear_apply(ops, i == CONDITIONAL ? features : null, &text->caption_in, (Epilogue){.activation = ACTIVATION_TANH_GELU});
+        OWNED Tensor hidden = linear_apply(ops, i == CONDITIONAL ? features : null, &text->caption_in,
+                                           (Epilogue){.activation = ACTIVATION_TANH_GELU});
         state->prefixes[i] = linear_apply(ops, hidden, &text->caption_out, (Epilogue){0});
     }
 }
@@ -69,7 +72,9 @@ static void start_strands(const Text *text, Attempt *attempt) {
     for (int i = 0; i < BRANCHES; i++) {
         Strand *strand = &state->strands[i];
         int rows = state->codes.count == 0 ? state->prefixes[i].rows : state->prefix_rows;
-        *strand = (Strand){.capacity = rows + state->total, .given = tensor_rows(state->prefixes[i], 0, rows), .grid = {state->side, rows}};
+        *strand = (Strand){.capacity = rows + state->total,
+                           .given = tensor_rows(state->prefixes[i], 0, rows),
+                           .grid = {state->side, rows}};
         for (int row = 0; row < rows; row++) token_ids_add(&strand->ids, GIVEN_ID);
         token_ids_append(&strand->ids, state->codes.ids, state->codes.count);
     }
@@ -130,7 +135,8 @@ static void step(void *self, Attempt *const *attempts, int count) {
         if (state->prefix_rows == 0) start_strands(text, attempts[i]);
         if (state->codes.count == state->total) send_picture(attempts[i]);
         if (state->finished || attempt_failed(attempts[i])) continue;
-        for (int branch = 0; branch < branches_for(attempts[i], state->codes.count); branch++) strands[strand_count++] = &state->strands[branch];
+        for (int branch = 0; branch < branches_for(attempts[i], state->codes.count); branch++)
+            strands[strand_count++] = &state->strands[branch];
     }
     reader_pass(&text->reader, attempts[0]->ops, strands, strand_count);
     Tensor outputs[TOKEN_BATCH] = {0}, logits[TOKEN_BATCH];
@@ -153,12 +159,14 @@ static void begin(void *self, Attempt *attempt) {
     state->side = codes_side(attempt, text->kind.side) / text->patch;
     state->total = state->side * state->side;
     state->awaits_caption = text->kind.reads_captions;
-    attempt->memory += branches_for(attempt, 0) * reader_memory(&text->reader, attempt->ops, text->kind.caption_slots + state->total, PROMPT_ROWS);
+    attempt->memory += branches_for(attempt, 0) *
+                       reader_memory(&text->reader, attempt->ops, text->kind.caption_slots + state->total, PROMPT_ROWS);
     const Blob *saved = checkpoint_tensor(attempt->request, "codes", DTYPE_I32, ANY, 1);
     if (saved && saved->shape.sizes[0] <= state->total)
         token_ids_append(&state->codes, saved->data, saved->shape.sizes[0]);
     bool is_sound = state->codes.count > 0 || !attempt_resumes(attempt);
-    for (int i = 0; i < state->codes.count; i++) is_sound &= state->codes.ids[i] >= 0 && state->codes.ids[i] < text->reader.model.embeddings.rows;
+    for (int i = 0; i < state->codes.count; i++)
+        is_sound &= state->codes.ids[i] >= 0 && state->codes.ids[i] < text->reader.model.embeddings.rows;
     if (!is_sound) attempt_reject_checkpoint(attempt);
 }
 
@@ -185,11 +193,18 @@ static void bind_layer(TransformerLayer *layer, Weights *weights, int width, int
 }
 
 static void bind_transformer(Transformer *transformer, Weights *weights, int width) {
-    int head_size = width % 100 == 0 ? 100 : width == 4096 ? 128 : 64; // upstream's code fixes these, and no file records them
+    int head_size = width % 100 == 0 ? 100
+                    : width == 4096  ? 128
+                                     : 64; // upstream's code fixes these, and no file records them
     if (width % head_size != 0)
-        refuse(&weights->error, "tensor " GPT "tok_embeddings.weight is %d wide, which does not make heads of %d", width, head_size);
-    *transformer = (Transformer){.layer_count = weights_count(weights, GPT "layers"), .head_size = head_size, .causal = true,
-                                 .rope_base = 10000, .rope_pairs = ROPE_NEIGHBOURS, .activation = ACTIVATION_SILU};
+        refuse(&weights->error, "tensor " GPT "tok_embeddings.weight is %d wide, which does not make heads of %d",
+               width, head_size);
+    *transformer = (Transformer){.layer_count = weights_count(weights, GPT "layers"),
+                                 .head_size = head_size,
+                                 .causal = true,
+                                 .rope_base = 10000,
+                                 .rope_pairs = ROPE_NEIGHBOURS,
+                                 .activation = ACTIVATION_SILU};
     transformer->layers = must_alloc(sizeof(TransformerLayer) * transformer->layer_count);
     int hidden = weights_size(weights, 0, GPT "layers.0.feed_forward.w1.weight");
     for (int i = 0; i < transformer->layer_count; i++) bind_layer(&transformer->layers[i], weights, width, hidden, i);
@@ -202,9 +217,12 @@ static void bind(void *self, Weights *weights, const Model *model) {
     text->kind = llamagen_kind(model);
     text->patch = codes_patch(model->checkpoint, &LLAMAGEN_CODES);
     if (text->kind.side < text->patch || text->kind.side > MAX_SIDE || text->kind.side % text->patch != 0)
-        refuse(&weights->error, "the side of %d pixels, from the file's name or the config's image_size, is not a multiple of %d up to %d",
-               text->kind.side, text->patch, MAX_SIDE);
-    gpt->embeddings = weights_tensor(weights, SHAPE(codes_count(model->checkpoint, &LLAMAGEN_CODES), ANY), GPT "tok_embeddings.weight");
+        refuse(
+            &weights->error,
+            "the side of %d pixels, from the file's name or the config's image_size, is not a multiple of %d up to %d",
+            text->kind.side, text->patch, MAX_SIDE);
+    gpt->embeddings = weights_tensor(weights, SHAPE(codes_count(model->checkpoint, &LLAMAGEN_CODES), ANY),
+                                     GPT "tok_embeddings.weight");
     int width = gpt->embeddings.cols;
     bind_transformer(&gpt->transformer, weights, width);
     gpt->head = weights_matrix(weights, gpt->embeddings.rows, width, GPT "output");

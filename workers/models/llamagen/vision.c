@@ -28,11 +28,14 @@ static void read_caption(const Vision *vision, Attempt *attempt) {
     TokenIds ids = {0};
     unigram_encode(vision->tokenizer, caption, &ids);
     int slots = vision->kind.caption_slots;
-    if (ids.count >= slots) attempt_notice(attempt, "the model reads only the first %d of the prompt's %d tokens", slots - 1, ids.count);
-    if (!*caption) attempt_notice(attempt, "nothing is left of the prompt once it is cleaned as the model's captions were");
+    if (ids.count >= slots)
+        attempt_notice(attempt, "the model reads only the first %d of the prompt's %d tokens", slots - 1, ids.count);
+    if (!*caption)
+        attempt_notice(attempt, "nothing is left of the prompt once it is cleaned as the model's captions were");
     ids.count = min_int(ids.count, slots - 1);
     token_ids_add(&ids, END_ID);
-    OWNED Tensor features = t5_encode(attempt->ops, &vision->t5, ids.ids, ids.count, vision->kind.is_original ? 0 : slots);
+    OWNED Tensor features =
+        t5_encode(attempt->ops, &vision->t5, ids.ids, ids.count, vision->kind.is_original ? 0 : slots);
     OWNED Tensor length = tensor_indices(attempt->ops, &ids.count, 1);
     attempt_trace_values(attempt, "prompt_ids", ids.ids, DTYPE_I32, SHAPE(ids.count));
     attempt_trace_matrix(attempt, "text_features", -1, tensor_rows(features, 0, ids.count));
@@ -44,7 +47,8 @@ static bool cut_square(Picture *picture, int side, Error *error) {
     while (min_int(picture->width, picture->height) >= 2 * side)
         if (!picture_resize(picture, picture->width / 2, picture->height / 2, FILTER_BOX, error)) return false;
     double scale = (double)side / min_int(picture->width, picture->height);
-    return picture_resize_cropped(picture, (int)rint(picture->width * scale), (int)rint(picture->height * scale), side, FILTER_BICUBIC, error);
+    return picture_resize_cropped(picture, (int)rint(picture->width * scale), (int)rint(picture->height * scale), side,
+                                  FILTER_BICUBIC, error);
 }
 
 static void encode_picture(const Vision *vision, Attempt *attempt) {
@@ -72,7 +76,8 @@ static bool is_ready(const Attempt *attempt) {
 static void begin(void *self, Attempt *attempt) {
     const Vision *vision = self;
     if (attempt_task_is(attempt, "reconstruct"))
-        attempt->memory += codes_encoding_memory(&vision->encoder, attempt, codes_side(attempt, LLAMAGEN_RECONSTRUCTED_SIDE));
+        attempt->memory +=
+            codes_encoding_memory(&vision->encoder, attempt, codes_side(attempt, LLAMAGEN_RECONSTRUCTED_SIDE));
     else if (vision->t5_folder)
         attempt->memory += transformer_memory(&vision->t5.transformer, vision->kind.caption_slots);
     else
@@ -105,7 +110,8 @@ static bool load(void *self, const Model *model, Error *error) {
     OWNED_TEXT char *path = path_from(vision->t5_folder, "tokenizer.json");
     if (!(vision->tokenizer = unigram_open(path, error)) || !(vision->rules = caption_rules_new(error))) return false;
     return unigram_size(vision->tokenizer) <= vision->t5.embeddings.rows ||
-           refuse(error, "%s has %d ids, but the T5 beside it has %d", path, unigram_size(vision->tokenizer), vision->t5.embeddings.rows);
+           refuse(error, "%s has %d ids, but the T5 beside it has %d", path, unigram_size(vision->tokenizer),
+                  vision->t5.embeddings.rows);
 }
 
 static void release(void *self) {
