@@ -10,22 +10,29 @@
 #include "proto/models.h"
 #include "proto/text.h"
 
-static void offer(const char *candidate, const char *typed) {
-    if (text_starts_with(candidate, typed)) puts(candidate);
+typedef struct {
+    const char *start;
+    cJSON *offered; // families share many fields
+} Word;
+
+static void offer(const char *candidate, Word *typed) {
+    if (!text_starts_with(candidate, typed->start) || json_lists(typed->offered, candidate)) return;
+    cJSON_AddItemToArray(typed->offered, cJSON_CreateString(candidate));
+    puts(candidate);
 }
 
-static void offer_words(const char *words, const char *typed) {
+static void offer_words(const char *words, Word *typed) {
     OWNED_TEXT char *copy = must_copy(words);
     for (char *rest = copy, *word; (word = strtok_r(rest, " ", &rest));) offer(word, typed);
 }
 
-static void offer_flag(const char *name, const char *typed) {
+static void offer_flag(const char *name, Word *typed) {
     OWNED_TEXT char *flag = flag_spelling(name);
     offer(flag, typed);
 }
 
 // A name that the shell would have to quote is left for the user to type.
-static void offer_models(const char *typed) {
+static void offer_models(Word *typed) {
     Config config;
     Error ignored = {0};
     OWNED_JSON cJSON *names =
@@ -37,26 +44,26 @@ static void offer_models(const char *typed) {
     config_release(&config);
 }
 
-static void offer_published(const char *typed) {
+static void offer_published(Word *typed) {
     OWNED_JSON cJSON *families = ask_worker("families", NULL, &(Error){0});
     for (const Published *model = CATALOGUE; model->name; model++)
         if (json_get(families, model->family)) offer(model->name, typed);
 }
 
-static void offer_from_task(const cJSON *task, const char *previous, const char *typed) {
+static void offer_from_task(const cJSON *task, const char *previous, Word *typed) {
     if (strcmp(previous, "--task") == 0) offer(task->string, typed);
     const cJSON *fields = json_get(task, "fields"), *field;
     cJSON_ArrayForEach (field, fields) {
-        if (typed[0] == '-') offer_flag(json_text(field, "flag", field->string), typed);
+        if (typed->start[0] == '-') offer_flag(json_text(field, "flag", field->string), typed);
         if (!text_starts_with(previous, "--") || !name_matches(previous + 2, field->string)) continue;
         const cJSON *choices = json_get(field, "choices"), *choice;
         cJSON_ArrayForEach (choice, choices) offer(choice->valuestring, typed);
     }
 }
 
-static void offer_fields(const Command *command, const char *previous, const char *typed) {
+static void offer_fields(const Command *command, const char *previous, Word *typed) {
     OWNED_JSON cJSON *families = ask_worker("families", NULL, &(Error){0});
-    if (!command_task(command) && typed[0] == '-') offer("--task", typed);
+    if (!command_task(command) && typed->start[0] == '-') offer("--task", typed);
     const cJSON *family;
     cJSON_ArrayForEach (family, families) {
         const cJSON *tasks = json_get(family, "tasks"), *task;
@@ -67,7 +74,8 @@ static void offer_fields(const Command *command, const char *previous, const cha
 }
 
 void print_completions(int count, char **words) {
-    const char *typed = count > 0 ? words[count - 1] : "";
+    OWNED_JSON cJSON *offered = cJSON_CreateArray();
+    Word *typed = &(Word){count > 0 ? words[count - 1] : "", offered};
     const Command *command = count > 1 ? command_named(words[0]) : NULL;
     if (!command) {
         for (command = COMMANDS; command->name; command++) offer(command->name, typed);
@@ -79,7 +87,7 @@ void print_completions(int count, char **words) {
         if (OPTIONS[awaiting].choices) offer_words(OPTIONS[awaiting].choices, typed);
         return;
     }
-    for (int i = 0; i < OPTION_TOTAL && typed[0] == '-'; i++)
+    for (int i = 0; i < OPTION_TOTAL && typed->start[0] == '-'; i++)
         if (command_takes(command, i)) offer_flag(OPTIONS[i].name, typed);
     if (command->takes_job) offer_fields(command, words[count - 2], typed);
     if (command->run == command_inspect) offer_models(typed);

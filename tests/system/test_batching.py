@@ -68,9 +68,9 @@ def test_a_picture_is_previewed_as_its_rows_form(kind, daemon):
     random_picture(40, 30).save("in.png")
     job = daemon.submit("--task", *JOBS[kind]())
     wait_until(lambda: daemon.job(job)["progress"] > 0)
-    preview = wait_until(lambda: (status := daemon.client.ask("status", id=job, preview=True))["bytes"] and status)
-    (side, _, _) = preview["blobs"][-1]["shape"]
-    assert side == {"class": 40, "edit": 24}[kind]
+    status = wait_until(lambda: "preview_of" in (now := daemon.client.ask("status", id=job, preview=True)) and now)
+    side = {"class": 40, "edit": 24}[kind]
+    assert [blob["shape"] for blob in status["blobs"] if blob["name"] == "rgb"] == [[side, side, 3]]
 
 
 def prompt_work(daemon, *arguments):

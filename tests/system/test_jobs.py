@@ -65,10 +65,6 @@ def test_bad_usage_gets_one_line_that_names_the_cause(arguments, expected, sanit
     assert expected in sanitized.refusal(arguments[0], "-m", tiny, *arguments[1:])
 
 
-def test_a_job_needs_a_model(programs):
-    assert "--model" in programs.refusal("imagine", "x")
-
-
 @pytest.mark.parametrize(
     "text",
     [

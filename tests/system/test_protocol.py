@@ -18,13 +18,12 @@ def client(daemon):
     return daemon.client
 
 
-def test_the_manual_s_example_runs(programs, model_copy, tmp_path):
+def test_the_manual_s_example_runs(programs):
     example = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/protocol.md").read_text(), re.S)[1]
-    model_copy.rename("Harmon-0_5B")
-    with Daemon(programs, Path("state"), "--models", tmp_path) as daemon:
+    with Daemon(programs, Path("state")) as daemon:
         script = example.replace("/home/me/.local/state/latentd", "state")
         printed = subprocess.check_output([sys.executable, "-c", script], timeout=PATIENCE)
-        assert printed == daemon("ask", "Why is the sky blue?", "-m", "Harmon-0_5B")
+        assert printed == daemon("ask", "Why is the sky blue?", "-m", "starter")
 
 
 def test_a_description_lists_tasks_and_fields(client, tiny):
@@ -71,7 +70,7 @@ def test_bad_requests_are_refused_and_the_next_job_runs(client, daemon, tiny):
         ("submit", [], run | {"count": 0}, "count must be at least 1"),
         ("submit", [], run | {"count": 500_001}, "limit of 500000 jobs"),
         ("submit", [], run | {"key": "k" * 257}, "256 bytes"),
-        ("run", [], run | {"model": "../up"}, "absolute path"),
+        ("run", [], run | {"model": "../up"}, "there is no model"),
         ("run", [], run | {"job": {"task": "ask", "prompt": "x", "max_tokens": 0}}, "max_tokens must be"),
         ("run", [], reconstruct, "files lack images.0"),
         ("run", [], reconstruct | {"files": {"images.0": "../jobs.sqlite"}}, "as its upload was answered"),

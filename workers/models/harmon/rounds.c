@@ -29,7 +29,7 @@ static bool is_permutation(const int32_t *order, int count) {
 static void read_draws(Rounds *rounds, Attempt *attempt, const Blob *file, int steps, int channels) {
     Error *error = &attempt->error;
     TensorIndex index = {0};
-    safetensors_index(&index, file->data, file->size, NOISE_FILE, error);
+    if (safetensors_index(&index, file->data, file->size, NOISE_FILE, error)) tensor_index_sort(&index, error);
     const StoredTensor *order = find_draws(&index, "order", DTYPE_I32, SHAPE(rounds->positions), error);
     const StoredTensor *noise =
         find_draws(&index, "noise", DTYPE_F32, SHAPE(rounds->positions, steps, channels), error);
