@@ -31,8 +31,9 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZE) $(ISA)
 LINK = $(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -o $@ $^
 
 AVX2 = -mavx2 -mfma -mf16c
-AVX512BF16 = $(AVX2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16
-X86_SOURCES = workers/kernels/cpu/set_avx2.c workers/kernels/cpu/set_avx512bf16.c
+AVX512 = $(AVX2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
+AVX512BF16 = $(AVX512) -mavx512bf16
+X86_SOURCES = $(wildcard workers/kernels/cpu/set_avx*.c)
 IS_X86 := $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null))
 
 sources = $(filter-out $(if $(IS_X86),,$(X86_SOURCES)),$(sort $(shell find $(1) -name '*.c')))
@@ -61,6 +62,7 @@ deps: ## install the Debian or Ubuntu packages that building needs
 	@deploy/install-packages build
 
 $(BUILD)/obj/%/set_avx2.o: ISA = $(AVX2)
+$(BUILD)/obj/%/set_avx512.o: ISA = $(AVX512)
 $(BUILD)/obj/%/set_avx512bf16.o: ISA = $(AVX512BF16)
 $(BUILD)/obj/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)

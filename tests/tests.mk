@@ -87,6 +87,7 @@ lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff, mypy and sh
 
 tidy: $(addprefix tidy/,$(call sources,client daemon proto tests workers))
 tidy/%/set_avx2.c: ISA = $(AVX2)
+tidy/%/set_avx512.c: ISA = $(AVX512)
 tidy/%/set_avx512bf16.c: ISA = $(AVX512BF16)
 tidy/%:
 	@report=$$(clang-tidy --quiet $* -- $(LANGUAGE) $(ISA) 2>&1) || { echo "$$report"; exit 1; }

@@ -22,20 +22,21 @@ static double seconds_for(Pool *pool, Tasks tasks) {
                      : "i"(ROUNDS)                                                                                   \
                      : "rax", "cc")
 
-static void spin(const void *bf16, int task, int thread) {
+static void spin(const void *products, int task, int thread) {
     (void)task, (void)thread;
-    if (*(const bool *)bf16)
-        SPIN("vdpbf16ps", "zmm");
-    else
-        SPIN("vfmadd231ps", "ymm");
+    switch (*(const int *)products) {
+    case 32: SPIN("vdpbf16ps", "zmm"); break;
+    case 16: SPIN("vfmadd231ps", "zmm"); break;
+    default: SPIN("vfmadd231ps", "ymm");
+    }
 }
 
 double arithmetic_ceiling(Pool *pool, const char *kernel_set, double seconds) {
     if (!kernel_set_named("avx2")) return 0;
-    bool bf16 = strcmp(kernel_set, "avx512bf16") == 0;
+    int products = strcmp(kernel_set, "avx512bf16") == 0 ? 32 : strcmp(kernel_set, "avx512") == 0 ? 16 : 8;
     int count = (int)(seconds * TASKS_PER_SECOND * uv_available_parallelism());
-    return 2e-9 * ROUNDS * CHAINS * (bf16 ? 32 : 8) * count /
-           seconds_for(pool, (Tasks){.run = spin, .context = &bf16, .count = count});
+    return 2e-9 * ROUNDS * CHAINS * products * count /
+           seconds_for(pool, (Tasks){.run = spin, .context = &products, .count = count});
 }
 
 #define WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))

@@ -3,8 +3,8 @@
 
 #include "workers/kernels/cpu/pool.h"
 
-// GFLOP/s of independent multiply-adds on registers, for about `seconds`: in bf16 if the kernel set is avx512bf16,
-// otherwise in f32 with AVX2. 0 on a machine that has neither.
+// GFLOP/s of independent multiply-adds on registers, for about `seconds`: with the kernel set's own instruction,
+// and AVX2's for the portable one. 0 on a machine without AVX2.
 double arithmetic_ceiling(Pool *pool, const char *kernel_set, double seconds);
 
 // GB/s of reading `size` bytes, a multiple of 1 MB and far more than the caches hold.

@@ -10,7 +10,7 @@ from bench.queueing import new_daemon
 from harness import checkpoint
 
 TARGET_SHARE, TOGETHER, MOST_ANOLE_GB = 0.75, 8, 17
-TARGET_GAINS = {"avx512bf16": 3.5, "avx2": 2.4}
+TARGET_GAINS = {"avx512bf16": 3.5, "avx512": 2.4, "avx2": 2.4}
 SAMPLE_SECONDS = 10
 
 # Values that one token's pass reads: the blocks, and the head's rows for codes.

@@ -42,7 +42,7 @@ def test_a_damaged_checkpoint_or_missing_kernels_cost_only_time(start_daemon, ti
     daemon.stop()
     on_store(daemon, "UPDATE checkpoints SET tensors = x'00'", "UPDATE jobs SET kernels = 'another machine''s'")
     daemon.start()
-    assert daemon.until(1, lambda job: "step" in job)["kernels"] in ("avx512bf16", "avx2", "portable")
+    assert daemon.until(1, lambda job: "step" in job)["kernels"] in ("avx512bf16", "avx512", "avx2", "portable")
     assert "its checkpoint is damaged" in daemon.log.read_text()
 
 

@@ -2,14 +2,15 @@
 #include "workers/kernels/cpu/kernel_set.h"
 
 const KernelSet *kernel_set_available(int index) {
-    const KernelSet *sets[3];
+    const KernelSet *sets[4];
     int count = 0;
 #ifdef __x86_64__
     // Every CPU with AVX2 and FMA also has F16C, which not every compiler can ask about.
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    if (avx2 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-        sets[count++] = &KERNELS_AVX512BF16;
+    bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                  __builtin_cpu_supports("avx512vl");
+    if (avx512 && __builtin_cpu_supports("avx512bf16")) sets[count++] = &KERNELS_AVX512BF16;
+    if (avx512) sets[count++] = &KERNELS_AVX512;
     if (avx2) sets[count++] = &KERNELS_AVX2;
 #endif
     sets[count++] = &KERNELS_PORTABLE;

@@ -116,7 +116,7 @@ typedef struct KernelSet {
     float (*exponentiate)(float *scores, int visible, int count, float scale);
 } KernelSet;
 
-extern const KernelSet KERNELS_PORTABLE, KERNELS_AVX2, KERNELS_AVX512BF16;
+extern const KernelSet KERNELS_PORTABLE, KERNELS_AVX2, KERNELS_AVX512, KERNELS_AVX512BF16;
 
 // The sets that this CPU can run, best first; NULL past the last, or for any other name.
 const KernelSet *kernel_set_available(int index);

@@ -1,0 +1,45 @@
+// AVX-512 without BF16: f32 arithmetic on weights that are widened as they are packed.
+#define VALUES_PER_WORD 1
+#include "workers/kernels/cpu/vector_avx512.h"
+
+ALWAYS_INLINE Vec vec_dot(Vec sums, Vec a, Vec b) {
+    return vec_fma(a, b, sums);
+}
+
+ALWAYS_INLINE Vec vec_words(const char *values, DType type) {
+    return vec_widen(values, type);
+}
+
+ALWAYS_INLINE Vec vec_interleave(const Vec *vectors) {
+    return vectors[0];
+}
+
+// Pairs of bf16 values are transposed as words and widened afterwards, which halves the shuffles.
+ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type) {
+    if (type != DTYPE_BF16) {
+        transpose_words(words, rows, stride, type);
+        return;
+    }
+    __m512i turned[2][4];
+    UNROLL
+    for (int group = 0; group < 2; group++) {
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const char *row = rows + (8 * group + i) * stride;
+            turned[group][i] = _mm512_inserti64x4(_mm512_castsi256_si512(load_half(row)), load_half(row + 4 * stride), 1);
+        }
+        transpose_in_quarters(turned[group]);
+    }
+    UNROLL
+    for (int i = 0; i < 8; i++) {
+        BitVec pairs = (BitVec)(i < 4 ? _mm512_shuffle_i32x4(turned[0][i % 4], turned[1][i % 4], EVEN_QUARTERS)
+                                      : _mm512_shuffle_i32x4(turned[0][i % 4], turned[1][i % 4], ODD_QUARTERS));
+        words[2 * i] = (Vec)(pairs << 16);
+        words[2 * i + 1] = (Vec)(pairs & 0xFFFF0000U);
+    }
+}
+
+#include "workers/kernels/cpu/vector_products.h"
+#include "workers/kernels/cpu/vector_rows.h"
+
+const KernelSet KERNELS_AVX512 = {.name = "avx512", .block_depth = 512, .block_width = 256, PRODUCT_KERNELS, ROW_KERNELS};
