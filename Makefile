@@ -40,7 +40,7 @@ sources = $(filter-out $(if $(IS_X86),,$(X86_SOURCES)),$(sort $(shell find $(1) 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 PROTO := $(call objects,$(call sources,proto))
 WORKER_MAIN := $(call objects,workers/runtime/main.c)
-WORKERS := $(filter-out $(WORKER_MAIN),$(call objects,$(call sources,workers)))
+WORKERS := $(filter-out $(WORKER_MAIN),$(call objects,$(call sources,workers))) $(PREBUILT)
 PROGRAMS = $(addprefix $(BUILD)/bin/,latent latentd latent-worker)
 STARTER = share/latentd/starter
 
@@ -64,6 +64,8 @@ deps: ## install the Debian or Ubuntu packages that building needs
 $(BUILD)/obj/%/set_avx2.o: ISA = $(AVX2)
 $(BUILD)/obj/%/set_avx512.o: ISA = $(AVX512)
 $(BUILD)/obj/%/set_avx512bf16.o: ISA = $(AVX512BF16)
+# Tracking variables through the unrolled kernels doubles the time to compile them.
+$(call objects,$(wildcard workers/kernels/cpu/set_*.c)): CFLAGS += -g1
 $(BUILD)/obj/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)
 	@echo "CC $<"

@@ -22,6 +22,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_unconfigure(config):
+    if hasattr(config, "workerinput"):  # one of xdist's processes
+        return
     stats = config.pluginmanager.get_plugin("terminalreporter").stats
     passed, failed, errors = (len(stats.get(outcome, [])) for outcome in ("passed", "failed", "error"))
     print(f"{passed} passed, {failed + errors} failed")

@@ -31,11 +31,11 @@ def checkpoint(recipe, family="harmon"):
     return checkpoint_for(CONFORMANCE / family / "recipes" / recipe)
 
 
-def wait_until(condition):
+def wait_until(condition, every=0.01):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.01)
+        time.sleep(every)
     return result
 
 

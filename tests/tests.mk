@@ -9,15 +9,15 @@ PYTHON_FOLDERS = tests deploy/starter
 
 PYTEST = LATENT_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
 
-.PHONY: test test-full check-real check-starter test-programs emulated-programs bench lint format tidy
+.PHONY: test test-full check-real check-starter test-programs sanitized-programs emulated-programs bench lint format tidy
 
 test: ## run every test, installing missing packages first
 	@deploy/install-packages build test
 	@$(MAKE) test-programs emulated-programs $(BUILD)/small_disk.so
-	@$(MAKE) test-programs BUILD=$(BUILD)/sanitized SANITIZE='$(SANITIZERS)' CFLAGS='-O1 -g1'
-	@$(PYTEST)
+	@$(MAKE) sanitized-programs
+	@$(PYTEST) --numprocesses $(shell nproc)
 
-test-full: ## run the conformance cases at published size (2 GB of synthetic weights, in the temporary folder)
+test-full: ## run the conformance cases at published size (11 GB of synthetic weights, in the temporary folder)
 	@deploy/install-packages build test
 	@$(MAKE) all emulated-programs
 	@$(PYTEST) --full
@@ -33,6 +33,11 @@ check-starter: ## score the starter model on 200 unseen prompts; OPTIONS go to l
 	@$(PYTHON) -B deploy/starter/evaluate.py --latent $(BUILD)/bin/latent $(OPTIONS)
 
 test-programs: all $(UNIT_TESTS)
+
+# Instrumented, the x86 kernel sets would double the tests' time. The portable and emulated sets, which are built from the
+# same loops, stand for them.
+sanitized-programs: $(call objects,$(if $(IS_X86),$(X86_SOURCES)))
+	@$(MAKE) test-programs BUILD=$(BUILD)/sanitized SANITIZE='$(SANITIZERS)' CFLAGS='-O1 -g1' IS_X86= PREBUILT='$^'
 
 $(BUILD)/small_disk.so: tests/system/small_disk.c Makefile
 	@mkdir -p $(@D)

@@ -53,7 +53,8 @@ def test_f32_matches_upstream(case, programs):
 
 
 @pytest.mark.parametrize("case", TINY)
-def test_f32_matches_upstream_under_the_sanitizers(case, sanitized):
+def test_f32_matches_upstream_under_the_sanitizers(case, sanitized, monkeypatch):
+    monkeypatch.setenv("LATENT_KERNELS", "portable")  # the set that is instrumented
     assert faults_of(folder_of(case), about(case), sanitized.bin / "latent") == []
 
 

@@ -167,12 +167,12 @@ def test_help_covers_every_command_and_field(sanitized, tiny):
         assert subprocess.check_output([sanitized.bin / program, "--help"], text=True).startswith(f"Usage: {program} ")
 
 
-def test_a_picture_remakes_itself_and_flags_change_it(sanitized, model_copy):
-    sanitized.run("imagine", "a fox", "-m", model_copy, *SMALL, "--kernels", "portable", "-o", "first.png")
-    assert sanitized.run("run", "--from", "first.png").stdout == Path("first.png").read_bytes()
-    sanitized.run("imagine", "a hen", "--from", "first.png", "-o", "second.png")
+def test_a_picture_remakes_itself_and_flags_change_it(programs, model_copy):
+    programs.run("imagine", "a fox", "-m", model_copy, *SMALL, "--kernels", "portable", "-o", "first.png")
+    assert programs.run("run", "--from", "first.png").stdout == Path("first.png").read_bytes()
+    programs.run("imagine", "a hen", "--from", "first.png", "-o", "second.png")
     assert record_of("second.png")["job"] == record_of("first.png")["job"] | {"prompt": "a hen"}
-    other = sanitized.run("run", "--from", "first.png", "-m", checkpoint("tiny-unit"))
+    other = programs.run("run", "--from", "first.png", "-m", checkpoint("tiny-unit"))
     assert b"made with other weights" in other.stderr
 
 

@@ -201,8 +201,7 @@ def test_memory_and_descriptors_are_level_after_a_thousand_cancels(start_daemon,
     def after_cancels(count):
         for _ in range(count):
             daemon.client.ask("retry", ids=[number], fresh=True)
-            while "step" not in daemon.job(number):
-                pass
+            wait_until(lambda: "step" in daemon.job(number), every=0.002)
             daemon.client.ask("cancel", ids=[number])
         wait_until(lambda: daemon.client.ask("status")["in_flight"] == 0)
         everyone = [daemon.process.pid, *children(daemon.process.pid)]
@@ -211,7 +210,7 @@ def test_memory_and_descriptors_are_level_after_a_thousand_cancels(start_daemon,
         return kilobytes, [len(os.listdir(f"/proc/{pid}/fd")) for pid in everyone]
 
     daemon = start_daemon()
-    number = daemon.submit("x", "-m", tiny, "--steps", 1024)
+    number = daemon.submit("x", "-m", tiny, *LONG)
     (memory, descriptors), (later_memory, later_descriptors) = after_cancels(100), after_cancels(1000)
     assert all(later < first + 1000 for first, later in zip(memory, later_memory, strict=True)), (memory, later_memory)
     # Links between workers close in the background, so a count may be caught a few too high.

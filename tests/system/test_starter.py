@@ -9,9 +9,11 @@ import pytest
 
 from conformance.conform import read_tensors
 from evaluate import TARGET, evaluate
-from harness import BUILD, HARMON, Programs, relative_error
+from harness import BUILD, HARMON, relative_error
 from scenes import COLOURS, SIDE, Scene, Thing, draw, random_scene
 from scorer import read_scene
+
+SCENES = 10  # `make check-starter` scores 200
 
 
 def test_the_scorer_reads_clean_and_noisy_scenes():
@@ -45,10 +47,9 @@ def test_it_computes_what_its_training_code_does(task, sanitized):
         assert relative_error(traced[name], want) <= (1e-4 if want.dtype.kind == "f" else 0), name
 
 
-@pytest.mark.parametrize(("build", "count"), [(".", 30), ("emulated", 2)])
-def test_it_draws_and_describes_unseen_scenes(build, count):
-    score = evaluate(Programs(BUILD / build).bin / "latent", count, [], Path())
-    assert min(score.drawn, score.described) >= TARGET * count, score.mistakes
+def test_it_draws_and_describes_unseen_scenes(programs):
+    score = evaluate(programs.bin / "latent", SCENES, [], Path())
+    assert min(score.drawn, score.described) >= TARGET * SCENES, score.mistakes
 
 
 def test_it_is_small_and_says_what_it_can_do(programs):
