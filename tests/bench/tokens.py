@@ -39,9 +39,8 @@ def watch(daemon, which, kernels, enough=lambda job: False):
 def report_rate(name, values, tokens, seconds, ceiling):
     rate = 2 * values * tokens / seconds / 1e9
     print(f"{name}: {1000 * seconds / tokens:.1f} ms a token, weights at {rate:.1f} GB/s of a ceiling of {ceiling:.1f}")
-    print(
-        f"  {rate / ceiling:.1%} of the memory ceiling (target {TARGET_SHARE:.0%}): {verdict(rate / ceiling >= TARGET_SHARE)}"
-    )
+    share = rate / ceiling
+    print(f"  {share:.1%} of the memory ceiling (target {TARGET_SHARE:.0%}): {verdict(share >= TARGET_SHARE)}")
 
 
 def time_llamagen(kernels, kernel_set):

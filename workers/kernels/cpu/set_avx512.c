@@ -26,7 +26,8 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
         UNROLL
         for (int i = 0; i < 4; i++) {
             const char *row = rows + (8 * group + i) * stride;
-            turned[group][i] = _mm512_inserti64x4(_mm512_castsi256_si512(load_half(row)), load_half(row + 4 * stride), 1);
+            turned[group][i] =
+                _mm512_inserti64x4(_mm512_castsi256_si512(load_half(row)), load_half(row + 4 * stride), 1);
         }
         transpose_in_quarters(turned[group]);
     }
@@ -42,4 +43,5 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
 #include "workers/kernels/cpu/vector_products.h"
 #include "workers/kernels/cpu/vector_rows.h"
 
-const KernelSet KERNELS_AVX512 = {.name = "avx512", .block_depth = 512, .block_width = 256, PRODUCT_KERNELS, ROW_KERNELS};
+const KernelSet KERNELS_AVX512 = {
+    .name = "avx512", .block_depth = 512, .block_width = 256, PRODUCT_KERNELS, ROW_KERNELS};
