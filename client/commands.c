@@ -121,11 +121,11 @@ const Command COMMANDS[] = {
     {"pull", "[NAME|ORG/REPO[@REVISION]]", "fetch and install a published model",
      "Without a name it lists the short names. Files go into the Hugging Face cache, are checked against their hashes "
      "and are not fetched twice; repeating an interrupted pull goes on where it stopped. It prints the installed name.",
-     command_pull, PLAIN | LISTING | WITH(AS) | WITH(BASE) | WITH(FILES), 0, 1, false},
+     command_pull, PLAIN | WITH(JSON) | WITH(AS) | WITH(BASE) | WITH(FILES), 0, 1, false},
     {"models", "[add NAME FILE... | remove NAME...]", "list the installed models, or add or remove one",
      "add links to a folder or to weight files, which stay where they are; with --base they may be a bare fine-tune. "
      "remove takes only the links away.",
-     command_models, PLAIN | LISTING | WITH(BASE), 0, INT_MAX, false},
+     command_models, PLAIN | WITH(JSON) | WITH(BASE), 0, INT_MAX, false},
     {"inspect", "NAME|PATH", "show what a model, a weight file or a listing of tensors holds",
      "Lists its family, tasks, weights by role, and the tensors that it lacks or that nothing reads. Exits with 2 if "
      "the model cannot run.",

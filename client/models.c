@@ -100,7 +100,7 @@ static bool add(const char *folder, const Arguments *arguments, Error *error) {
         OWNED_TEXT char *path = model_real_path(arguments->operands[i], error);
         if (path && folder_exists(path) && arguments->operand_count > 3)
             refuse(error, "%s is a folder; give one folder, or files", path);
-        if (error->kind || !(folder_exists(path) ? link_folder : link_file)(links, settings, path, error)) return false;
+        if (!path || !(folder_exists(path) ? link_folder : link_file)(links, settings, path, error)) return false;
         cJSON_AddItemToArray(files, cJSON_CreateString(path));
     }
     const char *name = arguments->operands[1], *base_name = arguments->options[OPTION_BASE];

@@ -49,7 +49,7 @@ static bool answers_to(const char *models_folder, const char *name, const char *
 static char *find_starter(Error *error) {
     OWNED_TEXT char *path = sibling_program("../share/latentd/" STARTER_MODEL, error);
     if (path && !folder_exists(path)) fault(error, "the starter model is not in %s; install latentd again", path);
-    return error->kind ? NULL : model_real_path(path, error);
+    return !path || error->kind ? NULL : model_real_path(path, error);
 }
 
 char *model_find(const char *models_folder, const char *model, Error *error) {

@@ -12,5 +12,5 @@ typedef struct {
 } Meter;
 
 void meter_begin(Meter *meter, const char *name, int64_t size, int64_t held);
-void meter_update(void *meter, int64_t held);
+void meter_update(void *context, int64_t held);
 void meter_end(Meter *meter);

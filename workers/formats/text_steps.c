@@ -23,6 +23,13 @@ static bool refuse_step(Source source, const char *part, const cJSON *step, cons
                   source.file, part, json_text(step, "type", "which is absent"), detail);
 }
 
+static const char *known_split(const cJSON *step) {
+    if (!json_text_is(step, "behavior", "Isolated") || json_flag(step, "invert")) return NULL;
+    for (int i = 0; i < COUNT_OF(KNOWN_SPLITS); i++)
+        if (json_text_is(json_get(step, "pattern"), "Regex", KNOWN_SPLITS[i])) return KNOWN_SPLITS[i];
+    return NULL;
+}
+
 static bool read_split(TextSteps *steps, const cJSON *step, bool is_last, Source source) {
     const char *pattern = NULL, *fault_in_it = NULL;
     if (json_text_is(step, "type", "ByteLevel")) {
@@ -32,10 +39,8 @@ static bool read_split(TextSteps *steps, const cJSON *step, bool is_last, Source
     } else if (json_text_is(step, "type", "Digits")) {
         pattern = json_flag(step, "individual_digits") ? "\\p{N}" : "\\p{N}+";
     } else if (json_text_is(step, "type", "Split")) {
-        for (int i = 0; i < COUNT_OF(KNOWN_SPLITS); i++)
-            if (json_text_is(json_get(step, "pattern"), "Regex", KNOWN_SPLITS[i])) pattern = KNOWN_SPLITS[i];
-        if (!pattern || !json_text_is(step, "behavior", "Isolated") || json_flag(step, "invert"))
-            fault_in_it = " with another pattern than Qwen2's or Chameleon's";
+        pattern = known_split(step);
+        if (!pattern) fault_in_it = " with another pattern than Qwen2's or Chameleon's";
     } else if (json_text_is(step, "type", "Punctuation") && json_text_is(step, "behavior", "Isolated")) {
         pattern = PUNCTUATION;
     } else {

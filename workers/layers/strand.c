@@ -108,7 +108,7 @@ void reader_pass(Reader *reader, Ops *ops, Strand *const *strands, int count) {
         int rows = rows_for(reader, ops, strand, &room);
         if (rows == 0) continue;
         int outputs = strand->is_whole ? rows : rows == strand_unread(strand);
-        sequences[taken] = (Sequence){rows, &strand->cache, outputs, .grid = strand->grid, .probe = strand->probe};
+        sequences[taken] = (Sequence){&strand->cache, rows, outputs, .grid = strand->grid, .probe = strand->probe};
         reading[taken++] = strand;
         total += rows;
         tensor_free(&strand->output);

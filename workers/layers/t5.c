@@ -73,7 +73,7 @@ Tensor t5_encode(Ops *ops, const T5 *t5, const int32_t *ids, int count, int padd
     OWNED Tensor x = tensor_new(ops, rows, t5->embeddings.cols), bias = tensor_new(ops, rows * count, heads);
     op_gather(ops, x, t5->embeddings, id_rows);
     op_gather(ops, bias, t5->position_bias, bucket_rows);
-    Sequence sequence = {rows, .outputs = rows, .unseen = rows - count,
-                         .bias = tensor_reshape(bias, rows, count * heads)};
+    Sequence sequence = {
+        .rows = rows, .outputs = rows, .unseen = rows - count, .bias = tensor_reshape(bias, rows, count * heads)};
     return transformer_run(ops, &t5->transformer, x, &sequence, 1);
 }

@@ -60,7 +60,7 @@ typedef struct {
 // Angles are rounded to f32, as the published models round them.
 static void fill_turns(float *turns, const Transformer *transformer, const Sequence *sequence) {
     RopeGrid grid = sequence->grid;
-    int half = transformer->head_size / 2, per_axis = grid.side ? half / 2 : half;
+    int half = transformer->head_size / 2, per_axis = grid.side ? max_int(half / 2, 1) : half;
     int first = (sequence->cache ? sequence->cache->length : 0) - grid.start;
     for (int j = 0; j < half; j++) {
         float frequency = 1 / (float)pow(transformer->rope_base, (float)(j % per_axis) / (float)per_axis);

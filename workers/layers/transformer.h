@@ -53,8 +53,8 @@ typedef struct {
 } Probe;
 
 typedef struct {
-    int rows;
     KvCache *cache; // the rows follow its contents and are added to them; NULL for rows on their own
+    int rows;
     // The last layer works only for the rows whose outputs are wanted: the last `outputs` rows, or, where attention is
     // not causal, the `outputs` rows that `chosen` lists.
     int outputs;

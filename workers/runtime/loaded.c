@@ -39,7 +39,7 @@ double loaded_idle_since(const LoadedList *list) {
     return since;
 }
 
-static bool bind(Loaded *loaded, Weights *weights, Error *error) {
+static bool bind_stage(Loaded *loaded, Weights *weights, Error *error) {
     if (loaded->self) loaded->stage->release(loaded->self);
     free(loaded->self);
     loaded->self = must_alloc(loaded->stage->self_size);
@@ -71,10 +71,10 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, const c
 
     Weights weights = weights_begin(loaded->model->checkpoint, loaded->ops);
     // The first binding shows which tensors are the role's.
-    if (bind(loaded, &weights, error) && loaded->stage->streams_weights && precision == PRECISION_BF16) {
+    if (bind_stage(loaded, &weights, error) && loaded->stage->streams_weights && precision == PRECISION_BF16) {
         OWNED_TEXT char *version = must_format("%s %s", revision, fingerprint);
         if (checkpoint_narrow(loaded->model->checkpoint, weights.bound, (Narrowing){version, keep_alive, &host}, error))
-            bind(loaded, &weights, error);
+            bind_stage(loaded, &weights, error);
     }
     weights_end(&weights);
     return error->kind == ERROR_NONE &&

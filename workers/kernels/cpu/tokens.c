@@ -1,4 +1,5 @@
 // Choosing a token from logits, and the nearest code to a vector.
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -73,6 +74,7 @@ void cpu_choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice) {
     Cpu *cpu = cpu_begin(ops);
     if (!cpu_reserve(cpu, 2 * sizeof(float) * logits.cols, 0)) return;
     const float *raw = floats_of(logits).data, *mask = floats_of(choice.mask).data;
+    assert(raw);
     float *adjusted = memcpy(cpu->shared.data, raw, logits.cols * sizeof(float));
     for (int row = 0; row < choice.penalised.rows; row++) {
         int seen = *index_at(choice.penalised, row);
