@@ -78,23 +78,29 @@ static void linear_matches_naive_across_blocks(void **state) {
     }
 }
 
+static void linear_matches_naive_on_batches_of_whole_vectors(void **state) {
+    for (int rows = 4; rows <= 17; rows++)
+        check_linear(*state, rows, 32 * next_int(1, 4), 16 * next_int(1, 6), DTYPE_BF16, rows % 16, ACTIVATION_SILU);
+}
+
 static void linear_rows_are_the_same_alone_or_among_others(void **state) {
     Rig *rig = *state;
     if (rig->uses_blas) skip(); // OpenBLAS makes no such promise
-    enum { ROWS = 295, OUTPUTS = 69 };
+    enum { ROWS = 295 };
     for (int t = 0; t <= COUNT_OF(TYPES); t++) {
-        int inputs = t < COUNT_OF(TYPES) ? 1075 : 1024; // rows a power of two apart are streamed differently
+        // Whole vectors, and rows a power of two apart, are streamed differently.
+        int inputs = t < COUNT_OF(TYPES) ? 1075 : 1024, outputs = t < COUNT_OF(TYPES) ? 69 : 48;
         SAMPLE x = sample_rows(rig->ops, ROWS, inputs, 1);
-        SAMPLE weight = sample_weight(rig->ops, TYPES[t % 3], OUTPUTS, inputs, 0.1);
+        SAMPLE weight = sample_weight(rig->ops, TYPES[t % 3], outputs, inputs, 0.1);
         Linear linear = {.weight = weight.tensor};
         Epilogue epilogue = {.activation = ACTIVATION_GELU};
-        OWNED Tensor all = tensor_new(rig->ops, ROWS, OUTPUTS);
+        OWNED Tensor all = tensor_new(rig->ops, ROWS, outputs);
         op_linear(rig->ops, all, x.tensor, &linear, epilogue);
-        static const int counts[] = {1, 2, 3, 4, 5, 7, 64, 97};
+        static const int counts[] = {1, 2, 3, 4, 5, 7, 11, 16, 64, 97};
         for (int i = 0; i < COUNT_OF(counts); i++) {
             rig->threads = 1 + i % 3;
             int first = next_int(0, ROWS - counts[i]);
-            OWNED Tensor some = tensor_new(rig->ops, counts[i], OUTPUTS);
+            OWNED Tensor some = tensor_new(rig->ops, counts[i], outputs);
             op_linear(rig->ops, some, tensor_rows(x.tensor, first, counts[i]), &linear, epilogue);
             assert_same_bytes(rig->ops, some, tensor_rows(all, first, counts[i]));
         }
@@ -261,6 +267,7 @@ int main(void) {
         cmocka_unit_test(linear_matches_naive_across_blocks),
         cmocka_unit_test(conv_matches_naive),
         cmocka_unit_test(attention_matches_naive),
+        cmocka_unit_test(linear_matches_naive_on_batches_of_whole_vectors),
         cmocka_unit_test(linear_rows_are_the_same_alone_or_among_others),
         cmocka_unit_test(attention_is_the_same_decoded_or_prefilled),
         cmocka_unit_test(attention_is_the_same_on_a_cache),

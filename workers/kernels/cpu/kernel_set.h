@@ -7,7 +7,7 @@
 
 #include "workers/kernels/ops.h"
 
-enum { TILE_ROWS = 6, STREAM_ROWS = 4, MAX_LANES = 16, CACHE_LINE = 64 };
+enum { TILE_ROWS = 6, STREAM_ROWS = 4, BATCH_ROWS = 16, MAX_LANES = 16, CACHE_LINE = 64 };
 
 // A tile sums this many inputs in one turn of its loop, and can prefetch up to MAX_AHEAD_STEP bytes meanwhile.
 enum { TILE_TURN = 8, MAX_AHEAD_STEP = 4 * CACHE_LINE };
@@ -97,6 +97,9 @@ typedef struct KernelSet {
     void (*tile)(const Tile *tile);
     // The sums that pack_rows and tile would give for at most STREAM_ROWS rows, straight from the weights.
     void (*stream)(Floats sums, Operand x, int rows, Matrix weights);
+    // Optional: the same for at most BATCH_ROWS rows. False, with nothing done, if the weights' type or shape do not
+    // suit.
+    bool (*stream_batch)(Floats sums, Operand x, int rows, Matrix weights);
     // The same for pack_columns and one row, of any width.
     void (*mix)(float *sums, const Word *x, Matrix values);
     void (*finish)(const Finish *finish);

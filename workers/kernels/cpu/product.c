@@ -2,7 +2,7 @@
 //
 //   many rows   pack a block of panels into the second-level cache and run every row past it
 //   some rows   pack one panel into the first-level cache, while prefetching the next one's weights
-//   a few rows  transpose in registers and never store the weights at all
+//   a few rows  transpose in registers and never store the weights at all; up to 4 rows, or 16 with AVX-512
 //
 // All three sum each output's words in the same order, and so give the same bytes.
 #include "workers/kernels/cpu/product.h"
@@ -92,11 +92,17 @@ static void compute_panel(const Cpu *cpu, const Block *block, Matrix weights, in
 }
 
 static void compute_some_rows(const Cpu *cpu, const Block *block) {
-    for (int side = 0; side < block->sides; side++)
-        for (int first = 0; first < block->count; first += cpu->kernels->panel_width)
-            compute_panel(cpu, block, side_weights(block, side), first,
-                          floats_at(block->sums, 0, side * block->padded));
-    finish_rows(cpu, block, block->sums, 0, block->product->rows);
+    const KernelSet *kernels = cpu->kernels;
+    const Product *product = block->product;
+    bool may_stream = kernels->stream_batch && product->rows <= BATCH_ROWS;
+    for (int side = 0; side < block->sides; side++) {
+        Matrix weights = side_weights(block, side);
+        Floats sums = floats_at(block->sums, 0, side * block->padded);
+        if (may_stream && kernels->stream_batch(sums, product->x, product->rows, weights)) continue;
+        for (int first = 0; first < block->count; first += kernels->panel_width)
+            compute_panel(cpu, block, weights, first, sums);
+    }
+    finish_rows(cpu, block, block->sums, 0, product->rows);
 }
 
 // Fetches the weights of the block that comes next, a few lines before each tile, so that packing them need not wait.

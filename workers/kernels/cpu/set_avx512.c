@@ -40,8 +40,12 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
     }
 }
 
-#include "workers/kernels/cpu/vector_products.h"
+#include "workers/kernels/cpu/vector_batches.h"
 #include "workers/kernels/cpu/vector_rows.h"
 
-const KernelSet KERNELS_AVX512 = {
-    .name = "avx512", .block_depth = 512, .block_width = 256, PRODUCT_KERNELS, ROW_KERNELS};
+const KernelSet KERNELS_AVX512 = {.name = "avx512",
+                                  .block_depth = 512,
+                                  .block_width = 128,
+                                  .stream_batch = stream_batch,
+                                  PRODUCT_KERNELS,
+                                  ROW_KERNELS};

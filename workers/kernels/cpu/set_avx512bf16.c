@@ -22,8 +22,12 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
     transpose_words(words, rows, stride, type);
 }
 
-#include "workers/kernels/cpu/vector_products.h"
+#include "workers/kernels/cpu/vector_batches.h"
 #include "workers/kernels/cpu/vector_rows.h"
 
-const KernelSet KERNELS_AVX512BF16 = {
-    .name = "avx512bf16", .block_depth = 512, .block_width = 256, PRODUCT_KERNELS, ROW_KERNELS};
+const KernelSet KERNELS_AVX512BF16 = {.name = "avx512bf16",
+                                      .block_depth = 512,
+                                      .block_width = 256,
+                                      .stream_batch = stream_batch,
+                                      PRODUCT_KERNELS,
+                                      ROW_KERNELS};
