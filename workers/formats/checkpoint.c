@@ -46,6 +46,17 @@ const char *checkpoint_map(Checkpoint *checkpoint, const char *path, int descrip
     return map_descriptor(file, descriptor, error) ? file->bytes : NULL;
 }
 
+void checkpoint_prefer_huge_pages(const Checkpoint *checkpoint, const bool *wanted) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    for (int i = 0; i < checkpoint->index.count; i++) {
+        const StoredTensor *tensor = &checkpoint->index.tensors[i];
+        if (!wanted[i] || !tensor->data || tensor->copy) continue;
+        size_t before = (uintptr_t)tensor->data % page;
+        // Advice: a kernel or a file system without them is only slower.
+        (void)madvise((void *)(tensor->data - before), before + stored_bytes(tensor), MADV_HUGEPAGE);
+    }
+}
+
 static bool add_file(Checkpoint *checkpoint, const char *name, Error *error) {
     OWNED_TEXT char *path = must_format("%s/%s", checkpoint->folder, name);
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);

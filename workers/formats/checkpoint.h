@@ -49,3 +49,6 @@ char *checkpoint_fingerprint(const Checkpoint *checkpoint);
 // Changes when the weights, configs or tokenizer do: a hash of those files' names, sizes and times. The caller frees
 // it.
 char *checkpoint_revision(const char *path, Error *error);
+
+// Has the tensors that `wanted` marks, by their place in the index, read from the disk into huge pages.
+void checkpoint_prefer_huge_pages(const Checkpoint *checkpoint, const bool *wanted);

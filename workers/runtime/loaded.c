@@ -76,6 +76,7 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, const c
         if (checkpoint_narrow(loaded->model->checkpoint, weights.bound, (Narrowing){version, keep_alive, &host}, error))
             bind_stage(loaded, &weights, error);
     }
+    if (loaded->stage->streams_weights) checkpoint_prefer_huge_pages(loaded->model->checkpoint, weights.bound);
     weights_end(&weights);
     return error->kind == ERROR_NONE &&
            (!loaded->stage->load || loaded->stage->load(loaded->self, loaded->model, error));
