@@ -11,6 +11,7 @@
 #include "proto/text.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define FENCE "```"
 #define BLANKS " \t\n"
 
 enum { MAX_BATCH_FILE_BYTES = 256 << 20, MAX_ROW_BYTES = 1 << 20 };
@@ -28,6 +29,18 @@ static void tidy_lines(BatchFile *file) {
     file->size = (size_t)(to - file->text);
 }
 
+// Rows that were pasted from a chat come in a Markdown fence. The lines keep their numbers.
+static void remove_fence(BatchFile *file) {
+    char *first_end = strchr(file->text, '\n'), *end = file->text + file->size;
+    while (end > file->text && strchr(BLANKS, end[-1])) end--;
+    if (!text_starts_with(file->text, FENCE) || !first_end || end - first_end < (int)strlen("\n" FENCE)) return;
+    end -= strlen("\n" FENCE);
+    if (!text_starts_with(end, "\n" FENCE)) return;
+    file->size = (size_t)(end - first_end);
+    memmove(file->text, first_end, file->size);
+    file->text[file->size] = '\0';
+}
+
 bool batch_file_read(BatchFile *file, const char *path, Error *error) {
     bool is_piped = strcmp(path, "-") == 0;
     *file = (BatchFile){.name = is_piped ? "standard input" : path};
@@ -38,6 +51,7 @@ bool batch_file_read(BatchFile *file, const char *path, Error *error) {
         return refuse(error, "%s is a workbook or an archive; save it as CSV UTF-8", file->name);
     if (!text_check(file->text, file->size, file->name, error)) return false;
     tidy_lines(file);
+    remove_fence(file);
     return true;
 }
 

@@ -94,6 +94,13 @@ def test_prompts_that_look_like_another_format_stay_prompts(paused, tiny):
     assert prompts('{"a": 1}\nprompt', "--format", "lines") == ['{"a": 1}', "prompt"]
 
 
+def test_a_fence_is_skipped_only_around_the_whole_file(paused, tiny):
+    rows = 'prompt\na fox\n"```\nx\n```"\n'
+    for text in rows, f"```csv\n{rows}```\n":
+        batch = paused.submit("--batch", "-", "--format", "csv", "-m", tiny, stdin=text.encode())
+        assert [job["prompt"] for job in paused.jobs(batch)] == ["a fox", "```\nx\n```"]
+
+
 def test_rows_override_flags_and_keep_their_paths_and_seeds(paused, tiny):
     Path("set").mkdir()
     random_picture(16, 16).save("set/a.png")
