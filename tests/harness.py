@@ -39,6 +39,18 @@ def wait_until(condition, every=0.01):
     return result
 
 
+def weight_mappings(pid):
+    """The permissions in each mapping of a weight file. Advice about a part of one splits it into several lines."""
+    mappings = []
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        if line.endswith("model.safetensors"):
+            _, permissions, offset = line.split()[:3]
+            if int(offset, 16) == 0:
+                mappings.append(set())
+            mappings[-1].add(permissions)
+    return mappings
+
+
 class Programs:
     def __init__(self, build):
         self.bin = build / "bin"

@@ -9,7 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, PATIENCE, SMALL, Daemon, Programs, children, command_line, is_alive, wait_until
+from harness import (
+    BUILD,
+    PATIENCE,
+    SMALL,
+    Daemon,
+    Programs,
+    children,
+    command_line,
+    is_alive,
+    wait_until,
+    weight_mappings,
+)
 
 
 def listening_names(pids):
@@ -141,8 +152,7 @@ def test_weights_are_mapped_and_shared_not_copied(programs, tiny, tmp_path):
     with Daemon(programs, tmp_path / "state") as daemon:
         programs.run("imagine", "x", "-m", tiny, *SMALL, "--state", daemon.state)
         for role in ("vision", "text", "head", "vae"):
-            maps = Path(f"/proc/{daemon.worker(role)}/maps").read_text().splitlines()
-            assert [line.split()[1] for line in maps if line.endswith("model.safetensors")] == ["r--s"]
+            assert weight_mappings(daemon.worker(role)) == [{"r--s"}]
         assert "safetensors" not in Path(f"/proc/{daemon.process.pid}/maps").read_text()
 
 

@@ -5,7 +5,7 @@ import re
 import signal
 from pathlib import Path
 
-from harness import ENDLESS, LONG, PATIENCE, SMALL, checkpoint, random_picture, read_until, wait_until
+from harness import ENDLESS, LONG, PATIENCE, SMALL, checkpoint, random_picture, read_until, wait_until, weight_mappings
 
 
 def order_of_ending(daemon):
@@ -225,7 +225,7 @@ def test_jobs_wait_for_memory_and_one_that_can_never_fit_fails(start_daemon, tin
 
 def test_several_models_are_loaded_on_demand_and_unloaded_when_idle(start_daemon, sanitized, tiny):
     def mapped():
-        return Path(f"/proc/{daemon.worker('text')}/maps").read_text().count("model.safetensors")
+        return len(weight_mappings(daemon.worker("text")))
 
     daemon = start_daemon(using=sanitized)
     models = [tiny, checkpoint("tiny-unit")]
