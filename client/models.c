@@ -98,9 +98,10 @@ static bool add(const char *folder, const Arguments *arguments, Error *error) {
     for (int i = 2; i < arguments->operand_count; i++) {
         if (!file_exists(arguments->operands[i])) return refuse(error, "there is no file %s", arguments->operands[i]);
         OWNED_TEXT char *path = model_real_path(arguments->operands[i], error);
-        if (path && folder_exists(path) && arguments->operand_count > 3)
-            refuse(error, "%s is a folder; give one folder, or files", path);
-        if (!path || !(folder_exists(path) ? link_folder : link_file)(links, settings, path, error)) return false;
+        if (!path) return false;
+        if (folder_exists(path) && arguments->operand_count > 3)
+            return refuse(error, "%s is a folder; give one folder, or files", path);
+        if (!(folder_exists(path) ? link_folder : link_file)(links, settings, path, error)) return false;
         cJSON_AddItemToArray(files, cJSON_CreateString(path));
     }
     const char *name = arguments->operands[1], *base_name = arguments->options[OPTION_BASE];

@@ -134,6 +134,7 @@ def test_adding_and_removing_never_touch_people_s_files(sanitized, model_copy, t
         (["add", "MINE", model_copy], "there is a model called MINE already"),
         (["add", "starter", model_copy], "there is a model called starter already"),
         (["add", "../up", model_copy], "cannot name a model"),
+        (["add", "other", model_copy, "part.safetensors"], "is a folder; give one folder, or files"),
         (["add", "other", "nothing.pt"], "there is no file nothing.pt"),
         (["add", "other", "part.safetensors", "--base", "nobody"], 'no model "nobody"'),
         (["remove", "mine"], "mine is the base of tuned"),
