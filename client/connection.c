@@ -204,3 +204,10 @@ Message *connection_overview(Connection *connection, Error *error) {
     cJSON_AddTrueToObject(request->header, "overview");
     return connection_ask(connection, request, error);
 }
+
+Message *connection_ask_result(Connection *connection, const cJSON *id, int number, Error *error) {
+    OWNED_MESSAGE Message *request = message_new("get");
+    json_set_copy(request->header, "id", id);
+    message_set_number(request, "result", number);
+    return connection_ask(connection, request, error);
+}

@@ -50,3 +50,6 @@ Message *connection_overview(Connection *connection, Error *error);
 
 // Tells the daemon that these jobs' results are safe elsewhere, so that it may remove them in time.
 bool connection_collect(Connection *connection, const cJSON *ids, Error *error);
+
+// Asks for a job's result `number`, counted from 0.
+Message *connection_ask_result(Connection *connection, const cJSON *id, int number, Error *error);

@@ -19,17 +19,11 @@
 #define DEFAULT_TEMPLATE "{batch}-{row:05}-{sample:04}.{ext}"
 enum { NAMED_MISSING = 20 };
 
-static Message *ask_result(Connection *connection, const cJSON *job, Error *error) {
-    OWNED_MESSAGE Message *request = message_new("get");
-    json_set_copy(request->header, "id", json_get(job, "id"));
-    return connection_ask(connection, request, error);
-}
-
 static bool get_job(Connection *connection, const Arguments *arguments, const cJSON *job, Error *error) {
     const char *const *options = arguments->options;
     if (options[OPTION_NAME] || options[OPTION_ROWS] || options[OPTION_FORCE])
         return refuse(error, "--name, --rows and --force are for a batch; give one job's file with -o");
-    OWNED_MESSAGE Message *result = ask_result(connection, job, error);
+    OWNED_MESSAGE Message *result = connection_ask_result(connection, json_get(job, "id"), 0, error);
     if (!result) return false;
     Results results;
     OWNED_TEXT char *path = NULL;
@@ -101,10 +95,7 @@ static bool save_pictures(const Collection *collection, const char *page_path, c
                          json_text(cJSON_GetArrayItem(json_get(job, "results"), number), "sha256", ""), &is_there,
                          error))
             return false;
-        OWNED_MESSAGE Message *picture = is_there ? NULL : page_ask_picture(collection->connection, job, number, error);
-        if (!is_there &&
-            (!picture || !save_file(path, &(struct iovec){picture->blobs->data, picture->blobs->size}, 1, error)))
-            return false;
+        if (!is_there && !page_save_picture(collection->connection, job, number, path, error)) return false;
     }
     return true;
 }
@@ -136,7 +127,8 @@ static bool collect_job(Collection *collection, const cJSON *job, cJSON *collect
                                   : must_copy(json_text(stored, "sha256", ""));
     if (sha256 && !check_place(collection, path, sha256, &is_there, error)) return false;
     Error cause = {0};
-    OWNED_MESSAGE Message *result = is_there ? NULL : ask_result(collection->connection, job, &cause);
+    OWNED_MESSAGE Message *result =
+        is_there ? NULL : connection_ask_result(collection->connection, json_get(job, "id"), 0, &cause);
     const Blob *data = result ? message_blob(result, "data") : NULL;
     if (cause.kind == ERROR_INTERRUPTED || !collection->connection->link) *error = cause;
     if (!is_there && !data) return error->kind == ERROR_NONE && note_missing(collection, job, cause.text, error);

@@ -8,6 +8,8 @@ char *page_markdown(const Message *result, const char *path, Error *error);
 
 int page_picture_count(const cJSON *job);
 
-// Of picture `number`, counted from 1: where it goes, and the `result` that holds it. The caller frees them.
+// Where picture `number`, counted from 1, of the page at `path` goes. The caller frees it.
 char *page_picture_path(const char *path, int number);
-Message *page_ask_picture(Connection *connection, const cJSON *job, int number, Error *error);
+
+// Fetches that picture and saves it as `path`.
+bool page_save_picture(Connection *connection, const cJSON *job, int number, const char *path, Error *error);

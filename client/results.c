@@ -130,10 +130,8 @@ static bool save_converted(const char *path, struct iovec bytes, Error *error) {
 static bool save_page(Connection *connection, const Message *result, const char *path, Error *error) {
     const cJSON *job = json_get(result->header, "job");
     for (int number = 1; number <= page_picture_count(job); number++) {
-        OWNED_MESSAGE Message *picture = page_ask_picture(connection, job, number, error);
         OWNED_TEXT char *picture_path = page_picture_path(path, number);
-        if (!picture || !save_file(picture_path, &(struct iovec){picture->blobs->data, picture->blobs->size}, 1, error))
-            return false;
+        if (!page_save_picture(connection, job, number, picture_path, error)) return false;
     }
     OWNED_TEXT char *page = page_markdown(result, path, error);
     return page && save_file(path, &(struct iovec){page, strlen(page)}, 1, error);

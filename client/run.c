@@ -58,9 +58,7 @@ static void announce(const Run *run, const char *path, const cJSON *job) {
 }
 
 static bool deliver(Run *run, const cJSON *id, Error *error) {
-    OWNED_MESSAGE Message *request = message_new("get");
-    json_set_copy(request->header, "id", id);
-    OWNED_MESSAGE Message *result = connection_ask(&run->connection, request, error);
+    OWNED_MESSAGE Message *result = connection_ask_result(&run->connection, id, 0, error);
     OWNED_TEXT char *path = NULL;
     run_view_reset(&run->view);
     if (!result || !results_save(&run->results, &run->connection, result, &path, error)) return false;

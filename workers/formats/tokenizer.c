@@ -250,3 +250,9 @@ int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text) {
 int tokenizer_size(const Tokenizer *tokenizer) {
     return tokenizer->vocabulary.token_count;
 }
+
+bool tokenizer_fits(const Tokenizer *tokenizer, const char *folder, int rows, Error *error) {
+    return tokenizer_size(tokenizer) <= rows ||
+           refuse(error, "the tokenizer in %s has %d ids, but the model's embed_tokens has %d rows", folder,
+                  tokenizer_size(tokenizer), rows);
+}

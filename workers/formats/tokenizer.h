@@ -33,3 +33,6 @@ int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text);
 
 // One more than the largest id.
 int tokenizer_size(const Tokenizer *tokenizer);
+
+// Whether a model with so many rows of embeddings has one for every id. The error names `folder`.
+bool tokenizer_fits(const Tokenizer *tokenizer, const char *folder, int rows, Error *error);

@@ -4,9 +4,7 @@ bool writer_load(Writer *writer, const Model *model, Error *error) {
     const char *folder = model->tokenizer_folder;
     writer->tokenizer = tokenizer_open(folder, error);
     if (!writer->tokenizer) return false;
-    if (tokenizer_size(writer->tokenizer) > writer->reader.model.embeddings.rows)
-        return refuse(error, "the tokenizer in %s has %d ids, but the model's embed_tokens has %d rows", folder,
-                      tokenizer_size(writer->tokenizer), writer->reader.model.embeddings.rows);
+    if (!tokenizer_fits(writer->tokenizer, folder, writer->reader.model.embeddings.rows, error)) return false;
     int32_t end_of_turn = tokenizer_added_id(writer->tokenizer, END_OF_TURN);
     token_ids_add(&writer->stops, end_of_turn);
     return end_of_turn >= 0 || refuse(error, "the tokenizer in %s lacks the added token " END_OF_TURN, folder);

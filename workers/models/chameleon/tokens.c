@@ -17,10 +17,7 @@ static bool spells_code(const Tokens *tokens, int code) {
 
 bool tokens_load(Tokens *tokens, const char *folder, int ids, int codes, Error *error) {
     *tokens = (Tokens){tokenizer_open(folder, error), .codes = codes};
-    if (!tokens->tokenizer) return false;
-    if (tokenizer_size(tokens->tokenizer) > ids)
-        return refuse(error, "the tokenizer in %s has %d ids, but the model's embed_tokens has %d rows", folder,
-                      tokenizer_size(tokens->tokenizer), ids);
+    if (!tokens->tokenizer || !tokenizer_fits(tokens->tokenizer, folder, ids, error)) return false;
     const struct {
         int32_t *id;
         const char *spelling;
