@@ -62,8 +62,9 @@ def test_a_full_disk_refuses_new_jobs_and_damages_nothing(start_daemon, programs
     job = ["x", "-m", tiny, *SMALL, "--seed", 1]
     daemon("wait", earlier := daemon.submit(*job))
     daemon("pause", queued := daemon.submit(*job, "--count", 1000))
+    wait_until(lambda: all(worker["state"] == "idle" for worker in daemon.workers()))  # the paused jobs have left
     os.kill(text := daemon.worker("text"), signal.SIGSTOP)
-    running = daemon.submit(*job)
+    daemon.until(running := daemon.submit(*job), lambda job: job["state"] == "running")
 
     leave_free(0)
     os.kill(text, signal.SIGCONT)
