@@ -38,16 +38,14 @@ static bool read_flag(Arguments *arguments, const char *flag, const char *next, 
         arguments->options[option] = "";
         return !*equals || refuse(error, "%.*s takes no value", shown, flag);
     }
-    *used = !*equals;
-    const char *value = *equals ? equals + 1 : next;
-    if (!value || (*used && text_starts_with(value, "--")))
-        return refuse(error, "%.*s needs a value, or is not an option; see latent %s --help", shown, flag,
-                      command->name);
+    *used = !*equals && next && !text_starts_with(next, "--") && (option >= 0 || option_named(command, next) < 0);
+    const char *value = *equals ? equals + 1 : *used ? next : NULL;
     if (option < 0) {
         OWNED_TEXT char *name = flag_name(flag);
-        cJSON_AddStringToObject(arguments->fields, name, value);
+        cJSON_AddItemToObject(arguments->fields, name, value ? cJSON_CreateString(value) : cJSON_CreateNull());
         return true;
     }
+    if (!value) return refuse(error, "%.*s needs a value; see latent %s --help", shown, flag, command->name);
     if (!*value) return refuse(error, "%.*s needs a value, and was given an empty one", shown, flag);
     if (arguments->options[option]) return refuse(error, "%.*s is given twice; keep one", shown, flag);
     arguments->options[option] = value;

@@ -77,7 +77,7 @@ struct Arguments {
     const char **operands;
     int operand_count;
     const char *options[OPTION_TOTAL]; // NULL if not given, and "" for a switch that is
-    cJSON *fields;                     // the other flags, in order and with repeats: a text under each name
+    cJSON *fields;                     // the other flags, in order and with repeats: a text, or null, under each name
 };
 
 // `argv` starts after the command's name. Release the arguments even after a failure.

@@ -67,6 +67,7 @@ static char *take_setting(const Draft *draft, const char *name, const char *flag
 
 static void choose_task(Draft *draft, Error *error) {
     const char *own = command_task(draft->arguments->command);
+    if (cJSON_IsNull(cJSON_GetObjectItem(draft->arguments->fields, "task"))) refuse(error, "--task needs a value");
     OWNED_TEXT char *flag = take_text(draft->arguments->fields, "task", error);
     draft->task = take_setting(draft, "task", flag, error);
     if (own && draft->task && !name_matches(draft->task, own))
@@ -150,9 +151,21 @@ const char *operand_field(const cJSON *task) {
     return json_get(fields, "prompt") ? "prompt" : json_get(fields, "class") ? "class" : "images";
 }
 
+static bool is_valid(const cJSON *field, const char *value) {
+    OWNED_JSON cJSON *text = cJSON_CreateString(value);
+    OWNED_JSON cJSON *checked = field_check(field, text, &(Error){0});
+    return checked != NULL;
+}
+
 static bool add_flag(cJSON *flags, const cJSON *task, const char *name, const char *value, Error *error) {
     const cJSON *field = job_find_field(task, name, error);
     if (!field) return false;
+    // A switch needs no value, so the word after it may be the prompt.
+    bool is_switch = json_text_is(field, "type", "boolean");
+    if (is_switch && value && !json_get(flags, operand_field(task)) && !is_valid(field, value))
+        return add_flag(flags, task, name, NULL, error) && add_flag(flags, task, operand_field(task), value, error);
+    if (is_switch && !value) value = "true";
+    if (!value) return refuse(error, "--%.60s needs a value; see --help", name);
     cJSON *earlier = (cJSON *)json_get(flags, field->string);
     if (holds_files(field))
         cJSON_AddItemToArray(earlier ? earlier : cJSON_AddArrayToObject(flags, field->string),

@@ -87,17 +87,25 @@ static bool note_missing(Collection *collection, const cJSON *job, const char *r
     return manifest_add(&collection->manifest, job, NULL, NULL, error);
 }
 
+static bool save_further(const Collection *collection, const char *path, const cJSON *job, int number, Error *error) {
+    const char *sha256 = json_text(cJSON_GetArrayItem(json_get(job, "results"), number), "sha256", "");
+    bool is_there;
+    return check_place(collection, path, sha256, &is_there, error) &&
+           (is_there || results_fetch(collection->connection, job, number, path, error));
+}
+
 static bool save_pictures(const Collection *collection, const char *page_path, const cJSON *job, Error *error) {
     for (int number = 1; number <= page_picture_count(job); number++) {
         OWNED_TEXT char *path = page_picture_path(page_path, number);
-        bool is_there;
-        if (!check_place(collection, path,
-                         json_text(cJSON_GetArrayItem(json_get(job, "results"), number), "sha256", ""), &is_there,
-                         error))
-            return false;
-        if (!is_there && !page_save_picture(collection->connection, job, number, path, error)) return false;
+        if (!save_further(collection, path, job, number, error)) return false;
     }
     return true;
+}
+
+static bool save_thought(const Collection *collection, const char *picture_path, const cJSON *job, Error *error) {
+    int stem = (int)(strlen(picture_path) - strlen(path_extension(picture_path)));
+    OWNED_TEXT char *path = must_format("%.*s.txt", stem, picture_path);
+    return !results_thought(job) || save_further(collection, path, job, THOUGHT_RESULT, error);
 }
 
 static bool save_result(const Collection *collection, const char *path, const Message *result, char **sha256,
@@ -133,6 +141,7 @@ static bool collect_job(Collection *collection, const cJSON *job, cJSON *collect
     if (cause.kind == ERROR_INTERRUPTED || !collection->connection->link) *error = cause;
     if (!is_there && !data) return error->kind == ERROR_NONE && note_missing(collection, job, cause.text, error);
     if (data && !save_result(collection, path, result, &sha256, &is_there, error)) return false;
+    if (!save_thought(collection, path, job, error)) return false;
     ++*(is_there ? &collection->present : &collection->fetched);
     if (!json_flag(job, "collected")) cJSON_AddItemToArray(collected, cJSON_Duplicate(json_get(job, "id"), true));
     return save_row(collection, job, error) && manifest_add(&collection->manifest, job, name, sha256, error);

@@ -5,7 +5,6 @@
 
 #include "proto/buffer.h"
 #include "proto/file.h"
-#include "proto/save.h"
 #include "proto/text.h"
 
 #define MARKER "<image>"
@@ -16,14 +15,6 @@ int page_picture_count(const cJSON *job) {
 
 char *page_picture_path(const char *path, int number) {
     return must_format("%.*s.%d.png", (int)(strlen(path) - strlen(path_extension(path))), path, number);
-}
-
-bool page_save_picture(Connection *connection, const cJSON *job, int number, const char *path, Error *error) {
-    OWNED_MESSAGE Message *result = connection_ask_result(connection, json_get(job, "id"), number, error);
-    if (!result) return false;
-    const Blob *data = message_blob(result, "data");
-    if (!data) return fault(error, "the daemon's answer holds no result");
-    return save_file(path, &(struct iovec){data->data, data->size}, 1, error);
 }
 
 static bool add_picture(Buffer *page, const char *path, int number, Error *error) {

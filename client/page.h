@@ -10,6 +10,3 @@ int page_picture_count(const cJSON *job);
 
 // Where picture `number`, counted from 1, of the page at `path` goes. The caller frees it.
 char *page_picture_path(const char *path, int number);
-
-// Fetches that picture and saves it as `path`.
-bool page_save_picture(Connection *connection, const cJSON *job, int number, const char *path, Error *error);

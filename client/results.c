@@ -28,6 +28,11 @@ bool is_text_kind(const char *kind) {
     return strcmp(kind, "text") == 0 || strcmp(kind, "page") == 0;
 }
 
+const cJSON *results_thought(const cJSON *job) {
+    const cJSON *stored = cJSON_GetArrayItem(json_get(job, "results"), THOUGHT_RESULT);
+    return json_text_is(stored, "kind", "text") ? stored : NULL;
+}
+
 bool results_check_name(const char *path, bool is_text, Error *error) {
     if (is_text)
         return !results_format(path) ||
@@ -49,9 +54,11 @@ char *results_convert(const char *path, struct iovec *bytes, Error *error) {
 
 bool results_open(Results *results, const char *place, const char *kind, bool are_several, Error *error) {
     bool is_text = is_text_kind(kind), is_page = strcmp(kind, "page") == 0;
-    *results = (Results){is_text, are_several, .on_terminal = isatty(STDOUT_FILENO)};
+    int text_descriptor = is_text || (place && strcmp(place, "-") != 0) ? STDOUT_FILENO : STDERR_FILENO;
+    *results =
+        (Results){is_text, are_several, .text_descriptor = text_descriptor, .on_terminal = isatty(text_descriptor)};
     bool is_folder = place && (folder_exists(place) || place[strlen(place) - 1] == '/');
-    bool would_garble = !is_text && (results->on_terminal || are_several);
+    bool would_garble = !is_text && (isatty(STDOUT_FILENO) || are_several);
     if (place && are_several && !is_folder) return refuse(error, "several results need a folder; give -o DIR/");
     if (place && is_page && strcmp(place, "-") == 0)
         return refuse(error,
@@ -78,9 +85,10 @@ void results_close(Results *results) {
 static bool write_text(Results *results, const char *bytes, size_t size, Error *error) {
     if (size == 0) return true;
     results->line_is_open = bytes[size - 1] != '\n';
-    if (!results->on_terminal) return descriptor_write(STDOUT_FILENO, bytes, size, STANDARD_OUTPUT, error);
+    const char *name = results->text_descriptor == STDOUT_FILENO ? STANDARD_OUTPUT : "to standard error";
+    if (!results->on_terminal) return descriptor_write(results->text_descriptor, bytes, size, name, error);
     OWNED_TEXT char *safe = text_escape(bytes, size, ESCAPE_BUT_LAYOUT);
-    return descriptor_write(STDOUT_FILENO, safe, strlen(safe), STANDARD_OUTPUT, error);
+    return descriptor_write(results->text_descriptor, safe, strlen(safe), name, error);
 }
 
 bool results_stream(Results *results, size_t offset, const Blob *piece, Error *error) {
@@ -102,7 +110,8 @@ bool results_stream(Results *results, size_t offset, const Blob *piece, Error *e
 
 void results_end_line(Results *results) {
     Error ignored = {0}; // a terminal that has gone needs no newline
-    if (results->line_is_open && (results->on_terminal || results->are_several)) write_text(results, "\n", 1, &ignored);
+    bool shares_lines = results->on_terminal || results->are_several || results->text_descriptor == STDERR_FILENO;
+    if (results->line_is_open && shares_lines) write_text(results, "\n", 1, &ignored);
 }
 
 // "imagine-1234": the task and the seed, which are safe in a file name as the prompt would not be.
@@ -126,15 +135,29 @@ static bool save_converted(const char *path, struct iovec bytes, Error *error) {
     return (converted || !results_need_converting(path)) && save_file(path, &bytes, 1, error);
 }
 
+bool results_fetch(Connection *connection, const cJSON *job, int number, const char *path, Error *error) {
+    OWNED_MESSAGE Message *result = connection_ask_result(connection, json_get(job, "id"), number, error);
+    if (!result) return false;
+    const Blob *data = message_blob(result, "data");
+    if (!data) return fault(error, "the daemon's answer holds no result");
+    return save_file(path, &(struct iovec){data->data, data->size}, 1, error);
+}
+
 // In place of the bare text, which has claimed the page's name.
 static bool save_page(Connection *connection, const Message *result, const char *path, Error *error) {
     const cJSON *job = json_get(result->header, "job");
     for (int number = 1; number <= page_picture_count(job); number++) {
         OWNED_TEXT char *picture_path = page_picture_path(path, number);
-        if (!page_save_picture(connection, job, number, picture_path, error)) return false;
+        if (!results_fetch(connection, job, number, picture_path, error)) return false;
     }
     OWNED_TEXT char *page = page_markdown(result, path, error);
     return page && save_file(path, &(struct iovec){page, strlen(page)}, 1, error);
+}
+
+static bool finish_thought(Results *results, Connection *connection, const cJSON *job, Error *error) {
+    if (!results_thought(job)) return true;
+    OWNED_MESSAGE Message *thought = connection_ask_result(connection, json_get(job, "id"), THOUGHT_RESULT, error);
+    return thought && results_stream(results, 0, message_blob(thought, "data"), error);
 }
 
 bool results_save(Results *results, Connection *connection, const Message *result, char **path, Error *error) {
@@ -143,6 +166,7 @@ bool results_save(Results *results, Connection *connection, const Message *resul
     if (!data) return fault(error, "the daemon's answer holds no result");
     struct iovec bytes = {data->data, data->size};
     if (results->is_text && !results_stream(results, 0, data, error)) return false;
+    if (!finish_thought(results, connection, json_get(result->header, "job"), error)) return false;
     results_end_line(results);
     buffer_clear(&results->streamed);
     if (!results->file && !results->folder)

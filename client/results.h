@@ -3,7 +3,8 @@
 //   -o FILE     into that file            -o DIR/    into a new file there, named after the job
 //   -o -        to standard output        no -o      the same, except that on a terminal a picture is saved here
 //
-// Text also streams to standard output in every case. A page is always saved, without -o in the current folder.
+// Text also streams to standard output in every case, except that a picture's thought goes to standard error where the
+// picture, or its path, goes there. A page is always saved, without -o in the current folder.
 #pragma once
 
 #include <sys/uio.h>
@@ -15,7 +16,8 @@ typedef struct {
     bool is_text, are_several; // a page is text too
     const char *file, *folder; // at most one; with neither, standard output
     bool prints_path;          // on standard output
-    bool on_terminal;
+    int text_descriptor;
+    bool on_terminal;  // the text is
     bool line_is_open; // text has been written, and does not end in a newline
     Buffer streamed;   // of the current job's text
 } Results;
@@ -34,6 +36,10 @@ char *results_convert(const char *path, struct iovec *bytes, Error *error);
 
 bool is_text_kind(const char *kind);
 
+// The stored result that is the thought before a job's picture, or NULL. Its number is THOUGHT_RESULT.
+enum { THOUGHT_RESULT = 1 };
+const cJSON *results_thought(const cJSON *job);
+
 // Whether a file's name suits what will be in it.
 bool results_check_name(const char *path, bool is_text, Error *error);
 
@@ -42,6 +48,9 @@ bool results_stream(Results *results, size_t offset, const Blob *piece, Error *e
 
 // Ends a line of text on a terminal, so that a message or the shell's prompt starts on its own.
 void results_end_line(Results *results);
+
+// Saves one of a job's further results as it is stored.
+bool results_fetch(Connection *connection, const cJSON *job, int number, const char *path, Error *error);
 
 // Takes a `result` message. `*path` becomes where it was saved, for the caller to free, or NULL.
 bool results_save(Results *results, Connection *connection, const Message *result, char **path, Error *error);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/commands.h"
 #include "client/draft.h"
@@ -89,8 +90,13 @@ static bool handle_event(Run *run, Message **event, Error *error) {
     if (message_is(*event, "trace")) return take_trace(run, *event, error);
     if (message_is(*event, "text") && !run->results.are_several) {
         // Text on the same screen is progress enough, and a redrawn line would erase it.
-        run_view_clear(&run->view, run->view.screen.is_terminal || run->results.on_terminal);
+        run_view_clear(&run->view, run->view.screen.is_terminal || run->results.on_terminal ||
+                                       run->results.text_descriptor == STDERR_FILENO);
         return results_stream(&run->results, (size_t)json_whole(header, "offset"), message_blob(*event, "data"), error);
+    }
+    if (!run->results.is_text && json_flag(header, "milestone") && run->view.is_hidden) { // the thought is over
+        results_end_line(&run->results);
+        run->view.is_hidden = false;
     }
     if (message_is(*event, "notice")) show_notice(run, json_text(header, "text", ""));
     if (json_get(header, "trouble")) show_notice(run, json_text(header, "trouble", ""));

@@ -60,11 +60,13 @@ void run_view_update(RunView *view, Message **event) {
     cJSON_Delete(view->job);
     view->job = cJSON_Duplicate(header, true);
     view->reported_at = now_seconds();
-    if (is_news && !view->is_quiet && !view->screen.is_terminal) print_plain(view);
+    if (is_news && !view->is_quiet && !view->is_hidden && !view->screen.is_terminal) print_plain(view);
 }
 
 void run_view_tick(RunView *view) {
-    if (view->is_quiet || !view->screen.is_terminal || now_seconds() - view->drawn_at < REDRAW_SECONDS) return;
+    if (view->is_quiet || view->is_hidden || !view->screen.is_terminal ||
+        now_seconds() - view->drawn_at < REDRAW_SECONDS)
+        return;
     cJSON *lines = cJSON_CreateArray();
     OWNED_TEXT char *time = time_text(view), *line = progress_line(view->job, time, screen_columns(&view->screen));
     if (view->preview) lines_add_picture(lines, &view->screen, message_blob(view->preview, "rgb"), 1);
@@ -73,7 +75,7 @@ void run_view_tick(RunView *view) {
     view->drawn_at = now_seconds();
 }
 
-void run_view_clear(RunView *view, bool for_good) {
+void run_view_clear(RunView *view, bool hide) {
     screen_clear(&view->screen);
-    view->is_quiet |= for_good;
+    view->is_hidden |= hide;
 }

@@ -9,6 +9,7 @@ typedef struct {
     cJSON *job; // the latest report
     Message *preview;
     double started_at, reported_at, drawn_at;
+    bool is_hidden; // while text streams
 } RunView;
 
 RunView run_view_open(bool is_quiet);
@@ -20,8 +21,8 @@ void run_view_update(RunView *view, Message **event);
 // Redraws if that is due. Call it often.
 void run_view_tick(RunView *view);
 
-// Makes way for other output. The next tick draws again, unless `for_good`.
-void run_view_clear(RunView *view, bool for_good);
+// Makes way for other output. The next tick draws again, unless it is to `hide`.
+void run_view_clear(RunView *view, bool hide);
 
 // The job that it showed has ended.
 void run_view_reset(RunView *view);

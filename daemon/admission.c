@@ -5,6 +5,7 @@
 #include "proto/field.h"
 #include "proto/job.h"
 #include "proto/text.h"
+#include "proto/units.h"
 
 enum { MAX_NAME_BYTES = 256, MAX_ROW_BYTES = 2 << 20 };
 
@@ -53,11 +54,29 @@ static bool check_files(const cJSON *files, const cJSON *task, const cJSON *job,
     return true;
 }
 
-static cJSON *check_row(const cJSON *given, const cJSON *description, Error *error) {
+// The sizes come most exact first.
+static bool check_weights(const Admission *admission, const cJSON *task, Error *error) {
+    const cJSON *sizes = json_get(task, "weight_bytes"), *fitting;
+    double bytes = json_number(sizes, admission->submission.precision, 0);
+    if (bytes <= admission->memory) return true;
+    cJSON_ArrayForEach (fitting, sizes)
+        if (fitting->valuedouble <= admission->memory) break;
+    OWNED_TEXT char *needed = size_text(bytes), *limit = size_text(admission->memory);
+    OWNED_TEXT char *smaller = fitting ? size_text(fitting->valuedouble) : NULL;
+    OWNED_TEXT char *remedy = fitting ? must_format("--precision %s needs %s and would fit", fitting->string, smaller)
+                                      : must_copy("no precision would fit; raise `memory` in latentd's config file to "
+                                                  "have them read from the disk as they are used, which is slower");
+    return refuse(error, "%s needs %s of memory for this model's weights at %s, and the limit is %s; %s", task->string,
+                  needed, admission->submission.precision, limit, remedy);
+}
+
+static cJSON *check_row(const Admission *admission, const cJSON *given, Error *error) {
+    const cJSON *description = admission->description;
     if (!cJSON_IsObject(json_get(given, "job"))) refuse(error, "its job must be a map");
     OWNED_JSON cJSON *job = error->kind ? NULL : job_resolve(description, json_get(given, "job"), error);
     const cJSON *task = job ? job_find_task(description, json_text(job, "task", NULL), error) : NULL;
-    if (!task || !check_files(json_get(given, "files"), task, job, error)) return NULL;
+    if (!task || !check_files(json_get(given, "files"), task, job, error) || !check_weights(admission, task, error))
+        return NULL;
     cJSON *row = cJSON_CreateObject();
     json_set(row, "job", json_move(&job));
     json_set_copy(row, "files", json_get(given, "files"));
@@ -86,11 +105,11 @@ static cJSON *parse_row(const char *text, size_t size, Error *error) {
 static cJSON *read_row(void *context, int number, Error *error) {
     Admission *admission = context;
     const Blob *rows = message_blob(admission->request, "rows");
-    if (!rows) return check_row(admission->request->header, admission->description, error);
+    if (!rows) return check_row(admission, admission->request->header, error);
     const char *start = number == 0 ? rows->data : admission->next_row, *end = end_of_row(rows, start);
     admission->next_row = end + 1;
     OWNED_JSON cJSON *given = parse_row(start, (size_t)(end - start), error);
-    cJSON *row = given ? check_row(given, admission->description, error) : NULL;
+    cJSON *row = given ? check_row(admission, given, error) : NULL;
     OWNED_TEXT char *place = row ? NULL : must_format("row %d", number);
     if (place) error_prefix(error, place);
     return row;
@@ -106,12 +125,11 @@ static int count_rows(const Blob *rows) {
 // The description without what only validation and help need.
 static cJSON *make_plan(const cJSON *description) {
     cJSON *plan = cJSON_CreateObject(), *tasks = cJSON_AddObjectToObject(plan, "tasks");
-    json_set_copy(plan, "roles", json_get(description, "roles"));
     const cJSON *described = json_get(description, "tasks"), *task;
     cJSON_ArrayForEach (task, described) {
         cJSON *entry = cJSON_AddObjectToObject(tasks, task->string),
               *readers = cJSON_AddObjectToObject(entry, "fields");
-        static const char *const copied[] = {"output", "roles", "noise_role", "at_once"};
+        static const char *const copied[] = {"output", "roles", "noise_role", "at_once", "weight_bytes"};
         for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(entry, copied[i], json_get(task, copied[i]));
         const cJSON *fields = json_get(task, "fields"), *field;
         cJSON_ArrayForEach (field, fields)
@@ -149,8 +167,8 @@ static bool check_limits(const Submission *submission, Error *error) {
 }
 
 bool admission_begin(Admission *admission, const Message *request, const char *folder, const cJSON *description,
-                     const cJSON *kernel_sets, Error *error) {
-    *admission = (Admission){.request = request, .description = description};
+                     const cJSON *kernel_sets, double memory, Error *error) {
+    *admission = (Admission){.request = request, .description = description, .memory = memory};
     if (error_from_json(description, error)) return false;
     const cJSON *header = request->header;
     const Blob *rows = message_blob(request, "rows");

@@ -8,6 +8,7 @@ typedef struct {
     Submission submission;
     const Message *request;
     const cJSON *description;
+    double memory; // the limit
     cJSON *plan;
     const char *next_row; // in the request's blob of rows
 } Admission;
@@ -15,7 +16,7 @@ typedef struct {
 // Checks all but the rows, which the store reads through `submission` as it adds them. The arguments must outlive the
 // admission. Release it even after a failure.
 bool admission_begin(Admission *admission, const Message *request, const char *folder, const cJSON *description,
-                     const cJSON *kernel_sets, Error *error);
+                     const cJSON *kernel_sets, double memory, Error *error);
 void admission_release(Admission *admission);
 
 // The role that reads a job's file of that name, or NULL if the job has no use for it.

@@ -29,10 +29,8 @@ static double seconds_spent(const Flight *flight) {
     return json_number(flight->row, "seconds", 0) + (flight->started_at > 0 ? now_seconds() - flight->started_at : 0);
 }
 
-double flight_weights(const Flight *flight, const char *role) {
-    const cJSON *roles = json_get(json_get(flight->row, "plan"), "roles");
-    return json_lists(json_get(task_of(flight), "roles"), role) ? json_number(json_get(roles, role), "weight_bytes", 0)
-                                                                : 0;
+double flight_weights(const Flight *flight) {
+    return json_number(json_get(task_of(flight), "weight_bytes"), json_text(flight->row, "precision", ""), 0);
 }
 
 int flight_company(const Flight *flight) {
@@ -192,8 +190,8 @@ bool flight_record(Flight *flight, Error *error) {
                      .kind = flight->ending,
                      .error = &flight->error,
                      .outputs = &flight->outputs,
-                     .text = json_text_is(task_of(flight), "output", "picture") ? NULL : &flight->text,
-                     .text_kind = json_text(task_of(flight), "output", ""),
+                     .text = &flight->text,
+                     .output = json_text(task_of(flight), "output", ""),
                      .notices = flight->notices->child ? flight->notices : NULL,
                      .stages = flight->stages,
                      .seconds = seconds_spent(flight)};

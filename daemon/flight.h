@@ -70,8 +70,8 @@ void flight_tick(Flight *flight);
 bool flight_save_checkpoint(Flight *flight, Error *error);
 bool flight_record(Flight *flight, Error *error);
 
-// The bytes of weights that it needs in that role.
-double flight_weights(const Flight *flight, const char *role);
+// The bytes of weights that its roles read together.
+double flight_weights(const Flight *flight);
 
 // How many jobs are worth having in flight with it, itself included: at least enough to keep every role busy.
 int flight_company(const Flight *flight);

@@ -21,12 +21,14 @@ static bool holds_memory(const Flight *flight, const Flight *candidate) {
     return flight == candidate || flight->started_at > 0;
 }
 
-static bool is_first_user(const Scheduler *scheduler, const Flight *flight, const char *role, const Flight *candidate) {
-    for (const Flight *other = TAILQ_FIRST(&scheduler->flights); other != flight; other = TAILQ_NEXT(other, in_list))
-        if (holds_memory(other, candidate) && flight_weights(other, role) > 0 &&
-            json_text_is(other->row, "model", json_text(flight->row, "model", "")))
-            return false;
-    return true;
+// Jobs on one model share its weights, so only the one that reads the most of them counts them.
+static bool counts_weights(const Scheduler *scheduler, const Flight *flight, const Flight *candidate) {
+    const Flight *other, *heaviest = NULL;
+    TAILQ_FOREACH (other, &scheduler->flights, in_list)
+        if (holds_memory(other, candidate) && json_text_is(other->row, "model", json_text(flight->row, "model", "")) &&
+            (!heaviest || flight_weights(other) > flight_weights(heaviest)))
+            heaviest = other;
+    return heaviest == flight;
 }
 
 // With `candidate` too, if it is not NULL.
@@ -35,9 +37,7 @@ static double memory_with(const Scheduler *scheduler, const Flight *candidate) {
     const Flight *flight;
     TAILQ_FOREACH (flight, &scheduler->flights, in_list) {
         if (!holds_memory(flight, candidate)) continue;
-        bytes += flight->memory;
-        for (int i = 0; i < ROLE_COUNT; i++)
-            if (is_first_user(scheduler, flight, ROLES[i], candidate)) bytes += flight_weights(flight, ROLES[i]);
+        bytes += flight->memory + (counts_weights(scheduler, flight, candidate) ? flight_weights(flight) : 0);
     }
     return bytes;
 }

@@ -55,7 +55,8 @@ static cJSON *check_number(const cJSON *field, const cJSON *value) {
         if (end == value->valuestring || end[strspn(end, " ")]) return NULL;
     }
     if (!(number >= json_number(field, "min", 0) && number <= json_number(field, "max", 0))) return NULL;
-    if (!json_text_is(field, "type", "number") && fmod(number, json_number(field, "multiple", 1)) != 0) return NULL;
+    bool is_whole = !json_text_is(field, "type", "number") && !json_text_is(field, "type", "interval");
+    if (is_whole && fmod(number, json_number(field, "multiple", 1)) != 0) return NULL;
     return cJSON_CreateNumber(number);
 }
 
@@ -78,7 +79,9 @@ static cJSON *check_ascending(const cJSON *field, const cJSON *value) {
         cJSON *number = check_number(field, item);
         if (!number) return NULL;
         cJSON_AddItemToArray(list, number);
-        if (number->valuedouble <= previous) return NULL;
+        if (number->valuedouble < previous ||
+            (number->valuedouble == previous && json_text_is(field, "type", "ascending")))
+            return NULL;
         previous = number->valuedouble;
     }
     return json_move(&list);
@@ -176,6 +179,8 @@ char *field_range_text(const cJSON *field) {
         return most == 1 ? must_copy("one picture file") : must_format("at most %d picture files", most);
     if (json_text_is(field, "type", "ascending"))
         return must_format("a list of %d to %d ascending whole numbers from %g to %g", fewest, most, low, high);
+    if (json_text_is(field, "type", "interval"))
+        return must_format("two numbers from %g to %g, the lower first, as LOW,HIGH", low, high);
     if (json_text_is(field, "type", "number")) return must_format("a number from %g to %g", low, high);
     if (low == high) return must_format("%g", low);
     if (multiple > 1) return must_format("a multiple of %d from %g to %g", multiple, low, high);
@@ -186,10 +191,10 @@ cJSON *field_check(const cJSON *field, const cJSON *value, Error *error) {
     static const struct {
         const char *type;
         cJSON *(*check)(const cJSON *field, const cJSON *value);
-    } CHECKS[] = {{"integer", check_number},   {"number", check_number}, {"ascending", check_ascending},
-                  {"text", check_text},        {"choice", check_choice}, {"pictures", check_files},
-                  {"seed", check_seed},        {"label", check_number},  {"boolean", check_boolean},
-                  {"messages", check_messages}};
+    } CHECKS[] = {{"integer", check_number},    {"number", check_number},     {"ascending", check_ascending},
+                  {"text", check_text},         {"choice", check_choice},     {"pictures", check_files},
+                  {"seed", check_seed},         {"label", check_number},      {"boolean", check_boolean},
+                  {"messages", check_messages}, {"interval", check_ascending}};
     for (int i = 0; i < COUNT_OF(CHECKS); i++) {
         cJSON *checked = json_text_is(field, "type", CHECKS[i].type) ? CHECKS[i].check(field, value) : NULL;
         if (checked) return checked;

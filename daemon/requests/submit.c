@@ -98,7 +98,7 @@ static void admit(const Pending *pending, const cJSON *description) {
     if (follows && requests->followers->count >= MAX_FOLLOWERS)
         fault(&error, "the daemon's limit of %d clients wait for their jobs; use `latent submit`", MAX_FOLLOWERS);
     int64_t id = admission_begin(&admission, pending->message, pending->folder, description,
-                                 requests->supervisor->kernel_sets, &error)
+                                 requests->supervisor->kernel_sets, requests->config->memory, &error)
                      ? place(requests, &admission, &is_new, &error)
                      : 0;
     Message *answer = id ? acceptance(requests, id, is_new) : NULL;

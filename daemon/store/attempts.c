@@ -122,15 +122,16 @@ static bool save_result(Store *store, Closing *closing, const char *kind, const 
 
 static bool save_results(Store *store, Closing *closing, Error *error) {
     const Buffer *text = closing->ending->text;
-    if (text &&
-        !save_result(store, closing, closing->ending->text_kind, text->size ? text->bytes : "", text->size, error))
+    bool is_picture = strcmp(closing->ending->output, "picture") == 0;
+    if (!is_picture &&
+        !save_result(store, closing, closing->ending->output, text->size ? text->bytes : "", text->size, error))
         return false;
     const Message *output;
     TAILQ_FOREACH (output, closing->ending->outputs, in_queue)
         if (!save_result(store, closing, json_text(output->header, "kind", ""), output->blobs->data,
                          output->blobs->size, error))
             return false;
-    return true;
+    return !is_picture || text->size == 0 || save_result(store, closing, "text", text->bytes, text->size, error);
 }
 
 static void fail(Database *db, int64_t job, const Error *error) {

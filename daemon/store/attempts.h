@@ -40,8 +40,8 @@ typedef struct {
     EndingKind kind;
     const Error *error;
     const MessageQueue *outputs; // of whole files
-    const Buffer *text;          // NULL if the task writes none
-    const char *text_kind;
+    const Buffer *text;
+    const char *output; // the task's. Text is the first result, except that a picture's thought comes after it
     const cJSON *notices, *stages;
     double seconds;
 } Ending;

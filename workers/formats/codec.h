@@ -11,6 +11,7 @@
 typedef struct {
     Picture picture; // with four bytes a pixel: RGBA
     Buffer exif;     // empty without one
+    bool is_grey_and_alpha;
 } Decoded;
 
 // Checks the limits first.

@@ -17,8 +17,12 @@
 // Writing a huge page at a time lets a file system that can do so keep the file in huge pages.
 enum { PIECE_BYTES = 2 << 20, SYNC_PIECES = 64, ALIGNMENT = 64, UNUSED_SECONDS = 30 * 86400, NAME_DIGITS = 16 };
 
+bool tensor_can_narrow(const StoredTensor *tensor) {
+    return tensor->type == DTYPE_F32 && tensor->shape.rank == 2;
+}
+
 static bool is_narrowed(const TensorIndex *index, const bool *wanted, int i) {
-    return wanted[i] && index->tensors[i].type == DTYPE_F32 && index->tensors[i].shape.rank == 2;
+    return wanted[i] && tensor_can_narrow(&index->tensors[i]);
 }
 
 static size_t narrowed_bytes(const StoredTensor *tensor) {
@@ -70,20 +74,19 @@ static void remove_stale(const char *folder, const char *model_name) {
     }
 }
 
-// The file gets its name only once it is whole. Returns its descriptor, or -1.
-static int make_file(const char *path, const TensorIndex *index, const bool *wanted, Narrowing narrowing,
-                     Error *error) {
+// The file gets its name only once it is whole. Workers that make it at once all go on with the first one's.
+static bool make_file(const char *path, const TensorIndex *index, const bool *wanted, Narrowing narrowing,
+                      Error *error) {
     OWNED_TEXT char *folder = folder_of(path), *model_name = must_format("%.*s", NAME_DIGITS, basename(path));
-    if (!folder_make(folder, 0700, error)) return -1;
+    if (!folder_make(folder, 0700, error)) return false;
     remove_stale(folder, model_name);
     int descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     OWNED_TEXT char *unnamed = must_format("/proc/self/fd/%d", descriptor);
-    if (descriptor >= 0 && write_all(descriptor, index, wanted, narrowing, error) &&
-        (linkat(AT_FDCWD, unnamed, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 || errno == EEXIST))
-        return descriptor;
-    fault(error, "cannot write %s: %s", path, strerror(errno));
+    bool exists = descriptor >= 0 && write_all(descriptor, index, wanted, narrowing, error) &&
+                  (linkat(AT_FDCWD, unnamed, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 || errno == EEXIST);
+    if (!exists) fault(error, "cannot write %s: %s", path, strerror(errno));
     if (descriptor >= 0) close(descriptor);
-    return -1;
+    return exists;
 }
 
 static int open_made(const char *path, size_t size) {
@@ -104,7 +107,10 @@ static int open_copies(const Checkpoint *checkpoint, const bool *wanted, size_t 
     OWNED_TEXT char *path = user_path("XDG_CACHE_HOME", ".cache", leaf);
     Error problem = {0};
     int descriptor = path ? open_made(path, size) : -1;
-    if (descriptor < 0 && path) descriptor = make_file(path, &checkpoint->index, wanted, narrowing, &problem);
+    if (descriptor < 0 && path && make_file(path, &checkpoint->index, wanted, narrowing, &problem)) {
+        descriptor = open_made(path, size);
+        if (descriptor < 0) fault(&problem, "%s was removed as soon as it was made", path);
+    }
     if (descriptor >= 0) return descriptor;
     if (path) log_line("keeping converted weights in memory: %s", problem.text);
     descriptor = memfd_create("converted weights", MFD_CLOEXEC);

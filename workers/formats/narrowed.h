@@ -14,3 +14,6 @@ typedef struct {
 
 // Replaces those that `wanted` marks, by their place in the index, for as long as the checkpoint is open.
 bool checkpoint_narrow(Checkpoint *checkpoint, const bool *wanted, Narrowing narrowing, Error *error);
+
+// Whether it is one that checkpoint_narrow would convert.
+bool tensor_can_narrow(const StoredTensor *tensor);

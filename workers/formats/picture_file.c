@@ -46,6 +46,7 @@ bool picture_file_decode(PictureFile file, AlphaRule alpha, Picture *picture, Er
     Decoded decoded = {0};
     bool done = codec && codec->decode(file, &decoded, error);
     *picture = decoded.picture;
+    if (alpha == ALPHA_OVER_WHITE_UNLESS_GREY) alpha = decoded.is_grey_and_alpha ? ALPHA_DROP : ALPHA_OVER_WHITE;
     if (done) remove_alpha(picture, alpha);
     if (done && decoded.exif.size > 0)
         done = picture_orient(picture, (const uint8_t *)decoded.exif.bytes, decoded.exif.size, error);

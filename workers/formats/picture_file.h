@@ -9,8 +9,8 @@ typedef struct {
     const char *name; // for errors
 } PictureFile;
 
-// Over white, families round to the nearest value or down.
-typedef enum { ALPHA_OVER_WHITE, ALPHA_OVER_WHITE_ROUNDED_DOWN, ALPHA_DROP } AlphaRule;
+// Over white, families round to the nearest value or down, and one drops the alpha channel of a grey picture.
+typedef enum { ALPHA_OVER_WHITE, ALPHA_OVER_WHITE_ROUNDED_DOWN, ALPHA_OVER_WHITE_UNLESS_GREY, ALPHA_DROP } AlphaRule;
 
 // Its first picture as upright RGB, with the stored values: gamma and colour profiles are not applied.
 bool picture_file_decode(PictureFile file, AlphaRule alpha, Picture *picture, Error *error);

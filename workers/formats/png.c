@@ -38,6 +38,7 @@ static bool read_pixels(png_structp png, png_infop info, Reading *reading, Decod
     png_read_info(png, info);
     size_t width = png_get_image_width(png, info), height = png_get_image_height(png, info);
     if (!decoded_allocate(decoded, reading->file, width, height, reading->error)) return false;
+    decoded->is_grey_and_alpha = png_get_color_type(png, info) == PNG_COLOR_TYPE_GRAY_ALPHA;
     png_set_expand(png);
     png_set_strip_16(png);
     png_set_gray_to_rgb(png);

@@ -206,8 +206,12 @@ static int32_t added_token_at(const Vocabulary *vocabulary, const char *text) {
 }
 
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, TokenIds *list, Error *error) {
+    return tokenizer_encode_sized(tokenizer, text, strlen(text), list, error);
+}
+
+bool tokenizer_encode_sized(const Tokenizer *tokenizer, const char *text, size_t size, TokenIds *list, Error *error) {
     const char *piece = text;
-    while (*text) {
+    for (const char *end = text + size; text < end;) {
         int32_t added = added_token_at(&tokenizer->vocabulary, text);
         if (added < 0) {
             text++;

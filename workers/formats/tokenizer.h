@@ -21,6 +21,9 @@ void tokenizer_close(Tokenizer **tokenizer);
 // Appends the ids of UTF-8 text.
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, TokenIds *list, Error *error);
 
+// The same for text that may hold NULs, and has one more after its `size` bytes.
+bool tokenizer_encode_sized(const Tokenizer *tokenizer, const char *text, size_t size, TokenIds *list, Error *error);
+
 // The bytes that an id decodes to, which need not be whole characters. Special and unknown ids have none.
 const char *tokenizer_bytes(const Tokenizer *tokenizer, int32_t id, size_t *size);
 

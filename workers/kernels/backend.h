@@ -28,6 +28,8 @@ typedef struct {
     void (*nearest)(Ops *ops, Tensor indices, Tensor x, Tensor table);
     void (*resample)(Ops *ops, Tensor out, Tensor table, int side, int height, int width);
     void (*normal)(Ops *ops, Tensor out, uint64_t stream, Tensor positions);
+    void (*sample_gaussian)(Ops *ops, Tensor out, Tensor moments, Tensor noise);
+    void (*limit_length)(Ops *ops, Tensor x, Tensor reference, bool by_row, float least);
     void (*denoise)(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor noise, DenoiseStep step);
     void (*choose_token)(Ops *ops, Tensor id, Tensor logits, TokenChoice choice);
 } Backend;

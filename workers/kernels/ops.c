@@ -94,19 +94,25 @@ void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue ep
     ops->backend->linear(ops, out, x, linear, epilogue);
 }
 
+static bool suits_groups(const Norm *norm, int groups, Tensor x) {
+    return absent_or_row(norm->weight, x.cols) && absent_or_row(norm->bias, x.cols) && x.cols % groups == 0 &&
+           !norm->rms;
+}
+
 void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options) {
     ConvMode mode = options.mode;
     assert(is_f32(x, options.height * options.width, x.cols) && maps(filter, 9 * x.cols, out.cols));
     assert(out.rows == (mode == CONV_SAME ? x.rows : mode == CONV_DOUBLE ? 4 * x.rows : x.rows / 4));
     assert(mode != CONV_HALVE || (options.height % 2 == 0 && options.width % 2 == 0));
     assert(absent_or_like(options.residual, out) && (mode == CONV_SAME || !tensor_present(options.residual)));
+    assert(!options.norm || (mode == CONV_SAME && suits_groups(options.norm, options.groups, x)));
     if (!should_run(ops, out)) return;
     ops->flops += (mode == CONV_DOUBLE ? 8.0 : 18.0) * out.rows * out.cols * x.cols;
     ops->backend->conv(ops, out, x, filter, options);
 }
 
 static bool suits_heads(Tensor parameters, const Norm *norm, Tensor x) {
-    if (!norm->heads) return absent_or_row(parameters, x.cols);
+    if (!norm->heads || !tensor_present(parameters)) return absent_or_row(parameters, x.cols);
     return parameters.cols * norm->heads == x.cols && parameters.rows == norm->weight.rows &&
            norm->heads % parameters.rows == 0;
 }
@@ -120,8 +126,7 @@ void op_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modula
 }
 
 void op_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation) {
-    assert(is_f32(x, out.rows, out.cols) && absent_or_row(norm->weight, x.cols) && absent_or_row(norm->bias, x.cols));
-    assert(x.cols % groups == 0 && !norm->rms);
+    assert(is_f32(x, out.rows, out.cols) && suits_groups(norm, groups, x));
     if (should_run(ops, out)) ops->backend->group_norm(ops, out, x, norm, groups, activation);
 }
 
@@ -199,6 +204,16 @@ void op_resample(Ops *ops, Tensor out, Tensor table, int side, int height, int w
 void op_normal(Ops *ops, Tensor out, uint64_t stream, Tensor positions) {
     assert(is_index_column(positions, out.rows));
     if (should_run(ops, out)) ops->backend->normal(ops, out, stream, positions);
+}
+
+void op_sample_gaussian(Ops *ops, Tensor out, Tensor moments, Tensor noise) {
+    assert(is_f32(moments, out.rows, 2 * out.cols) && is_f32(noise, out.rows, out.cols));
+    if (should_run(ops, out)) ops->backend->sample_gaussian(ops, out, moments, noise);
+}
+
+void op_limit_length(Ops *ops, Tensor x, Tensor reference, bool by_row, float least) {
+    assert(is_f32(reference, x.rows, x.cols));
+    if (should_run(ops, x)) ops->backend->limit_length(ops, x, reference, by_row, least);
 }
 
 void op_denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor noise, DenoiseStep step) {

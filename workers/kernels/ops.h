@@ -61,21 +61,6 @@ typedef struct {
 // out = epilogue(x * weight^T + bias). `out` may not overlap `x`.
 void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
 
-typedef enum {
-    CONV_SAME,   // zero padding of 1 all round
-    CONV_HALVE,  // one zero row below and one zero column on the right, stride 2; both sides must be even
-    CONV_DOUBLE, // nearest-neighbour doubling, then as CONV_SAME
-} ConvMode;
-
-typedef struct {
-    int height, width; // of the input
-    ConvMode mode;
-    Tensor residual; // optional, for CONV_SAME; may be `out` itself
-} ConvOptions;
-
-// A 3 x 3 convolution. The weight is [outputs, inputs * 3 * 3], as PyTorch stores it. `out` may not overlap `x`.
-void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
-
 typedef struct {
     Tensor weight, bias; // [1, channels]; either may be absent
     float epsilon;
@@ -94,6 +79,24 @@ void op_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modula
 
 // Normalises groups of adjacent channels over all rows together. `out` may be `x`.
 void op_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation);
+
+typedef enum {
+    CONV_SAME,   // zero padding of 1 all round
+    CONV_HALVE,  // one zero row below and one zero column on the right, stride 2; both sides must be even
+    CONV_DOUBLE, // nearest-neighbour doubling, then as CONV_SAME
+} ConvMode;
+
+typedef struct {
+    int height, width; // of the input
+    ConvMode mode;
+    // The rest is optional, and for CONV_SAME.
+    Tensor residual;  // may be `out` itself
+    const Norm *norm; // the input is as op_group_norm with SiLU would leave it, but no such map is kept
+    int groups;
+} ConvOptions;
+
+// A 3 x 3 convolution. The weight is [outputs, inputs * 3 * 3], as PyTorch stores it. `out` may not overlap `x`.
+void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
 
 typedef struct {
     int head_size; // q has a whole number of heads for each head of k and v
@@ -136,6 +139,12 @@ void op_resample(Ops *ops, Tensor out, Tensor table, int side, int height, int w
 
 // out[i, j] = the standard normal draw number j at positions[i] of `stream` (see random.h).
 void op_normal(Ops *ops, Tensor out, uint64_t stream, Tensor positions);
+
+// out = mean + exp(log variance / 2) * noise, where a row of `moments` is the means and then the log variances.
+void op_sample_gaussian(Ops *ops, Tensor out, Tensor moments, Tensor noise);
+
+// Shortens each row of x, or else x as a whole, to the L2 length of `reference`, but by no factor below `least`.
+void op_limit_length(Ops *ops, Tensor x, Tensor reference, bool by_row, float least);
 
 typedef struct {
     float a, b;                   // x = a * x - b * epsilon

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-typedef enum { DRAW_ORDER = 1, DRAW_NOISE = 2, DRAW_TOKEN = 3 } DrawPurpose;
+typedef enum { DRAW_ORDER = 1, DRAW_NOISE = 2, DRAW_TOKEN = 3, DRAW_ENCODING = 4 } DrawPurpose;
 
 uint64_t random_stream(uint64_t seed, DrawPurpose purpose);
 

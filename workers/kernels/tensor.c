@@ -88,6 +88,12 @@ Tensor tensor_cols(Tensor tensor, int first, int count) {
     return tensor;
 }
 
+Tensor tensor_ends(Tensor tensor) {
+    Tensor ends = tensor_rows(tensor, 0, 2);
+    ends.stride *= (size_t)tensor.rows - 1;
+    return ends;
+}
+
 Tensor tensor_reshape(Tensor tensor, int rows, int cols) {
     assert(tensor.rows <= 1 || tensor.stride == (size_t)tensor.cols * dtype_size(tensor.type));
     assert((size_t)rows * cols == (size_t)tensor.rows * tensor.cols);

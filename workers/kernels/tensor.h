@@ -50,6 +50,9 @@ void tensor_download(Ops *ops, Tensor tensor, void *values);
 Tensor tensor_rows(Tensor tensor, int first, int count);
 Tensor tensor_cols(Tensor tensor, int first, int count);
 
+// The first and the last of at least two rows.
+Tensor tensor_ends(Tensor tensor);
+
 // The same values under another shape; the rows must be contiguous.
 Tensor tensor_reshape(Tensor tensor, int rows, int cols);
 

@@ -126,7 +126,8 @@ void coder_bind_encoder(Coder *coder, Weights *weights, CoderLayout layout) {
         if (level < layout.levels - 1) add_conv(&builder, coder->channels, CONV_HALVE, name);
     }
     add_middle(&builder);
-    add_ending(&builder, ANY);
+    add_ending(&builder, layout.is_bare ? layout.latent_channels : ANY);
+    if (layout.is_bare) return;
     int outputs = (1 + layout.has_variance) * layout.latent_channels;
     Linear last = weights_filter(weights, outputs, coder->channels, 1, "%squant_conv", layout.prefix);
     add_step(&builder, STEP_POINTWISE)->filter = linear_outputs(&last, 0, layout.latent_channels);
@@ -136,9 +137,12 @@ void coder_bind_encoder(Coder *coder, Weights *weights, CoderLayout layout) {
 void coder_bind_decoder(Coder *coder, Weights *weights, CoderLayout layout) {
     OWNED_TEXT char *decoder = must_format("%sdecoder", layout.prefix);
     Builder builder = {coder, weights, decoder, &NAMES[layout.names]};
-    Linear first = weights_filter(weights, ANY, layout.latent_channels, 1, "%spost_quant_conv", layout.prefix);
-    *coder = (Coder){.channels = first.weight.rows};
-    add_step(&builder, STEP_POINTWISE)->filter = first;
+    *coder = (Coder){.channels = layout.latent_channels};
+    if (!layout.is_bare) {
+        Linear first = weights_filter(weights, ANY, layout.latent_channels, 1, "%spost_quant_conv", layout.prefix);
+        add_step(&builder, STEP_POINTWISE)->filter = first;
+        coder->channels = first.weight.rows;
+    }
     add_conv(&builder, ANY, CONV_SAME, ".conv_in");
     add_middle(&builder);
     for (int done = 0, last = layout.levels - 1; done <= last; done++) {
@@ -162,8 +166,10 @@ size_t coder_memory(const Coder *coder, size_t positions, size_t channels) {
         if (step->kind == STEP_CONV && step->mode == CONV_DOUBLE) positions *= 4;
         if (step->kind == STEP_CONV && step->mode == CONV_HALVE) positions /= 4;
         if (step->kind != STEP_NORM) channels = step->filter.weight.rows;
-        size_t after = positions * channels, larger = before > after ? before : after;
-        size_t held = before + after + (step->kind == STEP_ATTENTION ? 3 : step->kind == STEP_RESIDUAL) * larger;
+        size_t after = positions * channels;
+        size_t held = before + after * (step->kind == STEP_ATTENTION                    ? 6
+                                        : after > before && step->kind == STEP_RESIDUAL ? 2
+                                                                                        : 1);
         if (held > peak) peak = held;
     }
     return peak * sizeof(float);
@@ -179,17 +185,32 @@ static void run_conv(Ops *ops, const Linear *filter, ConvMode mode, FeatureMap *
     tensor_replace(&map->values, out);
 }
 
+// Replaces the first columns of x with its projection, and returns them.
+static Tensor project_in_place(Ops *ops, Tensor x, const Linear *projection) {
+    enum { BAND_ROWS = 16384 };
+    Tensor out = tensor_cols(x, 0, projection->weight.rows);
+    for (int first = 0; first < x.rows; first += BAND_ROWS) {
+        int rows = min_int(BAND_ROWS, x.rows - first);
+        OWNED Tensor band = linear_apply(ops, tensor_rows(x, first, rows), projection, (Epilogue){0});
+        op_copy(ops, tensor_rows(out, first, rows), band);
+    }
+    return out;
+}
+
+// A block that narrows the map works inside it, as that map is the largest of all.
 static void run_residual(Ops *ops, const CoderStep *step, FeatureMap *map) {
-    OWNED Tensor normed = tensor_new(ops, map->values.rows, map->values.cols);
-    op_group_norm(ops, normed, map->values, &step->norm, GROUPS, ACTIVATION_SILU);
-    if (tensor_present(step->shortcut.weight))
+    ConvOptions options = {map->height, map->width, .norm = &step->norm, .groups = GROUPS};
+    OWNED Tensor inner = tensor_new(ops, map->values.rows, step->filter.weight.rows);
+    op_conv(ops, inner, map->values, &step->filter, options);
+    bool narrows = inner.cols < map->values.cols && tensor_present(step->shortcut.weight);
+    if (!narrows && tensor_present(step->shortcut.weight))
         tensor_replace(&map->values, linear_apply(ops, map->values, &step->shortcut, (Epilogue){0}));
-    OWNED Tensor inner = tensor_new(ops, normed.rows, step->filter.weight.rows);
-    op_conv(ops, inner, normed, &step->filter, (ConvOptions){map->height, map->width, .mode = CONV_SAME});
-    tensor_free(&normed);
-    op_group_norm(ops, inner, inner, &step->second_norm, GROUPS, ACTIVATION_SILU);
-    op_conv(ops, map->values, inner, &step->second_filter,
-            (ConvOptions){map->height, map->width, .residual = map->values});
+    options.residual = narrows ? project_in_place(ops, map->values, &step->shortcut) : map->values;
+    options.norm = &step->second_norm;
+    op_conv(ops, options.residual, inner, &step->second_filter, options);
+    if (!narrows) return;
+    op_copy(ops, inner, options.residual);
+    tensor_replace(&map->values, tensor_move(&inner));
 }
 
 static void run_attention(Ops *ops, const CoderStep *step, Tensor x) {

@@ -27,6 +27,7 @@ typedef struct {
     int levels; // each but one halves or doubles the map
     int latent_channels;
     bool has_variance; // the encoder gives one after the mean, and it is dropped: nothing is sampled
+    bool is_bare;      // no 1 x 1 convolution stands between either half and the latent
 } CoderLayout;
 
 // As the encoder's tensors have it.

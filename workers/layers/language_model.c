@@ -30,17 +30,21 @@ typedef struct {
     bool needs_biases; // on queries, keys and values
 } LayerSizes;
 
-static void bind_layer(TransformerLayer *layer, Weights *weights, const char *name, LayerSizes size) {
+// `expert` follows the name of each part.
+static void bind_layer(TransformerLayer *layer, Weights *weights, const char *name, const char *expert,
+                       LayerSizes size) {
     __auto_type projection = size.needs_biases ? weights_linear : weights_linear_maybe_biased;
-    layer->attention_norm = weights_rms_norm(weights, size.width, size.epsilon, "%s.input_layernorm", name);
-    layer->query = projection(weights, size.query_width, size.width, "%s.self_attn.q_proj", name);
-    layer->key = projection(weights, size.key_width, size.width, "%s.self_attn.k_proj", name);
-    layer->value = projection(weights, size.key_width, size.width, "%s.self_attn.v_proj", name);
-    layer->output = weights_linear_maybe_biased(weights, size.width, size.query_width, "%s.self_attn.o_proj", name);
-    layer->mlp_norm = weights_rms_norm(weights, size.width, size.epsilon, "%s.post_attention_layernorm", name);
-    layer->gate = weights_linear_maybe_biased(weights, size.hidden, size.width, "%s.mlp.gate_proj", name);
-    layer->up = weights_linear_maybe_biased(weights, size.hidden, size.width, "%s.mlp.up_proj", name);
-    layer->down = weights_linear_maybe_biased(weights, size.width, size.hidden, "%s.mlp.down_proj", name);
+    layer->attention_norm = weights_rms_norm(weights, size.width, size.epsilon, "%s.input_layernorm%s", name, expert);
+    layer->query = projection(weights, size.query_width, size.width, "%s.self_attn.q_proj%s", name, expert);
+    layer->key = projection(weights, size.key_width, size.width, "%s.self_attn.k_proj%s", name, expert);
+    layer->value = projection(weights, size.key_width, size.width, "%s.self_attn.v_proj%s", name, expert);
+    layer->output =
+        weights_linear_maybe_biased(weights, size.width, size.query_width, "%s.self_attn.o_proj%s", name, expert);
+    layer->mlp_norm =
+        weights_rms_norm(weights, size.width, size.epsilon, "%s.post_attention_layernorm%s", name, expert);
+    layer->gate = weights_linear_maybe_biased(weights, size.hidden, size.width, "%s.mlp%s.gate_proj", name, expert);
+    layer->up = weights_linear_maybe_biased(weights, size.hidden, size.width, "%s.mlp%s.up_proj", name, expert);
+    layer->down = weights_linear_maybe_biased(weights, size.width, size.hidden, "%s.mlp%s.down_proj", name, expert);
 }
 
 static Norm bind_head_norm(Weights *weights, int heads, int size, const char *layer, const char *name) {
@@ -52,6 +56,27 @@ static Norm bind_head_norm(Weights *weights, int heads, int size, const char *la
         refuse(&weights->error, "tensor %s.self_attn.%s.weight has %d rows, which %d heads cannot share", layer, name,
                norm.weight.rows, heads);
     return norm;
+}
+
+static TransformerLayer *bind_layers(const Transformer *transformer, Weights *weights, const char *prefix,
+                                     const char *expert, LayerSizes size, LanguageKind kind) {
+    TransformerLayer *layers = must_alloc(sizeof(TransformerLayer) * transformer->layer_count);
+    int head = transformer->head_size, query_heads = size.query_width / head, key_heads = size.key_width / head;
+    for (int i = 0; i < transformer->layer_count; i++) {
+        OWNED_TEXT char *name = must_format("%s.%d", prefix, i);
+        TransformerLayer *layer = &layers[i];
+        bind_layer(layer, weights, name, expert, size);
+        if (kind == LANGUAGE_CHAMELEON) {
+            layer->query_norm = bind_head_norm(weights, query_heads, head, name, "q_norm");
+            layer->key_norm = bind_head_norm(weights, key_heads, head, name, "k_norm");
+        } else if (kind == LANGUAGE_BAGEL) {
+            layer->query_norm = weights_rms_norm(weights, head, size.epsilon, "%s.self_attn.q_norm%s", name, expert);
+            layer->key_norm = weights_rms_norm(weights, head, size.epsilon, "%s.self_attn.k_norm%s", name, expert);
+            layer->query_norm.heads = query_heads;
+            layer->key_norm.heads = key_heads;
+        }
+    }
+    return layers;
 }
 
 // Returns the head size.
@@ -106,16 +131,15 @@ void language_model_bind(LanguageModel *model, Weights *weights, const char *pre
     transformer->rope_base =
         config_positive(config, "rope_theta", json_number(json_get(json, "rope_parameters"), "rope_theta", 10000));
     transformer->layer_count = agreed_size(config, "num_hidden_layers", weights_count(weights, "%s", layers), layers);
-    transformer->layers = must_alloc(sizeof(TransformerLayer) * transformer->layer_count);
-    for (int i = 0; i < transformer->layer_count; i++) {
-        OWNED_TEXT char *name = must_format("%s.%d", layers, i);
-        TransformerLayer *layer = &transformer->layers[i];
-        bind_layer(layer, weights, name, size);
-        if (!is_chameleon) continue;
-        int head = transformer->head_size;
-        layer->query_norm = bind_head_norm(weights, size.query_width / head, head, name, "q_norm");
-        layer->key_norm = bind_head_norm(weights, size.key_width / head, head, name, "k_norm");
-    }
+    transformer->layers = bind_layers(transformer, weights, layers, "", size, kind);
     transformer->final_norm = weights_rms_norm(weights, size.width, size.epsilon, "%smodel.norm", prefix);
-    bind_head(model, weights, prefix, embeddings);
+    if (kind != LANGUAGE_BAGEL) {
+        bind_head(model, weights, prefix, embeddings);
+        return;
+    }
+    transformer->inner_layers = bind_layers(transformer, weights, layers, BAGEL_EXPERT, size, kind);
+    transformer->inner_final_norm =
+        weights_rms_norm(weights, size.width, size.epsilon, "%smodel.norm" BAGEL_EXPERT, prefix);
+    model->head = weights_matrix(weights, model->embeddings.rows, size.width, "%slm_head", prefix);
+    model->context = MAX_CONFIG_SIZE; // it has no limit of its own
 }

@@ -123,6 +123,24 @@ void reader_pass(Reader *reader, Ops *ops, Strand *const *strands, int count) {
             reading[i]->output = tensor_copy(ops, tensor_rows(outputs, row, sequences[i].outputs));
 }
 
+void reader_read_block(Reader *reader, Ops *ops, Strand *strand, Tensor x, bool is_framed) {
+    assert(strand_unread(strand) == 0);
+    join(reader, ops, strand);
+    Sequence block = {&strand->cache, x.rows, .grid = strand->grid, .is_block = true, .is_framed = is_framed};
+    OWNED Tensor none = transformer_run(ops, &reader->model.transformer, x, &block, 1);
+    for (int row = 0; row < x.rows; row++) token_ids_add(&strand->ids, GIVEN_ID);
+    strand->grid.start += x.rows - 1;
+}
+
+void strand_fit(Strand *strand, const Reader *reader, Ops *ops) {
+    if (strand->ids.count <= strand->capacity) return;
+    strand->capacity = strand->ids.count;
+    KvCache larger = kv_cache_new(ops, &reader->model.transformer, strand->capacity);
+    kv_cache_extend(ops, &larger, &strand->cache, strand->cache.length);
+    kv_cache_free(&strand->cache);
+    strand->cache = larger;
+}
+
 void strand_rewind(Strand *strand, int count) {
     strand->ids.count = count;
     strand->cache.length = min_int(strand->cache.length, count);

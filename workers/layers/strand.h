@@ -43,6 +43,16 @@ size_t reader_memory(const Reader *reader, const Ops *ops, int capacity, int row
 
 void reader_pass(Reader *reader, Ops *ops, Strand *const *strands, int count);
 
+// Gives a strand with nothing unread a block of rows, which take one position. `x` is overwritten.
+void reader_read_block(Reader *reader, Ops *ops, Strand *strand, Tensor x, bool is_framed);
+
+// Raises the capacity of a strand that has had a pass, if its ids have outgrown it.
+void strand_fit(Strand *strand, const Reader *reader, Ops *ops);
+
+static inline int strand_position(const Strand *strand) {
+    return strand->cache.length - strand->grid.start;
+}
+
 static inline int strand_unread(const Strand *strand) {
     return strand->ids.count - strand->cache.length;
 }

@@ -6,6 +6,7 @@
 
 void transformer_release(Transformer *transformer) {
     free(transformer->layers);
+    free(transformer->inner_layers);
     *transformer = (Transformer){0};
 }
 
@@ -23,9 +24,13 @@ size_t kv_cache_memory(const Ops *ops, const Transformer *transformer, int capac
     return dtype_size(ops_cache_type(ops)) * transformer->layer_count * capacity * 2 * key_width(transformer);
 }
 
+int kv_cache_heads(const Transformer *transformer) {
+    return transformer->layer_count * 2 * key_width(transformer) / transformer->head_size;
+}
+
 KvCache kv_cache_new(Ops *ops, const Transformer *transformer, int capacity) {
-    int size = transformer->head_size, heads = transformer->layer_count * 2 * key_width(transformer) / size;
-    return (KvCache){tensor_new_typed(ops, ops_cache_type(ops), heads, capacity * size), 0, capacity};
+    int cols = capacity * transformer->head_size;
+    return (KvCache){tensor_new_typed(ops, ops_cache_type(ops), kv_cache_heads(transformer), cols), 0, capacity};
 }
 
 void kv_cache_free(KvCache *cache) {
@@ -33,7 +38,7 @@ void kv_cache_free(KvCache *cache) {
     *cache = (KvCache){0};
 }
 
-static Tensor cached_positions(const KvCache *cache, int first, int count) {
+Tensor kv_cache_positions(const KvCache *cache, int first, int count) {
     int size = cache->heads.cols / cache->capacity;
     return tensor_cols(cache->heads, first * size, count * size);
 }
@@ -42,7 +47,7 @@ void kv_cache_extend(Ops *ops, KvCache *to, const KvCache *from, int length) {
     assert(length <= from->length);
     if (length <= to->length) return;
     int count = length - to->length;
-    op_duplicate(ops, cached_positions(to, to->length, count), cached_positions(from, to->length, count));
+    op_duplicate(ops, kv_cache_positions(to, to->length, count), kv_cache_positions(from, to->length, count));
     if (!ops_failed(ops)) to->length = length;
 }
 
@@ -53,6 +58,7 @@ typedef struct {
     const Sequence *sequences;
     int count;
     bool narrowed; // only the wanted rows are left in `x`, `normed` and `turns`
+    bool is_inner; // this is the second expert's share of a pass
     Tensor x, normed, turns;
     Tensor queries, keys_values, attended, hidden;
 } Pass;
@@ -61,11 +67,12 @@ typedef struct {
 static void fill_turns(float *turns, const Transformer *transformer, const Sequence *sequence) {
     RopeGrid grid = sequence->grid;
     int half = transformer->head_size / 2, per_axis = grid.side ? max_int(half / 2, 1) : half;
-    int first = (sequence->cache ? sequence->cache->length : 0) - grid.start;
+    int first = (sequence->cache ? sequence->cache->length : sequence->position) - grid.start;
     for (int j = 0; j < half; j++) {
         float frequency = 1 / (float)pow(transformer->rope_base, (float)(j % per_axis) / (float)per_axis);
         for (int row = max_int(0, -first); row < sequence->rows; row++) {
-            int at = first + row, position = !grid.side ? at : j < per_axis ? at / grid.side : at % grid.side;
+            int at = first + (sequence->is_block ? 0 : row);
+            int position = !grid.side ? at : j < per_axis ? at / grid.side : at % grid.side;
             double angle = (float)position * frequency;
             turns[(size_t)row * 2 * half + j] = (float)cos(angle);
             turns[(size_t)row * 2 * half + half + j] = (float)sin(angle);
@@ -94,7 +101,7 @@ static void narrow(const Pass *pass, Tensor *buffer, int wanted) {
         if (tensor_present(sequence->chosen))
             op_gather(pass->ops, out, all, sequence->chosen);
         else
-            op_copy(pass->ops, out, tensor_rows(all, all.rows - out.rows, out.rows));
+            op_copy(pass->ops, out, tensor_rows(all, all.rows - out.rows - sequence->is_framed, out.rows));
         from += sequence->rows;
         to += sequence->outputs;
     }
@@ -110,23 +117,40 @@ static void keep_wanted_rows(Pass *pass) {
     pass->narrowed = true;
 }
 
+// One layer's part of a context, and then `rows`, as a cache of that layer alone would hold them.
+static Tensor join_context(const Pass *pass, int layer, const Sequence *sequence, Tensor rows) {
+    int size = pass->transformer->head_size, heads = rows.cols / size, cols = rows.rows * size, at = 0;
+    const Tensor *pieces = sequence->context, *end = pieces + sequence->context_pieces;
+    for (const Tensor *piece = pieces; piece < end; piece++) cols += piece->cols;
+    Tensor joined = tensor_new_typed(pass->ops, ops_cache_type(pass->ops), heads, cols);
+    for (const Tensor *piece = pieces; piece < end; at += piece++->cols)
+        op_duplicate(pass->ops, tensor_cols(joined, at, piece->cols), tensor_rows(*piece, layer * heads, heads));
+    op_store_heads(pass->ops, tensor_cols(joined, at, cols - at), rows);
+    return joined;
+}
+
+// Adds `rows` to one layer's part of a cache, and returns a view of that.
+static Tensor join_cache(const Pass *pass, int layer, const KvCache *cache, Tensor rows) {
+    int heads = rows.cols / pass->transformer->head_size;
+    op_store_heads(pass->ops, tensor_rows(kv_cache_positions(cache, cache->length, rows.rows), layer * heads, heads),
+                   rows);
+    return tensor_rows(kv_cache_positions(cache, 0, cache->length + rows.rows), layer * heads, heads);
+}
+
 // `rows` has the sequence's keys and then its values.
 static void attend(const Pass *pass, int layer, const Sequence *sequence, Tensor rows, Tensor queries, Tensor out) {
     const Transformer *transformer = pass->transformer;
-    const KvCache *cache = sequence->cache;
-    int width = key_width(transformer), heads = width / transformer->head_size;
-    AttentionOptions options = {transformer->head_size, transformer->causal, cache != NULL,
-                                transformer->unscaled_scores, sequence->bias};
     rows = tensor_rows(rows, 0, rows.rows - sequence->unseen);
-    Tensor keys = tensor_cols(rows, 0, width), values = tensor_cols(rows, width, width);
-    if (cache) {
-        int first = layer * 2 * heads;
-        op_store_heads(pass->ops, tensor_rows(cached_positions(cache, cache->length, rows.rows), first, 2 * heads),
-                       rows);
-        keys = tensor_rows(cached_positions(cache, 0, cache->length + rows.rows), first, heads);
-        values = tensor_rows(cached_positions(cache, 0, cache->length + rows.rows), first + heads, heads);
-    }
-    op_attention(pass->ops, out, queries, keys, values, options);
+    OWNED Tensor heads = sequence->cache     ? join_cache(pass, layer, sequence->cache, rows)
+                         : sequence->context ? join_context(pass, layer, sequence, rows)
+                                             : (Tensor){0};
+    AttentionOptions options = {transformer->head_size, transformer->causal && !sequence->is_block,
+                                tensor_present(heads), transformer->unscaled_scores, sequence->bias};
+    int half = options.by_head ? heads.rows / 2 : rows.cols / 2;
+    if (options.by_head)
+        op_attention(pass->ops, out, queries, tensor_rows(heads, 0, half), tensor_rows(heads, half, half), options);
+    else
+        op_attention(pass->ops, out, queries, tensor_cols(rows, 0, half), tensor_cols(rows, half, half), options);
 }
 
 static int query_rows(const Pass *pass, int sequence) {
@@ -148,6 +172,21 @@ static void fill_probes(const Pass *pass) {
                 (Probe){tensor_copy(pass->ops, tensor_rows(pass->queries, query, query_rows(pass, i))),
                         tensor_copy(pass->ops, tensor_rows(keys, key, pass->sequences[i].rows)),
                         tensor_copy(pass->ops, tensor_rows(pass->x, query, query_rows(pass, i)))};
+}
+
+// The same pass, with views of the rows that one expert has now. False past the last expert.
+static bool share_of(const Pass *pass, int expert, Pass *share) {
+    bool has_both = pass->sequences->is_framed && !pass->narrowed;
+    *share = *pass;
+    share->is_inner = pass->sequences->is_framed && expert == 0;
+    Tensor *buffers[] = {&share->x,           &share->normed,   &share->turns, &share->queries,
+                         &share->keys_values, &share->attended, &share->hidden};
+    for (int i = 0; i < COUNT_OF(buffers); i++) {
+        if (!tensor_present(*buffers[i])) continue;
+        Tensor all = tensor_rows(*buffers[i], 0, pass->x.rows);
+        *buffers[i] = !has_both ? all : share->is_inner ? tensor_rows(all, 1, all.rows - 2) : tensor_ends(all);
+    }
+    return expert < 1 + has_both;
 }
 
 static void project_heads(const Pass *pass, Tensor out, const Linear *projection, const Norm *norm) {
@@ -173,29 +212,45 @@ static void leave_block(const Pass *pass, Tensor inner, const Linear *projection
     op_add(pass->ops, pass->x, pass->x, pass->normed, ACTIVATION_NONE);
 }
 
-static void run_layer(Pass *pass, int index) {
-    const Transformer *transformer = pass->transformer;
-    const TransformerLayer *layer = &transformer->layers[index];
-    int width = key_width(transformer);
-
+static void make_keys_and_values(const Pass *pass, const TransformerLayer *layer) {
+    int width = key_width(pass->transformer);
     enter_block(pass, &layer->attention_norm);
     project_heads(pass, tensor_cols(pass->keys_values, 0, width), &layer->key, &layer->key_norm);
     op_linear(pass->ops, tensor_cols(pass->keys_values, width, width), pass->normed, &layer->value, (Epilogue){0});
-    if (index == transformer->layer_count - 1) keep_wanted_rows(pass);
-    int rows = pass->x.rows;
-    project_heads(pass, tensor_rows(pass->queries, 0, rows), &layer->query, &layer->query_norm);
-    attend_all(pass, index);
-    leave_block(pass, tensor_rows(pass->attended, 0, rows), &layer->output, &layer->attention_norm);
+}
 
+static void make_queries(const Pass *pass, const TransformerLayer *layer) {
+    project_heads(pass, pass->queries, &layer->query, &layer->query_norm);
+}
+
+static void finish_layer(const Pass *pass, const TransformerLayer *layer) {
+    leave_block(pass, pass->attended, &layer->output, &layer->attention_norm);
     enter_block(pass, &layer->mlp_norm);
-    Epilogue activate = {transformer->activation, .gate = tensor_present(layer->gate.weight) ? &layer->gate : NULL};
-    op_linear(pass->ops, tensor_rows(pass->hidden, 0, rows), pass->normed, &layer->up, activate);
-    leave_block(pass, tensor_rows(pass->hidden, 0, rows), &layer->down, &layer->mlp_norm);
+    Epilogue activate = {pass->transformer->activation,
+                         .gate = tensor_present(layer->gate.weight) ? &layer->gate : NULL};
+    op_linear(pass->ops, pass->hidden, pass->normed, &layer->up, activate);
+    leave_block(pass, pass->hidden, &layer->down, &layer->mlp_norm);
+}
+
+static void for_each_expert(const Pass *pass, int index,
+                            void (*work)(const Pass *pass, const TransformerLayer *layer)) {
+    Pass share;
+    for (int expert = 0; share_of(pass, expert, &share); expert++)
+        work(&share, (share.is_inner ? pass->transformer->inner_layers : pass->transformer->layers) + index);
+}
+
+static void run_layer(Pass *pass, int index) {
+    for_each_expert(pass, index, make_keys_and_values);
+    if (index == pass->transformer->layer_count - 1) keep_wanted_rows(pass);
+    for_each_expert(pass, index, make_queries);
+    attend_all(pass, index);
+    for_each_expert(pass, index, finish_layer);
     if (index == 0) fill_probes(pass);
 }
 
 Tensor transformer_run(Ops *ops, const Transformer *transformer, Tensor x, const Sequence *sequences, int count) {
     const TransformerLayer *first = &transformer->layers[0];
+    assert(!sequences->is_framed || (count == 1 && transformer->inner_layers));
     Pass pass = {
         .ops = ops,
         .transformer = transformer,
@@ -212,7 +267,8 @@ Tensor transformer_run(Ops *ops, const Transformer *transformer, Tensor x, const
     for (int layer = 0; layer < transformer->layer_count; layer++) run_layer(&pass, layer);
     for (int i = 0; i < count && !ops_failed(ops); i++)
         if (sequences[i].cache) sequences[i].cache->length += sequences[i].rows;
-    op_norm(ops, pass.x, pass.x, &transformer->final_norm, (Modulation){0});
+    op_norm(ops, pass.x, pass.x, sequences->is_framed ? &transformer->inner_final_norm : &transformer->final_norm,
+            (Modulation){0});
 
     Tensor *buffers[] = {&pass.normed, &pass.turns, &pass.queries, &pass.keys_values, &pass.attended, &pass.hidden};
     for (int i = 0; i < COUNT_OF(buffers); i++) tensor_free(buffers[i]);

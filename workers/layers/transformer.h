@@ -14,6 +14,8 @@ typedef struct {
     TransformerLayer *layers; // all of the same sizes
     int layer_count;
     Norm final_norm;
+    TransformerLayer *inner_layers; // optional: a second expert, for framed sequences
+    Norm inner_final_norm;
     int head_size;
     bool causal;
     bool norms_after; // each norm takes its block's output, and not its input
@@ -35,8 +37,12 @@ typedef struct {
     int length, capacity;
 } KvCache;
 
+int kv_cache_heads(const Transformer *transformer);
 KvCache kv_cache_new(Ops *ops, const Transformer *transformer, int capacity);
 void kv_cache_free(KvCache *cache);
+
+// A view of some positions, with a row for each of the cache's.
+Tensor kv_cache_positions(const KvCache *cache, int first, int count);
 
 // Extends `to` to `length` with the same positions of `from`.
 void kv_cache_extend(Ops *ops, KvCache *to, const KvCache *from, int length);
@@ -44,7 +50,7 @@ void kv_cache_extend(Ops *ops, KvCache *to, const KvCache *from, int length);
 // Rows from position `start` lie on a grid: a head's first pairs turn with the grid's row, and the others with its
 // column. Earlier rows have their queries and keys turned to zero.
 typedef struct {
-    int side, start; // a side of 0 means plain positions
+    int side, start; // a side of 0 means plain positions, counted from `start`
 } RopeGrid;
 
 // Copies from the first layer, for a trace. The caller frees them.
@@ -64,6 +70,14 @@ typedef struct {
     int unseen;  // so many last rows are no keys; not with a cache
     Tensor bias; // as op_attention takes it; all outputs must be wanted
     Probe *probe;
+    bool is_block; // its rows all take the first one's position, and see each other
+    // All but its first and last row go through the inner layers, and those rows or none are its outputs. It must be
+    // the pass's only sequence.
+    bool is_framed;
+    // In place of a cache: pieces of one, as kv_cache_positions gives them, which its rows see and leave as they are.
+    const Tensor *context;
+    int context_pieces;
+    int position; // of its first row, without a cache
 } Sequence;
 
 // Runs several sequences, stacked in `x`, which is overwritten. Returns their wanted outputs, stacked and normalised.

@@ -21,11 +21,13 @@ Weights weights_begin(const Checkpoint *checkpoint, Ops *ops) {
     return (Weights){.checkpoint = checkpoint,
                      .ops = ops,
                      .bound = must_alloc(sizeof(bool) * checkpoint->index.count),
+                     .read = must_alloc(sizeof(bool) * checkpoint->index.count),
                      .missing = cJSON_CreateArray()};
 }
 
 void weights_end(Weights *weights) {
     free(weights->bound);
+    free(weights->read);
     json_free(&weights->missing);
 }
 
@@ -110,6 +112,7 @@ Tensor weights_tensor(Weights *weights, Shape shape, const char *format, ...) {
     FORMAT_NAME(name);
     const StoredTensor *stored = find(weights, name);
     weights_ignore(weights, name);
+    if (stored) weights->read[stored - weights->checkpoint->index.tensors] = true;
     if (stored) weights->bytes += stored_bytes(stored), weights->parameters += shape_count(stored->shape);
     if (!check_stored(weights, stored, shape, name)) return as_matrix(shape);
     Tensor matrix = as_matrix(stored->shape);

@@ -17,6 +17,7 @@ typedef struct {
     const Checkpoint *checkpoint;
     Ops *ops;
     bool *bound;              // for each tensor of the checkpoint
+    bool *read;               // the same without those that are only accounted for
     cJSON *missing;           // names
     size_t bytes, parameters; // bound so far
     Error error;

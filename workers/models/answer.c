@@ -16,6 +16,17 @@ void writer_release(Writer *writer) {
     token_ids_clear(&writer->stops);
 }
 
+static bool is_stop(const Writer *writer, int32_t id) {
+    for (int i = 0; i < writer->stops.count; i++)
+        if (writer->stops.ids[i] == id) return true;
+    return false;
+}
+
+const char *writer_bytes(const Writer *writer, int32_t id, size_t *size) {
+    bool is_spelt = writer->spells_special_tokens && !is_stop(writer, id);
+    return (is_spelt ? tokenizer_spelling : tokenizer_bytes)(writer->tokenizer, id, size);
+}
+
 static void resume(Answer *answer, const Writer *writer, Attempt *attempt, int limit) {
     const Blob *saved = checkpoint_tensor(attempt->request, "ids", DTYPE_I32, ANY, 1);
     int count = saved ? saved->shape.sizes[0] : 0;
@@ -23,32 +34,30 @@ static void resume(Answer *answer, const Writer *writer, Attempt *attempt, int l
         int32_t id = ((const int32_t *)saved->data)[i];
         if (id < 0 || id >= writer->reader.model.embeddings.rows) break;
         size_t size;
-        const char *bytes = tokenizer_bytes(writer->tokenizer, id, &size);
+        const char *bytes = writer_bytes(writer, id, &size);
         text_stream_skip(&answer->stream, bytes, size);
         token_ids_add(&answer->strand.ids, id);
     }
     if (!saved || answer->strand.ids.count != answer->prompt_length + count) attempt_reject_checkpoint(attempt);
 }
 
+void answer_start(Answer *answer, const Writer *writer, Attempt *attempt) {
+    answer->prompt_length = answer->strand.ids.count;
+    if (attempt_resumes(attempt)) resume(answer, writer, attempt, json_int(attempt->job, "max_tokens", 0));
+}
+
 void answer_begin(Answer *answer, const Writer *writer, Attempt *attempt) {
     Strand *strand = &answer->strand;
     int limit = json_int(attempt->job, "max_tokens", 0), context = writer->reader.model.context;
-    answer->prompt_length = strand->ids.count;
-    strand->capacity = answer->prompt_length + limit;
+    strand->capacity = strand->ids.count + limit;
     if (strand->capacity > context)
         refuse(
             &attempt->error,
             "prompt%s takes %d positions and max_tokens %d more, past the model's context of %d; shorten one of them",
-            json_get(attempt->job, "images") ? ", with its images," : "", answer->prompt_length, limit, context);
+            json_get(attempt->job, "images") ? ", with its images," : "", strand->ids.count, limit, context);
     attempt->memory += reader_memory(&writer->reader, attempt->ops, strand->capacity, PROMPT_ROWS);
     attempt_trace_values(attempt, "prompt_ids", strand->ids.ids, DTYPE_I32, SHAPE(strand->ids.count));
-    if (attempt_resumes(attempt)) resume(answer, writer, attempt, limit);
-}
-
-static bool is_stop(const Writer *writer, int32_t id) {
-    for (int i = 0; i < writer->stops.count; i++)
-        if (writer->stops.ids[i] == id) return true;
-    return false;
+    answer_start(answer, writer, attempt);
 }
 
 static Tensor written_ids(const Answer *answer, Ops *ops) {
@@ -67,16 +76,16 @@ static void extend(Answer *answer, const Writer *writer, Attempt *attempt, Tenso
     int count = before.rows + 1, limit = json_int(attempt->job, "max_tokens", 0);
     answer->finished = is_stop(writer, id) || count == limit;
     size_t size;
-    const char *bytes = tokenizer_bytes(writer->tokenizer, id, &size);
+    const char *bytes = writer_bytes(writer, id, &size);
     attempt_progress(attempt, "token", count, limit, -1);
     text_stream_write(&answer->stream, attempt, bytes, size, answer->finished);
     if (answer->finished && !is_stop(writer, id))
-        attempt_notice(attempt, "the answer was cut at max_tokens, %d", limit);
+        attempt_notice(attempt, "the %s was cut at max_tokens, %d", answer->is_thought ? "thought" : "answer", limit);
     OWNED Tensor ids = written_ids(answer, attempt->ops);
-    if (answer->finished)
+    if (!answer->finished)
+        attempt_checkpoint(attempt, answer->is_thought ? 0 : (double)count / limit, &(NamedTensor){"ids", ids}, 1);
+    else if (!answer->is_thought)
         attempt_finish(attempt);
-    else
-        attempt_checkpoint(attempt, (double)count / limit, &(NamedTensor){"ids", ids}, 1);
 }
 
 void answers_extend(const Writer *writer, Answer *const *answers, Attempt *const *attempts, int count) {

@@ -17,22 +17,30 @@ typedef struct {
     Reader reader;
     Tokenizer *tokenizer;
     TokenIds stops; // the ids that end an answer
+    bool spells_special_tokens;
 } Writer;
 
 // After the model is bound: loads the tokenizer, and makes END_OF_TURN a stop.
 bool writer_load(Writer *writer, const Model *model, Error *error);
 void writer_release(Writer *writer);
 
+// What an id adds to the text.
+const char *writer_bytes(const Writer *writer, int32_t id, size_t *size);
+
 // A zeroed one is empty.
 typedef struct {
     Strand strand; // the prompt, and the answer so far
     int prompt_length;
     TextStream stream;
+    bool is_thought; // its job goes on after it
     bool finished;
 } Answer;
 
-// Once the strand has the prompt's ids: checks their number, and adds those of the attempt's checkpoint. Reading them
-// gives the bytes that writing them did.
+// Once the strand has the prompt's ids: adds those of the attempt's checkpoint. Reading them gives the bytes that
+// writing them did.
+void answer_start(Answer *answer, const Writer *writer, Attempt *attempt);
+
+// The same, after sizing the strand and checking it against the model's context.
 void answer_begin(Answer *answer, const Writer *writer, Attempt *attempt);
 
 // After a pass: chooses and streams the next id of each answer that has an output. The last one finishes its job.

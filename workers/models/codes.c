@@ -24,7 +24,7 @@ void codes_bind(Quantiser *quantiser, Weights *weights, const CodeStyle *style, 
     *quantiser = (Quantiser){style, .patch = codes_patch(weights->checkpoint, style), .usual_side = usual_side};
     quantiser->codebook = weights_tensor(weights, SHAPE(ANY, ANY), CODEBOOK, style->prefix);
     CoderLayout layout = {style->prefix, style->names, levels_of(weights->checkpoint, style), quantiser->codebook.cols,
-                          false};
+                          .has_variance = false};
     (half == CODES_ENCODER ? coder_bind_encoder : coder_bind_decoder)(&quantiser->coder, weights, layout);
 }
 

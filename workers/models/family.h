@@ -15,7 +15,7 @@ typedef struct Model {
     Checkpoint *checkpoint;                 // with what it borrows
     struct Model *base;                     // that supplies the tensors and files which this one lacks, or NULL
     Checkpoint *companions[MAX_COMPANIONS]; // other files that its family adds to it
-    cJSON *config;                          // NULL if there is no config.json
+    cJSON *config;                          // NULL if there is no such file
     cJSON *settings;                        // its latent.json, or empty
     char *config_path, *settings_path;
     const char *tokenizer_folder;
@@ -47,7 +47,8 @@ typedef struct {
     const char *const *roles;   // ends with NULL
     const Field *const *fields; // ends with NULL
     const char *noise_role;     // that reads a file of random draws, if the task takes one
-    int at_once;                // how many such jobs are worth having in flight, if more than one for each role
+    int at_once;                // how many such jobs are worth having in flight, if not one for each role
+    const char *unread;         // a part of the names of tensors that its roles bind and it never reads
 } Task;
 
 // One role's part of a family. `self` is its zeroed memory for one loaded model.
@@ -68,6 +69,9 @@ typedef struct {
     void (*begin)(void *self, Attempt *attempt);
     // Whether a step would have work for it.
     bool (*is_ready)(const Attempt *attempt);
+    // Optional: whether that work is long and gains nothing from company. It then gets a step to itself, which
+    // cancelling it can cut short.
+    bool (*works_alone)(const Attempt *attempt);
     // Does the next piece of work for ready attempts.
     void (*step)(void *self, Attempt *const *attempts, int count);
     // Optional: paints a rough picture of what a checkpoint of the attempt holds.
@@ -78,6 +82,7 @@ typedef struct {
 
 struct Family {
     const char *name;
+    const char *config_file; // if that is not config.json
     bool (*recognises)(const Checkpoint *checkpoint);
     const Task *tasks;
     int task_count;

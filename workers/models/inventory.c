@@ -3,13 +3,54 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "workers/formats/narrowed.h"
+
 static int one_thread(void *context) {
     (void)context;
     return 1;
 }
 
+// A bit for each of the family's stages that reads a tensor.
+typedef unsigned Readers;
+
+static bool takes_part(const Task *task, const Stage *stage) {
+    for (const char *const *role = task->roles; *role; role++)
+        if (strcmp(*role, stage->role) == 0) return true;
+    return false;
+}
+
+// What a host must hold for a task. Roles share what they both read.
+static cJSON *weigh_task(const Model *model, const Task *task, const Readers *readers) {
+    Readers taking_part = 0, narrowing = 0;
+    for (int i = 0; model->family->stages[i]; i++) {
+        taking_part |= (Readers)takes_part(task, model->family->stages[i]) << i;
+        narrowing |= (Readers)model->family->stages[i]->streams_weights << i;
+    }
+    double stored = 0, narrowed = 0;
+    for (int i = 0; i < model->checkpoint->index.count; i++) {
+        const StoredTensor *tensor = &model->checkpoint->index.tensors[i];
+        Readers own = readers[i] & taking_part;
+        if (!own || (task->unread && strstr(tensor->name, task->unread))) continue;
+        stored += (double)stored_bytes(tensor);
+        narrowed += (double)stored_bytes(tensor) / (own & narrowing && tensor_can_narrow(tensor) ? 2 : 1);
+    }
+    cJSON *bytes = cJSON_CreateObject();
+    json_set_number(bytes, "f32", stored);
+    json_set_number(bytes, "bf16", narrowed);
+    return bytes;
+}
+
+static void weigh_tasks(cJSON *description, const Model *model, const Readers *readers) {
+    for (const Task *task = model->family->tasks; task < model->family->tasks + model->family->task_count; task++) {
+        cJSON *entry = (cJSON *)json_get(json_get(description, "tasks"), task->name);
+        if (entry) json_set(entry, "weight_bytes", weigh_task(model, task, readers));
+    }
+}
+
 static void bind_roles(cJSON *description, const Model *model, Weights *weights) {
     cJSON *roles = cJSON_AddObjectToObject(description, "roles");
+    int count = model->checkpoint->index.count;
+    Readers *readers = must_alloc(sizeof(Readers) * count);
     for (const Stage *const *stage = model->family->stages; *stage; stage++) {
         if (model_lacks(model, (*stage)->role)) continue;
         void *self = must_alloc((*stage)->self_size);
@@ -17,11 +58,15 @@ static void bind_roles(cJSON *description, const Model *model, Weights *weights)
         (*stage)->bind(self, weights, model);
         (*stage)->release(self);
         free(self);
+        for (int i = 0; i < count; i++) readers[i] |= (Readers)weights->read[i] << (stage - model->family->stages);
+        memset(weights->read, 0, sizeof(bool) * count);
         cJSON *role = cJSON_AddObjectToObject(roles, (*stage)->role);
         if (!weights_have_shapes(weights)) continue;
         json_set_number(role, "weight_bytes", (double)weights->bytes);
         json_set_number(role, "parameters", (double)weights->parameters);
     }
+    if (weights_have_shapes(weights)) weigh_tasks(description, model, readers);
+    free(readers);
 }
 
 static void describe_totals(cJSON *description, const Weights *weights) {

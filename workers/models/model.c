@@ -71,7 +71,7 @@ static bool find_other_files(Model *model, Error *error) {
     const char *folder = model->checkpoint->folder;
     model->tokenizer_folder =
         model->base && !vocabulary_exists(folder, &(Error){0}) ? model->base->tokenizer_folder : folder;
-    model->config_path = must_format("%s/config.json", folder);
+    model->config_path = path_from(folder, model->family->config_file ? model->family->config_file : "config.json");
     if (model->base && !file_exists(model->config_path)) {
         free(model->config_path);
         model->config_path = must_copy(model->base->config_path);

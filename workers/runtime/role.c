@@ -156,10 +156,12 @@ static int pick_batch(Role *role, Attempt **batch) {
     Run *run;
     TAILQ_FOREACH (run, &role->runs, in_list) {
         if (!can_step(role, run) || (loaded && run->loaded != loaded)) continue;
+        bool is_alone = run->loaded->stage->works_alone && run->loaded->stage->works_alone(&run->attempt);
+        if (is_alone && count > 0) continue;
         loaded = run->loaded;
         run->in_step = true;
         batch[count++] = &run->attempt;
-        if (count == min_int(loaded->stage->batch, MAX_BATCH)) break;
+        if (is_alone || count == min_int(loaded->stage->batch, MAX_BATCH)) break;
     }
     return count;
 }

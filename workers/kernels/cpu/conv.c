@@ -4,11 +4,13 @@
 // Doubling and then convolving reads only 2 x 2 distinct pixels for each output. So that mode is four 2 x 2
 // convolutions on the small map, one for each phase (the parity of the output's row and column), with the taps summed
 // beforehand.
+//
+// An input that is to be normalised first goes a slab of bands at a time, so no whole normalised map exists either.
 #include <string.h>
 
 #include "workers/kernels/cpu/product.h"
 
-enum { BAND_PIXELS = 384 };
+enum { BAND_PIXELS = 384, SLAB_BANDS_PER_THREAD = 16 };
 
 typedef struct {
     const Cpu *cpu;
@@ -16,6 +18,8 @@ typedef struct {
     Matrix stored; // [outputs, inputs, 3, 3]
     Matrix bias;
     Floats x, out;
+    int x_start;    // the pixel in the first row of `x`
+    int first_band; // of the tasks in progress
     int inputs, outputs;
     int taps;          // along one side
     int phases;        // 4 when doubling, else 1
@@ -57,7 +61,7 @@ static void gather_patch(const Conv *conv, Word *words, int pixel, int phase) {
         for (int x = left; x < left + conv->taps; x++, patch += conv->inputs) {
             bool inside = y >= 0 && y < conv->options.height && x >= 0 && x < conv->options.width;
             if (inside)
-                memcpy(patch, floats_row(conv->x, y * conv->options.width + x), size);
+                memcpy(patch, floats_row(conv->x, y * conv->options.width + x - conv->x_start), size);
             else
                 memset(patch, 0, size);
         }
@@ -74,7 +78,7 @@ static void spread_phase(const Conv *conv, Floats results, int first, int count,
 
 static void run_band(const void *context, int task, int thread) {
     const Conv *conv = context;
-    int phase = task % conv->phases, first = task / conv->phases * conv->band_pixels;
+    int phase = task % conv->phases, first = (conv->first_band + task / conv->phases) * conv->band_pixels;
     int count = min_int(conv->band_pixels, conv->pixels - first);
     char *scratch = cpu_thread_scratch(conv->cpu, thread);
     Word *patches = (Word *)scratch;
@@ -95,8 +99,26 @@ static void run_band(const void *context, int task, int thread) {
     if (conv->phases > 1) spread_phase(conv, results, first, count, phase);
 }
 
+// The pixels that a slab reads.
+static int slab_reach(const Conv *conv) {
+    return SLAB_BANDS_PER_THREAD * conv->cpu->threads * conv->band_pixels + 2 * (conv->width + 1);
+}
+
+static void run_in_slabs(Cpu *cpu, Conv *conv, Tensor x, Tensor affine) {
+    int bands = ceil_div(conv->pixels, conv->band_pixels), slab = SLAB_BANDS_PER_THREAD * cpu->threads;
+    for (; conv->first_band < bands; conv->first_band += slab) {
+        conv->x_start = max_int(0, conv->first_band * conv->band_pixels - conv->width - 1);
+        Tensor read = tensor_rows(x, conv->x_start, min_int(slab_reach(conv), x.rows - conv->x_start));
+        if (!cpu_apply_groups(cpu, conv->x, read, affine, ACTIVATION_SILU) ||
+            !cpu_run(cpu, min_int(slab, bands - conv->first_band), run_band, conv))
+            return;
+    }
+}
+
 void cpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options) {
     Cpu *cpu = cpu_begin(ops);
+    OWNED Tensor affine = options.norm ? tensor_new(ops, 2, x.cols) : (Tensor){0};
+    if (options.norm && !cpu_measure_groups(cpu, affine, x, options.norm, options.groups)) return;
     bool doubles = options.mode == CONV_DOUBLE;
     Conv conv = {
         .cpu = cpu,
@@ -120,10 +142,16 @@ void cpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions 
     conv.patches_bytes = whole_lines((conv.band_pixels * conv.patch_words + filter->weight.cols) * sizeof(Word));
     conv.results_bytes = doubles ? whole_lines((size_t)conv.band_pixels * conv.outputs * sizeof(float)) : 0;
 
-    size_t filters_bytes = (size_t)conv.phases * conv.outputs * conv.depth * sizeof(float);
+    size_t filters_bytes = whole_lines((size_t)conv.phases * conv.outputs * conv.depth * sizeof(float));
+    size_t slab_bytes = options.norm ? sizeof(float) * x.cols * min_int(slab_reach(&conv), x.rows) : 0;
     size_t band_bytes = conv.patches_bytes + conv.results_bytes + product_scratch_bytes(cpu, conv.band_pixels);
-    if (!cpu_reserve(cpu, filters_bytes, band_bytes)) return;
+    if (!cpu_reserve(cpu, filters_bytes + slab_bytes, band_bytes)) return;
     conv.filters = (float *)cpu->shared.data;
-    if (cpu_for_rows(cpu, conv.outputs, conv.depth, arrange_filter, &conv))
+    if (!cpu_for_rows(cpu, conv.outputs, conv.depth, arrange_filter, &conv)) return;
+    if (options.norm) {
+        conv.x = (Floats){(float *)(cpu->shared.data + filters_bytes), (size_t)x.cols};
+        run_in_slabs(cpu, &conv, x, affine);
+    } else {
         cpu_run(cpu, conv.phases * ceil_div(conv.pixels, conv.band_pixels), run_band, &conv);
+    }
 }

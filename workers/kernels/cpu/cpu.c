@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20, VALUES_PER_ROW_TASK = 16384 };
+enum { HUGE_PAGE = 2 << 20, VAST_BLOCK = 100 << 20, VALUES_PER_ROW_TASK = 16384 };
 
 static void *allocate_aligned(size_t size) {
     bool huge = size >= HUGE_PAGE;
@@ -22,8 +22,11 @@ static TensorMemory *allocate(Ops *ops, size_t size) {
     return allocate_aligned(size);
 }
 
+// A vast block is seldom wanted again in that size, and would stay resident beside the next one.
 static void release(Ops *ops, TensorMemory *memory) {
     (void)ops;
+    size_t size = malloc_usable_size(memory);
+    if (size >= VAST_BLOCK) (void)madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_DONTNEED); // advice
     free(memory);
 }
 
@@ -80,6 +83,8 @@ static const Backend CPU_BACKEND = {
     .scatter = cpu_scatter,
     .resample = cpu_resample,
     .normal = cpu_normal,
+    .sample_gaussian = cpu_sample_gaussian,
+    .limit_length = cpu_limit_length,
     .denoise = cpu_denoise,
     .choose_token = cpu_choose_token,
 };

@@ -64,6 +64,11 @@ static inline int32_t *index_at(Tensor indices, int row) {
 // One row of a matrix as F32, or `fill` throughout if the matrix is absent.
 void cpu_widen_row(const Cpu *cpu, float *out, Matrix matrix, int row, int count, float fill);
 
+// Group norm in two parts. Measuring uses the scratch areas, and gives `affine`, [2, x.cols], a scale and then a shift
+// for each channel. False means that the operation has failed.
+bool cpu_measure_groups(Cpu *cpu, Tensor affine, Tensor x, const Norm *norm, int groups);
+bool cpu_apply_groups(Cpu *cpu, Floats out, Tensor x, Tensor affine, Activation activation);
+
 // The operations, each in the file of its kind.
 void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
 void cpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
@@ -79,5 +84,7 @@ void cpu_gather(Ops *ops, Tensor out, Tensor table, Tensor indices);
 void cpu_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices);
 void cpu_resample(Ops *ops, Tensor out, Tensor table, int side, int height, int width);
 void cpu_normal(Ops *ops, Tensor out, uint64_t stream, Tensor positions);
+void cpu_sample_gaussian(Ops *ops, Tensor out, Tensor moments, Tensor noise);
+void cpu_limit_length(Ops *ops, Tensor x, Tensor reference, bool by_row, float least);
 void cpu_denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor noise, DenoiseStep step);
 void cpu_choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice);

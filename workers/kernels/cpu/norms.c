@@ -64,6 +64,16 @@ typedef struct {
     Activation activation;
 } GroupNormTasks;
 
+static GroupNormTasks group_norm_tasks(const Cpu *cpu, Tensor x, Tensor affine) {
+    return (GroupNormTasks){.kernels = cpu->kernels,
+                            .x = floats_of(x),
+                            .rows = x.rows,
+                            .cols = x.cols,
+                            .bands = ceil_div(x.rows, BAND_ROWS),
+                            .scale = floats_row(floats_of(affine), 0),
+                            .shift = floats_row(floats_of(affine), 1)};
+}
+
 static void measure_band(const void *context, int band, int thread) {
     (void)thread;
     const GroupNormTasks *tasks = context;
@@ -97,23 +107,26 @@ static void apply_to_row(const void *context, int row, int thread) {
                            tasks->activation, tasks->cols);
 }
 
-void cpu_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation) {
-    Cpu *cpu = cpu_begin(ops);
-    GroupNormTasks tasks = {.kernels = cpu->kernels,
-                            .out = floats_of(out),
-                            .x = floats_of(x),
-                            .rows = x.rows,
-                            .cols = x.cols,
-                            .bands = ceil_div(x.rows, BAND_ROWS),
-                            .activation = activation};
-    size_t moments_bytes = 2 * sizeof(double) * tasks.bands * x.cols;
-    if (!cpu_reserve(cpu, moments_bytes + 2 * sizeof(float) * x.cols, 0)) return;
+bool cpu_measure_groups(Cpu *cpu, Tensor affine, Tensor x, const Norm *norm, int groups) {
+    GroupNormTasks tasks = group_norm_tasks(cpu, x, affine);
+    if (ops_failed(&cpu->ops) || !cpu_reserve(cpu, 2 * sizeof(double) * tasks.bands * x.cols, 0)) return false;
     tasks.moments = (double *)cpu->shared.data;
-    tasks.scale = (float *)(cpu->shared.data + moments_bytes);
-    tasks.shift = tasks.scale + x.cols;
-    if (!cpu_run(cpu, tasks.bands, measure_band, &tasks)) return;
+    if (!cpu_run(cpu, tasks.bands, measure_band, &tasks)) return false;
     widen_parameters(cpu, tasks.scale, norm, 0, x.cols);
     for (int first = 0; first < x.cols; first += x.cols / groups)
         fold_group(&tasks, first, x.cols / groups, norm->epsilon);
-    cpu_for_rows(cpu, x.rows, x.cols, apply_to_row, &tasks);
+    return true;
+}
+
+bool cpu_apply_groups(Cpu *cpu, Floats out, Tensor x, Tensor affine, Activation activation) {
+    GroupNormTasks tasks = group_norm_tasks(cpu, x, affine);
+    tasks.out = out;
+    tasks.activation = activation;
+    return cpu_for_rows(cpu, x.rows, x.cols, apply_to_row, &tasks);
+}
+
+void cpu_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation) {
+    Cpu *cpu = cpu_begin(ops);
+    OWNED Tensor affine = tensor_new(ops, 2, x.cols);
+    if (cpu_measure_groups(cpu, affine, x, norm, groups)) cpu_apply_groups(cpu, floats_of(out), x, affine, activation);
 }

@@ -12,6 +12,34 @@ void cpu_normal(Ops *ops, Tensor out, uint64_t stream, Tensor positions) {
     }
 }
 
+void cpu_sample_gaussian(Ops *ops, Tensor out, Tensor moments, Tensor noise) {
+    (void)ops;
+    for (int row = 0; row < out.rows; row++) {
+        const float *mean = floats_row(floats_of(moments), row), *draws = floats_row(floats_of(noise), row);
+        float *sample = floats_row(floats_of(out), row);
+        for (int i = 0; i < out.cols; i++) sample[i] = mean[i] + expf(mean[out.cols + i] / 2) * draws[i];
+    }
+}
+
+static double length_of(Tensor x) {
+    double squares = 0;
+    for (int row = 0; row < x.rows; row++) {
+        const float *values = floats_row(floats_of(x), row);
+        for (int i = 0; i < x.cols; i++) squares += (double)values[i] * values[i];
+    }
+    return sqrt(squares);
+}
+
+void cpu_limit_length(Ops *ops, Tensor x, Tensor reference, bool by_row, float least) {
+    (void)ops;
+    for (int first = 0, rows = by_row ? 1 : x.rows; first < x.rows; first += rows) {
+        double ratio = length_of(tensor_rows(reference, first, rows)) / (length_of(tensor_rows(x, first, rows)) + 1e-8);
+        float factor = (float)fmin(1, fmax(least, ratio));
+        for (int row = first; row < first + rows; row++)
+            for (int i = 0; i < x.cols; i++) floats_row(floats_of(x), row)[i] *= factor;
+    }
+}
+
 void cpu_denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor noise, DenoiseStep step) {
     (void)ops;
     for (int row = 0; row < x.rows; row++) {

@@ -4,19 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "workers/formats/safetensors.h"
 #include "workers/kernels/random.h"
-
-#define NOISE_FILE "the noise file"
-
-static const StoredTensor *find_draws(const TensorIndex *index, const char *name, DType type, Shape shape,
-                                      Error *error) {
-    const StoredTensor *tensor = tensor_index_find(index, name);
-    if (tensor && tensor->type == type && memcmp(&tensor->shape, &shape, sizeof shape) == 0) return tensor;
-    OWNED_TEXT char *wanted = shape_text(shape);
-    refuse(error, NOISE_FILE " needs a tensor %s, %s %s, for this job", name, dtype_name(type), wanted);
-    return NULL;
-}
+#include "workers/models/draws.h"
 
 static bool is_permutation(const int32_t *order, int count) {
     bool *seen = must_alloc((size_t)count);
@@ -26,20 +15,14 @@ static bool is_permutation(const int32_t *order, int count) {
     return at == count;
 }
 
-static void read_draws(Rounds *rounds, Attempt *attempt, const Blob *file, int steps, int channels) {
-    Error *error = &attempt->error;
-    TensorIndex index = {0};
-    if (safetensors_index(&index, file->data, file->size, NOISE_FILE, error)) tensor_index_sort(&index, error);
-    const StoredTensor *order = find_draws(&index, "order", DTYPE_I32, SHAPE(rounds->positions), error);
-    const StoredTensor *noise =
-        find_draws(&index, "noise", DTYPE_F32, SHAPE(rounds->positions, steps, channels), error);
-    if (order && noise) {
-        memcpy(rounds->order, order->data, sizeof(int32_t) * rounds->positions);
-        if (!is_permutation(rounds->order, rounds->positions))
-            refuse(error, NOISE_FILE "'s order must hold each of 0 to %d once", rounds->positions - 1);
-        rounds->given_noise = tensor_upload(attempt->ops, noise->data, DTYPE_F32, rounds->positions, steps * channels);
-    }
-    tensor_index_clear(&index);
+static void read_draws(Rounds *rounds, Attempt *attempt, int steps, int channels) {
+    const void *order = given_draws(attempt, "order", DTYPE_I32, SHAPE(rounds->positions));
+    const void *noise = given_draws(attempt, "noise", DTYPE_F32, SHAPE(rounds->positions, steps, channels));
+    if (!order || !noise) return;
+    memcpy(rounds->order, order, sizeof(int32_t) * rounds->positions);
+    if (!is_permutation(rounds->order, rounds->positions))
+        refuse(&attempt->error, NOISE_FILE "'s order must hold each of 0 to %d once", rounds->positions - 1);
+    rounds->given_noise = tensor_upload(attempt->ops, noise, DTYPE_F32, rounds->positions, steps * channels);
 }
 
 void rounds_plan(Rounds *rounds, Attempt *attempt, int steps, int channels) {
@@ -54,7 +37,7 @@ void rounds_plan(Rounds *rounds, Attempt *attempt, int steps, int channels) {
         rounds->unknown[round + 1] = max_int(1, min_int(rounds->unknown[round] - 1, left));
     }
     if (attempt_noise(attempt))
-        read_draws(rounds, attempt, attempt_noise(attempt), steps, channels);
+        read_draws(rounds, attempt, steps, channels);
     else
         random_permutation(random_stream(attempt_seed(attempt), DRAW_ORDER), rounds->order, positions);
 }
