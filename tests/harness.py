@@ -39,11 +39,11 @@ def wait_until(condition, every=0.01):
     return result
 
 
-def weight_mappings(pid):
+def weight_mappings(pid, name="model.safetensors"):
     """The permissions in each mapping of a weight file. Advice about a part of one splits it into several lines."""
     mappings = []
     for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-        if line.endswith("model.safetensors"):
+        if line.endswith(name):
             _, permissions, offset = line.split()[:3]
             if int(offset, 16) == 0:
                 mappings.append(set())
@@ -204,6 +204,11 @@ class Daemon:
 
     def until(self, which, condition):
         return wait_until(lambda: condition(job := self.job(which)) and job)
+
+    def hashes(self, which):
+        """Of each job's results, once they are done."""
+        self("wait", which)
+        return [[result["sha256"] for result in job["results"]] for job in self.jobs(which)]
 
     def workers(self):
         return self.client.ask("status", overview=True)["workers"]

@@ -2,10 +2,10 @@
 
 import argparse
 
-from bench import arithmetic, queueing, tokens
+from bench import arithmetic, flow, queueing, tokens
 from harness import BUILD
 
-PARTS = ["operations", "picture", "llamagen", "anole", "queue", "recovery"]
+PARTS = ["operations", "picture", "llamagen", "anole", "bagel", "queue", "recovery"]
 
 parser = argparse.ArgumentParser(prog="make bench BENCH=", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
@@ -19,6 +19,8 @@ if "llamagen" in args.only:
     tokens.time_llamagen(BUILD / "bench/kernels", args.kernels)
 if "anole" in args.only:
     tokens.time_anole(BUILD / "bench/kernels", args.kernels, args.tokens)
+if "bagel" in args.only:
+    flow.time_bagel(BUILD / "bench/kernels", args.kernels)
 if "queue" in args.only:
     queueing.measure_queue()
 if "recovery" in args.only:

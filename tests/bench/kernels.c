@@ -1,4 +1,4 @@
-// Times the heavy operations on Harmon 0.5B's shapes, against the ceiling that bounds each.
+// Times the heavy operations on the published models' shapes, against the ceiling that bounds each.
 //
 //     kernels cases [KERNEL_SET|openblas [PART_OF_A_NAME]]   prints name, rate, ceiling and unit, with tabs between
 //     kernels ceiling KERNEL_SET SECONDS                     prints the best of five tries, in GFLOP/s
@@ -22,28 +22,33 @@ typedef struct {
     Kind kind;
     int rows, inputs, outputs; // for attention: tokens, query width, key width; for a convolution, rows is the side
     int weight_megabytes;      // cycled through, so that they come from where the job's would
+    int head_size;
 } Case;
 
 static const Case CASES[] = {
-    {"text gate and up, 1200 rows", GATED, 1200, 896, 4864, 768},
-    {"text down, 1200 rows", LINEAR, 1200, 4864, 896, 768},
-    {"text gate and up, 160 rows", GATED, 160, 896, 4864, 768},
-    {"text attention, 600 rows", CAUSAL, 600, 896, 128, 0},
-    {"decoder qkv, 1088 rows", LINEAR, 1088, 768, 2304, 768},
-    {"decoder fc1, 1088 rows", GELU, 1088, 768, 3072, 768},
-    {"decoder fc2, 1088 rows", LINEAR, 1088, 3072, 768, 768},
-    {"decoder attention, 1088 rows", ATTENTION, 1088, 768, 768, 0},
-    {"sampler modulation, 880 rows", LINEAR, 880, 1024, 3072, 42},
-    {"sampler mlp, 44 rows", LINEAR, 44, 1024, 1024, 25},
-    {"sampler mlp, 16 rows", LINEAR, 16, 1024, 1024, 25},
-    {"convolution, 128 channels", CONV, 256, 128, 128, 1},
-    {"convolution, 512 channels", CONV, 32, 512, 512, 25},
-    {"decoding 896 wide, 1 row", GATED, 1, 896, 4864, 768},
-    {"decoding 896 wide, 2 rows", GATED, 2, 896, 4864, 768},
-    {"decoding 1280 wide, 2 rows", GATED, 2, 1280, 3584, 768},
-    {"decoding 1280 wide, 16 rows", GATED, 16, 1280, 3584, 768},
-    {"decoding 4096 wide, 1 row", LINEAR, 1, 4096, 4096, 768},
-    {"decoding 4096 wide, 2 rows", LINEAR, 2, 4096, 4096, 768},
+    {"text gate and up, 1200 rows", GATED, 1200, 896, 4864, .weight_megabytes = 768},
+    {"text down, 1200 rows", LINEAR, 1200, 4864, 896, .weight_megabytes = 768},
+    {"text gate and up, 160 rows", GATED, 160, 896, 4864, .weight_megabytes = 768},
+    {"text attention, 600 rows", CAUSAL, 600, 896, 128, .head_size = 64},
+    {"decoder qkv, 1088 rows", LINEAR, 1088, 768, 2304, .weight_megabytes = 768},
+    {"decoder fc1, 1088 rows", GELU, 1088, 768, 3072, .weight_megabytes = 768},
+    {"decoder fc2, 1088 rows", LINEAR, 1088, 3072, 768, .weight_megabytes = 768},
+    {"decoder attention, 1088 rows", ATTENTION, 1088, 768, 768, .head_size = 64},
+    {"sampler modulation, 880 rows", LINEAR, 880, 1024, 3072, .weight_megabytes = 42},
+    {"sampler mlp, 44 rows", LINEAR, 44, 1024, 1024, .weight_megabytes = 25},
+    {"sampler mlp, 16 rows", LINEAR, 16, 1024, 1024, .weight_megabytes = 25},
+    {"convolution, 128 channels", CONV, 256, 128, 128, .weight_megabytes = 1},
+    {"convolution, 512 channels", CONV, 32, 512, 512, .weight_megabytes = 25},
+    {"flow gate and up, 1024 rows", GATED, 1024, 3584, 4736, .weight_megabytes = 768},
+    {"flow down, 1024 rows", LINEAR, 1024, 18944, 1792, .weight_megabytes = 768},
+    {"flow attention, 4096 rows", ATTENTION, 4096, 896, 128, .head_size = 128},
+    {"SigLIP attention, 4900 rows", ATTENTION, 4900, 288, 288, .head_size = 72},
+    {"decoding 896 wide, 1 row", GATED, 1, 896, 4864, .weight_megabytes = 768},
+    {"decoding 896 wide, 2 rows", GATED, 2, 896, 4864, .weight_megabytes = 768},
+    {"decoding 1280 wide, 2 rows", GATED, 2, 1280, 3584, .weight_megabytes = 768},
+    {"decoding 1280 wide, 16 rows", GATED, 16, 1280, 3584, .weight_megabytes = 768},
+    {"decoding 4096 wide, 1 row", LINEAR, 1, 4096, 4096, .weight_megabytes = 768},
+    {"decoding 4096 wide, 2 rows", LINEAR, 2, 4096, 4096, .weight_megabytes = 768},
 };
 
 static int all_cores(void *context) {
@@ -61,7 +66,7 @@ static Tensor filled(Ops *ops, const uint16_t *weights, int rows, int cols) {
 static size_t run_once(Ops *ops, const Case *c, const uint16_t *weights, Tensor out, Tensor x) {
     if (c->kind == ATTENTION || c->kind == CAUSAL) {
         Tensor keys = tensor_cols(x, 0, c->outputs);
-        op_attention(ops, out, x, keys, keys, (AttentionOptions){64, .causal = c->kind == CAUSAL});
+        op_attention(ops, out, x, keys, keys, (AttentionOptions){c->head_size, .causal = c->kind == CAUSAL});
         return 0;
     }
     int depth = c->kind == CONV ? 9 * c->inputs : c->inputs;

@@ -59,7 +59,10 @@ def test_f32_matches_upstream_under_the_sanitizers(case, sanitized, monkeypatch)
 
 
 # What no attention cache has a part in. A cache is rounded to bf16, and the drift tests cover what follows from that.
-BEFORE_A_CACHE = "pixels|vae_enc_mid|input_latent|enc.0|llm_in.0|prompt_ids|text_features|vq_latent|input_codes"
+BEFORE_A_CACHE = (
+    "pixels|vae_enc_mid|input_latent|enc.0|llm_in.0|prompt_ids|text_features|vq_latent|input_codes"
+    "|vit_|vae_pixels|vae_moments|vae_latent|flow_in|timesteps"
+)
 
 
 @pytest.mark.parametrize("case", [case for case in TINY if "class" not in case])
@@ -116,3 +119,13 @@ def test_bf16_keeps_a_backbone_as_close_as_upstream_keeps_harmon_s(case, name, k
     assert (
         relative_error(run_in_bf16(kernels, case)[name][:rows], expected_of(case)[name][:rows]) <= UPSTREAM_DRIFT[name]
     )
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize("case", ["bagel/imagine", "bagel/edit"])
+def test_bf16_keeps_bagel_as_close_as_upstream_does(case, kernels, programs):
+    traced, expected = run_in_bf16(kernels, case), run_case(programs, case, "--precision", "f32") | expected_of(case)
+    for name, limit in {"keys.last": 0.01, "v_full": 0.01, "v_no_text": 0.01, "image.0": 0.03}.items():
+        error = relative_error(traced[name], expected[name])
+        print(f"{name} {error:.1e}")
+        assert error <= limit, name

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.real
 DRAWING = ["harmon-0.5b", "harmon-1.5b", "harmon-1.5b-o"]
 TEXT = ["smollm2", "qwen2.5-0.5b", "qwen2.5-1.5b"]
 CODES = ["llamagen-b", "llamagen-xl", "llamagen-t2i", "anole-7b"]
+BAGEL = "bagel-7b"
 HOURS = 4 * 3600
 
 
@@ -29,10 +30,10 @@ def red_circle():
 
 def test_every_short_name_is_checked_here(programs):
     names = [entry["name"] for entry in json.loads(programs.run("pull", "--json").stdout)]
-    assert sorted(names) == sorted([*DRAWING, *TEXT, *CODES, "harmon-visual"])
+    assert sorted(names) == sorted([*DRAWING, *TEXT, *CODES, BAGEL, "harmon-visual"])
 
 
-@pytest.mark.parametrize("name", DRAWING + TEXT)
+@pytest.mark.parametrize("name", [*DRAWING, *TEXT, BAGEL])
 def test_a_known_answer(name, pull, programs):
     model = pull(name)
     assert json.loads(programs.run("inspect", model, "--json").stdout)["missing"] == []
@@ -58,10 +59,11 @@ def test_it_draws_a_picture_and_knows_it_again(name, pull, programs, tmp_path):
     assert b"apple" in run(programs, "ask", "What fruit is this?", "--image", "out.png", "-m", model).lower()
 
 
-@pytest.mark.parametrize("name", CODES)
+@pytest.mark.parametrize("name", [*CODES, BAGEL])
 def test_it_draws_something_red(name, pull, programs, tmp_path):
     subject = "strawberry" if name in CODES[:2] else "a photo of a red strawberry"
-    run(programs, "imagine", subject, "-m", pull(name), "--seed", 1, "-o", "out.png")
+    quicker = ["--width", 512, "--height", 512, "--steps", 24] if name == BAGEL else []
+    run(programs, "imagine", subject, "-m", pull(name), *quicker, "--seed", 1, "-o", "out.png")
     print(f"{name}: look at {tmp_path}/out.png")
     red, green, blue = np.asarray(Image.open("out.png"), float).transpose(2, 0, 1)
     assert np.mean(red > 1.5 * np.maximum(green, blue)) > 0.05

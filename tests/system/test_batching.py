@@ -37,11 +37,6 @@ JOBS = {
 }
 
 
-def hashes(daemon, which):
-    daemon("wait", which)
-    return [[result["sha256"] for result in job["results"]] for job in daemon.jobs(which)]
-
-
 @pytest.mark.parametrize("kind", JOBS)
 def test_a_sampled_job_is_the_same_alone_among_eight_and_after_its_worker_dies(kind, start_daemon):
     random_picture(40, 30).save("in.png")
@@ -49,18 +44,18 @@ def test_a_sampled_job_is_the_same_alone_among_eight_and_after_its_worker_dies(k
     job = ["--task", *JOBS[kind](), "--seed", 2]
     batch = daemon.submit(*job, "--count", 8)
     wait_until(lambda: [each["state"] for each in daemon.jobs(batch)] == ["running"] * 8)
-    together = hashes(daemon, batch)
+    together = daemon.hashes(batch)
     assert len({str(results) for results in together}) == 8
     # The longest, which for a page is the one with the most pictures.
     sample = max(daemon.jobs(batch), key=lambda each: len(each["results"]))
     expected, job[-1] = [together[sample["sample"]]], sample["seed"]
     assert kind != "interleave" or len(expected[0]) > 2
     daemon.restart()
-    assert hashes(daemon, daemon.submit(*job)) == expected
+    assert daemon.hashes(daemon.submit(*job)) == expected
     killed = daemon.submit(*job)
     with daemon.stopped("vae", once=lambda: daemon.job(killed)["progress"] > 0.3):
         daemon.kill_worker("text")
-    assert (hashes(daemon, killed), daemon.job(killed)["attempts"]) == (expected, 2)
+    assert (daemon.hashes(killed), daemon.job(killed)["attempts"]) == (expected, 2)
 
 
 @pytest.mark.parametrize("kind", ["class", "edit"])

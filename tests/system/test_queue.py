@@ -218,8 +218,8 @@ def test_jobs_wait_for_memory_and_one_that_can_never_fit_fails(start_daemon, tin
     daemon("cancel", 1)
     daemon.until(2, lambda job: "step" in job)
     daemon("cancel", batch)
-    daemon.reload("memory = 10 MB")
-    assert "raise `memory`" in daemon.refusal("imagine", "x", "-m", tiny, *ENDLESS)
+    daemon.reload("memory = 15 MB")  # the weights fit
+    assert "to work in, and the limit is 15 MB" in daemon.refusal("imagine", "x", "-m", tiny, *ENDLESS)
     daemon("imagine", "x", "-m", tiny, *SMALL)
 
 

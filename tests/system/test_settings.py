@@ -89,7 +89,7 @@ def test_the_manual_pages_cover_every_command_option_and_setting(sanitized):
     [
         ("re", "reconstruct retry remove resume"),
         ("submit --keep", "--keep-extra"),
-        ("imagine x --cfg", "--cfg --cfg-schedule --cfg-interval --cfg-image"),
+        ("imagine x --cfg", "--cfg --cfg-schedule --cfg-image --cfg-interval --cfg-renorm-type --cfg-renorm-min"),
         ("imagine x --cfg-schedule l", "linear"),
         ("run --task a", "ask"),
         ("jobs --status ''", "queued running done failed cancelled"),

@@ -154,6 +154,27 @@ static void conv_matches_naive(void **state) {
     }
 }
 
+// The taller map spans several slabs of one thread's bands.
+static void conv_normalises_its_input_as_group_norm_does(void **state) {
+    Rig *rig = *state;
+    enum { GROUPS = 2, INPUTS = 6, OUTPUTS = 3, WIDTH = 101 };
+    SAMPLE scale = sample_weight(rig->ops, DTYPE_BF16, 1, INPUTS, 2);
+    SAMPLE shift = sample_weight(rig->ops, DTYPE_F32, 1, INPUTS, 1);
+    SAMPLE weight = sample_weight(rig->ops, DTYPE_BF16, OUTPUTS, 9 * INPUTS, 1);
+    Norm norm = {scale.tensor, shift.tensor, .epsilon = 1e-3F};
+    Linear filter = {.weight = weight.tensor};
+    for (int height = 1; height <= 131; height += 130) {
+        SAMPLE x = sample_rows(rig->ops, height * WIDTH, INPUTS, 2);
+        OWNED Tensor fused = tensor_new(rig->ops, height * WIDTH, OUTPUTS);
+        OWNED Tensor apart = tensor_new(rig->ops, height * WIDTH, OUTPUTS);
+        rig->threads = 1;
+        op_conv(rig->ops, fused, x.tensor, &filter, (ConvOptions){height, WIDTH, .norm = &norm, .groups = GROUPS});
+        op_group_norm(rig->ops, x.tensor, x.tensor, &norm, GROUPS, ACTIVATION_SILU);
+        op_conv(rig->ops, apart, x.tensor, &filter, (ConvOptions){height, WIDTH, .mode = CONV_SAME});
+        assert_same_bytes(rig->ops, fused, apart);
+    }
+}
+
 static void attend_naively(const Rig *rig, double *out, const float *query, const float *keys, const float *values,
                            int visible, int stride, int size) {
     double total = 0;
@@ -266,6 +287,7 @@ int main(void) {
         cmocka_unit_test(linear_matches_naive_on_small_shapes),
         cmocka_unit_test(linear_matches_naive_across_blocks),
         cmocka_unit_test(conv_matches_naive),
+        cmocka_unit_test(conv_normalises_its_input_as_group_norm_does),
         cmocka_unit_test(attention_matches_naive),
         cmocka_unit_test(linear_matches_naive_on_batches_of_whole_vectors),
         cmocka_unit_test(linear_rows_are_the_same_alone_or_among_others),

@@ -197,6 +197,37 @@ static void draws_are_standard_normal_and_belong_to_their_position(void **state)
     assert_true(fabs(mean) < 0.03 && fabs(square - 1) < 0.04 && fabs(fourth - 3) < 0.28 && fabs(product) < 0.03);
 }
 
+static void a_gaussian_takes_means_and_then_log_variances(void **state) {
+    Ops *ops = ((Rig *)*state)->ops;
+    OWNED Tensor moments = tensor_upload(ops, (float[]){1, 2, 0, logf(9), 3, 4, logf(4), -200}, DTYPE_F32, 2, 4);
+    OWNED Tensor noise = tensor_upload(ops, (float[]){5, -1, 0.5F, 7}, DTYPE_F32, 2, 2);
+    OWNED Tensor out = tensor_new(ops, 2, 2);
+    op_sample_gaussian(ops, out, moments, noise);
+    assert_close(ops, out, (double[]){6, -1, 4, 4}, 1e-6);
+}
+
+static void check_limit(Ops *ops, bool by_row, float least, const double *expected) {
+    OWNED Tensor x = tensor_upload(ops, (float[]){6, 8, 0, 0, 24, 0}, DTYPE_F32, 3, 2);         // 26 long
+    OWNED Tensor reference = tensor_upload(ops, (float[]){12, 0, 0, 4, 0, 3}, DTYPE_F32, 3, 2); // 13 long
+    op_limit_length(ops, x, reference, by_row, least);
+    assert_close(ops, x, expected, 1e-6);
+}
+
+static void lengths_are_limited_and_never_raised(void **state) {
+    Ops *ops = ((Rig *)*state)->ops;
+    check_limit(ops, true, 0, (double[]){6, 8, 0, 0, 3, 0});
+    check_limit(ops, true, 0.25F, (double[]){6, 8, 0, 0, 6, 0});
+    check_limit(ops, false, 0, (double[]){3, 4, 0, 0, 12, 0});
+    check_limit(ops, false, 1, (double[]){6, 8, 0, 0, 24, 0});
+}
+
+static void the_ends_of_a_tensor_are_a_view(void **state) {
+    Ops *ops = ((Rig *)*state)->ops;
+    OWNED Tensor x = tensor_upload(ops, (float[]){1, 2, 3, 4, 5, 6, 7, 8}, DTYPE_F32, 4, 2);
+    op_scale(ops, tensor_ends(x), tensor_ends(x), -1);
+    assert_close(ops, x, (double[]){-1, -2, 3, 4, 5, 6, -7, -8}, 0);
+}
+
 static int choose(Ops *ops, const float *values, int count, TokenChoice choice) {
     OWNED Tensor logits = tensor_upload(ops, values, DTYPE_F32, 1, count);
     OWNED Tensor id = tensor_new_typed(ops, DTYPE_I32, 1, 1);
@@ -242,6 +273,9 @@ int main(void) {
         cmocka_unit_test(rows_are_gathered_and_scattered_within_bounds),
         cmocka_unit_test(resampling_holds_the_edges_and_interpolates_between),
         cmocka_unit_test(draws_are_standard_normal_and_belong_to_their_position),
+        cmocka_unit_test(a_gaussian_takes_means_and_then_log_variances),
+        cmocka_unit_test(lengths_are_limited_and_never_raised),
+        cmocka_unit_test(the_ends_of_a_tensor_are_a_view),
         cmocka_unit_test(the_penalty_counts_once_and_respects_signs),
         cmocka_unit_test(tokens_are_drawn_with_their_probabilities),
     };

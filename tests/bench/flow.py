@@ -1,0 +1,57 @@
+"""BAGEL at the 7B's widths, with two of its layers, against the arithmetic ceiling."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from bench.arithmetic import ceiling_now, verdict
+from bench.queueing import new_daemon
+from bench.tokens import watch
+from harness import checkpoint, random_picture
+
+TARGET_SHARE, MOST_HAND_OVER, MOST_VAE_GB = 0.75, 0.01, 2
+
+
+def peak_gigabytes(pid):
+    return 1024e-9 * int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def time_job(daemon, kernels, title, *job):
+    """Prints each stage, and returns the job."""
+    which = daemon.submit(*job)
+    kernel_set = daemon.until(which, lambda now: now["state"] != "queued")["kernels"]
+    seconds, ceiling, _ = watch(daemon, which, lambda: ceiling_now(kernels, kernel_set))
+    (done,) = daemon.jobs(which, full=True)
+    assert done["state"] == "done", done["error"]
+    print(f"{title}: {seconds:.1f} s, at a ceiling of {ceiling:.0f} GFLOP/s")
+    for role, stages in done["stages"].items():
+        for name, spent in stages.items():
+            own = spent["seconds"] * seconds / done["seconds"]  # less its share of the pauses
+            share = spent["flops"] / own / 1e9 / ceiling
+            goal = f" (target {TARGET_SHARE:.0%}: {verdict(share >= TARGET_SHARE)})" if name == "flow" else ""
+            print(f"  {role:8}{name:19}{own:7.2f} s{spent['flops'] / 1e12:7.2f} TFLOP{share:6.0%}{goal}")
+    return done
+
+
+def time_bagel(kernels, kernel_set):
+    job = ["a red fox under an old oak", "-m", checkpoint("7b-2layer", "bagel"), "--kernels", kernel_set]
+    with new_daemon() as daemon, tempfile.TemporaryDirectory() as scratch:
+        picture = Path(scratch, "in.png")
+        random_picture(1024, 1024).save(picture)
+        edit = ["--task", "edit", *job, "--image", picture, "--steps", 2]
+        daemon("run", *edit, "--vae-max-size", 32, "--vit-max-size", 28)  # reads the weights in
+        for side, steps in (512, 5), (1024, 2):
+            title = f"BAGEL, {side} x {side}, {steps} steps"
+            time_job(daemon, kernels, title, *job, "--width", side, "--height", side, "--steps", steps)
+        done = time_job(daemon, kernels, "BAGEL, an edit of 1024 x 1024, 2 steps", *edit)
+        # The stages of one edit follow each other, so whatever they leave includes all of the transport.
+        stages = [stage for stages in done["stages"].values() for stage in stages.items()]
+        rest = 1 - sum(spent["seconds"] for name, spent in stages if name != "hand-over") / done["seconds"]
+        print(
+            f"hand-over and all else: {rest:.2%} of it (under {MOST_HAND_OVER:.0%}: {verdict(rest < MOST_HAND_OVER)})"
+        )
+        for role in "vision", "vae":
+            peak = peak_gigabytes(daemon.worker(role))
+            print(
+                f"{role} worker: {peak:.2f} GB at most, weights included (under {MOST_VAE_GB}: {verdict(peak < MOST_VAE_GB)})"
+            )
