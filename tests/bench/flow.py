@@ -52,6 +52,5 @@ def time_bagel(kernels, kernel_set):
         )
         for role in "vision", "vae":
             peak = peak_gigabytes(daemon.worker(role))
-            print(
-                f"{role} worker: {peak:.2f} GB at most, weights included (under {MOST_VAE_GB}: {verdict(peak < MOST_VAE_GB)})"
-            )
+            goal = f"under {MOST_VAE_GB}: {verdict(peak < MOST_VAE_GB)}"
+            print(f"{role} worker: {peak:.2f} GB at most, weights included ({goal})")

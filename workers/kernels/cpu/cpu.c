@@ -19,14 +19,13 @@ static void *allocate_aligned(size_t size) {
 
 static TensorMemory *allocate(Ops *ops, size_t size) {
     (void)ops;
+    // A vast block seldom fits where earlier ones were freed, and their pages would stay resident beside it.
+    if (size >= VAST_BLOCK) malloc_trim(0);
     return allocate_aligned(size);
 }
 
-// A vast block is seldom wanted again in that size, and would stay resident beside the next one.
 static void release(Ops *ops, TensorMemory *memory) {
     (void)ops;
-    size_t size = malloc_usable_size(memory);
-    if (size >= VAST_BLOCK) (void)madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_DONTNEED); // advice
     free(memory);
 }
 
