@@ -6,6 +6,15 @@ ALWAYS_INLINE Vec vec_dot(Vec sums, Vec a, Vec b) {
     return _mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)b);
 }
 
+#ifdef __AVX512BF16__
+#define HAS_VEC_DOT_WORD
+// GCC would broadcast the word with an instruction and a register of its own, and spill sums to make room.
+ALWAYS_INLINE Vec vec_dot_word(Vec sums, const Word *word, Vec words) {
+    __asm__("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sums) : "v"(words), "m"(*word));
+    return sums;
+}
+#endif
+
 ALWAYS_INLINE Vec vec_words(const char *values, DType type) {
     if (type == DTYPE_BF16) return vec_load(values);
     return (Vec)_mm512_cvtne2ps_pbh(vec_widen(values + LANES * dtype_size(type), type), vec_widen(values, type));

@@ -18,8 +18,7 @@ ALWAYS_INLINE void batch_words(int rows, Vec *sums, const Word *const *x, size_t
         UNROLL
         for (int i = 0; i < LANES; i++) {
             UNROLL
-            for (int r = 0; r < together; r++)
-                sums[first + r] = vec_dot(sums[first + r], vec_repeat_word(inputs[r] + i), words[i]);
+            for (int r = 0; r < together; r++) sums[first + r] = vec_dot_word(sums[first + r], inputs[r] + i, words[i]);
         }
     }
 }

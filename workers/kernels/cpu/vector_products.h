@@ -12,6 +12,13 @@ ALWAYS_INLINE Vec vec_repeat_word(const Word *word) {
     return vec_all(bits);
 }
 
+// vec_dot() of one word in every lane. A set with a single instruction for that supplies its own.
+#ifndef HAS_VEC_DOT_WORD
+ALWAYS_INLINE Vec vec_dot_word(Vec sums, const Word *word, Vec words) {
+    return vec_dot(sums, vec_repeat_word(word), words);
+}
+#endif
+
 static void to_words(Word *words, const float *values, int count) {
     int at = 0;
     for (; at + VALUES_PER_VECTOR <= count; at += VALUES_PER_VECTOR)
@@ -192,7 +199,7 @@ ALWAYS_INLINE void stream_words(int rows, Vec *sums, Operand x, const Vec *words
     UNROLL
     for (int i = 0; i < count; i++) {
         UNROLL
-        for (int r = 0; r < rows; r++) sums[r] = vec_dot(sums[r], vec_repeat_word(operand_at(x, r, i).data), words[i]);
+        for (int r = 0; r < rows; r++) sums[r] = vec_dot_word(sums[r], operand_at(x, r, i).data, words[i]);
     }
 }
 
