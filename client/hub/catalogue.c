@@ -25,7 +25,7 @@ const Published CATALOGUE[] = {
     {"llamagen-t2i", "peizesun/llamagen_t2i", "llamagen", "", "MIT (of its code)", "draws captions",
      "t2i_XL_stage2_512.pt,vq_ds16_t2i.pt", .part_repository = "google/flan-t5-xl", "t5-ckpt/flan-t5-xl"},
     {"anole-7b", "leloy/Anole-7b-v0.1-hf", "chameleon", "14 GB", CHAMELEON, "mixes text and pictures", .files = NULL},
-    {"bagel-7b", "ByteDance-Seed/BAGEL-7B-MoT", "bagel", "29 GB", APACHE, "draws, edits and reads pictures",
+    {"bagel-7b", "ByteDance-Seed/BAGEL-7B-MoT", "bagel", "29 GB", APACHE, "draws, edits and thinks",
      .files = "*.safetensors,*.json,merges.txt"},
     {"breeze-tts", "BreezeBlue/Breeze-TTS-2", "breeze", "7.6 GB", BREEZE, "speaks",
      .files = "*.safetensors,*.json,audio_tokenizer/*"},

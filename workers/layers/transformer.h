@@ -66,10 +66,10 @@ typedef struct {
     int outputs;
     Tensor chosen;
     // The rest is optional.
-    RopeGrid grid;
-    int unseen;  // so many last rows are no keys; not with a cache
     Tensor bias; // as op_attention takes it; all outputs must be wanted
     Probe *probe;
+    RopeGrid grid;
+    int unseen;    // so many last rows are no keys; not with a cache
     bool is_block; // its rows all take the first one's position, and see each other
     // All but its first and last row go through the inner layers, and those rows or none are its outputs. It must be
     // the pass's only sequence.

@@ -94,8 +94,8 @@ static void update(Attempt *attempt) {
     static const char *const names[] = {"v_full", "v_no_text", "v_no_image"};
     State *state = attempt->state;
     OWNED Tensor guided = flow_guide(attempt, state->velocities, state->branch);
-    for (int i = 0; i < state->branch; i++) {
-        if (state->update == 0) attempt_trace_matrix(attempt, names[i], -1, state->velocities[i]);
+    for (int i = 0; i < BRANCH_COUNT; i++) {
+        if (state->update == 0 && i < state->branch) attempt_trace_matrix(attempt, names[i], -1, state->velocities[i]);
         tensor_free(&state->velocities[i]);
     }
     if (state->update == 0) attempt_trace_matrix(attempt, "v_guided", -1, guided);
