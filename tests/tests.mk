@@ -17,12 +17,12 @@ test: ## run every test, installing missing packages first
 	@$(MAKE) sanitized-programs
 	@$(PYTEST) --numprocesses $(shell nproc)
 
-test-full: ## run the conformance cases at published size (11 GB of synthetic weights, in the temporary folder)
+test-full: ## run the conformance cases at published size (16 GB of synthetic weights, in the temporary folder)
 	@deploy/install-packages build test
 	@$(MAKE) all emulated-programs
 	@$(PYTEST) --full
 
-check-real: ## pull each published model that the hub serves (up to 20 GB) and test it
+check-real: ## pull each published model that the hub serves (over 60 GB if it serves all) and test it
 	@deploy/install-packages build test
 	@$(MAKE) all
 	@$(PYTEST) --real -rsP
