@@ -5,7 +5,7 @@
 #include "proto/json.h"
 #include "proto/text.h"
 
-static const char *const NAMES[] = {"F32", "BF16", "F16", "I32", "I64", "U8", "unknown"};
+static const char *const NAMES[] = {"F32", "BF16", "F16", "I32", "I64", "U8", "U32", "unknown"};
 
 DType dtype_named(const char *name) {
     DType type = 0;

@@ -3,13 +3,13 @@
 
 #include "proto/base.h"
 
-typedef enum { DTYPE_F32, DTYPE_BF16, DTYPE_F16, DTYPE_I32, DTYPE_I64, DTYPE_U8, DTYPE_UNKNOWN } DType;
+typedef enum { DTYPE_F32, DTYPE_BF16, DTYPE_F16, DTYPE_I32, DTYPE_I64, DTYPE_U8, DTYPE_U32, DTYPE_UNKNOWN } DType;
 
 DType dtype_named(const char *name);
 const char *dtype_name(DType type);
 
 static inline size_t dtype_size(DType type) {
-    static const uint8_t sizes[] = {4, 2, 2, 4, 8, 1, 0};
+    static const uint8_t sizes[] = {4, 2, 2, 4, 8, 1, 4, 0};
     return sizes[type];
 }
 
@@ -20,7 +20,7 @@ static inline bool dtype_is_float(DType type) {
 // Rounds F32 values to the nearest BF16 ones. Neither side need be aligned.
 void narrow_to_bf16(void *restrict to, const void *restrict from, size_t count);
 
-enum { MAX_RANK = 6 };
+enum { MAX_RANK = 6, MAX_PACKED_COLS = 1 << 16 /* values in a row of a quantised matrix */ };
 
 typedef struct {
     int rank;

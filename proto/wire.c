@@ -152,7 +152,7 @@ static bool allocate_blobs(Message *message, const cJSON *list, Error *error) {
         const char *name = json_text(entry, "name", NULL);
         DType type = dtype_named(json_text(entry, "dtype", ""));
         Shape shape;
-        if (!name || type == DTYPE_UNKNOWN || !shape_from_json(json_get(entry, "shape"), &shape))
+        if (!name || type == DTYPE_UNKNOWN || type == DTYPE_U32 || !shape_from_json(json_get(entry, "shape"), &shape))
             return refuse(error, "a message's blob lacks a valid name, dtype or shape");
         if (!message_add_blob(message, name, type, shape, error)) return false;
     }

@@ -52,7 +52,7 @@ static void read_type(StoredTensor *tensor, const Pickled *storage_class) {
         [DTYPE_F32] = "FloatStorage", [DTYPE_BF16] = "BFloat16Storage", [DTYPE_F16] = "HalfStorage",
         [DTYPE_I32] = "IntStorage",   [DTYPE_I64] = "LongStorage",      [DTYPE_U8] = "ByteStorage"};
     for (tensor->type = 0; tensor->type < DTYPE_UNKNOWN; tensor->type++)
-        if (pickled_is_global(storage_class, "torch", classes[tensor->type])) break;
+        if (classes[tensor->type] && pickled_is_global(storage_class, "torch", classes[tensor->type])) break;
     OWNED_TEXT char *name = text_of(pickled_item(storage_class, PICKLED_GLOBAL, 1));
     snprintf(tensor->type_name, sizeof tensor->type_name, "%s",
              tensor->type == DTYPE_UNKNOWN ? name : dtype_name(tensor->type));

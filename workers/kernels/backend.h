@@ -15,6 +15,9 @@ typedef struct {
 
     void (*linear)(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
     void (*conv)(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
+    void (*unfold)(Ops *ops, Tensor out, Tensor x, Taps taps);
+    void (*filter_channels)(Ops *ops, Tensor out, Tensor x, const Linear *filter);
+    void (*snake)(Ops *ops, Tensor out, Tensor x, const Snake *snake);
     void (*norm)(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation);
     void (*group_norm)(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation);
     void (*attention)(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options);
@@ -39,6 +42,7 @@ struct Ops {
     const Backend *backend;
     OpsHost host;
     Precision precision;
+    bool keeps_f32;
     Error error;
     double flops;
 };

@@ -51,8 +51,12 @@ bool ops_finish(Ops *ops, Error *error) {
     return false;
 }
 
+void ops_keep_f32(Ops *ops, bool keeps) {
+    ops->keeps_f32 = keeps;
+}
+
 DType ops_cache_type(const Ops *ops) {
-    return ops->precision == PRECISION_F32 ? DTYPE_F32 : DTYPE_BF16;
+    return ops->precision == PRECISION_F32 || ops->keeps_f32 ? DTYPE_F32 : DTYPE_BF16;
 }
 
 double ops_flops(const Ops *ops) {
@@ -71,8 +75,12 @@ static bool absent_or_row(Tensor tensor, int cols) {
     return !tensor_present(tensor) || (dtype_is_float(tensor.type) && tensor.rows == 1 && tensor.cols == cols);
 }
 
+static bool holds_floats(Tensor tensor) {
+    return dtype_is_float(tensor.type) || tensor.packing.mode;
+}
+
 static bool maps(const Linear *linear, int inputs, int outputs) {
-    return dtype_is_float(linear->weight.type) && linear->weight.rows == outputs && linear->weight.cols == inputs &&
+    return holds_floats(linear->weight) && linear->weight.rows == outputs && linear->weight.cols == inputs &&
            absent_or_row(linear->bias, outputs);
 }
 
@@ -88,7 +96,8 @@ static bool should_run(const Ops *ops, Tensor out) {
 void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
     assert(is_f32(x, out.rows, x.cols) && maps(linear, x.cols, out.cols));
     assert(!epilogue.gate || maps(epilogue.gate, x.cols, out.cols));
-    assert(absent_or_like(epilogue.scale, out) && absent_or_like(epilogue.residual, out));
+    assert((absent_or_like(epilogue.scale, out) || is_f32(epilogue.scale, 1, out.cols)) &&
+           absent_or_like(epilogue.residual, out));
     if (!should_run(ops, out)) return;
     ops->flops += (epilogue.gate ? 4.0 : 2.0) * out.rows * out.cols * x.cols;
     ops->backend->linear(ops, out, x, linear, epilogue);
@@ -102,6 +111,7 @@ static bool suits_groups(const Norm *norm, int groups, Tensor x) {
 void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options) {
     ConvMode mode = options.mode;
     assert(is_f32(x, options.height * options.width, x.cols) && maps(filter, 9 * x.cols, out.cols));
+    assert(!filter->weight.packing.mode);
     assert(out.rows == (mode == CONV_SAME ? x.rows : mode == CONV_DOUBLE ? 4 * x.rows : x.rows / 4));
     assert(mode != CONV_HALVE || (options.height % 2 == 0 && options.width % 2 == 0));
     assert(absent_or_like(options.residual, out) && (mode == CONV_SAME || !tensor_present(options.residual)));
@@ -109,6 +119,22 @@ void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions o
     if (!should_run(ops, out)) return;
     ops->flops += (mode == CONV_DOUBLE ? 8.0 : 18.0) * out.rows * out.cols * x.cols;
     ops->backend->conv(ops, out, x, filter, options);
+}
+
+void op_unfold(Ops *ops, Tensor out, Tensor x, Taps taps) {
+    assert(x.type == DTYPE_F32 && out.cols == x.cols * taps.count);
+    assert(out.rows == 0 || (out.rows - 1) * taps.stride + (taps.count - 1) * taps.dilation < x.rows);
+    if (should_run(ops, out)) ops->backend->unfold(ops, out, x, taps);
+}
+
+void op_filter_channels(Ops *ops, Tensor out, Tensor x, const Linear *filter) {
+    assert(is_f32(x, out.rows + filter->weight.cols - 1, out.cols) && maps(filter, filter->weight.cols, out.cols));
+    if (should_run(ops, out)) ops->backend->filter_channels(ops, out, x, filter);
+}
+
+void op_snake(Ops *ops, Tensor out, Tensor x, const Snake *snake) {
+    assert(is_f32(x, out.rows, out.cols) && absent_or_row(snake->alpha, x.cols) && absent_or_row(snake->beta, x.cols));
+    if (should_run(ops, out)) ops->backend->snake(ops, out, x, snake);
 }
 
 static bool suits_heads(Tensor parameters, const Norm *norm, Tensor x) {
@@ -158,7 +184,7 @@ void op_duplicate(Ops *ops, Tensor out, Tensor x) {
 }
 
 static void blend(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation) {
-    assert(absent_or_like(a, out) && dtype_is_float(b.type) && b.cols == out.cols);
+    assert(absent_or_like(a, out) && holds_floats(b) && b.cols == out.cols);
     assert(b.rows == out.rows || b.rows == 1);
     if (should_run(ops, out)) ops->backend->blend(ops, out, a, b, factor, activation);
 }
@@ -180,7 +206,7 @@ void op_add_scaled(Ops *ops, Tensor out, Tensor a, Tensor b, float factor) {
 }
 
 void op_gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {
-    assert(is_index_column(indices, out.rows) && dtype_is_float(table.type) && table.cols == out.cols);
+    assert(is_index_column(indices, out.rows) && holds_floats(table) && table.cols == out.cols);
     if (should_run(ops, out)) ops->backend->gather(ops, out, table, indices);
 }
 

@@ -3,7 +3,8 @@
 // Errors stick. After running out of memory, or when the host asks to stop, every later call does nothing, so a forward
 // pass reads straight through and its caller looks at ops_failed once. Shapes that do not fit are bugs, and abort.
 //
-// Outputs and activations are F32; weights, and tables where it says so, may be any float type. On one kernel set, the
+// Outputs and activations are F32; weights, and tables where it says so, may be any float type, and those
+// of op_linear, op_gather and op_copy may be packed. On one kernel set, the
 // bytes of an output row depend on that row's inputs alone: not on the other rows, nor on the number of threads.
 // Products at PRECISION_F32 go through OpenBLAS and are exempt.
 #pragma once
@@ -37,13 +38,17 @@ void *ops_host_alloc(Ops *ops, size_t count, size_t size);
 // Moves the sticky error, if any, to `error` and makes `ops` usable again. False if there was one.
 bool ops_finish(Ops *ops, Error *error);
 
+// From now on products are in f32, still by our own kernels, and so are attention caches. For a part of a model that
+// upstream keeps in f32 whatever the rest runs in.
+void ops_keep_f32(Ops *ops, bool keeps);
+
 // What an attention cache is kept in: BF16, or F32 at PRECISION_F32.
 DType ops_cache_type(const Ops *ops);
 
 // Multiplications and additions done so far in products, attention and convolutions.
 double ops_flops(const Ops *ops);
 
-typedef enum { ACTIVATION_NONE, ACTIVATION_SILU, ACTIVATION_GELU, ACTIVATION_TANH_GELU } Activation;
+typedef enum { ACTIVATION_NONE, ACTIVATION_SILU, ACTIVATION_GELU, ACTIVATION_TANH_GELU, ACTIVATION_ELU } Activation;
 
 typedef struct {
     Tensor weight; // [outputs, inputs]
@@ -54,7 +59,7 @@ typedef struct {
 typedef struct {
     Activation activation;
     const Linear *gate; // if set, y = activation(gate(x)) * linear(x); otherwise y = activation(linear(x))
-    Tensor scale;       // then y *= scale
+    Tensor scale;       // then y *= scale, which is F32, and whose single row may stand for every row
     Tensor residual;    // then y += residual, which may be `out` itself
 } Epilogue;
 
@@ -68,6 +73,7 @@ typedef struct {
     // If set, a row is this many heads, each normalised on its own. Weight and bias then have a head's width, and a row
     // for each equal group of heads.
     int heads;
+    bool from_one; // it multiplies by 1 + weight
 } Norm;
 
 typedef struct {
@@ -99,10 +105,27 @@ typedef struct {
 void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
 
 typedef struct {
+    int count, dilation, stride;
+} Taps;
+
+// The patches of a convolution along the rows: out[t, i * count + j] = x[t * stride + j * dilation, i].
+void op_unfold(Ops *ops, Tensor out, Tensor x, Taps taps);
+
+// A convolution of each channel on its own: out[t, i] = bias[i] + the sum of weight[i, j] * x[t + j, i].
+void op_filter_channels(Ops *ops, Tensor out, Tensor x, const Linear *filter);
+
+typedef struct {
+    Tensor alpha, beta; // [1, channels]
+} Snake;
+
+// out = x + sin(x * exp(alpha))^2 / (exp(beta) + 1e-9). `out` may be `x`.
+void op_snake(Ops *ops, Tensor out, Tensor x, const Snake *snake);
+
+typedef struct {
     int head_size; // q has a whole number of heads for each head of k and v
     bool causal;   // the queries are the last rows of the keys' sequence, and none sees a later one
     bool by_head;  // k and v are as op_store_heads leaves them, [heads, keys * head_size], in any float type
-    bool unscaled; // scores are not divided by sqrt(head_size)
+    float scale;   // of the scores, if that is not 1 / sqrt(head_size)
     Tensor bias;   // optional, added to the scores: [queries, keys * heads of q]
 } AttentionOptions;
 

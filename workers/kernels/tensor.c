@@ -54,6 +54,13 @@ Tensor tensor_weight(Ops *ops, const void *mapped, DType type, int rows, int col
     return tensor;
 }
 
+Tensor tensor_packed(Tensor codes, Tensor scales, Tensor biases, PackingMode mode, int bits) {
+    codes.cols = codes.cols * 32 / bits;
+    assert(codes.type == DTYPE_U32 && codes.cols <= MAX_PACKED_COLS && codes.cols % scales.cols == 0);
+    codes.packing = (Packing){mode, bits, codes.cols / scales.cols, scales.type, scales.memory, biases.memory};
+    return codes;
+}
+
 Tensor tensor_upload(Ops *ops, const void *values, DType type, int rows, int cols) {
     Tensor tensor = tensor_new_typed(ops, type, rows, cols);
     if (tensor.memory) ops->backend->upload(ops, tensor, values);
@@ -81,7 +88,7 @@ Tensor tensor_rows(Tensor tensor, int first, int count) {
 }
 
 Tensor tensor_cols(Tensor tensor, int first, int count) {
-    assert(first >= 0 && count > 0 && first + count <= tensor.cols);
+    assert(first >= 0 && count > 0 && first + count <= tensor.cols && !tensor.packing.mode);
     tensor.offset += (size_t)first * dtype_size(tensor.type);
     tensor.cols = count;
     tensor.owner = NULL;

@@ -11,9 +11,20 @@
 typedef struct Ops Ops;
 typedef struct TensorMemory TensorMemory;
 
+typedef enum { PACKING_NONE, PACKING_MXFP4, PACKING_MXFP8, PACKING_AFFINE } PackingMode;
+
+// A quantised weight, as MLX stores one. A row is a little-endian stream of codes, and each group of them has a scale.
+typedef struct {
+    PackingMode mode;
+    int bits, group;
+    DType scale_type;              // U8 exponents, or with PACKING_AFFINE a float type
+    TensorMemory *scales, *biases; // [rows, cols / group]; only PACKING_AFFINE has biases
+} Packing;
+
 typedef struct {
     int rows, cols;
     DType type;
+    Packing packing; // if it has a mode, the type is U32, and the only view that can be taken is tensor_rows
     // The rest is for backends.
     TensorMemory *memory;
     size_t offset, stride; // bytes to the first row, and between rows
@@ -38,6 +49,9 @@ void tensor_replace(Tensor *tensor, Tensor replacement);
 
 // A read-only weight over mapped memory of any alignment, which must outlive `ops`.
 Tensor tensor_weight(Ops *ops, const void *mapped, DType type, int rows, int cols);
+
+// The same for quantised ones. `codes` is a U32 weight, and `biases` may be absent.
+Tensor tensor_packed(Tensor codes, Tensor scales, Tensor biases, PackingMode mode, int bits);
 
 Tensor tensor_upload(Ops *ops, const void *values, DType type, int rows, int cols);
 

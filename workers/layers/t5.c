@@ -34,7 +34,7 @@ void t5_bind(T5 *t5, Weights *weights, const char *prefix, Config config) {
     Transformer *transformer = &t5->transformer;
     bool is_exact = json_text_is(config.json, "dense_act_fn", "gelu");
     *transformer = (Transformer){.head_size = config_size(config, "d_kv", 64),
-                                 .unscaled_scores = true,
+                                 .score_scale = 1,
                                  .activation = is_exact ? ACTIVATION_GELU : ACTIVATION_TANH_GELU};
     int width = t5->embeddings.cols, hidden = config_size(config, "d_ff", 0);
     int inner = (int)fmin((double)t5->position_bias.cols * transformer->head_size, MAX_CONFIG_SIZE);

@@ -51,6 +51,15 @@ void kv_cache_extend(Ops *ops, KvCache *to, const KvCache *from, int length) {
     if (!ops_failed(ops)) to->length = length;
 }
 
+void kv_cache_slide(Ops *ops, const Transformer *transformer, KvCache *cache, int kept, int room) {
+    KvCache slid = kv_cache_new(ops, transformer, kept + room);
+    if (kept > 0)
+        op_duplicate(ops, kv_cache_positions(&slid, 0, kept), kv_cache_positions(cache, cache->length - kept, kept));
+    slid.length = kept;
+    kv_cache_free(cache);
+    *cache = slid;
+}
+
 // One run. Every buffer has a row for each input row.
 typedef struct {
     Ops *ops;
@@ -63,6 +72,13 @@ typedef struct {
     Tensor queries, keys_values, attended, hidden;
 } Pass;
 
+static float scaled_frequency(float frequency, RopeScaling scaling) {
+    if (scaling.factor == 0) return frequency;
+    double turns = scaling.context * frequency / (2 * M_PI);
+    double kept = scaling.context > 0 ? fmin(fmax((turns - scaling.low) / (scaling.high - scaling.low), 0), 1) : 0;
+    return (float)(frequency * (kept + (1 - kept) / scaling.factor));
+}
+
 // Angles are rounded to f32, as the published models round them.
 static void fill_turns(float *turns, const Transformer *transformer, const Sequence *sequence) {
     RopeGrid grid = sequence->grid;
@@ -70,6 +86,7 @@ static void fill_turns(float *turns, const Transformer *transformer, const Seque
     int first = (sequence->cache ? sequence->cache->length : sequence->position) - grid.start;
     for (int j = 0; j < half; j++) {
         float frequency = 1 / (float)pow(transformer->rope_base, (float)(j % per_axis) / (float)per_axis);
+        frequency = scaled_frequency(frequency, transformer->rope_scaling);
         for (int row = max_int(0, -first); row < sequence->rows; row++) {
             int at = first + (sequence->is_block ? 0 : row);
             int position = !grid.side ? at : j < per_axis ? at / grid.side : at % grid.side;
@@ -137,6 +154,16 @@ static Tensor join_cache(const Pass *pass, int layer, const KvCache *cache, Tens
     return tensor_rows(kv_cache_positions(cache, 0, cache->length + rows.rows), layer * heads, heads);
 }
 
+static void attend_in_windows(const Pass *pass, Tensor out, Tensor queries, Tensor heads, AttentionOptions options) {
+    int size = options.head_size, half = heads.rows / 2;
+    for (int row = 0, end = heads.cols / size - queries.rows + 1; row < queries.rows; row++, end++) {
+        int count = min_int(end, pass->transformer->window);
+        Tensor seen = tensor_cols(heads, (end - count) * size, count * size);
+        op_attention(pass->ops, tensor_rows(out, row, 1), tensor_rows(queries, row, 1), tensor_rows(seen, 0, half),
+                     tensor_rows(seen, half, half), options);
+    }
+}
+
 // `rows` has the sequence's keys and then its values.
 static void attend(const Pass *pass, int layer, const Sequence *sequence, Tensor rows, Tensor queries, Tensor out) {
     const Transformer *transformer = pass->transformer;
@@ -145,9 +172,11 @@ static void attend(const Pass *pass, int layer, const Sequence *sequence, Tensor
                          : sequence->context ? join_context(pass, layer, sequence, rows)
                                              : (Tensor){0};
     AttentionOptions options = {transformer->head_size, transformer->causal && !sequence->is_block,
-                                tensor_present(heads), transformer->unscaled_scores, sequence->bias};
+                                tensor_present(heads), transformer->score_scale, sequence->bias};
     int half = options.by_head ? heads.rows / 2 : rows.cols / 2;
-    if (options.by_head)
+    if (transformer->window)
+        attend_in_windows(pass, out, queries, heads, options);
+    else if (options.by_head)
         op_attention(pass->ops, out, queries, tensor_rows(heads, 0, half), tensor_rows(heads, half, half), options);
     else
         op_attention(pass->ops, out, queries, tensor_cols(rows, 0, half), tensor_cols(rows, half, half), options);
@@ -202,9 +231,9 @@ static void enter_block(const Pass *pass, const Norm *norm) {
         op_norm(pass->ops, pass->normed, pass->x, norm, (Modulation){0});
 }
 
-static void leave_block(const Pass *pass, Tensor inner, const Linear *projection, const Norm *norm) {
-    if (!pass->transformer->norms_after) {
-        op_linear(pass->ops, pass->x, inner, projection, (Epilogue){.residual = pass->x});
+static void leave_block(const Pass *pass, Tensor inner, const Linear *projection, const Norm *norm, Tensor scale) {
+    if (!tensor_present(norm->weight)) {
+        op_linear(pass->ops, pass->x, inner, projection, (Epilogue){.scale = scale, .residual = pass->x});
         return;
     }
     op_linear(pass->ops, pass->normed, inner, projection, (Epilogue){0});
@@ -224,12 +253,14 @@ static void make_queries(const Pass *pass, const TransformerLayer *layer) {
 }
 
 static void finish_layer(const Pass *pass, const TransformerLayer *layer) {
-    leave_block(pass, pass->attended, &layer->output, &layer->attention_norm);
+    bool after = pass->transformer->norms_after;
+    leave_block(pass, pass->attended, &layer->output, after ? &layer->attention_norm : &layer->attention_out_norm,
+                layer->attention_scale);
     enter_block(pass, &layer->mlp_norm);
     Epilogue activate = {pass->transformer->activation,
                          .gate = tensor_present(layer->gate.weight) ? &layer->gate : NULL};
     op_linear(pass->ops, pass->hidden, pass->normed, &layer->up, activate);
-    leave_block(pass, pass->hidden, &layer->down, &layer->mlp_norm);
+    leave_block(pass, pass->hidden, &layer->down, after ? &layer->mlp_norm : &layer->mlp_out_norm, layer->mlp_scale);
 }
 
 static void for_each_expert(const Pass *pass, int index,
@@ -267,8 +298,8 @@ Tensor transformer_run(Ops *ops, const Transformer *transformer, Tensor x, const
     for (int layer = 0; layer < transformer->layer_count; layer++) run_layer(&pass, layer);
     for (int i = 0; i < count && !ops_failed(ops); i++)
         if (sequences[i].cache) sequences[i].cache->length += sequences[i].rows;
-    op_norm(ops, pass.x, pass.x, sequences->is_framed ? &transformer->inner_final_norm : &transformer->final_norm,
-            (Modulation){0});
+    const Norm *final_norm = sequences->is_framed ? &transformer->inner_final_norm : &transformer->final_norm;
+    if (tensor_present(final_norm->weight)) op_norm(ops, pass.x, pass.x, final_norm, (Modulation){0});
 
     Tensor *buffers[] = {&pass.normed, &pass.turns, &pass.queries, &pass.keys_values, &pass.attended, &pass.hidden};
     for (int i = 0; i < COUNT_OF(buffers); i++) tensor_free(buffers[i]);

@@ -8,19 +8,31 @@ typedef struct {
     Linear query, key, value, output;
     Norm query_norm, key_norm; // optional, for each head before it is turned
     Linear up, gate, down;     // without a gate, the activation follows `up`
+    // Optional, for a block's output before it is added.
+    Norm attention_out_norm, mlp_out_norm;
+    Tensor attention_scale, mlp_scale; // F32 [1, width]
 } TransformerLayer;
+
+// Frequencies that make fewer than `low` turns within `context` positions are divided by `factor`, those that make
+// more than `high` are left, and those between are blended. Without a context all are divided, and without a factor
+// none.
+typedef struct {
+    double factor, context, low, high;
+} RopeScaling;
 
 typedef struct {
     TransformerLayer *layers; // all of the same sizes
     int layer_count;
-    Norm final_norm;
+    Norm final_norm;                // optional
     TransformerLayer *inner_layers; // optional: a second expert, for framed sequences
     Norm inner_final_norm;
     int head_size;
     bool causal;
-    bool norms_after; // each norm takes its block's output, and not its input
-    bool unscaled_scores;
-    double rope_base; // 0 for no rotary positions
+    bool norms_after;  // each norm takes its block's output, and not its input
+    float score_scale; // if that is not 1 / sqrt(head_size)
+    int window;        // if set, a row of a cached sequence sees only so many rows, itself included
+    double rope_base;  // 0 for no rotary positions
+    RopeScaling rope_scaling;
     RopePairs rope_pairs;
     Activation activation;
 } Transformer;
@@ -46,6 +58,9 @@ Tensor kv_cache_positions(const KvCache *cache, int first, int count);
 
 // Extends `to` to `length` with the same positions of `from`.
 void kv_cache_extend(Ops *ops, KvCache *to, const KvCache *from, int length);
+
+// Keeps only its last `kept` positions, as its first ones, with room for `room` more.
+void kv_cache_slide(Ops *ops, const Transformer *transformer, KvCache *cache, int kept, int room);
 
 // Rows from position `start` lie on a grid: a head's first pairs turn with the grid's row, and the others with its
 // column. Earlier rows have their queries and keys turned to zero.

@@ -183,7 +183,7 @@ void cpu_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, Attention
         .bias = floats_of(options.bias),
         .causal = options.causal,
         .by_head = options.by_head,
-        .scale = options.unscaled ? 1 : 1 / sqrtf((float)options.head_size),
+        .scale = options.scale > 0 ? options.scale : 1 / sqrtf((float)options.head_size),
         .keys = keys,
         .tokens = q.rows,
         .head_size = options.head_size,

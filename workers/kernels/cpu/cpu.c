@@ -70,6 +70,9 @@ static const Backend CPU_BACKEND = {
     .download = download,
     .linear = cpu_linear,
     .conv = cpu_conv,
+    .unfold = cpu_unfold,
+    .filter_channels = cpu_filter_channels,
+    .snake = cpu_snake,
     .norm = cpu_norm,
     .group_norm = cpu_group_norm,
     .attention = cpu_attention,
@@ -92,7 +95,7 @@ Ops *cpu_open(const KernelSet *kernels, Precision precision) {
     Cpu *cpu = must_alloc(sizeof *cpu);
     cpu->ops.backend = &CPU_BACKEND;
     cpu->use_blas = precision == PRECISION_F32;
-    cpu->kernels = cpu->use_blas ? kernel_set_for_f32(kernels) : kernels;
+    cpu->kernels = cpu->chosen_kernels = kernels;
     cpu->pool = pool_new();
     openblas_set_num_threads(1); // our pool calls it, a block at a time
     // A step frees buffers that the next one wants again, and the kernel would zero their pages each time. So they
@@ -105,6 +108,7 @@ Ops *cpu_open(const KernelSet *kernels, Precision precision) {
 Cpu *cpu_begin(Ops *ops) {
     Cpu *cpu = (Cpu *)ops;
     cpu->threads = min_int(max_int(ops->host.threads(ops->host.context), 1), MAX_THREADS);
+    cpu->kernels = cpu->use_blas || ops->keeps_f32 ? kernel_set_for_f32(cpu->chosen_kernels) : cpu->chosen_kernels;
     return cpu;
 }
 

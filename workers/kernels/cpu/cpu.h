@@ -12,8 +12,8 @@ typedef struct {
 
 typedef struct {
     Ops ops;
-    const KernelSet *kernels;
-    bool use_blas; // for products and convolutions
+    const KernelSet *chosen_kernels, *kernels; // the second, for the operation in progress
+    bool use_blas;                             // for products and convolutions
     Pool *pool;
     int threads;        // for the operation in progress
     Scratch shared;     // one operation's data for all threads
@@ -72,6 +72,9 @@ bool cpu_apply_groups(Cpu *cpu, Floats out, Tensor x, Tensor affine, Activation 
 // The operations, each in the file of its kind.
 void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
 void cpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
+void cpu_unfold(Ops *ops, Tensor out, Tensor x, Taps taps);
+void cpu_filter_channels(Ops *ops, Tensor out, Tensor x, const Linear *filter);
+void cpu_snake(Ops *ops, Tensor out, Tensor x, const Snake *snake);
 void cpu_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options);
 void cpu_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation);
 void cpu_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation);

@@ -26,6 +26,19 @@ typedef struct {
     DType type;
 } Matrix;
 
+// Quantised weights. The codes' columns count values, and no mode means "absent".
+typedef struct {
+    PackingMode mode;
+    int bits, group;
+    Matrix codes, scales, biases;
+} PackedMatrix;
+
+extern const float FP4_VALUES[16];
+
+static inline int codes_per_lane(int bits) {
+    return bits == 4 ? 8 : 4;
+}
+
 // Rows of F32. NULL data means "absent".
 typedef struct {
     float *data;
@@ -102,6 +115,10 @@ typedef struct KernelSet {
     bool (*stream_batch)(Floats sums, Operand x, int rows, Matrix weights);
     // The same for pack_columns and one row, of any width.
     void (*mix)(float *sums, const Word *x, Matrix values);
+    // Only where a word is one value: the sums for at most STREAM_ROWS rows that packed_arrange has made for so many
+    // `lanes`. The scratch has room for eight rows of scales, as F32 and with a vector to spare after each.
+    void (*stream_packed)(Floats sums, Floats x, int rows, const PackedMatrix *weights, float *scratch);
+    int lanes;
     void (*finish)(const Finish *finish);
 
     void (*widen)(float *out, const void *values, DType type, int count);
@@ -113,6 +130,8 @@ typedef struct KernelSet {
     void (*norm)(float *out, const float *x, int count, const RowNorm *norm);
     // Adds each channel's value, and its square, to running totals.
     void (*add_moments)(double *sums, double *squares, const float *x, int count);
+    // out = x + gain * sin(pi * x * half_turns)^2
+    void (*snake)(float *out, const float *x, const float *half_turns, const float *gains, int count);
     void (*rotate)(float *head, const float *turns, int half);
     // Turns the first `visible` scores into exp(scale * (score - largest)) and the others, up to `count` rounded up to
     // whole vectors, into zeros. Returns the sum.

@@ -23,7 +23,17 @@ static void convert_row(const void *context, int row, int thread) {
     (void)thread;
     const LinearTasks *tasks = context;
     Word *words = (Word *)operand_at(tasks->product.x, row, 0).data;
-    tasks->cpu->kernels->to_words(words, floats_row(tasks->unconverted, row), tasks->product.weight.cols);
+    const float *values = floats_row(tasks->unconverted, row);
+    if (tasks->product.packed.mode)
+        packed_arrange(tasks->cpu, (float *)words, values, &tasks->product.packed);
+    else
+        tasks->cpu->kernels->to_words(words, values, tasks->product.weight.cols);
+}
+
+// 0 if the inputs serve as they are.
+static int converted_words(const Cpu *cpu, const Product *product) {
+    if (product->packed.mode) return packed_input_floats(cpu, &product->packed);
+    return product_converts(cpu) ? product_words(cpu, product->weight.cols) : 0;
 }
 
 // Where a column of tasks starts. Tapering ones shrink towards the end, so that the threads finish together.
@@ -65,7 +75,20 @@ static int plan(LinearTasks *tasks) {
     return ceil_div(rows, tasks->task_rows) * tasks->col_tasks;
 }
 
+// The two sides may be packed in different ways, and so need their inputs in different orders.
+static void gate_separately(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+    OWNED Tensor gated = tensor_new(ops, out.rows, out.cols);
+    if (!ops_failed(ops))
+        cpu_linear(ops, gated, x, epilogue.gate, (Epilogue){epilogue.activation, .scale = epilogue.scale});
+    if (!ops_failed(ops)) cpu_linear(ops, out, x, linear, (Epilogue){.scale = gated, .residual = epilogue.residual});
+}
+
 void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+    if (epilogue.gate && (linear->weight.packing.mode || epilogue.gate->weight.packing.mode)) {
+        gate_separately(ops, out, x, linear, epilogue);
+        return;
+    }
+    if (epilogue.scale.rows == 1) epilogue.scale.stride = 0;
     Cpu *cpu = cpu_begin(ops);
     Linear gate = epilogue.gate ? *epilogue.gate : (Linear){0};
     LinearTasks tasks = {.cpu = cpu, .unconverted = floats_of(x)};
@@ -76,15 +99,16 @@ void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue e
         .bias = matrix_of(linear->bias),
         .gate_weight = matrix_of(gate.weight),
         .gate_bias = matrix_of(gate.bias),
+        .packed = packed_matrix_of(linear->weight),
         .activation = epilogue.activation,
         .scale = floats_of(epilogue.scale),
         .residual = floats_of(epilogue.residual),
         .out = floats_of(out),
     };
     int count = plan(&tasks);
-    size_t row_bytes = product_converts(cpu) ? whole_lines(product_words(cpu, x.cols) * sizeof(Word)) : 0;
+    size_t row_bytes = whole_lines(converted_words(cpu, &tasks.product) * sizeof(Word));
     if (!cpu_reserve(cpu, row_bytes * x.rows, product_scratch_bytes(cpu, tasks.task_rows))) return;
-    if (product_converts(cpu)) {
+    if (row_bytes > 0) {
         tasks.product.x = (Operand){(const Word *)cpu->shared.data, row_bytes / sizeof(Word)};
         if (!cpu_for_rows(cpu, x.rows, x.cols, convert_row, &tasks)) return;
     }

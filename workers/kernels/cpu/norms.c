@@ -28,6 +28,7 @@ static void norm_row(const void *context, int row, int thread) {
 // The weight and then the bias, as F32.
 static void widen_parameters(const Cpu *cpu, float *parameters, const Norm *norm, int row, int cols) {
     cpu_widen_row(cpu, parameters, matrix_of(norm->weight), row, cols, 1);
+    for (int i = 0; norm->from_one && i < cols; i++) parameters[i] += 1;
     cpu_widen_row(cpu, parameters + cols, matrix_of(norm->bias), row, cols, 0);
 }
 

@@ -4,7 +4,8 @@
 //   some rows   pack one panel into the first-level cache, while prefetching the next one's weights
 //   a few rows  transpose in registers and never store the weights at all; up to 4 rows, or 16 with AVX-512
 //
-// All three sum each output's words in the same order, and so give the same bytes.
+// All three sum each output's words in the same order, and so give the same bytes. Quantised weights have one way of
+// their own, for any number of rows.
 #include "workers/kernels/cpu/product.h"
 
 #include <cblas.h>
@@ -50,6 +51,18 @@ static void compute_few_rows(const Cpu *cpu, const Block *block) {
         cpu->kernels->stream(floats_at(block->sums, 0, side * block->padded), product->x, product->rows,
                              side_weights(block, side));
     finish_rows(cpu, block, block->sums, 0, product->rows);
+}
+
+static void compute_packed(const Cpu *cpu, const Block *block) {
+    const Product *product = block->product;
+    PackedMatrix weights = packed_rows(product->packed, block->first, block->count);
+    Floats x = {(float *)product->x.data, product->x.stride};
+    for (int row = 0; row < product->rows; row += STREAM_ROWS) {
+        int rows = min_int(STREAM_ROWS, product->rows - row);
+        kernel_set_for_f32(cpu->kernels)
+            ->stream_packed(block->sums, floats_at(x, row, 0), rows, &weights, (float *)block->packed);
+        finish_rows(cpu, block, block->sums, row, rows);
+    }
 }
 
 // Packs `depth` words of one panel, from word `word`.
@@ -229,7 +242,9 @@ void product_compute(const Cpu *cpu, const Product *product, int first, int coun
         block.sums = (Floats){block.biases + widest_block(cpu), (size_t)block.sides * block.padded};
         for (int side = 0; side < block.sides; side++)
             load_bias(cpu, &block, side, side ? product->gate_bias : product->bias);
-        if (cpu->use_blas)
+        if (product->packed.mode)
+            compute_packed(cpu, &block);
+        else if (cpu->use_blas)
             compute_with_blas(cpu, &block);
         else if (product->rows <= STREAM_ROWS)
             compute_few_rows(cpu, &block);

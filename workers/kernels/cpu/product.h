@@ -1,7 +1,7 @@
 // The blocked matrix product behind linear layers and convolutions, for one thread's share of the output.
 #pragma once
 
-#include "workers/kernels/cpu/cpu.h"
+#include "workers/kernels/cpu/packed.h"
 
 // A panel of this many words leaves half of the first-level cache to the rows that pass it.
 enum { PANEL_IN_CACHE_WORDS = 4096 };
@@ -11,6 +11,7 @@ typedef struct {
     int rows;
     Matrix weight, bias;
     Matrix gate_weight, gate_bias; // absent without a gate
+    PackedMatrix packed;           // if the weight is; there is then no gate, and `x` is as packed_arrange leaves it
     Activation activation;
     Floats scale, residual, out;
     int next_block; // a guess, for prefetching: how many outputs further on this thread's next block starts

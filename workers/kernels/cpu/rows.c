@@ -2,12 +2,12 @@
 #include <math.h>
 #include <string.h>
 
-#include "workers/kernels/cpu/cpu.h"
+#include "workers/kernels/cpu/packed.h"
 
 typedef struct {
     const Cpu *cpu;
     Floats out, a;
-    Matrix b;
+    Tensor b;
     float factor;
     Activation activation;
 } BlendTasks;
@@ -15,14 +15,14 @@ typedef struct {
 static void blend_row(const void *context, int row, int thread) {
     const BlendTasks *tasks = context;
     float *b = cpu_thread_scratch(tasks->cpu, thread);
-    cpu_widen_row(tasks->cpu, b, tasks->b, tasks->b.rows == 1 ? 0 : row, tasks->b.cols, 0);
+    cpu_read_row(tasks->cpu, b, tasks->b, tasks->b.rows == 1 ? 0 : row);
     tasks->cpu->kernels->blend(floats_row(tasks->out, row), floats_row(tasks->a, row), b, tasks->factor,
                                tasks->activation, tasks->b.cols);
 }
 
 void cpu_blend(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation) {
     Cpu *cpu = cpu_begin(ops);
-    BlendTasks tasks = {cpu, floats_of(out), floats_of(a), matrix_of(b), factor, activation};
+    BlendTasks tasks = {cpu, floats_of(out), floats_of(a), b, factor, activation};
     if (cpu_reserve(cpu, 0, out.cols * sizeof(float))) cpu_for_rows(cpu, out.rows, out.cols, blend_row, &tasks);
 }
 
@@ -94,8 +94,7 @@ static bool check_index(Ops *ops, int index, Tensor table) {
 
 void cpu_gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {
     for (int row = 0; row < out.rows && check_index(ops, *index_at(indices, row), table); row++)
-        cpu_widen_row((Cpu *)ops, floats_row(floats_of(out), row), matrix_of(table), *index_at(indices, row), out.cols,
-                      0);
+        cpu_read_row((Cpu *)ops, floats_row(floats_of(out), row), table, *index_at(indices, row));
 }
 
 void cpu_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices) {

@@ -75,7 +75,34 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
     }
 }
 
+#include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_products.h"
 #include "workers/kernels/cpu/vector_rows.h"
 
-const KernelSet KERNELS_AVX2 = {.name = "avx2", .block_depth = 1024, .block_width = 64, PRODUCT_KERNELS, ROW_KERNELS};
+ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places) {
+    return _mm256_permutevar8x32_ps(from, (__m256i)places);
+}
+
+// Looks up both bytes of each value as bf16. The codes' bytes are put in the order that interleaving those undoes.
+ALWAYS_INLINE void vec_unpack_fp4(Vec *values, BitVec codes) {
+    const __m256i order =
+        _mm256_setr_epi64x(0x0D0C090805040100, 0x0F0E0B0A07060302, 0x0D0C090805040100, 0x0F0E0B0A07060302);
+    const __m256i low_bytes = _mm256_set1_epi64x((int64_t)0xC0804000C0800000);
+    const __m256i high_bytes = _mm256_setr_epi64x(0x404040403F3F3F00, (int64_t)0xC0C0C0C0BFBFBF80, 0x404040403F3F3F00,
+                                                  (int64_t)0xC0C0C0C0BFBFBF80);
+    codes = (BitVec)_mm256_shuffle_epi8((__m256i)codes, order);
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        __m256i nibbles = (__m256i)(codes >> 4 * half & 0x0F0F0F0FU);
+        __m256i low = _mm256_shuffle_epi8(low_bytes, nibbles), high = _mm256_shuffle_epi8(high_bytes, nibbles);
+        BitVec pairs[] = {(BitVec)_mm256_unpacklo_epi8(low, high), (BitVec)_mm256_unpackhi_epi8(low, high)};
+        UNROLL
+        for (int i = 0; i < 2; i++) {
+            values[4 * i + half] = (Vec)(pairs[i] << 16);
+            values[4 * i + 2 + half] = (Vec)(pairs[i] & 0xFFFF0000U);
+        }
+    }
+}
+
+const KernelSet KERNELS_AVX2 = {
+    .name = "avx2", .block_depth = 1024, .block_width = 64, PRODUCT_KERNELS, PACKED_KERNELS, ROW_KERNELS};

@@ -41,11 +41,23 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
 }
 
 #include "workers/kernels/cpu/vector_batches.h"
+#include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_rows.h"
+
+ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places) {
+    return _mm512_permutexvar_ps((__m512i)places, from);
+}
+
+// The permutation looks only at a lane's lowest nibble.
+ALWAYS_INLINE void vec_unpack_fp4(Vec *values, BitVec codes) {
+    UNROLL
+    for (int k = 0; k < 8; k++) values[k] = vec_permute(vec_load(FP4_VALUES), (IntVec)(codes >> 4 * k));
+}
 
 const KernelSet KERNELS_AVX512 = {.name = "avx512",
                                   .block_depth = 512,
                                   .block_width = 128,
                                   .stream_batch = stream_batch,
                                   PRODUCT_KERNELS,
+                                  PACKED_KERNELS,
                                   ROW_KERNELS};

@@ -55,8 +55,22 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
     for (int i = 0; i < LANES; i++) words[i] = (Vec){row[0][i], row[1][i], row[2][i], row[3][i]};
 }
 
+#include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_products.h"
 #include "workers/kernels/cpu/vector_rows.h"
 
+ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places) {
+    return (Vec){from[places[0]], from[places[1]], from[places[2]], from[places[3]]};
+}
+
+// Such a value is an mxfp8 one with two bits of exponent and one of fraction, times 64.
+ALWAYS_INLINE void vec_unpack_fp4(Vec *values, BitVec codes) {
+    UNROLL
+    for (int k = 0; k < 8; k++) {
+        BitVec top = codes << (28 - 4 * k);
+        values[k] = vec_fp8_at_top((top & 0x80000000U) | (top >> 2 & 0x1C000000U)) * 64.0F;
+    }
+}
+
 const KernelSet KERNELS_PORTABLE = {
-    .name = "portable", .block_depth = 512, .block_width = 64, PRODUCT_KERNELS, ROW_KERNELS};
+    .name = "portable", .block_depth = 512, .block_width = 64, PRODUCT_KERNELS, PACKED_KERNELS, ROW_KERNELS};

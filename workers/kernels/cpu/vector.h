@@ -1,8 +1,8 @@
 // Vectors of LANES floats, and what an instruction set must supply for them.
 //
 // A set's file defines LANES, PANEL_VECTORS, STREAM_CHAINS (1 or 2) and VALUES_PER_WORD, includes this header, defines
-// the functions declared at its end, and includes vector_products.h and vector_rows.h, which build the kernels from
-// them.
+// the functions declared at its end, and includes vector_products.h, vector_packed.h and vector_rows.h, which build the
+// kernels from them.
 #pragma once
 
 #include <string.h>

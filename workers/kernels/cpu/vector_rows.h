@@ -63,11 +63,17 @@ ALWAYS_INLINE Vec vec_tanh_gelu(Vec x) {
     return x / (1.0F + vec_exp2(vec_max(twice_u * -LOG2_E, vec_all(-125))));
 }
 
+ALWAYS_INLINE Vec vec_elu(Vec x) {
+    Vec below = vec_max(vec_min(vec_all(0), x) * LOG2_E, vec_all(-125));
+    return vec_max(vec_all(0), x) + (vec_exp2(below) - 1.0F);
+}
+
 ALWAYS_INLINE Vec vec_activate(Vec x, Activation activation) {
     switch (activation) {
     case ACTIVATION_SILU: return vec_silu(x);
     case ACTIVATION_GELU: return vec_gelu(x);
     case ACTIVATION_TANH_GELU: return vec_tanh_gelu(x);
+    case ACTIVATION_ELU: return vec_elu(x);
     default: return x;
     }
 }
@@ -95,6 +101,7 @@ static void finish(const Finish *block) {
         case ACTIVATION_SILU: finish_row(block, row, ACTIVATION_SILU); break;
         case ACTIVATION_GELU: finish_row(block, row, ACTIVATION_GELU); break;
         case ACTIVATION_TANH_GELU: finish_row(block, row, ACTIVATION_TANH_GELU); break;
+        case ACTIVATION_ELU: finish_row(block, row, ACTIVATION_ELU); break;
         }
 }
 
@@ -161,6 +168,18 @@ static void add_moments(double *restrict sums, double *restrict squares, const f
     });
 }
 
+// The square of a sine repeats every half turn. The polynomial is Taylor's for sin(pi * t) / t, in t^2.
+static void snake(float *out, const float *x, const float *half_turns, const float *gains, int count) {
+    static const float sine[] = {-7.370430946e-03F, 8.214588661e-02F,  -5.992645293e-01F,
+                                 2.550164040e+00F,  -5.167712780e+00F, 3.141592654e+00F};
+    FOR_VECTORS(count, {
+        Vec value = vec_load_some(x + i, lanes), t = value * vec_load_some(half_turns + i, lanes);
+        t -= (t + 0x1.8p23F) - 0x1.8p23F;
+        Vec wave = t * vec_polynomial(t * t, sine, COUNT_OF(sine));
+        vec_store_some(out + i, vec_fma(wave * wave, vec_load_some(gains + i, lanes), value), lanes);
+    });
+}
+
 static void rotate(float *head, const float *turns, int half) {
     FOR_VECTORS(half, {
         Vec a = vec_load_some(head + i, lanes), b = vec_load_some(head + half + i, lanes);
@@ -201,4 +220,4 @@ static float exponentiate(float *scores, int visible, int count, float scale) {
 
 #define ROW_KERNELS                                                                                                    \
     .finish = finish, .widen = widen, .blend = blend, .affine = affine, .norm = normalise, .add_moments = add_moments, \
-    .rotate = rotate, .exponentiate = exponentiate
+    .snake = snake, .rotate = rotate, .exponentiate = exponentiate

@@ -1,0 +1,62 @@
+// Operations along time, for sound.
+#include <math.h>
+
+#include "workers/kernels/cpu/cpu.h"
+
+typedef struct {
+    const Cpu *cpu;
+    Tensor out, x;
+    Taps taps;
+    const float *parameters;
+} SignalTasks;
+
+static void unfold_row(const void *context, int row, int thread) {
+    (void)thread;
+    const SignalTasks *tasks = context;
+    Taps taps = tasks->taps;
+    for (int tap = 0; tap < taps.count; tap++) {
+        const float *from = floats_row(floats_of(tasks->x), row * taps.stride + tap * taps.dilation);
+        float *to = floats_row(floats_of(tasks->out), row) + tap;
+        for (const float *end = from + tasks->x.cols; from < end; to += taps.count) *to = *from++;
+    }
+}
+
+void cpu_unfold(Ops *ops, Tensor out, Tensor x, Taps taps) {
+    Cpu *cpu = cpu_begin(ops);
+    cpu_for_rows(cpu, out.rows, out.cols, unfold_row, &(SignalTasks){cpu, out, x, taps, NULL});
+}
+
+void cpu_filter_channels(Ops *ops, Tensor out, Tensor x, const Linear *filter) {
+    Cpu *cpu = cpu_begin(ops);
+    int taps = filter->weight.cols;
+    if (!cpu_reserve(cpu, sizeof(float) * taps, 0)) return;
+    float *weights = (float *)cpu->shared.data;
+    for (int row = 0; row < out.rows; row++)
+        cpu_widen_row(cpu, floats_row(floats_of(out), row), matrix_of(filter->bias), 0, out.cols, 0);
+    for (int col = 0; col < out.cols; col++) {
+        cpu_widen_row(cpu, weights, matrix_of(filter->weight), col, taps, 0);
+        for (int row = 0; row < out.rows; row++)
+            for (int tap = 0; tap < taps; tap++)
+                floats_row(floats_of(out), row)[col] += weights[tap] * floats_row(floats_of(x), row + tap)[col];
+    }
+}
+
+static void snake_row(const void *context, int row, int thread) {
+    (void)thread;
+    const SignalTasks *tasks = context;
+    tasks->cpu->kernels->snake(floats_row(floats_of(tasks->out), row), floats_row(floats_of(tasks->x), row),
+                               tasks->parameters, tasks->parameters + tasks->x.cols, tasks->x.cols);
+}
+
+void cpu_snake(Ops *ops, Tensor out, Tensor x, const Snake *snake) {
+    Cpu *cpu = cpu_begin(ops);
+    if (!cpu_reserve(cpu, 2 * sizeof(float) * x.cols, 0)) return;
+    float *half_turns = (float *)cpu->shared.data, *gains = half_turns + x.cols;
+    cpu_widen_row(cpu, half_turns, matrix_of(snake->alpha), 0, x.cols, 0);
+    cpu_widen_row(cpu, gains, matrix_of(snake->beta), 0, x.cols, 0);
+    for (int col = 0; col < x.cols; col++) {
+        half_turns[col] = (float)(exp((double)half_turns[col]) / M_PI);
+        gains[col] = (float)(1 / (exp((double)gains[col]) + 1e-9));
+    }
+    cpu_for_rows(cpu, x.rows, x.cols, snake_row, &(SignalTasks){cpu, out, x, .parameters = half_turns});
+}
