@@ -16,7 +16,8 @@ MSGPACK = $(shell pkg-config --exists msgpack-c && echo msgpack-c || echo msgpac
 COMMON_PACKAGES = libzmq $(MSGPACK) libcjson libuv libsodium inih
 CLIENT_PACKAGES = libcurl libcrypto
 DAEMON_PACKAGES = sqlite3
-WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libjpeg libwebpdemux libwebpmux libwebp libexif libxxhash
+WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libjpeg libwebpdemux libwebpmux libwebp libexif libxxhash \
+	sndfile soxr
 PACKAGES = $(COMMON_PACKAGES) $(CLIENT_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES)
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 COMMON_LIBS = -Wl,--as-needed $(shell pkg-config --libs $(COMMON_PACKAGES)) -lm -pthread

@@ -3,31 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "client/table.h"
 #include "proto/field.h"
 #include "proto/file.h"
 #include "proto/text.h"
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define FENCE "```"
 #define BLANKS " \t\n"
 
 enum { MAX_BATCH_FILE_BYTES = 256 << 20, MAX_ROW_BYTES = 1 << 20 };
-
-// Files that were joined have a byte order mark at the start of each part.
-static void tidy_lines(BatchFile *file) {
-    char *to = file->text;
-    for (const char *from = file->text; *from; from++) {
-        if ((to == file->text || to[-1] == '\n') && strncmp(from, BYTE_ORDER_MARK, 3) == 0)
-            from += 2;
-        else if (*from != '\r' || from[1] != '\n')
-            *to++ = *from == '\r' ? '\n' : *from;
-    }
-    *to = '\0';
-    file->size = (size_t)(to - file->text);
-}
 
 // Rows that were pasted from a chat come in a Markdown fence. The lines keep their numbers.
 static void remove_fence(BatchFile *file) {
@@ -42,15 +27,8 @@ static void remove_fence(BatchFile *file) {
 }
 
 bool batch_file_read(BatchFile *file, const char *path, Error *error) {
-    bool is_piped = strcmp(path, "-") == 0;
-    *file = (BatchFile){.name = is_piped ? "standard input" : path};
-    file->text = is_piped ? descriptor_read(STDIN_FILENO, file->name, MAX_BATCH_FILE_BYTES, &file->size, error)
-                          : file_read(path, MAX_BATCH_FILE_BYTES, &file->size, error);
-    if (!file->text) return false;
-    if (text_starts_with(file->text, "PK\3\4"))
-        return refuse(error, "%s is a workbook or an archive; save it as CSV UTF-8", file->name);
-    if (!text_check(file->text, file->size, file->name, error)) return false;
-    tidy_lines(file);
+    if (!text_file_read(file, path, MAX_BATCH_FILE_BYTES, "a workbook or an archive; save it as CSV UTF-8", error))
+        return false;
     remove_fence(file);
     return true;
 }

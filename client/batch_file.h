@@ -1,13 +1,10 @@
 // Reads a batch file's rows: one prompt a line, JSON Lines, a JSON array, or a table with a header.
 #pragma once
 
+#include "client/text_file.h"
 #include "proto/json.h"
 
-typedef struct {
-    char *text; // UTF-8 without a byte order mark, and with \n for every line's end
-    size_t size;
-    const char *name;
-} BatchFile;
+typedef TextFile BatchFile;
 
 // "-" is standard input. Release it even after a failure.
 bool batch_file_read(BatchFile *file, const char *path, Error *error);

@@ -27,13 +27,13 @@ static void close_if_open(int descriptor) {
     if (descriptor >= 0) close(descriptor);
 }
 
-bool child_start(Child *child, const char *const *arguments, Error *error) {
+bool child_start_into(Child *child, const char *const *arguments, int output, Error *error) {
     OWNED_TEXT char *program = sibling_program(arguments[0], error);
     if (!program) return false;
     int to_child[2] = {-1, -1}, from_child[2] = {-1, -1};
     pid_t pid = 0;
-    int status = pipe2(to_child, O_CLOEXEC) == 0 && pipe2(from_child, O_CLOEXEC) == 0
-                     ? spawn(&pid, program, arguments, to_child[0], from_child[1])
+    int status = pipe2(to_child, O_CLOEXEC) == 0 && (output >= 0 || pipe2(from_child, O_CLOEXEC) == 0)
+                     ? spawn(&pid, program, arguments, to_child[0], output >= 0 ? output : from_child[1])
                      : errno;
     close_if_open(to_child[0]);
     close_if_open(from_child[1]);
@@ -46,10 +46,14 @@ bool child_start(Child *child, const char *const *arguments, Error *error) {
     return fault(error, "cannot start %s: %s; it belongs in the same folder as latent", program, strerror(status));
 }
 
+bool child_start(Child *child, const char *const *arguments, Error *error) {
+    return child_start_into(child, arguments, -1, error);
+}
+
 bool child_finish(Child *child) {
     if (child->pid == 0) return true;
     close_if_open(child->input);
-    close(child->output);
+    close_if_open(child->output);
     int status = 0;
     while (waitpid(child->pid, &status, 0) < 0 && errno == EINTR) {
     }

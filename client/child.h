@@ -14,6 +14,9 @@ typedef struct {
 // `arguments` ends with NULL, and its first is the program's name.
 bool child_start(Child *child, const char *const *arguments, Error *error);
 
+// The same, with its standard output going to a descriptor.
+bool child_start_into(Child *child, const char *const *arguments, int output, Error *error);
+
 // Closes the pipes and waits for it to end. True if it succeeded.
 bool child_finish(Child *child);
 

@@ -9,11 +9,15 @@ const Option OPTIONS[OPTION_TOTAL] = {
                       "installed model that can run the job, or the starter)",
                       'm', NULL},
     [OPTION_OUTPUT] = {"output", "FILE|DIR/",
-                       "where to save; a picture's name ends in .png, .jpg or .webp, and - is standard output. Without "
-                       "it, text and piped pictures go to standard output, and other pictures are saved here",
+                       "where to save; a picture's name ends in .png, .jpg or .webp, a sound's in .wav, .flac, .ogg, "
+                       ".opus or .mp3, and - is standard output. Without it, text and whatever is piped go to standard "
+                       "output, and the rest is saved here",
                        'o', NULL},
     [OPTION_JOB] = {"job", "FILE", "fields as JSON; its paths are relative to it, and flags override it", 0, NULL},
     [OPTION_FROM] = {"from", "PICTURE", "the job that a picture records; flags override it", 0, NULL},
+    [OPTION_PROMPT_FILE] = {"prompt_file", "FILE|-", "take the prompt from a text file, or from standard input", 0,
+                            NULL},
+    [OPTION_VOICE] = {"voice", "NAME", "speak in a voice that `latent voices add` has saved", 0, NULL},
     [OPTION_COUNT] = {"count", "N", "make N samples, each with a seed of its own", 0, NULL},
     [OPTION_BATCH] = {"batch", "FILE|-",
                       "a job for each row: one prompt a line, JSON Lines, a JSON array, or CSV with a header. Flags "
@@ -44,6 +48,7 @@ const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_ROWS] = {"rows", "TEMPLATE", "also save each row of the batch file under this name, as one line of JSON", 0,
                      NULL},
     [OPTION_FORCE] = {"force", NULL, "replace files that are in a batch's way", 0, NULL},
+    [OPTION_PARTIAL] = {"partial", NULL, "save as much sound as there is, though the job is not done", 0, NULL},
     [OPTION_STATUS] = {"status", "NAME", "only jobs that are queued, running, done, failed or cancelled", 0,
                        "queued running done failed cancelled"},
     [OPTION_LIMIT] = {"limit", "N", "only the latest N (default: 40, or all with --json)", 0, NULL},
@@ -53,6 +58,8 @@ const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_FILES] = {"files", "PATTERNS",
                       "the weight files to fetch, with commas between, where there are several models", 0, NULL},
     [OPTION_NAMES] = {"names", NULL, "list the classes that it draws, by number and name", 0, NULL},
+    [OPTION_REFERENCE_AUDIO] = {"reference_audio", "FILE", "a recording of the voice, 5 to 30 seconds of it", 0, NULL},
+    [OPTION_REFERENCE_TEXT] = {"reference_text", "TEXT", "exactly what the recording says", 0, NULL},
     [OPTION_JSON] = {"json", NULL, "print JSON", 0, NULL},
     [OPTION_NO_PREVIEW] = {"no_preview", NULL, "do not show the picture as it forms", 0, NULL},
     [OPTION_STATE] = {"state", "DIR", "the daemon's state folder (default: $LATENT_STATE, or ~/.local/state/latentd)",
@@ -62,9 +69,9 @@ const Option OPTIONS[OPTION_TOTAL] = {
 };
 
 #define WITH(option) (UINT64_C(1) << OPTION_##option)
-#define ANY_JOB                                                                                                \
-    (WITH(MODEL) | WITH(JOB) | WITH(FROM) | WITH(COUNT) | WITH(PRIORITY) | WITH(SUBMITTER) | WITH(PRECISION) | \
-     WITH(KERNELS) | WITH(NOISE) | WITH(STATE) | WITH(QUIET))
+#define ANY_JOB                                                                                              \
+    (WITH(MODEL) | WITH(JOB) | WITH(FROM) | WITH(PROMPT_FILE) | WITH(VOICE) | WITH(COUNT) | WITH(PRIORITY) | \
+     WITH(SUBMITTER) | WITH(PRECISION) | WITH(KERNELS) | WITH(NOISE) | WITH(STATE) | WITH(QUIET))
 #define RUNS                                                                                                           \
     command_run, ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(REPORT) | WITH(TRACE) | WITH(NO_PREVIEW), \
         0, 1, true
@@ -76,7 +83,8 @@ const Command COMMANDS[] = {
     {"edit", "PROMPT", "draw a picture from pictures and text", NULL, RUNS},
     {"ask", "PROMPT", "answer a question, about pictures or not", NULL, RUNS},
     {"interleave", "PROMPT", "write a page of text and pictures", NULL, RUNS},
-    {"reconstruct", "PICTURE", "pass a picture through a model's autoencoder and back", NULL, RUNS},
+    {"speak", "TEXT", "speak a text, or a whole book", NULL, RUNS},
+    {"reconstruct", "FILE", "pass a picture or a sound through a model's autoencoder and back", NULL, RUNS},
     {"run", "[PROMPT]", "any of these, by --task, --job or --from",
      "The job runs on your latentd if there is one, and otherwise on a private one that ends with it. Interrupting it "
      "cancels it, and repeating the command goes on where it stopped.",
@@ -90,7 +98,7 @@ const Command COMMANDS[] = {
     {"get", "ID", "save the result of a job, or the results of a batch",
      "A batch goes into a folder, with a manifest.jsonl. Files that are already there are not fetched again, and "
      "missing results are named, with exit status 1.",
-     command_get, PLAIN | WITH(OUTPUT) | WITH(NAME) | WITH(ROWS) | WITH(FORCE), 1, 1, false},
+     command_get, PLAIN | WITH(OUTPUT) | WITH(NAME) | WITH(ROWS) | WITH(FORCE) | WITH(PARTIAL), 1, 1, false},
     {"watch", "[ID]", "follow a job, a batch or the whole queue",
      "With an id it ends as wait does; without one, on Ctrl-C. --json prints an event on each line, starting with the "
      "current state.",
@@ -126,6 +134,10 @@ const Command COMMANDS[] = {
      "add links to a folder or to weight files, which stay where they are; with --base they may be a bare fine-tune. "
      "remove takes only the links away.",
      command_models, PLAIN | WITH(JSON) | WITH(BASE), 0, INT_MAX, false},
+    {"voices", "[add NAME | remove NAME]", "list the saved voices, or add or remove one",
+     "add keeps a copy of a recording, with its transcript, for `latent speak --voice NAME`. Clone a voice only with "
+     "its owner's consent.",
+     command_voices, WITH(JSON) | WITH(REFERENCE_AUDIO) | WITH(REFERENCE_TEXT), 0, 2, false},
     {"inspect", "NAME|PATH", "show what a model, a weight file or a listing of tensors holds",
      "Lists its family, tasks, weights by role, and the tensors that it lacks or that nothing reads. Exits with 2 if "
      "the model cannot run.",

@@ -5,6 +5,7 @@
 #include "client/child.h"
 #include "client/commands.h"
 #include "client/hub/catalogue.h"
+#include "client/voices.h"
 #include "proto/config.h"
 #include "proto/field.h"
 #include "proto/models.h"
@@ -42,6 +43,13 @@ static void offer_models(Word *typed) {
         if (is_plain_name(name->valuestring)) offer(name->valuestring, typed);
     if (!json_lists(names, STARTER_MODEL)) offer(STARTER_MODEL, typed);
     config_release(&config);
+}
+
+static void offer_voices(Word *typed) {
+    OWNED_JSON cJSON *names = voice_names(&(Error){0});
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names)
+        if (is_plain_name(name->valuestring)) offer(name->valuestring, typed);
 }
 
 static void offer_published(Word *typed) {
@@ -84,6 +92,7 @@ void print_completions(int count, char **words) {
     int awaiting = option_named(command, words[count - 2]);
     if (awaiting >= 0 && OPTIONS[awaiting].value) {
         if (awaiting == OPTION_MODEL || awaiting == OPTION_BASE) offer_models(typed);
+        if (awaiting == OPTION_VOICE) offer_voices(typed);
         if (OPTIONS[awaiting].choices) offer_words(OPTIONS[awaiting].choices, typed);
         return;
     }
@@ -92,7 +101,9 @@ void print_completions(int count, char **words) {
     if (command->takes_job) offer_fields(command, words[count - 2], typed);
     if (command->run == command_inspect) offer_models(typed);
     if (command->run == command_pull) offer_published(typed);
-    if (command->run == command_models && count == 2) offer_words("add remove", typed);
+    if ((command->run == command_models || command->run == command_voices) && count == 2)
+        offer_words("add remove", typed);
+    if (command->run == command_voices && count == 3 && strcmp(words[1], "remove") == 0) offer_voices(typed);
     if (command->run == command_models && count > 2 && strcmp(words[1], "remove") == 0) offer_models(typed);
     if (command->run == command_scale) offer_words("vision= text= head= vae=", typed);
 }

@@ -7,6 +7,8 @@
 
 #include "client/default_model.h"
 #include "client/installed.h"
+#include "client/text_file.h"
+#include "client/voices.h"
 #include "proto/environment.h"
 #include "proto/field.h"
 #include "proto/file.h"
@@ -14,7 +16,7 @@
 #include "proto/text.h"
 #include "proto/units.h"
 
-enum { MAX_JOB_FILE_BYTES = 4 << 20 };
+enum { MAX_JOB_FILE_BYTES = 4 << 20, MAX_PROMPT_FILE_BYTES = 16 << 20 };
 
 static bool read_job_file(Draft *draft, const char *path, Error *error) {
     size_t size;
@@ -75,6 +77,22 @@ static void choose_task(Draft *draft, Error *error) {
     if (own && !draft->task) draft->task = must_copy(own);
 }
 
+// It becomes a flag like any other, without the line ends that an editor leaves after it.
+static void read_prompt_file(const Arguments *arguments, Error *error) {
+    const char *path = arguments->options[OPTION_PROMPT_FILE], *batch = arguments->options[OPTION_BATCH];
+    if (batch && strcmp(batch, "-") == 0 && strcmp(path, "-") == 0) {
+        refuse(error, "--batch and --prompt-file cannot both read standard input; give one of them a file");
+        return;
+    }
+    TextFile file;
+    if (text_file_read(&file, path, MAX_PROMPT_FILE_BYTES, "a document or an archive; save it as plain UTF-8 text",
+                       error)) {
+        while (file.size > 0 && file.text[file.size - 1] == '\n') file.text[--file.size] = '\0';
+        cJSON_AddStringToObject(arguments->fields, "prompt", file.text);
+    }
+    free(file.text);
+}
+
 bool draft_read(Draft *draft, const Arguments *arguments, Error *error) {
     const char *const *options = arguments->options;
     *draft = (Draft){arguments, .file_name = options[OPTION_JOB] ? options[OPTION_JOB] : options[OPTION_FROM]};
@@ -84,6 +102,9 @@ bool draft_read(Draft *draft, const Arguments *arguments, Error *error) {
     else if (!(options[OPTION_JOB] ? read_job_file : read_picture)(draft, draft->file_name, error))
         return false;
     if (draft->file_name) draft->file_folder = folder_of(draft->file_name);
+    if (options[OPTION_PROMPT_FILE]) read_prompt_file(arguments, error);
+    json_set_text(arguments->fields, "voice", options[OPTION_VOICE]);
+    if (!voice_expand(arguments->fields, error) || !voice_expand(draft->file, error)) return false;
     choose_task(draft, error);
     draft->precision = take_setting(draft, "precision", options[OPTION_PRECISION], error);
     draft->kernels = take_setting(draft, "kernels", options[OPTION_KERNELS], error);
@@ -148,7 +169,10 @@ static bool holds_files(const cJSON *field) {
 
 const char *operand_field(const cJSON *task) {
     const cJSON *fields = json_get(task, "fields");
-    return json_get(fields, "prompt") ? "prompt" : json_get(fields, "class") ? "class" : "images";
+    static const char *const names[] = {"prompt", "class", "audio"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (json_get(fields, names[i])) return names[i];
+    return "images";
 }
 
 static bool is_valid(const cJSON *field, const char *value) {
@@ -213,7 +237,10 @@ static bool upload_all(Draft *draft, cJSON *files, cJSON *paths, const char *fol
             return refuse(error, "the record in %s is not one that latent wrote", draft->file_name);
         OWNED_TEXT char *path = path_from(folder, given);
         OWNED_TEXT char *file_name = input_blob_name(paths->string, i);
-        if (!upload(draft, files, file_name, path, error)) return false;
+        if (!upload(draft, files, file_name, path, error)) {
+            if (error->kind == ERROR_INPUT) error_prefix(error, paths->string);
+            return false;
+        }
         const char *name = basename(path);
         OWNED_TEXT char *valid_name = utf8_repair(name, strlen(name), NULL);
         cJSON_ReplaceItemInArray(paths, i, cJSON_CreateString(valid_name));
@@ -231,6 +258,9 @@ cJSON *draft_job(Draft *draft, const cJSON *task, const cJSON *row, const char *
     OWNED_JSON cJSON *overridden = cJSON_Duplicate(folders, true);
     if (!add_layer(merged, folders, task, draft->file, draft->file_folder, error))
         error_prefix(error, draft->file_name);
+    if (draft->arguments->options[OPTION_PROMPT_FILE] && json_get(json_get(task, "fields"), "prose") &&
+        !json_get(merged, "prose"))
+        cJSON_AddTrueToObject(merged, "prose");
     cJSON *job = error->kind ? NULL : job_resolve(draft->description, merged, error), *value;
     if (!job) return NULL;
     json_set(built, "job", job);

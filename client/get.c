@@ -1,6 +1,8 @@
 // `latent get`: saves a job's result, or as much of a batch as is done and is not in the folder yet.
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/commands.h"
 #include "client/manifest.h"
@@ -23,7 +25,9 @@ static bool get_job(Connection *connection, const Arguments *arguments, const cJ
     const char *const *options = arguments->options;
     if (options[OPTION_NAME] || options[OPTION_ROWS] || options[OPTION_FORCE])
         return refuse(error, "--name, --rows and --force are for a batch; give one job's file with -o");
-    OWNED_MESSAGE Message *result = connection_ask_result(connection, json_get(job, "id"), 0, error);
+    const cJSON *stored = cJSON_GetArrayItem(json_get(job, "results"), 0);
+    bool is_sound = stored ? json_text_is(stored, "kind", "sound") : options[OPTION_PARTIAL] != NULL;
+    OWNED_MESSAGE Message *result = results_ask(connection, json_get(job, "id"), is_sound, error);
     if (!result) return false;
     Results results;
     OWNED_TEXT char *path = NULL;
@@ -34,7 +38,8 @@ static bool get_job(Connection *connection, const Arguments *arguments, const cJ
     const cJSON *notices = json_get(job, "notices"), *notice;
     cJSON_ArrayForEach (notice, notices) log_line("%s", notice->valuestring);
     OWNED_TEXT char *safe_path = path ? text_escape(path, strlen(path), ESCAPE_ALL) : NULL;
-    if (path && !options[OPTION_QUIET]) fprintf(stderr, "saved %s\n", safe_path);
+    if (path && !options[OPTION_QUIET]) fprintf(stderr, "saved %s%s\n", safe_path, stored ? "" : ", as far as it goes");
+    if (!stored) return true;
     OWNED_JSON cJSON *ids = cJSON_CreateArray();
     cJSON_AddItemToArray(ids, cJSON_Duplicate(json_get(job, "id"), true));
     return connection_collect(connection, ids, error);
@@ -53,9 +58,10 @@ typedef struct {
 static bool check_place(const Collection *collection, const char *path, const char *sha256, bool *is_there,
                         Error *error) {
     size_t size;
-    OWNED_TEXT char *bytes = file_read(path, MAX_MESSAGE_BYTES, &size, &(Error){0});
-    *is_there = bytes && strcmp(digest_of(bytes, size).hex, sha256) == 0;
-    if (!*is_there && file_exists(path) && !collection->force && !(bytes && size == 0))
+    Digest digest;
+    bool is_read = digest_of_file(path, &digest, &size);
+    *is_there = is_read && strcmp(digest.hex, sha256) == 0;
+    if (!*is_there && file_exists(path) && !collection->force && !(is_read && size == 0))
         return refuse(error, "%s is there already, with other contents; give another folder, or --force to replace it",
                       path);
     OWNED_TEXT char *folder = folder_of(path);
@@ -108,8 +114,37 @@ static bool save_thought(const Collection *collection, const char *picture_path,
     return !results_thought(job) || save_further(collection, path, job, THOUGHT_RESULT, error);
 }
 
+// Each Ogg file has a random serial number, so an earlier copy is known by its size alone.
+static void adopt_earlier_ogg(const char *path, size_t size, Digest *digest) {
+    const char *format = sound_format(path);
+    Digest earlier;
+    size_t earlier_size;
+    if (format && (strcmp(format, "ogg") == 0 || strcmp(format, "opus") == 0) &&
+        digest_of_file(path, &earlier, &earlier_size) && earlier_size == size)
+        *digest = earlier;
+}
+
+static bool save_sound(const Collection *collection, const char *path, const Message *result, char **sha256,
+                       bool *is_there, Error *error) {
+    OWNED_TEXT char *folder = folder_of(path),
+                    *made = must_format("%s/.latent-%d%s", folder, getpid(), path_extension(path));
+    Digest digest = {0};
+    size_t size = 0;
+    if (!folder_make(folder, 0777, error) || !sound_save(collection->connection, result, made, error)) return false;
+    if (!digest_of_file(made, &digest, &size)) fault(error, "cannot read %s: %s", made, strerror(errno));
+    if (!collection->force) adopt_earlier_ogg(path, size, &digest);
+    *sha256 = must_copy(digest.hex);
+    if (!error->kind && check_place(collection, path, *sha256, is_there, error) && !*is_there &&
+        rename(made, path) != 0)
+        fault(error, "cannot write %s: %s", path, strerror(errno));
+    (void)unlink(made); // unless it has its name by now
+    return !error->kind && folder_sync(folder, error);
+}
+
 static bool save_result(const Collection *collection, const char *path, const Message *result, char **sha256,
                         bool *is_there, Error *error) {
+    if (json_text_is(result->header, "kind", "sound"))
+        return save_sound(collection, path, result, sha256, is_there, error);
     bool is_page = json_text_is(result->header, "kind", "page");
     if (is_page && !save_pictures(collection, path, json_get(result->header, "job"), error)) return false;
     struct iovec bytes = {result->blobs->data, result->blobs->size};
@@ -127,16 +162,16 @@ static bool collect_job(Collection *collection, const cJSON *job, cJSON *collect
     OWNED_TEXT char *name =
         template_fill(collection->template, job, result_extension(json_text(stored, "kind", "")), error);
     OWNED_TEXT char *path = name ? path_from(collection->folder, name) : NULL;
-    if (!path || !results_check_name(path, is_text_kind(json_text(stored, "kind", "")), error)) return false;
-    // The hash of a converted picture or of a page is known only once it has been fetched.
-    bool is_there = false;
-    OWNED_TEXT char *sha256 = results_need_converting(path) || json_text_is(stored, "kind", "page")
+    if (!path || !results_check_name(path, json_text(stored, "kind", ""), error)) return false;
+    // The hash of a converted picture, a page or a sound is known only once it has been fetched.
+    bool is_there = false, is_sound = json_text_is(stored, "kind", "sound");
+    OWNED_TEXT char *sha256 = is_sound || results_need_converting(path) || json_text_is(stored, "kind", "page")
                                   ? NULL
                                   : must_copy(json_text(stored, "sha256", ""));
     if (sha256 && !check_place(collection, path, sha256, &is_there, error)) return false;
     Error cause = {0};
     OWNED_MESSAGE Message *result =
-        is_there ? NULL : connection_ask_result(collection->connection, json_get(job, "id"), 0, &cause);
+        is_there ? NULL : results_ask(collection->connection, json_get(job, "id"), is_sound, &cause);
     const Blob *data = result ? message_blob(result, "data") : NULL;
     if (cause.kind == ERROR_INTERRUPTED || !collection->connection->link) *error = cause;
     if (!is_there && !data) return error->kind == ERROR_NONE && note_missing(collection, job, cause.text, error);
@@ -188,7 +223,9 @@ static bool get_batch(Pages *pages, const char *const *options, Error *error) {
     const char *folder = options[OPTION_OUTPUT] ? options[OPTION_OUTPUT] : ".";
     int rows = json_int(pages->answer->header, "row_count", 0),
         samples = json_int(pages->answer->header, "sample_count", 0);
-    bool is_file = file_exists(folder) || results_format(folder) || strcasecmp(path_extension(folder), ".txt") == 0;
+    if (options[OPTION_PARTIAL]) return refuse(error, "--partial is for one job; a batch gives those that are done");
+    bool is_file = file_exists(folder) || results_format(folder) || sound_format(folder) ||
+                   strcasecmp(path_extension(folder), ".txt") == 0;
     if (strcmp(folder, "-") == 0 || strchr(folder, '{') || (is_file && !folder_exists(folder)))
         return refuse(error, "a batch needs a folder; give -o DIR/, and --name for the files in it");
     OWNED_TEXT char *bare_folder =

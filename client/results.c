@@ -24,7 +24,7 @@ const char *results_format(const char *path) {
     return NULL;
 }
 
-bool is_text_kind(const char *kind) {
+static bool is_text_kind(const char *kind) {
     return strcmp(kind, "text") == 0 || strcmp(kind, "page") == 0;
 }
 
@@ -33,9 +33,12 @@ const cJSON *results_thought(const cJSON *job) {
     return json_text_is(stored, "kind", "text") ? stored : NULL;
 }
 
-bool results_check_name(const char *path, bool is_text, Error *error) {
-    if (is_text)
-        return !results_format(path) ||
+bool results_check_name(const char *path, const char *kind, Error *error) {
+    if (strcmp(kind, "sound") == 0)
+        return sound_format(path) || !*path_extension(path) ||
+               refuse(error, "this task makes sound, so %s must end in .wav, .flac, .ogg, .opus or .mp3", path);
+    if (is_text_kind(kind))
+        return (!results_format(path) && !sound_format(path)) ||
                refuse(error,
                       "this task writes text, so %s is a misleading name; use .txt, or --image to ask about a picture",
                       path);
@@ -57,6 +60,8 @@ bool results_open(Results *results, const char *place, const char *kind, bool ar
     int text_descriptor = is_text || (place && strcmp(place, "-") != 0) ? STDOUT_FILENO : STDERR_FILENO;
     *results =
         (Results){is_text, are_several, .text_descriptor = text_descriptor, .on_terminal = isatty(text_descriptor)};
+    results->is_sound = strcmp(kind, "sound") == 0;
+    results->sound.descriptor = STDOUT_FILENO;
     bool is_folder = place && (folder_exists(place) || place[strlen(place) - 1] == '/');
     bool would_garble = !is_text && (isatty(STDOUT_FILENO) || are_several);
     if (place && are_several && !is_folder) return refuse(error, "several results need a folder; give -o DIR/");
@@ -65,11 +70,12 @@ bool results_open(Results *results, const char *place, const char *kind, bool ar
                       "a page has pictures beside it; give -o FILE.md, and its text still goes to standard output");
     if (place && strcmp(place, "-") == 0)
         return !would_garble ||
-               refuse(error, "a picture cannot be written to a terminal; give -o FILE, or redirect the output");
+               refuse(error, "a %s cannot be written to a terminal; give -o FILE, or redirect the output",
+                      results->is_sound ? "sound" : "picture");
     if (!place && !would_garble && !is_page) return true;
     if (place && !is_folder) {
         results->file = place;
-        return results_check_name(place, is_text, error) && save_check(place, error);
+        return results_check_name(place, kind, error) && save_check(place, error);
     }
     results->prints_path = !place && !is_page;
     results->folder = place ? place : "";
@@ -80,6 +86,7 @@ bool results_open(Results *results, const char *place, const char *kind, bool ar
 void results_close(Results *results) {
     results_end_line(results);
     buffer_clear(&results->streamed);
+    sound_copy_release(&results->sound);
 }
 
 static bool write_text(Results *results, const char *bytes, size_t size, Error *error) {
@@ -108,6 +115,14 @@ bool results_stream(Results *results, size_t offset, const Blob *piece, Error *e
            write_text(results, fresh, piece->size - seen, error);
 }
 
+bool results_play(Results *results, Connection *connection, const cJSON *id, size_t size, Error *error) {
+    return results->file || results->folder || sound_copy_some(&results->sound, connection, id, size, error);
+}
+
+Message *results_ask(Connection *connection, const cJSON *id, bool is_sound, Error *error) {
+    return is_sound ? sound_ask(connection, id, error) : connection_ask_result(connection, id, 0, error);
+}
+
 void results_end_line(Results *results) {
     Error ignored = {0}; // a terminal that has gone needs no newline
     bool shares_lines = results->on_terminal || results->are_several || results->text_descriptor == STDERR_FILENO;
@@ -121,10 +136,23 @@ static char *file_stem(const cJSON *job) {
     return seed_from_json(json_get(job, "seed"), &seed) ? must_format("%s-%" PRIu64, task, seed) : must_copy(task);
 }
 
+// Returns its path, for the caller to free.
+static char *save_in(const char *folder, Connection *connection, const Message *result, Error *error) {
+    const char *kind = json_text(result->header, "kind", "");
+    bool is_sound = strcmp(kind, "sound") == 0;
+    OWNED_TEXT char *stem = file_stem(json_get(result->header, "job"));
+    struct iovec bytes = {result->blobs->data, is_sound ? 0 : result->blobs->size};
+    OWNED_TEXT char *path = save_fresh(folder, stem, result_extension(kind), bytes, error);
+    if (path && (!is_sound || sound_save(connection, result, path, error))) return must_copy(path);
+    if (path) (void)unlink(path); // the error that matters is already set
+    return NULL;
+}
+
 // Minutes of work should not go with a folder that was removed, or a disk that filled, meanwhile.
-static void rescue(const char *stem, const char *extension, struct iovec bytes, Error *error) {
-    Error ignored = {0}, cause = *error;
-    OWNED_TEXT char *path = save_fresh(temporary_folder(), stem, extension, bytes, &ignored);
+static void rescue(Connection *connection, const Message *result, Error *error) {
+    Error cause = *error;
+    OWNED_TEXT char *path =
+        cause.kind == ERROR_INTERRUPTED ? NULL : save_in(temporary_folder(), connection, result, &(Error){0});
     if (!path) return;
     *error = (Error){0};
     fault(error, "%s; the result is in %s instead", cause.text, path);
@@ -169,17 +197,18 @@ bool results_save(Results *results, Connection *connection, const Message *resul
     if (!finish_thought(results, connection, json_get(result->header, "job"), error)) return false;
     results_end_line(results);
     buffer_clear(&results->streamed);
+    if (!results->file && !results->folder && results->is_sound)
+        return sound_copy_finish(&results->sound, connection, result, error);
     if (!results->file && !results->folder)
         return results->is_text ||
                descriptor_write(STDOUT_FILENO, bytes.iov_base, bytes.iov_len, STANDARD_OUTPUT, error);
-    OWNED_TEXT char *stem = file_stem(json_get(result->header, "job"));
-    const char *extension = result_extension(json_text(result->header, "kind", ""));
     if (results->folder)
-        *path = save_fresh(results->folder, stem, extension, bytes, error);
-    else if (save_converted(results->file, bytes, error))
+        *path = save_in(results->folder, connection, result, error);
+    else if (results->is_sound ? sound_save(connection, result, results->file, error)
+                               : save_converted(results->file, bytes, error))
         *path = must_copy(results->file);
     if (!*path) {
-        rescue(stem, extension, bytes, error);
+        rescue(connection, result, error);
         return false;
     }
     if (json_text_is(result->header, "kind", "page")) return save_page(connection, result, *path, error);

@@ -29,6 +29,7 @@ typedef struct {
     Trace trace;
     int traced_attempt;
     cJSON *notices; // that have been shown
+    cJSON *sound;   // the latest event about it
     int undelivered;
 } Run;
 
@@ -59,7 +60,7 @@ static void announce(const Run *run, const char *path, const cJSON *job) {
 }
 
 static bool deliver(Run *run, const cJSON *id, Error *error) {
-    OWNED_MESSAGE Message *result = connection_ask_result(&run->connection, id, 0, error);
+    OWNED_MESSAGE Message *result = results_ask(&run->connection, id, run->results.is_sound, error);
     OWNED_TEXT char *path = NULL;
     run_view_reset(&run->view);
     if (!result || !results_save(&run->results, &run->connection, result, &path, error)) return false;
@@ -88,6 +89,10 @@ static bool handle_event(Run *run, Message **event, Error *error) {
     if (message_is(*event, "over")) return fault(error, "the job was removed, or someone else collected it");
     if (message_is(*event, "done")) return deliver(run, json_get(header, "id"), error);
     if (message_is(*event, "trace")) return take_trace(run, *event, error);
+    if (message_is(*event, "sound")) {
+        cJSON_Delete(run->sound);
+        run->sound = cJSON_Duplicate(header, true);
+    }
     if (message_is(*event, "text") && !run->results.are_several) {
         // Text on the same screen is progress enough, and a redrawn line would erase it.
         run_view_clear(&run->view, run->view.screen.is_terminal || run->results.on_terminal ||
@@ -122,7 +127,11 @@ static bool follow(Run *run, Message *request, Error *error) {
         if (!connection_receive(&run->connection, RECEIVE_MS, &event, error) ||
             (event && !handle_event(run, &event, error)))
             return false;
-        if (run->undelivered > 0) run_view_tick(&run->view);
+        if (run->undelivered == 0) break;
+        if (run->sound && !results_play(&run->results, &run->connection, json_get(run->sound, "id"),
+                                        (size_t)json_whole(run->sound, "size"), error))
+            return false;
+        run_view_tick(&run->view);
     }
     return true;
 }
@@ -172,5 +181,6 @@ bool command_run(const Arguments *arguments, Error *error) {
     results_close(&run.results);
     trace_clear(&run.trace);
     json_free(&run.notices);
+    json_free(&run.sound);
     return error->kind == ERROR_NONE;
 }

@@ -8,6 +8,7 @@
 #include "client/draft.h"
 #include "client/installed.h"
 #include "client/progress.h"
+#include "client/voices.h"
 #include "proto/buffer.h"
 #include "proto/field.h"
 #include "proto/file.h"
@@ -71,6 +72,7 @@ static bool take_row(void *context, cJSON *members, const char *source, Error *e
     if (!task || !agree_on_model(batch, members, error) ||
         !agree(members, "precision", &draft->precision, batch->count == 0, error) ||
         !agree(members, "kernels", &draft->kernels, batch->count == 0, error) ||
+        (json_get(json_get(task, "fields"), "reference_audio") && !voice_expand(members, error)) ||
         !sort_out_extras(batch, task, members, error))
         return false;
     OWNED_JSON cJSON *row = draft_job(draft, task, members, batch->folder, error);

@@ -1,5 +1,6 @@
 #include "daemon/flight.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -91,6 +92,22 @@ static void tell_text_from(const Flight *flight, size_t offset) {
         followers_tell(flight->followers, flight->submission, message);
 }
 
+static void tell_sound(const Flight *flight) {
+    OWNED_MESSAGE Message *message = about(flight, "sound");
+    message_set_number(message, "size", (double)flight->sound.written);
+    if (flight->sound.written > 0) followers_tell(flight->followers, flight->submission, message);
+}
+
+static void open_sound(Flight *flight) {
+    size_t size = flight->checkpoint ? (size_t)json_whole(flight->checkpoint->header, "sound_size") : 0;
+    if (!spool_open(&flight->sound, flight->store, flight->id, size)) {
+        log_line("job %" PRId64 " starts from the beginning, as %s has lost its end", flight->id, flight->sound.path);
+        message_free(&flight->checkpoint);
+        flight->preview_is_stale = false;
+    }
+    tell_sound(flight);
+}
+
 Flight *flight_begin(int64_t job, Store *store, Supervisor *supervisor, Followers *followers, Error *error) {
     Checkpoint checkpoint = {0};
     cJSON *row = attempts_begin(store, job, supervisor->kernel_sets, &checkpoint, error);
@@ -116,6 +133,8 @@ Flight *flight_begin(int64_t job, Store *store, Supervisor *supervisor, Follower
                        .checkpoint_is_saved = true,
                        .preview_is_stale = checkpoint.message != NULL};
     TAILQ_INIT(&flight->outputs);
+    TAILQ_INIT(&flight->early);
+    if (json_text_is(task_of(flight), "output", "sound")) open_sound(flight);
     tell_text_from(flight, 0);
     prepare(flight, supervisor);
     return flight;
@@ -126,7 +145,9 @@ void flight_free(Flight *flight) {
     cJSON_Delete(flight->notices);
     cJSON_Delete(flight->stages);
     buffer_clear(&flight->text);
+    spool_close(&flight->sound);
     queue_clear(&flight->outputs);
+    queue_clear(&flight->early);
     message_free(&flight->checkpoint);
     message_free(&flight->preview);
     free(flight);
@@ -173,7 +194,8 @@ bool flight_lose_worker(Flight *flight, const Worker *worker) {
 bool flight_save_checkpoint(Flight *flight, Error *error) {
     if (flight->checkpoint_is_saved) return true;
     flight->saved_at = now_seconds();
-    flight->checkpoint_is_saved = attempts_checkpoint(flight->store, flight->id, flight->checkpoint, flight->text.bytes,
+    flight->checkpoint_is_saved = spool_sync(&flight->sound, error) &&
+                                  attempts_checkpoint(flight->store, flight->id, flight->checkpoint, flight->text.bytes,
                                                       flight->checkpoint_text_size, seconds_spent(flight), error);
     return flight->checkpoint_is_saved;
 }
@@ -191,6 +213,7 @@ bool flight_record(Flight *flight, Error *error) {
                      .error = &flight->error,
                      .outputs = &flight->outputs,
                      .text = &flight->text,
+                     .sound = &flight->sound,
                      .output = json_text(task_of(flight), "output", ""),
                      .notices = flight->notices->child ? flight->notices : NULL,
                      .stages = flight->stages,
@@ -211,6 +234,7 @@ static void take_checkpoint(Flight *flight, Message **message) {
     message_free(&flight->checkpoint);
     flight->checkpoint = message_move(message);
     flight->checkpoint_text_size = flight->text.size;
+    if (flight->sound.path) message_set_number(flight->checkpoint, "sound_size", (double)spool_size(&flight->sound));
     flight->checkpoint_is_saved = flight->suspect = false;
     flight->preview_is_stale = true;
     flight->pace.progress = json_number(flight->checkpoint->header, "fraction", 0);
@@ -222,12 +246,15 @@ static void take_output(Flight *flight, Message **message) {
     size_t offset = flight->text.size;
     Error error = {0};
     if (!data) return;
-    if (!json_text_is((*message)->header, "kind", "text"))
+    if (json_text_is((*message)->header, "kind", "text")) {
+        flight->texts++;
+        if (buffer_append(&flight->text, data->data, data->size, &error)) tell_text_from(flight, offset);
+    } else if (flight->sound.path) {
+        if (spool_append(&flight->sound, data->data, data->size, &error)) tell_sound(flight);
+    } else {
         queue_push(&flight->outputs, message);
-    else if (buffer_append(&flight->text, data->data, data->size, &error))
-        tell_text_from(flight, offset);
-    else
-        flight_close(flight, ENDING_FAILED, &error);
+    }
+    if (error.kind != ERROR_NONE) flight_close(flight, ENDING_FAILED, &error);
 }
 
 static void take_progress(Flight *flight, const cJSON *report) {
@@ -263,6 +290,20 @@ static void take_report(Flight *flight, Message **message) {
         take_checkpoint(flight, message);
 }
 
+// Workers' messages are read in turns, so what follows from a text may come before it. A checkpoint would then be
+// stored without the text's end.
+static void take_in_order(Flight *flight, Message **message) {
+    queue_push(&flight->early, message);
+    for (Message *report = TAILQ_FIRST(&flight->early), *next; report; report = next) {
+        next = TAILQ_NEXT(report, in_queue);
+        if (json_int(report->header, "after_texts", 0) > flight->texts) continue;
+        TAILQ_REMOVE(&flight->early, report, in_queue);
+        take_report(flight, &report);
+        message_free(&report);
+        next = TAILQ_FIRST(&flight->early);
+    }
+}
+
 bool flight_handle(Flight *flight, const Worker *worker, Message **message) {
     Hop *hop = find_hop(flight, worker);
     const cJSON *header = (*message)->header;
@@ -283,7 +324,7 @@ bool flight_handle(Flight *flight, const Worker *worker, Message **message) {
     else if (error_from_json(header, &error))
         flight_close(flight, ENDING_FAILED, &error);
     else
-        take_report(flight, message);
+        take_in_order(flight, message);
     return flight->state != before || flight->suspect != was_suspect;
 }
 
@@ -300,6 +341,7 @@ static void ask_for_preview(Flight *flight) {
 }
 
 void flight_tick(Flight *flight) {
+    spool_catch_up(&flight->sound);
     save_checkpoint_if_due(flight);
     bool is_watched = now_seconds() - flight->looked_at < LOOK_SECONDS ||
                       followers_want_previews(flight->followers, flight->submission);

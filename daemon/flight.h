@@ -33,7 +33,10 @@ typedef struct Flight {
     Pace pace;
     double started_at;
     Buffer text;
+    int texts; // pieces of it, from this attempt
+    Spool sound;
     MessageQueue outputs;
+    MessageQueue early; // reports that have overtaken another worker's text
     cJSON *notices, *stages;
     Message *checkpoint;
     size_t checkpoint_text_size;

@@ -90,7 +90,8 @@ static cJSON *check_ascending(const cJSON *field, const cJSON *value) {
 static cJSON *check_text(const cJSON *field, const cJSON *value) {
     if (!cJSON_IsString(value)) return NULL;
     size_t size = strlen(value->valuestring);
-    bool fits = (double)size <= json_number(field, "max", 0) && utf8_is_valid(value->valuestring, size);
+    bool fits = (double)size >= json_number(field, "min", 0) && (double)size <= json_number(field, "max", 0) &&
+                utf8_is_valid(value->valuestring, size);
     return fits ? cJSON_CreateString(value->valuestring) : NULL;
 }
 
@@ -165,7 +166,8 @@ char *field_range_text(const cJSON *field) {
     int fewest = json_int(field, "min_count", 0), most = json_int(field, "max_count", 0);
     OWNED_TEXT char *choices = json_join(json_get(field, "choices"));
     if (json_text_is(field, "type", "choice")) return must_format("one of %s", choices);
-    if (json_text_is(field, "type", "text")) return must_format("UTF-8 text of at most %.0f KB", high / 1024);
+    if (json_text_is(field, "type", "text"))
+        return must_format("UTF-8 text of at most %.0f KB%s", high / 1024, low > 0 ? ", not empty" : "");
     if (json_text_is(field, "type", "boolean")) return must_copy("true or false");
     if (json_text_is(field, "type", "label"))
         return must_format("a number from 0 to %g%s", high, json_get(field, "names") ? ", or a name" : "");
@@ -175,6 +177,7 @@ char *field_range_text(const cJSON *field) {
                            most, high / 1024);
     if (json_text_is(field, "type", "seed"))
         return must_copy("a whole number from 0 to 2^64 - 1 (in JSON, quoted from 2^53 up)");
+    if (json_text_is(field, "type", "sound")) return must_copy("one sound file");
     if (json_text_is(field, "type", "pictures"))
         return most == 1 ? must_copy("one picture file") : must_format("at most %d picture files", most);
     if (json_text_is(field, "type", "ascending"))
@@ -191,10 +194,10 @@ cJSON *field_check(const cJSON *field, const cJSON *value, Error *error) {
     static const struct {
         const char *type;
         cJSON *(*check)(const cJSON *field, const cJSON *value);
-    } CHECKS[] = {{"integer", check_number},    {"number", check_number},     {"ascending", check_ascending},
-                  {"text", check_text},         {"choice", check_choice},     {"pictures", check_files},
-                  {"seed", check_seed},         {"label", check_number},      {"boolean", check_boolean},
-                  {"messages", check_messages}, {"interval", check_ascending}};
+    } CHECKS[] = {{"integer", check_number},    {"number", check_number},      {"ascending", check_ascending},
+                  {"text", check_text},         {"choice", check_choice},      {"pictures", check_files},
+                  {"seed", check_seed},         {"label", check_number},       {"boolean", check_boolean},
+                  {"messages", check_messages}, {"interval", check_ascending}, {"sound", check_files}};
     for (int i = 0; i < COUNT_OF(CHECKS); i++) {
         cJSON *checked = json_text_is(field, "type", CHECKS[i].type) ? CHECKS[i].check(field, value) : NULL;
         if (checked) return checked;

@@ -53,6 +53,10 @@ static bool fill_field(cJSON *resolved, const cJSON *task, const cJSON *field, c
     const char *replaced = json_text(field, "replaces", "");
     if (!given && json_get(field, "default") && json_get(all_given, replaced))
         return refuse(error, "this model sets %s, which replaces %s; give that instead", field->string, replaced);
+    const char *needed = json_text(field, "needs", NULL);
+    if (given && needed && !json_get(all_given, needed))
+        return refuse(error, "%s needs the field %s too: %s", field->string, needed,
+                      json_text(json_get(json_get(task, "fields"), needed), "help", ""));
     if (!given) given = json_get(field, "default");
     if (given) {
         json_set_copy(resolved, field->string, given);
@@ -82,5 +86,6 @@ uint64_t sample_seed(uint64_t batch_seed, int row, int sample) {
 }
 
 const char *result_extension(const char *kind) {
+    if (strcmp(kind, "sound") == 0) return "wav";
     return strcmp(kind, "text") == 0 ? "txt" : strcmp(kind, "page") == 0 ? "md" : "png";
 }

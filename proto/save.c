@@ -27,7 +27,7 @@ static char *follow_links(const char *path) {
 static int create_temporary(const char *beside, char **path) {
     OWNED_TEXT char *folder = folder_of(beside);
     *path = must_format("%s/.latent-%d-%.0f", folder, getpid(), 1e6 * now_seconds());
-    return open(*path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return open(*path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 }
 
 bool save_check(const char *path, Error *error) {
@@ -48,28 +48,43 @@ bool save_check(const char *path, Error *error) {
     return unlink(temporary) == 0 || fault(error, "cannot remove %s: %s", temporary, strerror(errno));
 }
 
-static bool write_and_close(int descriptor, const struct iovec *pieces, int count, const char *name, Error *error) {
+static bool write_and_close(int descriptor, Filler *fill, const void *context, const char *name, Error *error) {
     if (descriptor < 0) return fault(error, "cannot write %s: %s", name, strerror(errno));
-    bool written = true;
-    for (int i = 0; written && i < count; i++)
-        written = descriptor_write(descriptor, pieces[i].iov_base, pieces[i].iov_len, name, error);
+    bool written = !fill || fill(context, descriptor, error);
     if (written && fsync(descriptor) != 0 && errno != EINVAL)
         written = fault(error, "cannot write %s: %s", name, strerror(errno));
     if (close(descriptor) != 0) written = fault(error, "cannot write %s: %s", name, strerror(errno));
     return written;
 }
 
-bool save_file(const char *path, const struct iovec *pieces, int count, Error *error) {
-    if (is_special(path)) return write_and_close(open(path, O_WRONLY | O_CLOEXEC), pieces, count, path, error);
+bool save_with(const char *path, Filler *fill, const void *context, Error *error) {
+    if (is_special(path)) return write_and_close(open(path, O_WRONLY | O_CLOEXEC), fill, context, path, error);
     OWNED_TEXT char *target = follow_links(path);
     OWNED_TEXT char *temporary = NULL;
-    if (write_and_close(create_temporary(target, &temporary), pieces, count, path, error)) {
+    if (write_and_close(create_temporary(target, &temporary), fill, context, path, error)) {
         OWNED_TEXT char *folder = folder_of(target);
         if (rename(temporary, target) == 0) return folder_sync(folder, error);
         fault(error, "cannot write %s: %s", path, strerror(errno));
     }
     (void)unlink(temporary); // it may never have been made
     return false;
+}
+
+typedef struct {
+    const struct iovec *pieces;
+    int count;
+    const char *name;
+} Pieces;
+
+static bool write_pieces(const void *context, int descriptor, Error *error) {
+    const Pieces *all = context;
+    for (const struct iovec *piece = all->pieces; piece < all->pieces + all->count; piece++)
+        if (!descriptor_write(descriptor, piece->iov_base, piece->iov_len, all->name, error)) return false;
+    return true;
+}
+
+bool save_file(const char *path, const struct iovec *pieces, int count, Error *error) {
+    return save_with(path, write_pieces, &(Pieces){pieces, count, path}, error);
 }
 
 char *save_fresh(const char *folder, const char *stem, const char *extension, struct iovec bytes, Error *error) {
@@ -79,7 +94,8 @@ char *save_fresh(const char *folder, const char *stem, const char *extension, st
                                             : must_format("%s%s%s-%d.%s", folder, slash, stem, number, extension);
         int claim = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (claim < 0 && errno == EEXIST) continue;
-        if (write_and_close(claim, NULL, 0, path, error) && save_file(path, &bytes, 1, error)) return must_copy(path);
+        if (write_and_close(claim, NULL, NULL, path, error) && save_file(path, &bytes, 1, error))
+            return must_copy(path);
         if (claim >= 0) (void)unlink(path); // the error that matters is already set
         return NULL;
     }

@@ -9,6 +9,7 @@
 #include "daemon/requests/requests.h"
 #include "daemon/store/listing.h"
 #include "daemon/store/queue.h"
+#include "daemon/store/spool.h"
 #include "daemon/store/submissions.h"
 #include "proto/file.h"
 
@@ -128,10 +129,24 @@ static const cJSON *find_result(const cJSON *job, int number, Error *error) {
     return NULL;
 }
 
+// Only the first piece has the job, whose prompt may be a book.
+static Message *get_sound(const Requests *requests, int64_t id, const cJSON *request, Error *error) {
+    size_t offset = (size_t)json_whole(request, "offset");
+    OWNED_MESSAGE Message *answer = message_new("result");
+    message_set_text(answer, "kind", "sound");
+    if (offset == 0) json_set(answer->header, "job", listing_job(requests->store, id, true));
+    if (json_int(request, "result", 0) == 0 && spool_read(requests->store, id, offset, answer, error))
+        return message_move(&answer);
+    fault(error, "job %" PRId64 " has made no sound, and only a sound can be fetched in part", id);
+    return NULL;
+}
+
 Message *handle_get(Requests *requests, const Message *request, Error *error) {
     Selection selection;
     if (!selection_find(requests->store, json_get(request->header, "id"), &selection, error)) return NULL;
     if (selection.batch) refuse(error, "a get request takes one job, not a batch");
+    if (!error->kind && json_get(request->header, "offset"))
+        return get_sound(requests, selection.first, request->header, error);
     int number = json_int(request->header, "result", 0);
     OWNED_JSON cJSON *job = listing_job(requests->store, selection.first, true);
     const cJSON *result = error->kind ? NULL : find_result(job, number, error);

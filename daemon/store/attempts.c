@@ -108,19 +108,31 @@ typedef struct {
     size_t bytes;
 } Closing;
 
-static bool save_result(Store *store, Closing *closing, const char *kind, const void *bytes, size_t size,
-                        Error *error) {
-    OWNED_TEXT char *path = store_result_path(store, closing->ending->job, cJSON_GetArraySize(closing->results), kind);
+static void list_result(Closing *closing, const char *kind, size_t size, Digest digest) {
     cJSON *result = cJSON_CreateObject();
     json_set_text(result, "kind", kind);
     json_set_number(result, "size", (double)size);
-    json_set_text(result, "sha256", digest_of(bytes, size).hex);
+    json_set_text(result, "sha256", digest.hex);
     cJSON_AddItemToArray(closing->results, result);
     closing->bytes += size;
+}
+
+static bool save_result(Store *store, Closing *closing, const char *kind, const void *bytes, size_t size,
+                        Error *error) {
+    OWNED_TEXT char *path = store_result_path(store, closing->ending->job, cJSON_GetArraySize(closing->results), kind);
+    list_result(closing, kind, size, digest_of(bytes, size));
     return store_save(store, path, bytes, size, error);
 }
 
+static bool save_sound(Closing *closing, Error *error) {
+    Digest digest;
+    if (!spool_digest(closing->ending->sound, &digest, error)) return false;
+    list_result(closing, "sound", spool_size(closing->ending->sound), digest);
+    return true;
+}
+
 static bool save_results(Store *store, Closing *closing, Error *error) {
+    if (closing->ending->sound->path) return save_sound(closing, error);
     const Buffer *text = closing->ending->text;
     bool is_picture = strcmp(closing->ending->output, "picture") == 0;
     if (!is_picture &&

@@ -1,9 +1,7 @@
 // What an attempt reads from the store and leaves in it: its job, checkpoints, and one ending.
 #pragma once
 
-#include "daemon/store/store.h"
-#include "proto/buffer.h"
-#include "proto/message.h"
+#include "daemon/store/spool.h"
 
 // A zeroed one is none.
 typedef struct {
@@ -41,6 +39,7 @@ typedef struct {
     const Error *error;
     const MessageQueue *outputs; // of whole files
     const Buffer *text;
+    Spool *sound;       // the only result, if it is open
     const char *output; // the task's. Text is the first result, except that a picture's thought comes after it
     const cJSON *notices, *stages;
     double seconds;

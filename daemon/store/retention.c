@@ -10,6 +10,9 @@
 
 enum { JOBS_PER_COMMIT = 200, UPLOAD_SECONDS = 3600 };
 
+// The file that a job may have before it is done.
+#define UNFINISHED_RESULTS "[{\"kind\": \"sound\"}]"
+
 static void remove_file(const char *path) {
     if (unlink(path) != 0 && errno != ENOENT) log_line("cannot remove %s: %s", path, strerror(errno));
 }
@@ -50,7 +53,7 @@ static void remove_some(Database *db, void *context) {
 static void remove_files(Store *store, const Removal *removal) {
     const cJSON *job, *input;
     cJSON_ArrayForEach (job, removal->removed) {
-        OWNED_JSON cJSON *results = cJSON_Parse(json_text(job, "results", "[]"));
+        OWNED_JSON cJSON *results = cJSON_Parse(json_text(job, "results", UNFINISHED_RESULTS));
         for (int i = 0; i < cJSON_GetArraySize(results); i++) {
             const char *kind = json_text(cJSON_GetArrayItem(results, i), "kind", "");
             OWNED_TEXT char *path = store_result_path(store, json_whole(job, "id"), i, kind);
@@ -109,10 +112,12 @@ static void sweep_input(Store *store, const char *name) {
     remove_input_if_unused(store, name, wall_seconds() - UPLOAD_SECONDS);
 }
 
-// Results are written and committed without a pause, so no file here is on its way to a row.
+// Results are written and committed without a pause, so no file here is on its way to a row. Only a sound is there
+// before its job is done.
 static void sweep_result(Store *store, const char *name) {
     OWNED_TEXT char *path = must_format("%s/results/%s", store->folder, name);
-    if (!db_int(store->db, "SELECT results IS NOT NULL FROM jobs WHERE id = ?", ARGS(INT(strtoll(name, NULL, 10)))) &&
+    if (!db_int(store->db, "SELECT results IS NOT NULL OR ? LIKE '%.wav' FROM jobs WHERE id = ?",
+                ARGS(TEXT(name), INT(strtoll(name, NULL, 10)))) &&
         !db_failed(store->db))
         remove_file(path);
 }

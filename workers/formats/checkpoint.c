@@ -183,7 +183,7 @@ size_t checkpoint_parameters(const Checkpoint *checkpoint, const char *prefix) {
     size_t count = 0;
     for (int i = 0; i < checkpoint->index.count; i++)
         if (text_starts_with(checkpoint->index.tensors[i].name, prefix))
-            count += shape_count(checkpoint->index.tensors[i].shape);
+            count += stored_parameters(&checkpoint->index.tensors[i]);
     return count;
 }
 

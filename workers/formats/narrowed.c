@@ -18,7 +18,7 @@
 enum { PIECE_BYTES = 2 << 20, SYNC_PIECES = 64, ALIGNMENT = 64, UNUSED_SECONDS = 30 * 86400, NAME_DIGITS = 16 };
 
 bool tensor_can_narrow(const StoredTensor *tensor) {
-    return tensor->type == DTYPE_F32 && tensor->shape.rank == 2;
+    return tensor->type == DTYPE_F32 && tensor->shape.rank == 2 && !tensor->is_scale;
 }
 
 static bool is_narrowed(const TensorIndex *index, const bool *wanted, int i) {

@@ -14,6 +14,8 @@ typedef struct {
     const char *file;
     bool is_borrowed; // from a base model, or from a companion
     bool is_renamed;  // its file has it without a prefix
+    int packed_bits;  // for each value, if it is a quantised matrix
+    bool is_scale;    // or a bias, of one
 } StoredTensor;
 
 // A zeroed one is empty.
@@ -33,4 +35,15 @@ void tensor_index_clear(TensorIndex *index);
 
 static inline size_t stored_bytes(const StoredTensor *tensor) {
     return shape_count(tensor->shape) * dtype_size(tensor->type);
+}
+
+// The shape and the number of the values that it stands for.
+static inline Shape stored_shape(const StoredTensor *tensor) {
+    Shape shape = tensor->shape;
+    if (tensor->packed_bits) shape.sizes[1] = shape.sizes[1] * 32 / tensor->packed_bits;
+    return shape;
+}
+
+static inline size_t stored_parameters(const StoredTensor *tensor) {
+    return tensor->is_scale ? 0 : shape_count(stored_shape(tensor));
 }

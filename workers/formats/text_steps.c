@@ -11,7 +11,7 @@
 static const char *const KNOWN_SPLITS[] = {QWEN2_WORDS, "<sentinel:[0-9]+>", "(IMGIMG)((A|B|C|D|E|F|G|H|I){1,4})Z",
                                            "([\\t\\n]|    |  )"};
 
-const TextSteps QWEN2_STEPS = {true, {QWEN2_WORDS}, 1};
+const TextSteps QWEN2_STEPS = {.composes = true, {QWEN2_WORDS}, 1};
 
 typedef struct {
     const char *file;
@@ -54,9 +54,10 @@ static bool read_split(TextSteps *steps, const cJSON *step, bool is_last, Source
     return true;
 }
 
-static bool check_model(const cJSON *model, Source source) {
-    const char *option = json_flag(model, "ignore_merges")                    ? " with ignore_merges"
-                         : json_flag(model, "byte_fallback")                  ? " with byte_fallback"
+static bool check_model(const cJSON *model, bool by_character, Source source) {
+    const char *option = json_flag(model, "ignore_merges") ? " with ignore_merges"
+                         : json_flag(model, "byte_fallback") != by_character
+                             ? (by_character ? " without byte_fallback" : " with byte_fallback")
                          : json_number(model, "dropout", 0) > 0               ? " with dropout"
                          : *json_text(model, "continuing_subword_prefix", "") ? " with continuing_subword_prefix"
                          : *json_text(model, "end_of_word_suffix", "")        ? " with end_of_word_suffix"
@@ -64,11 +65,19 @@ static bool check_model(const cJSON *model, Source source) {
     return (json_text_is(model, "type", "BPE") && !*option) || refuse_step(source, "model", model, option);
 }
 
+static bool acts_on_spaces(const cJSON *step, const char *type) {
+    return json_text_is(step, "type", type) && json_text_is(json_get(step, "pattern"), "String", " ");
+}
+
 bool text_steps_read(TextSteps *steps, const cJSON *tokenizer, const char *file, Error *error) {
     Source source = {file, error};
     const cJSON *normalizer = json_get(tokenizer, "normalizer"), *splitter = json_get(tokenizer, "pre_tokenizer");
     *steps = (TextSteps){.composes = json_text_is(normalizer, "type", "NFC")};
-    if (!check_model(json_get(tokenizer, "model"), source)) return false;
+    steps->by_character = acts_on_spaces(normalizer, "Replace") && json_text_is(normalizer, "content", SPACE_MARK);
+    if (!check_model(json_get(tokenizer, "model"), steps->by_character, source)) return false;
+    if (steps->by_character) // no space is left to split at
+        return !cJSON_IsObject(splitter) || acts_on_spaces(splitter, "Split") ||
+               refuse_step(source, "pre_tokenizer", splitter, "");
     if (cJSON_IsObject(normalizer) && !steps->composes) return refuse_step(source, "normalizer", normalizer, "");
     const cJSON *sequence = json_get(splitter, "pretokenizers"), *step;
     if (cJSON_GetArraySize(sequence) == 0) return read_split(steps, splitter, true, source);

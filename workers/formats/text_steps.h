@@ -3,10 +3,13 @@
 
 #include "proto/json.h"
 
+#define SPACE_MARK "\u2581"
+
 enum { MAX_SPLITS = 8 };
 
 typedef struct {
-    bool composes;                  // to NFC
+    bool by_character; // Gemma's way: spaces become SPACE_MARK, nothing is split, and bytes are only a fallback
+    bool composes;     // to NFC
     const char *splits[MAX_SPLITS]; // patterns, in order
     int split_count;
 } TextSteps;

@@ -52,7 +52,7 @@ static pcre2_code *compile_split(const char *pattern, Error *error) {
     return code;
 }
 
-Tokenizer *tokenizer_open(const char *folder, Error *error) {
+Tokenizer *tokenizer_open_to_encode(const char *folder, Error *error) {
     Tokenizer *tokenizer = must_alloc(sizeof *tokenizer);
     const TextSteps *steps = &tokenizer->vocabulary.steps;
     bool opened = vocabulary_load(&tokenizer->vocabulary, folder, error);
@@ -60,6 +60,14 @@ Tokenizer *tokenizer_open(const char *folder, Error *error) {
         opened = (tokenizer->splits[i] = compile_split(steps->splits[i], error)) != NULL;
     if (!opened) tokenizer_close(&tokenizer);
     return tokenizer;
+}
+
+Tokenizer *tokenizer_open(const char *folder, Error *error) {
+    Tokenizer *tokenizer = tokenizer_open_to_encode(folder, error);
+    if (!tokenizer || !tokenizer->vocabulary.steps.by_character) return tokenizer;
+    refuse(error, "the tokenizer in %s has byte_fallback, which is not supported here; byte-level BPE is", folder);
+    tokenizer_close(&tokenizer);
+    return NULL;
 }
 
 void tokenizer_close(Tokenizer **tokenizer) {
@@ -101,11 +109,23 @@ static void rank_symbol(WordMerger *word, int at) {
             word->tree[2 * node] < word->tree[2 * node + 1] ? word->tree[2 * node] : word->tree[2 * node + 1];
 }
 
+// The id of the character that starts there, or -1 if it is to be taken byte by byte.
+static int32_t character_id(const Vocabulary *vocabulary, const uint8_t *bytes, size_t left, size_t *size) {
+    enum { SPACE_MARK_CODE = 0x2581 };
+    int32_t character;
+    utf8proc_ssize_t length =
+        vocabulary->character_ids ? utf8proc_iterate(bytes, (utf8proc_ssize_t)left, &character) : 0;
+    int32_t id = length > 0 ? vocabulary->character_ids[character == ' ' ? SPACE_MARK_CODE : character] - 1 : -1;
+    *size = id < 0 ? 1 : (size_t)length;
+    return id;
+}
+
 // A byte that has no token is left out, as the tokenizers library leaves it: SmolLM has none for some control codes.
 static void encode_word(WordMerger *word, const uint8_t *bytes, size_t byte_count, TokenIds *list) {
     int size = 0;
-    for (size_t i = 0; i < byte_count; i++) {
-        word->symbols[size] = (Symbol){word->vocabulary->byte_ids[bytes[i]], size - 1, size + 1};
+    for (size_t i = 0, taken; i < byte_count; i += taken) {
+        int32_t id = character_id(word->vocabulary, bytes + i, byte_count - i, &taken);
+        word->symbols[size] = (Symbol){id < 0 ? word->vocabulary->byte_ids[bytes[i]] : id, size - 1, size + 1};
         size += word->symbols[size].id >= 0;
     }
     if (size == 0) return;

@@ -1,4 +1,4 @@
-// Byte-level BPE, as GPT-2, Qwen2, SmolLM and Chameleon have it.
+// Byte-level BPE, as GPT-2, Qwen2, SmolLM and Chameleon have it; and, for encoding only, Gemma's BPE of characters.
 #pragma once
 
 #include "proto/error.h"
@@ -16,6 +16,7 @@ void token_ids_append(TokenIds *list, const int32_t *ids, int count);
 void token_ids_clear(TokenIds *list);
 
 Tokenizer *tokenizer_open(const char *folder, Error *error);
+Tokenizer *tokenizer_open_to_encode(const char *folder, Error *error); // which may be Gemma's
 void tokenizer_close(Tokenizer **tokenizer);
 
 // Appends the ids of UTF-8 text.

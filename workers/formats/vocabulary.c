@@ -1,5 +1,6 @@
 #include "workers/formats/vocabulary.h"
 
+#include <fnmatch.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +9,7 @@
 #include "proto/file.h"
 #include "proto/text.h"
 
-enum { MAX_FILE_BYTES = 128 << 20, MAX_TOKEN_ID = 1 << 22, ALPHABET_END = 0x100 + 68 };
+enum { MAX_FILE_BYTES = 128 << 20, MAX_TOKEN_ID = 1 << 22, ALPHABET_END = 0x100 + 68, UNICODE_END = 0x110000 };
 
 static const char *const SEPARATE_FILES[] = {"vocab.json", "merges.txt", "tokenizer_config.json"};
 
@@ -45,6 +46,20 @@ static Token decode_spelling(const Loader *loader, const char *spelling) {
     return token;
 }
 
+// Notes a token that a word can start from: one character, or a byte as <0xHH>.
+static Token read_characters(Vocabulary *vocabulary, const cJSON *entry) {
+    const char *spelling = entry->string;
+    int32_t character;
+    int size = (int)strlen(spelling);
+    if (utf8proc_iterate((const uint8_t *)spelling, size, &character) == size) {
+        if (!vocabulary->character_ids) vocabulary->character_ids = must_alloc(sizeof(int32_t) * UNICODE_END);
+        vocabulary->character_ids[character] = entry->valueint + 1;
+    }
+    if (fnmatch("<0x[0-9A-F][0-9A-F]>", spelling, 0) == 0)
+        vocabulary->byte_ids[strtoul(spelling + 1, NULL, 16)] = entry->valueint;
+    return (Token){must_copy(spelling), .size = size};
+}
+
 // The emptied place of token `id`.
 static Token *token_slot(Loader *loader, int id, const char *spelling) {
     Vocabulary *vocabulary = loader->vocabulary;
@@ -70,8 +85,9 @@ static bool read_tokens(Loader *loader, const cJSON *tokens) {
     cJSON_ArrayForEach (entry, tokens) {
         Token *token = token_slot(loader, json_is_int(entry) ? entry->valueint : -1, entry->string);
         if (!token) return false;
-        *token = decode_spelling(loader, entry->string);
-        if (token->size == 1) loader->vocabulary->byte_ids[(uint8_t)token->bytes[0]] = entry->valueint;
+        bool by_character = loader->vocabulary->steps.by_character;
+        *token = by_character ? read_characters(loader->vocabulary, entry) : decode_spelling(loader, entry->string);
+        if (token->size == 1 && !by_character) loader->vocabulary->byte_ids[(uint8_t)token->bytes[0]] = entry->valueint;
         ENTRY *entered;
         if (!hsearch_r((ENTRY){entry->string, entry}, ENTER, &entered, &loader->by_spelling))
             return fault(loader->error, "out of memory reading %s", loader->file);
@@ -209,6 +225,7 @@ void vocabulary_clear(Vocabulary *vocabulary) {
     free(vocabulary->tokens);
     lexicon_clear(&vocabulary->added);
     free(vocabulary->merges);
+    free(vocabulary->character_ids);
     *vocabulary = (Vocabulary){0};
 }
 

@@ -1,4 +1,4 @@
-// The tables of a byte-level BPE tokenizer, read from a model folder.
+// The tables of a BPE tokenizer, read from a model folder.
 #pragma once
 
 #include "workers/formats/lexicon.h"
@@ -19,9 +19,10 @@ typedef struct {
     TextSteps steps;
     Token *tokens;
     int token_count;
-    int32_t byte_ids[256]; // -1 for a byte that has no token
-    Lexicon added;         // tokens that cut the raw text wherever they stand
-    Merge *merges;         // sorted by left and right
+    int32_t byte_ids[256];  // -1 for a byte that has no token
+    int32_t *character_ids; // if its steps go by character: one more than each one's id, or 0
+    Lexicon added;          // tokens that cut the raw text wherever they stand
+    Merge *merges;          // sorted by left and right
     int merge_count;
 } Vocabulary;
 

@@ -35,7 +35,7 @@ size_t reader_memory(const Reader *reader, const Ops *ops, int capacity, int row
     return kv_cache_memory(ops, transformer, capacity) + transformer_memory(transformer, min_int(rows, capacity));
 }
 
-// How many of the strand's first `limit` ids the other has read too. Given rows are known to differ.
+// How many of the strand's first `limit` ids the other has read too. Rows under GIVEN_ID may differ.
 static int shared_length(const Strand *strand, const Strand *other, int limit) {
     int length = 0;
     limit = min_int(limit, other->cache.length);
@@ -84,10 +84,10 @@ static int rows_for(Reader *reader, Ops *ops, Strand *strand, int *room) {
 static void embed(const LanguageModel *model, Ops *ops, Tensor out, const Strand *strand) {
     const int32_t *ids = strand->ids.ids + strand->cache.length;
     for (int first = 0, end = 0; first < out.rows; first = end) {
-        bool is_given = ids[first] == GIVEN_ID;
-        while (end < out.rows && (ids[end] == GIVEN_ID) == is_given) end++;
+        bool is_given = ids[first] < 0;
+        while (end < out.rows && (ids[end] < 0) == is_given) end++;
         int used = 0;
-        for (const int32_t *id = strand->ids.ids; is_given && id < ids + first; id++) used += *id == GIVEN_ID;
+        for (const int32_t *id = strand->ids.ids; is_given && id < ids + first; id++) used += *id < 0;
         OWNED Tensor indices = tensor_indices(ops, ids + first, end - first);
         if (is_given)
             op_copy(ops, tensor_rows(out, first, end - first), tensor_rows(strand->given, used, end - first));
@@ -132,9 +132,9 @@ void reader_read_block(Reader *reader, Ops *ops, Strand *strand, Tensor x, bool 
     strand->grid.start += x.rows - 1;
 }
 
-void strand_fit(Strand *strand, const Reader *reader, Ops *ops) {
+void strand_fit(Strand *strand, const Reader *reader, Ops *ops, int spare) {
     if (strand->ids.count <= strand->capacity) return;
-    strand->capacity = strand->ids.count;
+    strand->capacity = strand->ids.count + spare;
     KvCache larger = kv_cache_new(ops, &reader->model.transformer, strand->capacity);
     kv_cache_extend(ops, &larger, &strand->cache, strand->cache.length);
     kv_cache_free(&strand->cache);

@@ -10,7 +10,8 @@
 #include "workers/formats/tokenizer.h"
 #include "workers/layers/language_model.h"
 
-// Stands for the next row of a strand's `given`.
+// A negative id stands for the next row of a strand's `given`. This one says nothing about that row, and any other is
+// a hash of it and of all before it, so that strands can share them.
 enum { GIVEN_ID = -1 };
 
 // The most that a pass takes, and the rows of prompts in it: a long prompt holds the others up for only so many.
@@ -46,8 +47,8 @@ void reader_pass(Reader *reader, Ops *ops, Strand *const *strands, int count);
 // Gives a strand with nothing unread a block of rows, which take one position. `x` is overwritten.
 void reader_read_block(Reader *reader, Ops *ops, Strand *strand, Tensor x, bool is_framed);
 
-// Raises the capacity of a strand that has had a pass, if its ids have outgrown it.
-void strand_fit(Strand *strand, const Reader *reader, Ops *ops);
+// Raises the capacity of a strand that has had a pass, if its ids have outgrown it, to leave room for `spare` more.
+void strand_fit(Strand *strand, const Reader *reader, Ops *ops, int spare);
 
 static inline int strand_position(const Strand *strand) {
     return strand->cache.length - strand->grid.start;

@@ -23,8 +23,7 @@ void t5_bind(T5 *t5, Weights *weights, const char *prefix, Config config) {
         refuse(config.error, "%sfeed_forward_proj must be gated-gelu, as in Flan-T5", config.name);
     bool has_shared = weights_has(weights, "%sshared.weight", prefix) ||
                       !weights_has(weights, "%sencoder.embed_tokens.weight", prefix);
-    t5->embeddings =
-        weights_tensor(weights, SHAPE(ANY, ANY), "%s%s.weight", prefix, has_shared ? "shared" : "encoder.embed_tokens");
+    t5->embeddings = weights_table(weights, ANY, ANY, "%s%s", prefix, has_shared ? "shared" : "encoder.embed_tokens");
     t5->position_bias = weights_tensor(
         weights, SHAPE(ANY, ANY), "%sencoder.block.0.layer.0.SelfAttention.relative_attention_bias.weight", prefix);
     t5->max_distance = config_size(config, "relative_attention_max_distance", 128);

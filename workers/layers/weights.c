@@ -61,7 +61,7 @@ int weights_count(const Weights *weights, const char *format, ...) {
 
 int weights_size(const Weights *weights, int axis, const char *name) {
     const StoredTensor *stored = find(weights, name);
-    return stored && axis < stored->shape.rank ? max_int(1, min_int(stored->shape.sizes[axis], MAX_AXIS)) : 1;
+    return stored && axis < stored->shape.rank ? max_int(1, min_int(stored_shape(stored).sizes[axis], MAX_AXIS)) : 1;
 }
 
 static bool shape_fits(Shape shape, Shape expected) {
@@ -72,7 +72,8 @@ static bool shape_fits(Shape shape, Shape expected) {
     return shape.rank == expected.rank;
 }
 
-static bool check_stored(Weights *weights, const StoredTensor *stored, Shape expected, const char *name) {
+static bool check_stored(Weights *weights, const StoredTensor *stored, Shape expected, const char *name,
+                         bool may_be_packed) {
     const Checkpoint *checkpoint = weights->checkpoint;
     if (!stored) {
         if (!json_lists(weights->missing, name)) cJSON_AddItemToArray(weights->missing, cJSON_CreateString(name));
@@ -80,18 +81,18 @@ static bool check_stored(Weights *weights, const StoredTensor *stored, Shape exp
                       checkpoint->file_count == 1 ? checkpoint->files[0].path : checkpoint->path, name);
     }
     if (!*stored->type_name) return false; // a listing gives its name alone
-    if (!dtype_is_float(stored->type))
+    if (!dtype_is_float(stored->type) && !(may_be_packed && stored->packed_bits))
         return refuse(&weights->error, "%s: tensor %s is %s; convert it to BF16, F16 or F32", stored->file, name,
                       stored->type_name);
-    if (shape_fits(stored->shape, expected)) return true;
-    OWNED_TEXT char *found = shape_text(stored->shape);
+    if (shape_fits(stored_shape(stored), expected)) return true;
+    OWNED_TEXT char *found = shape_text(stored_shape(stored));
     OWNED_TEXT char *wanted = shape_text(expected);
     return refuse(&weights->error, "%s: tensor %s has shape %s, but the rest of the model needs %s", stored->file, name,
                   found, wanted);
 }
 
-static Tensor as_matrix(Shape shape) {
-    int split = shape.rank == 4 ? 1 : shape.rank - 1;
+static Tensor as_matrix(Shape shape, bool is_filter) {
+    int split = is_filter ? 1 : shape.rank - 1;
     Tensor matrix = {.rows = 1, .cols = 1};
     for (int axis = 0; axis < shape.rank; axis++)
         *(axis < split ? &matrix.rows : &matrix.cols) *= max_int(shape.sizes[axis], 1);
@@ -108,19 +109,52 @@ void weights_ignore(Weights *weights, const char *name) {
     if (stored) weights->bound[stored - weights->checkpoint->index.tensors] = true;
 }
 
-Tensor weights_tensor(Weights *weights, Shape shape, const char *format, ...) {
-    FORMAT_NAME(name);
+static const StoredTensor *claim(Weights *weights, const char *name) {
     const StoredTensor *stored = find(weights, name);
-    weights_ignore(weights, name);
-    if (stored) weights->read[stored - weights->checkpoint->index.tensors] = true;
-    if (stored) weights->bytes += stored_bytes(stored), weights->parameters += shape_count(stored->shape);
-    if (!check_stored(weights, stored, shape, name)) return as_matrix(shape);
-    Tensor matrix = as_matrix(stored->shape);
+    if (!stored) return NULL;
+    ptrdiff_t place = stored - weights->checkpoint->index.tensors;
+    weights->bound[place] = weights->read[place] = true;
+    weights->bytes += stored_bytes(stored), weights->parameters += stored_parameters(stored);
+    return stored;
+}
+
+static Tensor adopt(const Weights *weights, const StoredTensor *stored, bool is_filter) {
+    Tensor matrix = as_matrix(stored->shape, is_filter);
     return tensor_weight(weights->ops, stored->data, stored->type, matrix.rows, matrix.cols);
 }
 
+static Tensor bind_tensor(Weights *weights, Shape shape, bool is_filter, const char *name) {
+    const StoredTensor *stored = claim(weights, name);
+    return check_stored(weights, stored, shape, name, false) ? adopt(weights, stored, is_filter)
+                                                             : as_matrix(shape, is_filter);
+}
+
+Tensor weights_tensor(Weights *weights, Shape shape, const char *format, ...) {
+    FORMAT_NAME(name);
+    return bind_tensor(weights, shape, shape.rank == 4, name);
+}
+
+Tensor weights_table(Weights *weights, int rows, int cols, const char *format, ...) {
+    FORMAT_NAME(module);
+    OWNED_TEXT char *name = must_format("%s.weight", module), *scales_name = must_format("%s.scales", module),
+                    *biases_name = must_format("%s.biases", module);
+    const StoredTensor *stored = claim(weights, name), *scales = claim(weights, scales_name),
+                       *biases = claim(weights, biases_name);
+    if (!check_stored(weights, stored, SHAPE(rows, cols), name, true)) return as_matrix(SHAPE(rows, cols), false);
+    Tensor table = adopt(weights, stored, false);
+    if (!stored->packed_bits) return table;
+    PackingMode mode = scales->type != DTYPE_U8   ? PACKING_AFFINE
+                       : stored->packed_bits == 4 ? PACKING_MXFP4
+                                                  : PACKING_MXFP8;
+    return tensor_packed(table, adopt(weights, scales, false),
+                         mode == PACKING_AFFINE ? adopt(weights, biases, false) : (Tensor){0}, mode,
+                         stored->packed_bits);
+}
+
 static Linear bind_linear(Weights *weights, Shape shape, bool biased, const char *name) {
-    Linear linear = {.weight = weights_tensor(weights, shape, "%s.weight", name)};
+    OWNED_TEXT char *weight = must_format("%s.weight", name);
+    Linear linear = {.weight = shape.rank == 2 ? weights_table(weights, shape.sizes[0], shape.sizes[1], "%s", name)
+                                               : bind_tensor(weights, shape, true, weight)};
     if (biased) linear.bias = weights_tensor(weights, SHAPE(linear.weight.rows), "%s.bias", name);
     return linear;
 }
@@ -138,6 +172,11 @@ Linear weights_linear_maybe_biased(Weights *weights, int outputs, int inputs, co
 Linear weights_filter(Weights *weights, int outputs, int inputs, int side, const char *format, ...) {
     FORMAT_NAME(name);
     return bind_linear(weights, SHAPE(outputs, inputs, side, side), true, name);
+}
+
+Linear weights_taps(Weights *weights, int outputs, int inputs, int taps, bool biased, const char *format, ...) {
+    FORMAT_NAME(name);
+    return bind_linear(weights, SHAPE(outputs, inputs, taps), biased, name);
 }
 
 Norm weights_norm(Weights *weights, int channels, float epsilon, const char *format, ...) {
@@ -171,4 +210,12 @@ Tensor linear_apply(Ops *ops, Tensor x, const Linear *linear, Epilogue epilogue)
     Tensor out = tensor_new(ops, x.rows, linear->weight.rows);
     op_linear(ops, out, x, linear, epilogue);
     return out;
+}
+
+Tensor tensor_transposed(Ops *ops, Tensor matrix) {
+    OWNED Tensor widened = tensor_new(ops, matrix.rows, matrix.cols);
+    Tensor turned = tensor_new_typed(ops, matrix.type == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F32, matrix.cols, matrix.rows);
+    op_copy(ops, widened, matrix);
+    op_store_heads(ops, turned, widened); // as heads of one value
+    return turned;
 }

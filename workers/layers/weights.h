@@ -38,6 +38,13 @@ int weights_size(const Weights *weights, int axis, const char *name);
 // As a matrix: the last axis gives the columns, except that a filter [O, I, H, W] becomes [O, I * H * W].
 Tensor weights_tensor(Weights *weights, Shape shape, const char *format, ...) PRINTF_LIKE(3);
 
+// NAME.weight, which may be quantised, as may the weight of any linear layer below.
+Tensor weights_table(Weights *weights, int rows, int cols, const char *format, ...) PRINTF_LIKE(4);
+
+// A filter along time, [O, I, taps], as [O, I * taps].
+Linear weights_taps(Weights *weights, int outputs, int inputs, int taps, bool biased, const char *format, ...)
+    PRINTF_LIKE(6);
+
 // NAME.weight and NAME.bias.
 Linear weights_linear(Weights *weights, int outputs, int inputs, const char *format, ...) PRINTF_LIKE(4);
 Linear weights_filter(Weights *weights, int outputs, int inputs, int side, const char *format, ...) PRINTF_LIKE(5);
@@ -59,6 +66,9 @@ bool weights_have_shapes(const Weights *weights);
 
 // Some of a linear layer's outputs.
 Linear linear_outputs(const Linear *linear, int first, int count);
+
+// A new one, in BF16 if it was, and otherwise in F32.
+Tensor tensor_transposed(Ops *ops, Tensor matrix);
 
 // op_linear into a new tensor.
 Tensor linear_apply(Ops *ops, Tensor x, const Linear *linear, Epilogue epilogue);

@@ -33,6 +33,7 @@ const Blob *attempt_noise(const Attempt *attempt) {
 }
 
 static void emit(Attempt *attempt, const char *role, Message *message) {
+    if (attempt->texts) message_set_number(message, "after_texts", attempt->texts);
     if (!attempt_failed(attempt)) attempt->sink(attempt->sink_context, attempt, role, &message);
     message_free(&message);
 }
@@ -48,6 +49,15 @@ void attempt_send(Attempt *attempt, const char *role, int round, const NamedTens
     message_set_number(parcel, "round", round);
     for (const NamedTensor *named = tensors; named < tensors + count; named++)
         add_tensor(attempt, parcel, named->name, named->tensor, SHAPE(named->tensor.rows, named->tensor.cols));
+    emit(attempt, role, parcel);
+}
+
+void attempt_send_numbered(Attempt *attempt, const char *role, int number, const NamedTensor *tensors, int count) {
+    Message *parcel = message_new("parcel");
+    for (const NamedTensor *named = tensors; named < tensors + count; named++) {
+        OWNED_TEXT char *name = must_format("%s.%d", named->name, number);
+        add_tensor(attempt, parcel, name, named->tensor, SHAPE(named->tensor.rows, named->tensor.cols));
+    }
     emit(attempt, role, parcel);
 }
 
@@ -95,6 +105,7 @@ static Tensor empty_slot(Attempt *attempt, int slot) {
 
 void attempt_deliver(Attempt *attempt, const Message *parcel) {
     attempt->round = json_int(parcel->header, "round", 0);
+    attempt->texts = max_int(attempt->texts, json_int(parcel->header, "after_texts", 0));
     for (int i = 0; i < parcel->blob_count; i++) {
         const Blob *blob = &parcel->blobs[i];
         if (attempt_has(attempt, blob->name) || blob->shape.rank != 2 || blob->shape.sizes[1] == 0) {
@@ -127,6 +138,16 @@ Tensor attempt_take(Attempt *attempt, const char *name, DType type, int rows, in
         fault(&attempt->error, "another worker sent tensor %s as %s [%d, %d], not %s [%d, %d]", name,
               dtype_name(tensor.type), tensor.rows, tensor.cols, dtype_name(type), rows, cols);
     return tensor;
+}
+
+bool attempt_has_numbered(const Attempt *attempt, const char *name, int number) {
+    OWNED_TEXT char *full_name = must_format("%s.%d", name, number);
+    return attempt_has(attempt, full_name);
+}
+
+Tensor attempt_take_numbered(Attempt *attempt, const char *name, int number, DType type, int rows, int cols) {
+    OWNED_TEXT char *full_name = must_format("%s.%d", name, number);
+    return attempt_take(attempt, full_name, type, rows, cols);
 }
 
 void attempt_enter(Attempt *attempt, const char *stage) {
@@ -195,6 +216,7 @@ void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_
     message_set_text(message, "kind", kind);
     message_add_bytes(message, "data", bytes, size, &attempt->error);
     emit(attempt, NULL, message);
+    attempt->texts += strcmp(kind, "text") == 0;
 }
 
 void attempt_finish(Attempt *attempt) {

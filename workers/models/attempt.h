@@ -35,6 +35,7 @@ struct Attempt {
     Delivered *delivered;
     int delivered_count;
     const char *stage;
+    int texts; // pieces of text that this role knows to have been output, by itself or by another
     AttemptSink *sink;
     void *sink_context;
 };
@@ -53,8 +54,14 @@ void attempt_send(Attempt *attempt, const char *role, int round, const NamedTens
 bool attempt_has(const Attempt *attempt, const char *name);
 Tensor attempt_take(Attempt *attempt, const char *name, DType type, int rows, int cols);
 
+// The same for one of a series, whose tensors are called NAME.NUMBER.
+void attempt_send_numbered(Attempt *attempt, const char *role, int number, const NamedTensor *tensors, int count);
+bool attempt_has_numbered(const Attempt *attempt, const char *name, int number);
+Tensor attempt_take_numbered(Attempt *attempt, const char *name, int number, DType type, int rows, int cols);
+
 // A checkpoint is all that another attempt needs to go on from here, with `fraction` of the job behind it. The job's
-// text so far is kept with it. Users' stores hold checkpoints, so later releases must go on reading what a stage sends.
+// text and sound so far are kept with it. Users' stores hold checkpoints, so later releases must go on reading what a
+// stage sends.
 void attempt_checkpoint(Attempt *attempt, double fraction, const NamedTensor *tensors, int count);
 
 // A tensor of a checkpoint, in a shape as for attempt_take; NULL if it has none such.
@@ -85,7 +92,8 @@ void attempt_trace(Attempt *attempt, const char *name, int number, Tensor tensor
 void attempt_trace_matrix(Attempt *attempt, const char *name, int number, Tensor tensor);
 void attempt_trace_values(Attempt *attempt, const char *name, const void *values, DType type, Shape shape);
 
-// A piece of the job's text, which must be valid UTF-8, or a whole file of the given kind.
+// A piece of the job's text, which must be valid UTF-8, or of its sound (proto/sound_stream.h); or a whole file of
+// another kind.
 void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_t size);
 
 // The job is done.

@@ -7,7 +7,7 @@ int32_t choose_token(Attempt *attempt, Tensor logits, TokenChoice choice) {
     choice.repetition_penalty = (float)json_number(attempt->job, "repetition_penalty", 1);
     choice.top_k = json_int(attempt->job, "top_k", 0);
     choice.top_p = (float)json_number(attempt->job, "top_p", 1);
-    choice.stream = random_stream(attempt_seed(attempt), DRAW_TOKEN);
+    choice.stream ^= random_stream(attempt_seed(attempt), DRAW_TOKEN);
     OWNED Tensor chosen = tensor_new_typed(attempt->ops, DTYPE_I32, 1, 1);
     op_choose_token(attempt->ops, chosen, logits, choice);
     int32_t id;

@@ -89,13 +89,8 @@ Tensor codes_encode(const Quantiser *encoder, Attempt *attempt, const Picture *p
     return codes;
 }
 
-static char *parcel_name(int number) {
-    return must_format("codes.%d", number);
-}
-
 void codes_send(Attempt *attempt, const char *role, int number, Tensor codes) {
-    OWNED_TEXT char *name = parcel_name(number);
-    attempt_send(attempt, role, 0, &(NamedTensor){name, codes}, 1);
+    attempt_send_numbered(attempt, role, number, &(NamedTensor){"codes", codes}, 1);
 }
 
 void codes_send_end(Attempt *attempt) {
@@ -104,13 +99,11 @@ void codes_send_end(Attempt *attempt) {
 }
 
 bool codes_have_come(const Attempt *attempt, int number) {
-    OWNED_TEXT char *name = parcel_name(number);
-    return attempt_has(attempt, name);
+    return attempt_has_numbered(attempt, "codes", number);
 }
 
 Tensor codes_take(Attempt *attempt, int number, int side) {
-    OWNED_TEXT char *name = parcel_name(number);
-    Tensor codes = attempt_take(attempt, name, DTYPE_I32, side, side);
+    Tensor codes = attempt_take_numbered(attempt, "codes", number, DTYPE_I32, side, side);
     if (codes.rows != codes.cols) fault(&attempt->error, "another worker sent codes that are not a square");
     return codes;
 }

@@ -38,6 +38,7 @@ static void describe_field(cJSON *fields, const Field *field) {
     if (field->choices) cJSON_AddItemToObject(entry, "choices", list_of(field->choices));
     if (field->role) cJSON_AddStringToObject(entry, "role", field->role);
     json_set_text(entry, "unless", field->unless);
+    json_set_text(entry, "needs", field->needs);
     json_set_text(entry, "replaces", field->replaces);
     OWNED_JSON cJSON *fallback = field->fallback ? cJSON_CreateString(field->fallback) : NULL;
     Error error = {0};

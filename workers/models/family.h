@@ -28,6 +28,7 @@ typedef struct {
     const char *fallback; // the default, as a user would type it
     bool required;
     const char *unless; // a field that will do in place of a required one
+    const char *needs;  // a field that must be given with this one
     double min, max;
     int multiple, min_count, max_count;
     const char *const *choices; // ends with NULL
@@ -43,7 +44,7 @@ extern const Field SEED_FIELD;
 
 typedef struct {
     const char *name, *help;
-    const char *output;         // "picture", "text", or "page" for text with pictures in it
+    const char *output;         // "picture", "text", "sound", or "page" for text with pictures in it
     const char *const *roles;   // ends with NULL
     const Field *const *fields; // ends with NULL
     const char *noise_role;     // that reads a file of random draws, if the task takes one

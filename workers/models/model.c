@@ -7,6 +7,7 @@
 #include "proto/field.h"
 #include "proto/file.h"
 #include "proto/text.h"
+#include "workers/formats/quantised.h"
 #include "workers/formats/vocabulary.h"
 
 enum { MAX_BASES = 8 };
@@ -81,6 +82,12 @@ static bool find_other_files(Model *model, Error *error) {
     return model->config != NULL;
 }
 
+static bool mark_quantised(Model *model, Error *error) {
+    return model->checkpoint->listing ||
+           quantised_mark(&model->checkpoint->index, json_get(model->config, "quantization"), model->config_path,
+                          error);
+}
+
 static Model *open_model(const char *path, int depth, Error *error);
 
 static bool open_base(Model *model, int depth, Error *error) {
@@ -102,7 +109,7 @@ static Model *open_model(const char *path, int depth, Error *error) {
     if (read_settings(model, path, error))
         model->checkpoint = checkpoint_open(path, json_get(model->settings, "weights"), error);
     if (!model->checkpoint || !open_base(model, depth, error) || !recognise(model, error) ||
-        !find_other_files(model, error) || !gather_tensors(model, error))
+        !find_other_files(model, error) || !gather_tensors(model, error) || !mark_quantised(model, error))
         model_close(&model);
     return model;
 }

@@ -10,6 +10,7 @@
 #include "proto/file.h"
 #include "proto/job.h"
 #include "workers/formats/picture_file.h"
+#include "workers/formats/sound.h"
 #include "workers/models/model.h"
 #include "workers/runtime/serve.h"
 
@@ -17,7 +18,9 @@ static const char USAGE[] =
     "Usage: latent-worker describe|inspect MODEL\n"
     "       latent-worker families\n"
     "       latent-worker record PICTURE\n"
+    "       latent-worker measure SOUND\n"
     "       latent-worker convert png|jpeg|webp\n"
+    "       latent-worker encode wav|rf64|flac|ogg|opus|mp3\n"
     "       latent-worker ROLE ADDRESS PID\n"
     "\n"
     "The process in which models run. latentd and latent start it; you should not need to.\n"
@@ -26,7 +29,9 @@ static const char USAGE[] =
     "  inspect    the same, or that of a bare listing of tensors\n"
     "  families   print the tasks and fields of every model family as JSON\n"
     "  record     print the job that a picture records, as JSON\n"
+    "  measure    print a sound file's length, as JSON\n"
     "  convert    copy a result from standard input to standard output, in that format\n"
+    "  encode     the same for a sound; standard output must be a file\n"
     "  ROLE       work as vision, text, head or vae for the daemon with that address and process id,\n"
     "             sharing the cores through the file that it passes as descriptor 3\n";
 
@@ -54,6 +59,19 @@ static void print_record(const char *path, Error *error) {
     OWNED_JSON cJSON *record = text ? json_parse_object(text, strlen(text), source, &problem) : NULL;
     if (!record) error_to_json(&problem, record = cJSON_CreateObject());
     print_json(record, error);
+}
+
+static void measure(const char *path, Error *error) {
+    Error problem = {0};
+    size_t size;
+    SoundFacts facts;
+    OWNED_TEXT char *bytes = file_read(path, MAX_INPUT_BYTES, &size, &problem);
+    OWNED_JSON cJSON *answer = cJSON_CreateObject();
+    if (bytes && sound_measure((SoundFile){(uint8_t *)bytes, size, path}, &facts, &problem))
+        json_set_number(answer, "seconds", facts.seconds);
+    else
+        error_to_json(&problem, answer);
+    print_json(answer, error);
 }
 
 static void convert(const char *format, Error *error) {
@@ -94,10 +112,14 @@ int main(int argc, char **argv) {
         describe(argv[2], strcmp(command, "inspect") == 0, &error);
     else if (argc == 3 && strcmp(command, "convert") == 0)
         convert(argv[2], &error);
+    else if (argc == 3 && strcmp(command, "encode") == 0)
+        sound_convert(STDIN_FILENO, STDOUT_FILENO, argv[2], &error);
     else if (argc == 2 && strcmp(command, "families") == 0)
         list_families(&error);
     else if (argc == 3 && strcmp(command, "record") == 0)
         print_record(argv[2], &error);
+    else if (argc == 3 && strcmp(command, "measure") == 0)
+        measure(argv[2], &error);
     else if (argc == 4)
         work(argv + 1, &error);
     else

@@ -117,7 +117,7 @@ static void rethink(const Text *text, Attempt *attempt) {
         same++;
     strand_rewind(strand, first + same);
     token_ids_append(&strand->ids, thought->ids + same, thought->count - same);
-    strand_fit(strand, &text->writer.reader, attempt->ops);
+    strand_fit(strand, &text->writer.reader, attempt->ops, 0);
 }
 
 static void perform(Text *text, Attempt *attempt, const Act *act) {

@@ -14,9 +14,9 @@ HarmonSizes harmon_sizes(Weights *weights) {
     sizes.buffer_rows = max_int(1, weights_size(weights, 1, "mar.encoder_pos_embed_learned") - native);
     // Bound first, so that a fault in them is not blamed on the tensors that they size.
     size_t bytes = weights->bytes, parameters = weights->parameters;
-    weights_tensor(weights, SHAPE(ANY, ANY), "mar.diffloss.net.input_proj.weight");
-    weights_tensor(weights, SHAPE(ANY, ANY), "proj_in.0.weight");
-    weights_tensor(weights, SHAPE(ANY, ANY), "proj_in.2.weight");
+    weights_table(weights, ANY, ANY, "mar.diffloss.net.input_proj");
+    weights_table(weights, ANY, ANY, "proj_in.0");
+    weights_table(weights, ANY, ANY, "proj_in.2");
     weights_tensor(weights, SHAPE(1, sizes.native_side * sizes.native_side, sizes.width),
                    "mar.diffusion_pos_embed_learned");
     weights_tensor(weights, SHAPE(1, sizes.buffer_rows + native, sizes.width), "mar.encoder_pos_embed_learned");

@@ -221,8 +221,8 @@ static void bind(void *self, Weights *weights, const Model *model) {
             &weights->error,
             "the side of %d pixels, from the file's name or the config's image_size, is not a multiple of %d up to %d",
             text->kind.side, text->patch, MAX_SIDE);
-    gpt->embeddings = weights_tensor(weights, SHAPE(codes_count(model->checkpoint, &LLAMAGEN_CODES), ANY),
-                                     GPT "tok_embeddings.weight");
+    gpt->embeddings =
+        weights_table(weights, codes_count(model->checkpoint, &LLAMAGEN_CODES), ANY, GPT "tok_embeddings");
     int width = gpt->embeddings.cols;
     bind_transformer(&gpt->transformer, weights, width);
     gpt->head = weights_matrix(weights, gpt->embeddings.rows, width, GPT "output");

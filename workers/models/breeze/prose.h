@@ -1,0 +1,25 @@
+// Cuts a text into the segments that are spoken one by one. Checkpoints count them, so a text's segments must not
+// change.
+#pragma once
+
+#include "proto/error.h"
+
+typedef struct {
+    char *text;
+    bool ends_paragraph;
+} Segment;
+
+// A zeroed one is empty.
+typedef struct {
+    Segment *segments;
+    int count, capacity;
+} Prose;
+
+// Both take valid UTF-8. The first adds it as it is. The second unwraps its lines and adds a few sentences at a time,
+// leaving out only paragraphs with no letter or digit.
+void prose_add_whole(Prose *prose, const char *text);
+void prose_add_split(Prose *prose, const char *text);
+void prose_clear(Prose *prose);
+
+// A copy without what Python calls whitespace at either end. The caller frees it.
+char *prose_strip(const char *text);
