@@ -15,7 +15,7 @@
 #define SECONDS_PER_TRY 0.04
 enum { TRIES = 21, WEIGHT_BYTES = 768 << 20 };
 
-typedef enum { LINEAR, GATED, GELU, ATTENTION, CAUSAL, CONV } Kind;
+typedef enum { LINEAR, GATED, GELU, ATTENTION, CAUSAL, CONV, MXFP4, MXFP8, AFFINE } Kind;
 
 typedef struct {
     const char *name;
@@ -49,6 +49,14 @@ static const Case CASES[] = {
     {"decoding 1280 wide, 16 rows", GATED, 16, 1280, 3584, .weight_megabytes = 768},
     {"decoding 4096 wide, 1 row", LINEAR, 1, 4096, 4096, .weight_megabytes = 768},
     {"decoding 4096 wide, 2 rows", LINEAR, 2, 4096, 4096, .weight_megabytes = 768},
+    {"depth decoder up, 1 row", LINEAR, 1, 1024, 8192, .weight_megabytes = 768},
+    {"depth decoder down, 1 row", LINEAR, 1, 8192, 1024, .weight_megabytes = 768},
+    {"mxfp4 up, 1 row", MXFP4, 1, 1024, 8192, .weight_megabytes = 768},
+    {"mxfp4 down, 1 row", MXFP4, 1, 8192, 1024, .weight_megabytes = 768},
+    {"mxfp4 up, 2 rows", MXFP4, 2, 1024, 8192, .weight_megabytes = 768},
+    {"mxfp4 prompt, 64 rows", MXFP4, 64, 2048, 2048, .weight_megabytes = 768},
+    {"mxfp8 up, 1 row", MXFP8, 1, 1024, 8192, .weight_megabytes = 768},
+    {"affine 4-bit up, 1 row", AFFINE, 1, 1024, 8192, .weight_megabytes = 768},
 };
 
 static int all_cores(void *context) {
@@ -62,8 +70,22 @@ static Tensor filled(Ops *ops, const uint16_t *weights, int rows, int cols) {
     return tensor;
 }
 
-// Returns how many weights it read.
+// Any bytes will do for codes. As exponents they would make subnormals, which are slow and which no model has.
+static size_t run_packed(Ops *ops, const Case *c, const uint16_t *weights, Tensor out, Tensor x) {
+    static uint8_t exponents[1 << 20];
+    if (!*exponents) memset(exponents, 120, sizeof exponents);
+    int bits = c->kind == MXFP8 ? 8 : 4;
+    Tensor codes = tensor_weight(ops, weights, DTYPE_U32, c->outputs, c->inputs * bits / 32);
+    Tensor scales = c->kind == AFFINE ? tensor_weight(ops, weights, DTYPE_BF16, c->outputs, c->inputs / 64)
+                                      : tensor_weight(ops, exponents, DTYPE_U8, c->outputs, c->inputs / 32);
+    PackingMode mode = c->kind == AFFINE ? PACKING_AFFINE : c->kind == MXFP8 ? PACKING_MXFP8 : PACKING_MXFP4;
+    op_linear(ops, out, x, &(Linear){.weight = tensor_packed(codes, scales, scales, mode, bits)}, (Epilogue){0});
+    return (size_t)codes.rows * codes.cols * 2;
+}
+
+// Returns how many pairs of bytes of weights it read.
 static size_t run_once(Ops *ops, const Case *c, const uint16_t *weights, Tensor out, Tensor x) {
+    if (c->kind >= MXFP4) return run_packed(ops, c, weights, out, x);
     if (c->kind == ATTENTION || c->kind == CAUSAL) {
         Tensor keys = tensor_cols(x, 0, c->outputs);
         op_attention(ops, out, x, keys, keys, (AttentionOptions){c->head_size, .causal = c->kind == CAUSAL});
@@ -102,13 +124,13 @@ static void time_case(Ops *ops, Pool *pool, const char *set, const Case *c, cons
         try->ceiling =
             streams ? memory_ceiling(pool, weights, WEIGHT_BYTES) : arithmetic_ceiling(pool, set, SECONDS_PER_TRY / 2);
         usleep(1000); // until the pool's threads have stopped spinning
-        double start = now_seconds(), flops = ops_flops(ops);
+        double start = now_seconds(), flops = ops_flops(ops), bytes = 0;
         while (now_seconds() - start < SECONDS_PER_TRY) {
             size_t count = run_once(ops, c, weights + at, out, x);
+            bytes += (double)(count * sizeof *weights);
             at = (at + 2 * count) * sizeof *weights <= (size_t)c->weight_megabytes << 20 ? at + count : 0;
         }
-        // A bf16 weight is two bytes, and two operations for each row.
-        try->rate = 1e-9 * (ops_flops(ops) - flops) / (now_seconds() - start) / (streams ? rows : 1);
+        try->rate = 1e-9 * (streams ? bytes : ops_flops(ops) - flops) / (now_seconds() - start);
         usleep(1000);
     }
     qsort(tries, TRIES, sizeof *tries, compare_shares);

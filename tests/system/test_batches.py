@@ -40,7 +40,7 @@ BAD_FILES = {
     "nul.jsonl": ('{"prompt": "a\\u0000b"}', "\\u0000"),
     "precision.jsonl": ('{"prompt": "a"}\n{"prompt": "b", "precision": "f32"}', "line 2: the row's precision"),
     "model.jsonl": ('{"prompt": "a", "model": "other"}', "a batch has one model"),
-    "file.jsonl": ('{"task": "reconstruct", "image": "absent.png"}', "line 1: cannot read absent.png"),
+    "file.jsonl": ('{"task": "reconstruct", "image": "absent.png"}', "line 1: images: cannot read absent.png"),
     "cut.json": ('[{"prompt": "a"},\n {"prompt": "b"}', "no closing ]"),
     "numbers.json": ('["a",\n 5]', "line 2: a row must be an object"),
     "wide.csv": ('prompt,steps\n"two\nlines",2\na fox, asleep,2\n', "line 4: the row has more cells"),

@@ -7,8 +7,11 @@
 #define UNROLL
 #define SIMDE_NO_INLINE
 #define SIMDE_NO_NATIVE
+#include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbf16.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/permutexvar.h>
@@ -18,15 +21,21 @@
 #include <simde/x86/f16c.h>
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are the names that the kernels use
+typedef simde__m128i __m128i;
 typedef simde__m256i __m256i;
 typedef simde__m512i __m512i;
 typedef simde__m512bh __m512bh;
 
+#define _mm512_broadcast_i32x4 simde_mm512_broadcast_i32x4
 #define _mm512_dpbf16_ps simde_mm512_dpbf16_ps
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+#define _mm512_maddubs_epi16 simde_mm512_maddubs_epi16
 #define _mm512_max_ps simde_mm512_max_ps
 #define _mm512_min_ps simde_mm512_min_ps
 #define _mm512_permutexvar_epi16 simde_mm512_permutexvar_epi16
+#define _mm512_permutexvar_ps simde_mm512_permutexvar_ps
+#define _mm512_shuffle_epi8 simde_mm512_shuffle_epi8
 #define _mm512_shuffle_i32x4 simde_mm512_shuffle_i32x4
 #define _mm512_unpackhi_epi32 simde_mm512_unpackhi_epi32
 #define _mm512_unpackhi_epi64 simde_mm512_unpackhi_epi64

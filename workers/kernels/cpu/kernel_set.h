@@ -33,7 +33,7 @@ typedef struct {
     Matrix codes, scales, biases;
 } PackedMatrix;
 
-extern const float FP4_VALUES[16];
+enum { FIXED_GROUP = 32, FIXED_VECTORS = 20 };
 
 static inline int codes_per_lane(int bits) {
     return bits == 4 ? 8 : 4;
@@ -99,7 +99,7 @@ typedef struct {
 typedef struct KernelSet {
     const char *name;
     int values_per_word;
-    int panel_width;
+    int lanes, panel_width;
     int block_depth, block_width; // the words and outputs of packed weights that stay in the second-level cache
 
     // Values to words, with a zero completing the last. `words` may be `values`.
@@ -115,10 +115,13 @@ typedef struct KernelSet {
     bool (*stream_batch)(Floats sums, Operand x, int rows, Matrix weights);
     // The same for pack_columns and one row, of any width.
     void (*mix)(float *sums, const Word *x, Matrix values);
-    // Only where a word is one value: the sums for at most STREAM_ROWS rows that packed_arrange has made for so many
-    // `lanes`. The scratch has room for eight rows of scales, as F32 and with a vector to spare after each.
+    // Only where a word is one value: the sums for at most STREAM_ROWS rows that packed_arrange has made.
+    // The scratch has room for eight rows of scales, as F32 and with a vector to spare after each.
     void (*stream_packed)(Floats sums, Floats x, int rows, const PackedMatrix *weights, float *scratch);
-    int lanes;
+    // Optional: the same for 4-bit codes in integers. to_fixed makes FIXED_VECTORS vectors of each `lanes` groups of
+    // inputs.
+    void (*to_fixed)(Word *words, const float *x, const PackedMatrix *weights);
+    void (*stream_fixed)(Floats sums, Operand x, int rows, const PackedMatrix *weights);
     void (*finish)(const Finish *finish);
 
     void (*widen)(float *out, const void *values, DType type, int count);

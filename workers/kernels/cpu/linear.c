@@ -25,14 +25,14 @@ static void convert_row(const void *context, int row, int thread) {
     Word *words = (Word *)operand_at(tasks->product.x, row, 0).data;
     const float *values = floats_row(tasks->unconverted, row);
     if (tasks->product.packed.mode)
-        packed_arrange(tasks->cpu, (float *)words, values, &tasks->product.packed);
+        packed_arrange(tasks->cpu, words, values, &tasks->product.packed);
     else
         tasks->cpu->kernels->to_words(words, values, tasks->product.weight.cols);
 }
 
 // 0 if the inputs serve as they are.
 static int converted_words(const Cpu *cpu, const Product *product) {
-    if (product->packed.mode) return packed_input_floats(cpu, &product->packed);
+    if (product->packed.mode) return packed_input_words(cpu, &product->packed);
     return product_converts(cpu) ? product_words(cpu, product->weight.cols) : 0;
 }
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-const float FP4_VALUES[16] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6, -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
+static const float FP4_VALUES[16] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6, -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
 
 PackedMatrix packed_matrix_of(Tensor tensor) {
     Packing packing = tensor.packing;
@@ -22,17 +22,40 @@ PackedMatrix packed_rows(PackedMatrix matrix, int first, int count) {
     return matrix;
 }
 
-int packed_input_floats(const Cpu *cpu, const PackedMatrix *weights) {
-    return round_up(weights->codes.cols, kernel_set_for_f32(cpu->kernels)->lanes * codes_per_lane(weights->bits));
+static bool is_fixed(const Cpu *cpu, const PackedMatrix *weights) {
+    return weights->bits == 4 && cpu->kernels->stream_fixed && !cpu->use_blas && !cpu->ops.keeps_f32;
 }
 
-void packed_arrange(const Cpu *cpu, float *out, const float *x, const PackedMatrix *weights) {
+int packed_input_words(const Cpu *cpu, const PackedMatrix *weights) {
+    int cols = weights->codes.cols;
+    if (is_fixed(cpu, weights)) return round_up(cols / FIXED_GROUP, cpu->kernels->lanes) * FIXED_VECTORS;
+    return round_up(cols, kernel_set_for_f32(cpu->kernels)->lanes * codes_per_lane(weights->bits));
+}
+
+// A vector of codes has several in each lane. The inputs that meet its first ones come first, then those that meet its
+// second ones, and so on. Zeros complete the last vector's.
+static void arrange_floats(const Cpu *cpu, float *out, const float *x, const PackedMatrix *weights) {
     int lanes = kernel_set_for_f32(cpu->kernels)->lanes, per_lane = codes_per_lane(weights->bits);
     int step = lanes * per_lane, cols = weights->codes.cols;
     if (cols % step != 0) memset(out + cols / step * step, 0, sizeof(float) * step);
     for (int first = 0; first < cols; first += step)
         for (int k = 0, filled = min_int(step, cols - first) / per_lane; k < per_lane; k++)
             for (int lane = 0; lane < filled; lane++) out[first + k * lanes + lane] = x[first + lane * per_lane + k];
+}
+
+void packed_arrange(const Cpu *cpu, Word *out, const float *x, const PackedMatrix *weights) {
+    if (is_fixed(cpu, weights))
+        cpu->kernels->to_fixed(out, x, weights);
+    else
+        arrange_floats(cpu, (float *)out, x, weights);
+}
+
+void packed_multiply(const Cpu *cpu, Floats sums, Operand x, int rows, const PackedMatrix *weights, void *scratch) {
+    if (is_fixed(cpu, weights))
+        cpu->kernels->stream_fixed(sums, x, rows, weights);
+    else
+        kernel_set_for_f32(cpu->kernels)
+            ->stream_packed(sums, (Floats){(float *)x.data, x.stride}, rows, weights, scratch);
 }
 
 static unsigned code_at(const uint8_t *bytes, int index, int bits) {

@@ -56,11 +56,9 @@ static void compute_few_rows(const Cpu *cpu, const Block *block) {
 static void compute_packed(const Cpu *cpu, const Block *block) {
     const Product *product = block->product;
     PackedMatrix weights = packed_rows(product->packed, block->first, block->count);
-    Floats x = {(float *)product->x.data, product->x.stride};
     for (int row = 0; row < product->rows; row += STREAM_ROWS) {
         int rows = min_int(STREAM_ROWS, product->rows - row);
-        kernel_set_for_f32(cpu->kernels)
-            ->stream_packed(block->sums, floats_at(x, row, 0), rows, &weights, (float *)block->packed);
+        packed_multiply(cpu, block->sums, operand_at(product->x, row, 0), rows, &weights, block->packed);
         finish_rows(cpu, block, block->sums, row, rows);
     }
 }

@@ -46,18 +46,23 @@ ALWAYS_INLINE __m128i load_quarter(const char *from, bool f16) {
     return f16 ? (__m128i)_mm_cvtph_ps(_mm_loadu_si64(from)) : load_half(from);
 }
 
+ALWAYS_INLINE void transpose_in_quarters(Vec *four) {
+    const __m256i *from = (const __m256i *)four;
+    __m256i low01 = _mm256_unpacklo_epi32(from[0], from[1]), high01 = _mm256_unpackhi_epi32(from[0], from[1]);
+    __m256i low23 = _mm256_unpacklo_epi32(from[2], from[3]), high23 = _mm256_unpackhi_epi32(from[2], from[3]);
+    four[0] = (Vec)_mm256_unpacklo_epi64(low01, low23);
+    four[1] = (Vec)_mm256_unpackhi_epi64(low01, low23);
+    four[2] = (Vec)_mm256_unpacklo_epi64(high01, high23);
+    four[3] = (Vec)_mm256_unpackhi_epi64(high01, high23);
+}
+
 // Transposes four 32-bit columns of eight rows. Rows i and i + 4 share a register, so no shuffle crosses its halves.
 ALWAYS_INLINE void transpose_four(Vec *columns, const char *rows, size_t stride, bool f16) {
-    __m256i both[4];
     UNROLL
     for (int i = 0; i < 4; i++)
-        both[i] = _mm256_set_m128i(load_quarter(rows + (i + 4) * stride, f16), load_quarter(rows + i * stride, f16));
-    __m256i low01 = _mm256_unpacklo_epi32(both[0], both[1]), high01 = _mm256_unpackhi_epi32(both[0], both[1]);
-    __m256i low23 = _mm256_unpacklo_epi32(both[2], both[3]), high23 = _mm256_unpackhi_epi32(both[2], both[3]);
-    columns[0] = (Vec)_mm256_unpacklo_epi64(low01, low23);
-    columns[1] = (Vec)_mm256_unpackhi_epi64(low01, low23);
-    columns[2] = (Vec)_mm256_unpacklo_epi64(high01, high23);
-    columns[3] = (Vec)_mm256_unpackhi_epi64(high01, high23);
+        columns[i] =
+            (Vec)_mm256_set_m128i(load_quarter(rows + (i + 4) * stride, f16), load_quarter(rows + i * stride, f16));
+    transpose_in_quarters(columns);
 }
 
 ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type) {
@@ -75,6 +80,7 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
     }
 }
 
+#include "workers/kernels/cpu/vector_nibbles.h"
 #include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_products.h"
 #include "workers/kernels/cpu/vector_rows.h"
@@ -83,26 +89,30 @@ ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places) {
     return _mm256_permutevar8x32_ps(from, (__m256i)places);
 }
 
-// Looks up both bytes of each value as bf16. The codes' bytes are put in the order that interleaving those undoes.
-ALWAYS_INLINE void vec_unpack_fp4(Vec *values, BitVec codes) {
-    const __m256i order =
-        _mm256_setr_epi64x(0x0D0C090805040100, 0x0F0E0B0A07060302, 0x0D0C090805040100, 0x0F0E0B0A07060302);
-    const __m256i low_bytes = _mm256_set1_epi64x((int64_t)0xC0804000C0800000);
-    const __m256i high_bytes = _mm256_setr_epi64x(0x404040403F3F3F00, (int64_t)0xC0C0C0C0BFBFBF80, 0x404040403F3F3F00,
-                                                  (int64_t)0xC0C0C0C0BFBFBF80);
-    codes = (BitVec)_mm256_shuffle_epi8((__m256i)codes, order);
-    UNROLL
-    for (int half = 0; half < 2; half++) {
-        __m256i nibbles = (__m256i)(codes >> 4 * half & 0x0F0F0F0FU);
-        __m256i low = _mm256_shuffle_epi8(low_bytes, nibbles), high = _mm256_shuffle_epi8(high_bytes, nibbles);
-        BitVec pairs[] = {(BitVec)_mm256_unpacklo_epi8(low, high), (BitVec)_mm256_unpackhi_epi8(low, high)};
-        UNROLL
-        for (int i = 0; i < 2; i++) {
-            values[4 * i + half] = (Vec)(pairs[i] << 16);
-            values[4 * i + 2 + half] = (Vec)(pairs[i] & 0xFFFF0000U);
-        }
-    }
+ALWAYS_INLINE BitVec vec_look_up(BitVec table, BitVec places) {
+    return (BitVec)_mm256_shuffle_epi8((__m256i)table, (__m256i)places);
 }
 
-const KernelSet KERNELS_AVX2 = {
-    .name = "avx2", .block_depth = 1024, .block_width = 64, PRODUCT_KERNELS, PACKED_KERNELS, ROW_KERNELS};
+ALWAYS_INLINE PairVec vec_multiply_bytes(BitVec unsigned_bytes, BitVec signed_bytes) {
+    return (PairVec)_mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
+}
+
+ALWAYS_INLINE IntVec vec_multiply_pairs(PairVec a, PairVec b) {
+    return (IntVec)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+ALWAYS_INLINE BitVec vec_repeat_bytes(const void *bytes) {
+    return (BitVec)_mm256_broadcastq_epi64(_mm_loadu_si64(bytes));
+}
+
+ALWAYS_INLINE BitVec vec_bytes(const char *bytes) {
+    return (BitVec)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
+}
+
+const KernelSet KERNELS_AVX2 = {.name = "avx2",
+                                .block_depth = 1024,
+                                .block_width = 64,
+                                PRODUCT_KERNELS,
+                                PACKED_KERNELS,
+                                NIBBLE_KERNELS,
+                                ROW_KERNELS};

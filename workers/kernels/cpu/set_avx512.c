@@ -29,7 +29,7 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
             turned[group][i] =
                 _mm512_inserti64x4(_mm512_castsi256_si512(load_half(row)), load_half(row + 4 * stride), 1);
         }
-        transpose_in_quarters(turned[group]);
+        turn_quarters(turned[group]);
     }
     UNROLL
     for (int i = 0; i < 8; i++) {
@@ -44,14 +44,8 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
 #include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_rows.h"
 
-ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places) {
-    return _mm512_permutexvar_ps((__m512i)places, from);
-}
-
-// The permutation looks only at a lane's lowest nibble.
-ALWAYS_INLINE void vec_unpack_fp4(Vec *values, BitVec codes) {
-    UNROLL
-    for (int k = 0; k < 8; k++) values[k] = vec_permute(vec_load(FP4_VALUES), (IntVec)(codes >> 4 * k));
+ALWAYS_INLINE BitVec vec_bytes(const char *bytes) {
+    return (BitVec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i_u *)bytes));
 }
 
 const KernelSet KERNELS_AVX512 = {.name = "avx512",
@@ -60,4 +54,5 @@ const KernelSet KERNELS_AVX512 = {.name = "avx512",
                                   .stream_batch = stream_batch,
                                   PRODUCT_KERNELS,
                                   PACKED_KERNELS,
+                                  NIBBLE_KERNELS,
                                   ROW_KERNELS};

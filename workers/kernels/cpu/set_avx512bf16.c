@@ -39,4 +39,5 @@ const KernelSet KERNELS_AVX512BF16 = {.name = "avx512bf16",
                                       .block_width = 256,
                                       .stream_batch = stream_batch,
                                       PRODUCT_KERNELS,
+                                      NIBBLE_KERNELS,
                                       ROW_KERNELS};

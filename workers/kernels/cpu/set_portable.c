@@ -63,13 +63,8 @@ ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places) {
     return (Vec){from[places[0]], from[places[1]], from[places[2]], from[places[3]]};
 }
 
-// Such a value is an mxfp8 one with two bits of exponent and one of fraction, times 64.
-ALWAYS_INLINE void vec_unpack_fp4(Vec *values, BitVec codes) {
-    UNROLL
-    for (int k = 0; k < 8; k++) {
-        BitVec top = codes << (28 - 4 * k);
-        values[k] = vec_fp8_at_top((top & 0x80000000U) | (top >> 2 & 0x1C000000U)) * 64.0F;
-    }
+ALWAYS_INLINE BitVec vec_bytes(const char *bytes) {
+    return (BitVec){(uint8_t)bytes[0], (uint8_t)bytes[1], (uint8_t)bytes[2], (uint8_t)bytes[3]};
 }
 
 const KernelSet KERNELS_PORTABLE = {

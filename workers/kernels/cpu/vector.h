@@ -1,8 +1,7 @@
 // Vectors of LANES floats, and what an instruction set must supply for them.
 //
 // A set's file defines LANES, PANEL_VECTORS, STREAM_CHAINS (1 or 2) and VALUES_PER_WORD, includes this header, defines
-// the functions declared at its end, and includes vector_products.h, vector_packed.h and vector_rows.h, which build the
-// kernels from them.
+// the functions declared at its end, and includes the vector_*.h files, which build the kernels from them.
 #pragma once
 
 #include <string.h>
@@ -52,10 +51,14 @@ ALWAYS_INLINE Vec vec_all(float value) {
     return value - (Vec){0};
 }
 
+ALWAYS_INLINE IntVec vec_lane_numbers(void) {
+    static const int32_t numbers[MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (IntVec)vec_load(numbers);
+}
+
 // Lanes before `count` from `a`, the others from `b`.
 ALWAYS_INLINE Vec vec_first(int count, Vec a, Vec b) {
-    static const int32_t numbers[MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    IntVec mask = (IntVec)vec_load(numbers) < count;
+    IntVec mask = vec_lane_numbers() < count;
     return (Vec)(((IntVec)a & mask) | ((IntVec)b & ~mask));
 }
 
@@ -75,6 +78,8 @@ ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c);
 // Both give `b` where either is not a number.
 ALWAYS_INLINE Vec vec_max(Vec a, Vec b);
 ALWAYS_INLINE Vec vec_min(Vec a, Vec b);
+// Lane i takes lane places[i] of `from`.
+ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places);
 // LANES values of a float type.
 ALWAYS_INLINE Vec vec_widen(const char *values, DType type);
 // sums + the products of the values in each lane's two words.

@@ -6,7 +6,7 @@
 #define LANES 16
 #define PANEL_VECTORS 4
 #define STREAM_CHAINS 1
-#include "workers/kernels/cpu/vector.h"
+#include "workers/kernels/cpu/vector_nibbles.h"
 
 enum { EVEN_QUARTERS = 0x88, ODD_QUARTERS = 0xDD };
 
@@ -34,14 +34,39 @@ ALWAYS_INLINE Vec vec_widen(const char *values, DType type) {
     return type == DTYPE_F16 ? (Vec)_mm512_cvtph_ps(halves) : (Vec)((BitVec)_mm512_cvtepu16_epi32(halves) << 16);
 }
 
-// Transposes the 4 x 4 words that four vectors have in each 128-bit quarter.
-ALWAYS_INLINE void transpose_in_quarters(__m512i *four) {
+ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places) {
+    return _mm512_permutexvar_ps((__m512i)places, from);
+}
+
+ALWAYS_INLINE BitVec vec_look_up(BitVec table, BitVec places) {
+    return (BitVec)_mm512_shuffle_epi8((__m512i)table, (__m512i)places);
+}
+
+ALWAYS_INLINE PairVec vec_multiply_bytes(BitVec unsigned_bytes, BitVec signed_bytes) {
+    return (PairVec)_mm512_maddubs_epi16((__m512i)unsigned_bytes, (__m512i)signed_bytes);
+}
+
+ALWAYS_INLINE IntVec vec_multiply_pairs(PairVec a, PairVec b) {
+    return (IntVec)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
+ALWAYS_INLINE BitVec vec_repeat_bytes(const void *bytes) {
+    __m128i quarter;
+    memcpy(&quarter, bytes, sizeof quarter);
+    return (BitVec)_mm512_broadcast_i32x4(quarter);
+}
+
+ALWAYS_INLINE void turn_quarters(__m512i *four) {
     __m512i low01 = _mm512_unpacklo_epi32(four[0], four[1]), high01 = _mm512_unpackhi_epi32(four[0], four[1]);
     __m512i low23 = _mm512_unpacklo_epi32(four[2], four[3]), high23 = _mm512_unpackhi_epi32(four[2], four[3]);
     four[0] = _mm512_unpacklo_epi64(low01, low23);
     four[1] = _mm512_unpackhi_epi64(low01, low23);
     four[2] = _mm512_unpacklo_epi64(high01, high23);
     four[3] = _mm512_unpackhi_epi64(high01, high23);
+}
+
+ALWAYS_INLINE void transpose_in_quarters(Vec *four) {
+    turn_quarters((__m512i *)four);
 }
 
 // vec_transpose, for rows that are made into whole vectors of words first.
@@ -51,7 +76,7 @@ ALWAYS_INLINE void transpose_words(Vec *words, const char *rows, size_t stride, 
     for (int group = 0; group < 4; group++) {
         UNROLL
         for (int i = 0; i < 4; i++) turned[group][i] = (__m512i)vec_words(rows + (4 * group + i) * stride, type);
-        transpose_in_quarters(turned[group]);
+        turn_quarters(turned[group]);
     }
     UNROLL
     for (int i = 0; i < 4; i++) {

@@ -274,6 +274,6 @@ static void stream(Floats sums, Operand x, int rows, Matrix weights) {
     }
 }
 
-#define PRODUCT_KERNELS                                                                                           \
-    .values_per_word = VALUES_PER_WORD, .panel_width = PANEL_WIDTH, .to_words = to_words, .pack_rows = pack_rows, \
-    .pack_columns = pack_columns, .tile = multiply_tile, .stream = stream, .mix = mix
+#define PRODUCT_KERNELS                                                                                   \
+    .lanes = LANES, .values_per_word = VALUES_PER_WORD, .panel_width = PANEL_WIDTH, .to_words = to_words, \
+    .pack_rows = pack_rows, .pack_columns = pack_columns, .tile = multiply_tile, .stream = stream, .mix = mix
