@@ -4,10 +4,11 @@ import json
 import os
 import re
 import signal
+import sqlite3
 import struct
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import msgpack
@@ -234,6 +235,11 @@ class Daemon:
         victim = self.worker(role)
         os.kill(victim, how)
         wait_until(lambda: self.worker(role) != victim)
+
+
+def on_store(daemon, *statements):
+    with closing(sqlite3.connect(daemon.state / "jobs.sqlite")) as store, store:
+        return [store.execute(statement).fetchall() for statement in statements][-1]
 
 
 def children(pid):

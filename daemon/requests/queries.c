@@ -116,7 +116,7 @@ Message *handle_status(Requests *requests, const Message *request, Error *error)
     return with_jobs(requests, answer, jobs_of_status(requests, request->header, selection, answer->header), error);
 }
 
-static const cJSON *find_result(const cJSON *job, int number, Error *error) {
+static const cJSON *find_result(const Store *store, const cJSON *job, int number, Error *error) {
     int64_t id = json_whole(job, "id");
     const char *state = json_text(job, "state", "");
     const cJSON *result = cJSON_GetArrayItem(json_get(job, "results"), number);
@@ -125,7 +125,9 @@ static const cJSON *find_result(const cJSON *job, int number, Error *error) {
     if (strcmp(state, "failed") == 0) fault(error, "job %" PRId64 " failed: %s", id, json_text(job, "error", ""));
     if (strcmp(state, "cancelled") == 0)
         fault(error, "job %" PRId64 " was cancelled; `latent retry` queues it again", id);
-    fault(error, "job %" PRId64 " is still %s; `latent wait %" PRId64 "` waits for it", id, state, id);
+    OWNED_TEXT char *sound = store_result_path(store, id, 0, "sound");
+    fault(error, "job %" PRId64 " is still %s; `latent wait %" PRId64 "` waits for it%s", id, state, id,
+          file_exists(sound) ? ", and --partial gets its sound so far" : "");
     return NULL;
 }
 
@@ -149,7 +151,7 @@ Message *handle_get(Requests *requests, const Message *request, Error *error) {
         return get_sound(requests, selection.first, request->header, error);
     int number = json_int(request->header, "result", 0);
     OWNED_JSON cJSON *job = listing_job(requests->store, selection.first, true);
-    const cJSON *result = error->kind ? NULL : find_result(job, number, error);
+    const cJSON *result = error->kind ? NULL : find_result(requests->store, job, number, error);
     if (!result) return NULL;
     size_t size;
     Error cause = {0};

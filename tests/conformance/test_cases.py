@@ -61,7 +61,7 @@ def test_f32_matches_upstream_under_the_sanitizers(case, sanitized, monkeypatch)
 # What no attention cache has a part in. A cache is rounded to bf16, and the drift tests cover what follows from that.
 BEFORE_A_CACHE = (
     "pixels|vae_enc_mid|input_latent|enc.0|llm_in.0|prompt_ids|text_features|vq_latent|input_codes"
-    "|vit_|vae_pixels|vae_moments|vae_latent|flow_in|timesteps"
+    "|vit_|vae_pixels|vae_moments|vae_latent|flow_in|timesteps|negative_prompt_ids|input_audio|reference_codes|text_hidden"
 )
 
 
@@ -129,3 +129,20 @@ def test_bf16_keeps_bagel_as_close_as_upstream_does(case, kernels, programs):
         error = relative_error(traced[name], expected[name])
         print(f"{name} {error:.1e}")
         assert error <= limit, name
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize("case", ["breeze/speak", "breeze/mxfp4", "breeze/mxfp8", "breeze/affine"])
+def test_bf16_keeps_breeze_as_close_as_upstream_keeps_harmon(case, kernels, programs):
+    traced, expected = run_in_bf16(kernels, case), run_case(programs, case, "--precision", "f32") | expected_of(case)
+    # Later rows follow from codes, which may differ. Logits are guided, which multiplies any drift by cfg.
+    for name, rows in {"text_hidden": None, "backbone_hidden": 1}.items():
+        error = relative_error(traced[name][:rows], expected[name][:rows])
+        print(f"{name} {error:.1e}")
+        assert error <= UPSTREAM_DRIFT["hidden"], name
+
+
+def test_breeze_s_codec_stays_in_f32_where_the_rest_rounds_to_bf16():
+    traced = run_in_bf16("emulated", "breeze/reconstruct")
+    for name, want in expected_of("breeze/reconstruct").items():
+        assert relative_error(traced[name], want) <= (1e-4 if want.dtype.kind == "f" else 0), name

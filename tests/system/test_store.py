@@ -2,17 +2,10 @@
 
 import os
 import signal
-import sqlite3
 import subprocess
-from contextlib import closing
 from pathlib import Path
 
-from harness import BUILD, PATIENCE, SMALL, wait_until
-
-
-def on_store(daemon, *statements):
-    with closing(sqlite3.connect(daemon.state / "jobs.sqlite")) as store, store:
-        return [store.execute(statement).fetchall() for statement in statements][-1]
+from harness import BUILD, PATIENCE, SMALL, on_store, wait_until
 
 
 def failure_to_start(daemon):

@@ -1,0 +1,43 @@
+"""WAV files, and Breeze checkpoints to make them with."""
+
+import io
+import shutil
+import wave
+from pathlib import Path
+
+import numpy as np
+
+from harness import checkpoint, read_stored, write_stored
+
+RATE, FRAME, HEADER = 24000, 1920, 44
+
+
+def samples_of(data):
+    """Of a whole WAV file, which must state its true length."""
+    with wave.open(io.BytesIO(data)) as sound:
+        assert (sound.getnchannels(), sound.getsampwidth(), sound.getframerate()) == (1, 2, RATE)
+        assert HEADER + 2 * sound.getnframes() == len(data) == 8 + int.from_bytes(data[4:8], "little")
+        return np.frombuffer(sound.readframes(sound.getnframes()), np.int16)
+
+
+def write_wav(path, samples, rate=RATE):
+    """`samples` are from -1 to 1, with a column for each channel if there are several."""
+    with wave.open(str(path), "wb") as sound:
+        sound.setparams((samples.shape[1] if samples.ndim > 1 else 1, 2, rate, 0, "NONE", ""))
+        sound.writeframes(np.rint(samples * 32767).astype(np.int16).tobytes())
+
+
+def chirp(seconds, rate=RATE):
+    time = np.arange(int(seconds * rate)) / rate
+    return 0.5 * np.sin(np.pi * time / seconds) ** 2 * np.sin(2 * np.pi * (200 + 900 * time) * time)
+
+
+def tireless():
+    """The flags for a model that never chooses to stop, so that max_tokens sets each segment's length."""
+    model = shutil.copytree(checkpoint("tiny", "breeze"), Path("tireless").absolute())
+    for file in model.glob("*.safetensors"):
+        if "lm_head.weight" in (tensors := read_stored(file)):
+            dtype, shape, data = tensors["lm_head.weight"]
+            row = len(data) // shape[0]
+            write_stored(file, tensors | {"lm_head.weight": (dtype, shape, data[:-row] + bytes(row))})
+    return ["-m", model, "--top-k", 4, "--seed", 1]
