@@ -167,7 +167,7 @@ char *field_range_text(const cJSON *field) {
     OWNED_TEXT char *choices = json_join(json_get(field, "choices"));
     if (json_text_is(field, "type", "choice")) return must_format("one of %s", choices);
     if (json_text_is(field, "type", "text"))
-        return must_format("UTF-8 text of at most %.0f KB%s", high / 1024, low > 0 ? ", not empty" : "");
+        return must_format("UTF-8 text of %s %.0f KB", low > 0 ? "1 byte to" : "at most", high / 1024);
     if (json_text_is(field, "type", "boolean")) return must_copy("true or false");
     if (json_text_is(field, "type", "label"))
         return must_format("a number from 0 to %g%s", high, json_get(field, "names") ? ", or a name" : "");

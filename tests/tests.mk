@@ -17,7 +17,7 @@ test: ## run every test, installing missing packages first
 	@$(MAKE) sanitized-programs
 	@$(PYTEST) --numprocesses $(shell nproc)
 
-test-full: ## run the conformance cases at published size (16 GB of synthetic weights, in the temporary folder)
+test-full: ## run the conformance cases at published size (27 GB of synthetic weights, in the temporary folder)
 	@deploy/install-packages build test
 	@$(MAKE) all emulated-programs
 	@$(PYTEST) --full

@@ -68,10 +68,11 @@ def test_every_segment_takes_its_voice_from_the_first_long_one(start_daemon):
 
 def test_a_text_file_is_spoken_the_same_however_it_was_saved(start_daemon):
     daemon, flags = start_daemon(), [*tireless(), "--max-tokens", 2]
-    text = book(3)
+    text = book(3).replace("lake", "caf\u00e9")
     expected = daemon("speak", text, "--prose", "yes", *flags)
     for saved in (
         text,
+        text.replace("\u00e9", "e\u0301"),
         "\ufeff" + text.replace("\n", "\r\n"),
         "\n \n" + text.replace("valley, ", "valley,\n") + "\n\n",
     ):

@@ -203,18 +203,23 @@ static bool check_characters(const uint8_t *text, size_t size, Error *error) {
     return true;
 }
 
-static bool encode_piece(const Tokenizer *tokenizer, const char *start, const char *end, TokenIds *list, Error *error) {
-    if (start == end) return true;
-    if (!check_characters((const uint8_t *)start, (size_t)(end - start), error)) return false;
-    if (!tokenizer->vocabulary.steps.composes)
-        return encode_words(tokenizer, (const uint8_t *)start, (size_t)(end - start), list, error);
+char *compose_accents(const char *text, size_t size, Error *error) {
+    if (!check_characters((const uint8_t *)text, size, error)) return NULL;
     uint8_t *normal;
-    utf8proc_ssize_t size =
-        utf8proc_map((const uint8_t *)start, end - start, &normal, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
-    if (size < 0) return fault(error, "cannot normalise the text: %s", utf8proc_errmsg(size));
-    bool encoded = encode_words(tokenizer, normal, (size_t)size, list, error);
-    free(normal);
-    return encoded;
+    utf8proc_ssize_t status =
+        utf8proc_map((const uint8_t *)text, (utf8proc_ssize_t)size, &normal, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    if (status < 0) fault(error, "cannot normalise the text: %s", utf8proc_errmsg(status));
+    return (char *)normal;
+}
+
+static bool encode_piece(const Tokenizer *tokenizer, const char *start, const char *end, TokenIds *list, Error *error) {
+    size_t size = (size_t)(end - start);
+    if (size == 0) return true;
+    if (!tokenizer->vocabulary.steps.composes)
+        return check_characters((const uint8_t *)start, size, error) &&
+               encode_words(tokenizer, (const uint8_t *)start, size, list, error);
+    OWNED_TEXT char *normal = compose_accents(start, size, error);
+    return normal && encode_words(tokenizer, (const uint8_t *)normal, strlen(normal), list, error);
 }
 
 // The longest added token that the text starts with, or -1.

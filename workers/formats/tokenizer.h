@@ -40,3 +40,6 @@ int tokenizer_size(const Tokenizer *tokenizer);
 
 // Whether a model with so many rows of embeddings has one for every id. The error names `folder`.
 bool tokenizer_fits(const Tokenizer *tokenizer, const char *folder, int rows, Error *error);
+
+// Unicode's form NFC, which the caller frees.
+char *compose_accents(const char *text, size_t size, Error *error);

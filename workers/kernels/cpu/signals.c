@@ -3,6 +3,8 @@
 
 #include "workers/kernels/cpu/cpu.h"
 
+enum { USUAL_TAPS = 7 }; // worth a loop that the compiler unrolls
+
 typedef struct {
     const Cpu *cpu;
     Tensor out, x;
@@ -10,15 +12,22 @@ typedef struct {
     const float *parameters;
 } SignalTasks;
 
+static inline void interleave(float *out, const float *x, int channels, int taps, size_t apart) {
+    for (int channel = 0; channel < channels; channel++) {
+#pragma GCC unroll 8
+        for (int tap = 0; tap < taps; tap++) *out++ = x[tap * apart + channel];
+    }
+}
+
 static void unfold_row(const void *context, int row, int thread) {
     (void)thread;
     const SignalTasks *tasks = context;
-    Taps taps = tasks->taps;
-    for (int tap = 0; tap < taps.count; tap++) {
-        const float *from = floats_row(floats_of(tasks->x), row * taps.stride + tap * taps.dilation);
-        float *to = floats_row(floats_of(tasks->out), row) + tap;
-        for (const float *end = from + tasks->x.cols; from < end; to += taps.count) *to = *from++;
-    }
+    Floats x = floats_at(floats_of(tasks->x), row * tasks->taps.stride, 0);
+    float *out = floats_row(floats_of(tasks->out), row);
+    if (tasks->taps.count == USUAL_TAPS)
+        interleave(out, x.data, tasks->x.cols, USUAL_TAPS, x.stride * tasks->taps.dilation);
+    else
+        interleave(out, x.data, tasks->x.cols, tasks->taps.count, x.stride * tasks->taps.dilation);
 }
 
 void cpu_unfold(Ops *ops, Tensor out, Tensor x, Taps taps) {

@@ -173,7 +173,9 @@ ALWAYS_INLINE void nibbles_of(bool is_mx, int padded, Floats sums, Operand x, in
     int last_groups = weights.codes.cols % STEP_INPUTS / FIXED_GROUP;
     Vec lane_sums[STREAM_ROWS][4] = {0};
     for (int row = 0; row < weights.codes.rows; row++) {
-        Vec totals[STREAM_ROWS] = {0};
+        Vec totals[STREAM_ROWS];
+        UNROLL
+        for (int r = 0; r < padded; r++) totals[r] = (Vec){0};
         prefetch((uintptr_t)weights.scales.data + (row + 8) * weights.scales.stride);
         for (size_t step = 0; step < steps; step++)
             nibbles_groups(is_mx, padded, totals, inputs, &weights, row, step, LANES);

@@ -18,11 +18,16 @@ static int choose_lead(const Prose *prose) {
     return lead;
 }
 
+static void add_prose(Prose *prose, const char *text, Error *error) {
+    OWNED_TEXT char *composed = compose_accents(text, strlen(text), error);
+    if (composed) prose_add_split(prose, composed);
+}
+
 static void plan(Recital *recital, Attempt *attempt) {
     const char *prompt = json_text(attempt->job, "prompt", "");
     OWNED_TEXT char *stripped = prose_strip(prompt);
     if (json_get(attempt->job, "prose") ? json_flag(attempt->job, "prose") : strlen(prompt) > WHOLE_BYTES)
-        prose_add_split(&recital->prose, prompt);
+        add_prose(&recital->prose, prompt, &attempt->error);
     else if (*stripped || !attempt_task_is(attempt, "speak"))
         prose_add_whole(&recital->prose, prompt);
     if (recital->prose.count == 0) refuse(&attempt->error, "prompt has nothing to speak; give it some words");
