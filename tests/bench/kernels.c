@@ -49,8 +49,10 @@ static const Case CASES[] = {
     {"decoding 1280 wide, 16 rows", GATED, 16, 1280, 3584, .weight_megabytes = 768},
     {"decoding 4096 wide, 1 row", LINEAR, 1, 4096, 4096, .weight_megabytes = 768},
     {"decoding 4096 wide, 2 rows", LINEAR, 2, 4096, 4096, .weight_megabytes = 768},
-    {"depth decoder up, 1 row", LINEAR, 1, 1024, 8192, .weight_megabytes = 768},
-    {"depth decoder down, 1 row", LINEAR, 1, 8192, 1024, .weight_megabytes = 768},
+    {"decoding 4096 wide, 3 rows", LINEAR, 3, 4096, 4096, .weight_megabytes = 768},
+    {"decoding's prompt, 4096 wide, 256 rows", LINEAR, 256, 4096, 4096, .weight_megabytes = 768},
+    {"depth decoding up, 1 row", LINEAR, 1, 1024, 8192, .weight_megabytes = 768},
+    {"depth decoding down, 1 row", LINEAR, 1, 8192, 1024, .weight_megabytes = 768},
     {"mxfp4 up, 1 row", MXFP4, 1, 1024, 8192, .weight_megabytes = 768},
     {"mxfp4 down, 1 row", MXFP4, 1, 8192, 1024, .weight_megabytes = 768},
     {"mxfp4 up, 2 rows", MXFP4, 2, 1024, 8192, .weight_megabytes = 768},
@@ -115,7 +117,8 @@ static int compare_shares(const void *first, const void *second) {
 // Each try measures the ceiling and then the operation, and the try with the median share counts.
 static void time_case(Ops *ops, Pool *pool, const char *set, const Case *c, const uint16_t *weights) {
     int rows = c->kind == CONV ? c->rows * c->rows : c->rows;
-    bool streams = rows <= 2;
+    bool streams = rows <= 3;
+    ops_favour_steps(ops, strstr(c->name, "decoding"));
     OWNED Tensor x = filled(ops, weights, rows, c->inputs);
     OWNED Tensor out = tensor_new(ops, rows, c->kind == ATTENTION || c->kind == CAUSAL ? c->inputs : c->outputs);
     Try tries[TRIES];

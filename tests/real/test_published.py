@@ -9,12 +9,14 @@ import pytest
 from PIL import Image
 
 from scenes import Scene, Thing, draw
+from sounds import RATE, samples_of
 
 pytestmark = pytest.mark.real
 
 DRAWING = ["harmon-0.5b", "harmon-1.5b", "harmon-1.5b-o"]
 TEXT = ["smollm2", "qwen2.5-0.5b", "qwen2.5-1.5b"]
 CODES = ["llamagen-b", "llamagen-xl", "llamagen-t2i", "anole-7b"]
+SPEECH = ["breeze-tts", "breeze-tts-4bit"]
 BAGEL = "bagel-7b"
 HOURS = 4 * 3600
 
@@ -30,7 +32,7 @@ def red_circle():
 
 def test_every_short_name_is_checked_here(programs):
     names = [entry["name"] for entry in json.loads(programs.run("pull", "--json").stdout)]
-    assert sorted(names) == sorted([*DRAWING, *TEXT, *CODES, BAGEL, "harmon-visual"])
+    assert sorted(names) == sorted([*DRAWING, *TEXT, *CODES, *SPEECH, BAGEL, "harmon-visual"])
 
 
 @pytest.mark.parametrize("name", [*DRAWING, *TEXT, BAGEL])
@@ -67,3 +69,22 @@ def test_it_draws_something_red(name, pull, programs, tmp_path):
     print(f"{name}: look at {tmp_path}/out.png")
     red, green, blue = np.asarray(Image.open("out.png"), float).transpose(2, 0, 1)
     assert np.mean(red > 1.5 * np.maximum(green, blue)) > 0.05
+
+
+@pytest.mark.parametrize("name", SPEECH)
+def test_it_speaks_at_a_human_pace_and_stops(name, pull, programs, tmp_path):
+    run(
+        programs,
+        "speak",
+        "The tide came in, and the boats rose with it.",
+        "-m",
+        pull(name),
+        "--seed",
+        1,
+        "-o",
+        "out.wav",
+    )
+    print(f"{name}: listen to {tmp_path}/out.wav")
+    samples = samples_of((tmp_path / "out.wav").read_bytes())
+    assert 1.5 < len(samples) / RATE < 8
+    assert samples.std() > 300

@@ -217,6 +217,14 @@ def test_short_names_bring_their_licence(sanitized, hub):
     )
 
 
+def test_breeze_comes_with_its_codec_and_its_licence(sanitized, hub):
+    model = checkpoint("tiny-mxfp4", "breeze")
+    hub.repository = "mlx-community/Breeze-TTS-2-mlx-4bit"
+    hub.files = {str(file.relative_to(model)): file.read_bytes() for file in model.rglob("*") if file.is_file()}
+    assert b"non-commercial, and so is the sound" in sanitized.run("pull", "breeze-tts-4bit").stderr
+    assert sanitized.run("speak", "Hi.", "--max-tokens", 1).stdout.startswith(b"RIFF")
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

@@ -83,28 +83,43 @@ static void linear_matches_naive_on_batches_of_whole_vectors(void **state) {
         check_linear(*state, rows, 32 * next_int(1, 4), 16 * next_int(1, 6), DTYPE_BF16, rows % 16, ACTIVATION_SILU);
 }
 
+static void check_rows_alone(Rig *rig, DType type, int inputs, int outputs) {
+    enum { ROWS = 295 };
+    SAMPLE x = sample_rows(rig->ops, ROWS, inputs, 1);
+    SAMPLE weight = sample_weight(rig->ops, type, outputs, inputs, 0.1);
+    Linear linear = {.weight = weight.tensor};
+    Epilogue epilogue = {.activation = ACTIVATION_GELU};
+    OWNED Tensor all = tensor_new(rig->ops, ROWS, outputs);
+    op_linear(rig->ops, all, x.tensor, &linear, epilogue);
+    static const int counts[] = {1, 2, 3, 4, 5, 7, 11, 16, 64, 97};
+    for (int i = 0; i < COUNT_OF(counts); i++) {
+        rig->threads = 1 + i % 3;
+        int first = next_int(0, ROWS - counts[i]);
+        OWNED Tensor some = tensor_new(rig->ops, counts[i], outputs);
+        op_linear(rig->ops, some, tensor_rows(x.tensor, first, counts[i]), &linear, epilogue);
+        assert_same_bytes(rig->ops, some, tensor_rows(all, first, counts[i]));
+    }
+}
+
 static void linear_rows_are_the_same_alone_or_among_others(void **state) {
     Rig *rig = *state;
     if (rig->uses_blas) skip(); // OpenBLAS makes no such promise
-    enum { ROWS = 295 };
-    for (int t = 0; t <= COUNT_OF(TYPES); t++) {
-        // Whole vectors, and rows a power of two apart, are streamed differently.
-        int inputs = t < COUNT_OF(TYPES) ? 1075 : 1024, outputs = t < COUNT_OF(TYPES) ? 69 : 48;
-        SAMPLE x = sample_rows(rig->ops, ROWS, inputs, 1);
-        SAMPLE weight = sample_weight(rig->ops, TYPES[t % 3], outputs, inputs, 0.1);
-        Linear linear = {.weight = weight.tensor};
-        Epilogue epilogue = {.activation = ACTIVATION_GELU};
-        OWNED Tensor all = tensor_new(rig->ops, ROWS, outputs);
-        op_linear(rig->ops, all, x.tensor, &linear, epilogue);
-        static const int counts[] = {1, 2, 3, 4, 5, 7, 11, 16, 64, 97};
-        for (int i = 0; i < COUNT_OF(counts); i++) {
-            rig->threads = 1 + i % 3;
-            int first = next_int(0, ROWS - counts[i]);
-            OWNED Tensor some = tensor_new(rig->ops, counts[i], outputs);
-            op_linear(rig->ops, some, tensor_rows(x.tensor, first, counts[i]), &linear, epilogue);
-            assert_same_bytes(rig->ops, some, tensor_rows(all, first, counts[i]));
-        }
-    }
+    for (int t = 0; t < COUNT_OF(TYPES); t++) check_rows_alone(rig, TYPES[t], 1075, 69);
+    check_rows_alone(rig, DTYPE_BF16, 1024,
+                     48); // whole vectors, and rows a power of two apart, are streamed differently
+}
+
+static void linear_holds_to_both_when_it_favours_steps(void **state) {
+    Rig *rig = *state;
+    ops_favour_steps(rig->ops, true);
+    for (int i = 0; i < 48; i++)
+        check_linear(rig, 1 + i % 11, 32 * next_int(1, 3) + (i % 7 == 0), next_int(1, 75), TYPES[i % 5 ? 0 : i % 3],
+                     i % 16, ACTIVATION_SILU);
+    rig->threads = 1; // so that a task has several of the widest blocks
+    for (int rows = 1; rows <= 4; rows++)
+        check_linear(rig, rows, 32, 5003, DTYPE_BF16, rows % 2 ? 15 : 1, ACTIVATION_SILU);
+    if (!rig->uses_blas) check_rows_alone(rig, DTYPE_BF16, 160, 69);
+    ops_favour_steps(rig->ops, false);
 }
 
 // The input at (y, x) of the map that the 3 x 3 window slides over.
@@ -291,6 +306,7 @@ int main(void) {
         cmocka_unit_test(attention_matches_naive),
         cmocka_unit_test(linear_matches_naive_on_batches_of_whole_vectors),
         cmocka_unit_test(linear_rows_are_the_same_alone_or_among_others),
+        cmocka_unit_test(linear_holds_to_both_when_it_favours_steps),
         cmocka_unit_test(attention_is_the_same_decoded_or_prefilled),
         cmocka_unit_test(attention_is_the_same_on_a_cache),
         cmocka_unit_test(a_stop_sticks_until_it_is_collected),

@@ -42,7 +42,7 @@ struct Ops {
     const Backend *backend;
     OpsHost host;
     Precision precision;
-    bool keeps_f32;
+    bool keeps_f32, favours_steps;
     Error error;
     double flops;
 };

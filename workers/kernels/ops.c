@@ -55,6 +55,10 @@ void ops_keep_f32(Ops *ops, bool keeps) {
     ops->keeps_f32 = keeps;
 }
 
+void ops_favour_steps(Ops *ops, bool favours) {
+    ops->favours_steps = favours;
+}
+
 DType ops_cache_type(const Ops *ops) {
     return ops->precision == PRECISION_F32 || ops->keeps_f32 ? DTYPE_F32 : DTYPE_BF16;
 }

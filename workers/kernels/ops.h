@@ -42,6 +42,9 @@ bool ops_finish(Ops *ops, Error *error);
 // upstream keeps in f32 whatever the rest runs in.
 void ops_keep_f32(Ops *ops, bool keeps);
 
+// From now on products may be quicker for a few rows and slower for many. It may change their sums' last bits.
+void ops_favour_steps(Ops *ops, bool favours);
+
 // What an attention cache is kept in: BF16, or F32 at PRECISION_F32.
 DType ops_cache_type(const Ops *ops);
 

@@ -58,6 +58,7 @@ typedef struct {
     size_t self_size, state_size;
     int batch;            // the most attempts that one step takes
     bool streams_weights; // it reads them all for each token, so F32 ones are worth converting
+    bool favours_steps;   // its prompts are a small part of its work
 
     // Finds and checks the stage's tensors, reading none. Faults go to `weights->error`.
     void (*bind)(void *self, Weights *weights, const Model *model);

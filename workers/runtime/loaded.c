@@ -68,6 +68,7 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, const c
     Precision precision = json_text_is(request, "precision", "f32") ? PRECISION_F32 : PRECISION_BF16;
     loaded->ops = ops_open(json_text(request, "kernels", ""), precision, host, error);
     if (!loaded->ops) return false;
+    ops_favour_steps(loaded->ops, loaded->stage->favours_steps);
 
     Weights weights = weights_begin(loaded->model->checkpoint, loaded->ops);
     // The first binding shows which tensors are the role's.

@@ -33,7 +33,7 @@ typedef struct {
     Matrix codes, scales, biases;
 } PackedMatrix;
 
-enum { FIXED_GROUP = 32, FIXED_VECTORS = 20 };
+enum { FIXED_GROUP = 32, FIXED_VECTORS = 20, STEP_COLS = 32, STRIP_ROWS = 3 };
 
 static inline int codes_per_lane(int bits) {
     return bits == 4 ? 8 : 4;
@@ -113,7 +113,11 @@ typedef struct KernelSet {
     // Optional: the same for at most BATCH_ROWS rows. False, with nothing done, if the weights' type or shape do not
     // suit.
     bool (*stream_batch)(Floats sums, Operand x, int rows, Matrix weights);
-    // The same for pack_columns and one row, of any width.
+    // Optional: sums in an order of their own, for any number of rows that to_halves has made and bf16 weights. The
+    // inputs are a multiple of STEP_COLS.
+    void (*to_halves)(Word *words, const float *x, int count);
+    void (*stream_steps)(Floats sums, Operand x, int rows, Matrix weights);
+    // The sums that pack_columns and tile would give for one row, of any width.
     void (*mix)(float *sums, const Word *x, Matrix values);
     // Only where a word is one value: the sums for at most STREAM_ROWS rows that packed_arrange has made.
     // The scratch has room for eight rows of scales, as F32 and with a vector to spare after each.

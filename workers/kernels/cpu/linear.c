@@ -26,6 +26,8 @@ static void convert_row(const void *context, int row, int thread) {
     const float *values = floats_row(tasks->unconverted, row);
     if (tasks->product.packed.mode)
         packed_arrange(tasks->cpu, words, values, &tasks->product.packed);
+    else if (tasks->product.by_steps)
+        tasks->cpu->kernels->to_halves(words, values, tasks->product.weight.cols);
     else
         tasks->cpu->kernels->to_words(words, values, tasks->product.weight.cols);
 }
@@ -33,7 +35,7 @@ static void convert_row(const void *context, int row, int thread) {
 // 0 if the inputs serve as they are.
 static int converted_words(const Cpu *cpu, const Product *product) {
     if (product->packed.mode) return packed_input_words(cpu, &product->packed);
-    return product_converts(cpu) ? product_words(cpu, product->weight.cols) : 0;
+    return product_converts(cpu) || product->by_steps ? product_words(cpu, product->weight.cols) : 0;
 }
 
 // Where a column of tasks starts. Tapering ones shrink towards the end, so that the threads finish together.
@@ -83,6 +85,12 @@ static void gate_separately(Ops *ops, Tensor out, Tensor x, const Linear *linear
     if (!ops_failed(ops)) cpu_linear(ops, out, x, linear, (Epilogue){.scale = gated, .residual = epilogue.residual});
 }
 
+// The rows have no say, or a result would depend on its company.
+static bool goes_by_steps(const Cpu *cpu, Tensor weight, Tensor gate) {
+    return cpu->ops.favours_steps && cpu->kernels->stream_steps && !cpu->use_blas && weight.type == DTYPE_BF16 &&
+           (!tensor_present(gate) || gate.type == DTYPE_BF16) && weight.cols % STEP_COLS == 0;
+}
+
 void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
     if (epilogue.gate && (linear->weight.packing.mode || epilogue.gate->weight.packing.mode)) {
         gate_separately(ops, out, x, linear, epilogue);
@@ -100,6 +108,7 @@ void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue e
         .gate_weight = matrix_of(gate.weight),
         .gate_bias = matrix_of(gate.bias),
         .packed = packed_matrix_of(linear->weight),
+        .by_steps = goes_by_steps(cpu, linear->weight, gate.weight),
         .activation = epilogue.activation,
         .scale = floats_of(epilogue.scale),
         .residual = floats_of(epilogue.residual),

@@ -5,13 +5,13 @@
 //   a few rows  transpose in registers and never store the weights at all; up to 4 rows, or 16 with AVX-512
 //
 // All three sum each output's words in the same order, and so give the same bytes. Quantised weights have one way of
-// their own, for any number of rows.
+// their own, for any number of rows, and so may those of a stage that goes step by step.
 #include "workers/kernels/cpu/product.h"
 
 #include <cblas.h>
 #include <stdlib.h>
 
-enum { SOME_ROWS = 96, MAX_LINES_PER_TILE = 16, BLAS_DEPTH = 512, BLAS_WIDTH = 512 };
+enum { SOME_ROWS = 96, MAX_LINES_PER_TILE = 16, BLAS_DEPTH = 512, BLAS_WIDTH = 512, STRIP_WIDTH = 2048 };
 
 // Some outputs of a product. With a gate, its sums lie `padded` columns to the right of the others.
 typedef struct {
@@ -48,8 +48,8 @@ static void finish_rows(const Cpu *cpu, const Block *block, Floats sums, int row
 static void compute_few_rows(const Cpu *cpu, const Block *block) {
     const Product *product = block->product;
     for (int side = 0; side < block->sides; side++)
-        cpu->kernels->stream(floats_at(block->sums, 0, side * block->padded), product->x, product->rows,
-                             side_weights(block, side));
+        (product->by_steps ? cpu->kernels->stream_steps : cpu->kernels->stream)(
+            floats_at(block->sums, 0, side * block->padded), product->x, product->rows, side_weights(block, side));
     finish_rows(cpu, block, block->sums, 0, product->rows);
 }
 
@@ -216,8 +216,13 @@ Product product_rows(Product product, int first, int count) {
     return product;
 }
 
+// Nothing is packed for it, so its biases and sums take the panels' place.
+static bool is_one_strip(const Product *product) {
+    return product->by_steps && product->rows <= STRIP_ROWS;
+}
+
 int product_block_width(const Cpu *cpu, const Product *product) {
-    return widest_block(cpu) / (product->gate_weight.data ? 2 : 1);
+    return (is_one_strip(product) ? STRIP_WIDTH : widest_block(cpu)) / (product->gate_weight.data ? 2 : 1);
 }
 
 size_t product_scratch_bytes(const Cpu *cpu, int rows) {
@@ -233,18 +238,18 @@ static void load_bias(const Cpu *cpu, const Block *block, int side, Matrix bias)
 void product_compute(const Cpu *cpu, const Product *product, int first, int count, void *scratch) {
     int width = product_block_width(cpu, product);
     Block block = {.product = product, .sides = product->gate_weight.data ? 2 : 1, .packed = scratch};
-    block.biases = (float *)scratch + packed_words(cpu);
+    block.biases = (float *)scratch + (is_one_strip(product) ? 0 : packed_words(cpu));
     for (block.first = first; block.first < first + count; block.first += width) {
         block.count = min_int(width, first + count - block.first);
         block.padded = round_up(block.count, cpu->kernels->panel_width);
-        block.sums = (Floats){block.biases + widest_block(cpu), (size_t)block.sides * block.padded};
+        block.sums = (Floats){block.biases + block.sides * width, (size_t)block.sides * block.padded};
         for (int side = 0; side < block.sides; side++)
             load_bias(cpu, &block, side, side ? product->gate_bias : product->bias);
         if (product->packed.mode)
             compute_packed(cpu, &block);
         else if (cpu->use_blas)
             compute_with_blas(cpu, &block);
-        else if (product->rows <= STREAM_ROWS)
+        else if (product->rows <= STREAM_ROWS || product->by_steps)
             compute_few_rows(cpu, &block);
         else if (product->rows <= SOME_ROWS)
             compute_some_rows(cpu, &block);

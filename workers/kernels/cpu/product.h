@@ -12,6 +12,7 @@ typedef struct {
     Matrix weight, bias;
     Matrix gate_weight, gate_bias; // absent without a gate
     PackedMatrix packed;           // if the weight is; there is then no gate, and `x` is as packed_arrange leaves it
+    bool by_steps;                 // `x` is as to_halves leaves it
     Activation activation;
     Floats scale, residual, out;
     int next_block; // a guess, for prefetching: how many outputs further on this thread's next block starts

@@ -84,6 +84,7 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
 #include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_products.h"
 #include "workers/kernels/cpu/vector_rows.h"
+#include "workers/kernels/cpu/vector_steps.h"
 
 ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places) {
     return _mm256_permutevar8x32_ps(from, (__m256i)places);
@@ -105,6 +106,19 @@ ALWAYS_INLINE BitVec vec_repeat_bytes(const void *bytes) {
     return (BitVec)_mm256_broadcastq_epi64(_mm_loadu_si64(bytes));
 }
 
+// GCC would keep the pairs and the mask in registers, and spill sums to make room.
+ALWAYS_INLINE Vec vec_half_of_pairs(const char *pairs, bool second) {
+    static const BitVec mask = {0xFFFF0000, 0xFFFF0000, 0xFFFF0000, 0xFFFF0000,
+                                0xFFFF0000, 0xFFFF0000, 0xFFFF0000, 0xFFFF0000};
+    const __m256i_u *both = (const __m256i_u *)pairs;
+    Vec half;
+    if (second)
+        __asm__("vmovdqu %1, %0\n\tvpand %2, %0, %0" : "=x"(half) : "m"(*both), "m"(mask));
+    else
+        __asm__("vmovdqu %1, %0\n\tvpslld $16, %0, %0" : "=x"(half) : "m"(*both));
+    return half;
+}
+
 ALWAYS_INLINE BitVec vec_bytes(const char *bytes) {
     return (BitVec)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
 }
@@ -114,5 +128,6 @@ const KernelSet KERNELS_AVX2 = {.name = "avx2",
                                 .block_width = 64,
                                 PRODUCT_KERNELS,
                                 PACKED_KERNELS,
+                                STEP_KERNELS,
                                 NIBBLE_KERNELS,
                                 ROW_KERNELS};

@@ -47,25 +47,40 @@ ALWAYS_INLINE Vec vec_interleave(const Vec *vectors) {
     return vectors[0];
 }
 
+ALWAYS_INLINE void transpose_in_quarters(Vec *four) {
+    Vec row[4] = {four[0], four[1], four[2], four[3]};
+    UNROLL
+    for (int i = 0; i < 4; i++) four[i] = (Vec){row[0][i], row[1][i], row[2][i], row[3][i]};
+}
+
 ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type) {
-    Vec row[LANES];
     UNROLL
-    for (int i = 0; i < LANES; i++) row[i] = vec_widen(rows + i * stride, type);
-    UNROLL
-    for (int i = 0; i < LANES; i++) words[i] = (Vec){row[0][i], row[1][i], row[2][i], row[3][i]};
+    for (int i = 0; i < LANES; i++) words[i] = vec_widen(rows + i * stride, type);
+    transpose_in_quarters(words);
 }
 
 #include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_products.h"
 #include "workers/kernels/cpu/vector_rows.h"
+#include "workers/kernels/cpu/vector_steps.h"
 
 ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places) {
     return (Vec){from[places[0]], from[places[1]], from[places[2]], from[places[3]]};
+}
+
+ALWAYS_INLINE Vec vec_half_of_pairs(const char *pairs, bool second) {
+    BitVec both = (BitVec)vec_load(pairs);
+    return (Vec)(second ? both & 0xFFFF0000U : both << 16);
 }
 
 ALWAYS_INLINE BitVec vec_bytes(const char *bytes) {
     return (BitVec){(uint8_t)bytes[0], (uint8_t)bytes[1], (uint8_t)bytes[2], (uint8_t)bytes[3]};
 }
 
-const KernelSet KERNELS_PORTABLE = {
-    .name = "portable", .block_depth = 512, .block_width = 64, PRODUCT_KERNELS, PACKED_KERNELS, ROW_KERNELS};
+const KernelSet KERNELS_PORTABLE = {.name = "portable",
+                                    .block_depth = 512,
+                                    .block_width = 64,
+                                    PRODUCT_KERNELS,
+                                    PACKED_KERNELS,
+                                    STEP_KERNELS,
+                                    ROW_KERNELS};

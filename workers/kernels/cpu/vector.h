@@ -16,8 +16,9 @@
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t IntVec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t BitVec __attribute__((vector_size(4 * LANES)));
+typedef float Quarter __attribute__((vector_size(16)));
 
-enum { PANEL_WIDTH = LANES * PANEL_VECTORS, VALUES_PER_VECTOR = LANES * VALUES_PER_WORD };
+enum { QUARTERS = LANES / 4, PANEL_WIDTH = LANES * PANEL_VECTORS, VALUES_PER_VECTOR = LANES * VALUES_PER_WORD };
 
 ALWAYS_INLINE Vec vec_load(const void *from) {
     Vec value;
@@ -88,6 +89,8 @@ ALWAYS_INLINE Vec vec_dot(Vec sums, Vec a, Vec b);
 ALWAYS_INLINE Vec vec_words(const char *values, DType type);
 // Words that each take one lane from VALUES_PER_WORD vectors.
 ALWAYS_INLINE Vec vec_interleave(const Vec *vectors);
+// Transposes the 4 x 4 words that four vectors have in each 128-bit quarter.
+ALWAYS_INLINE void transpose_in_quarters(Vec *four);
 // words[j] = word j of each of LANES rows of VALUES_PER_VECTOR values.
 ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type);
 
@@ -96,4 +99,14 @@ ALWAYS_INLINE Vec vec_widen_some(const char *values, DType type, int count) {
     if (count >= LANES) return vec_widen(values, type);
     char some[sizeof(Vec)] = {0};
     return vec_widen(memcpy(some, values, (size_t)count * dtype_size(type)), type);
+}
+
+// The sum of each vector's lanes. The vectors are spoilt.
+ALWAYS_INLINE void store_four_sums(float *out, Vec *four) {
+    transpose_in_quarters(four);
+    Quarter quarters[QUARTERS];
+    vec_store(quarters, four[0] + four[1] + (four[2] + four[3]));
+    UNROLL
+    for (int i = 1; i < QUARTERS; i++) quarters[0] += quarters[i];
+    memcpy(out, quarters, sizeof(Quarter));
 }

@@ -8,15 +8,12 @@
 #include "workers/kernels/cpu/vector.h"
 
 typedef uint16_t PairVec __attribute__((vector_size(4 * LANES)));
-typedef float Quarter __attribute__((vector_size(16)));
 
-enum { QUARTERS = LANES / 4, STEP_INPUTS = FIXED_GROUP * LANES, NIBBLES_AHEAD_BYTES = 2048 };
+enum { STEP_INPUTS = FIXED_GROUP * LANES, NIBBLES_AHEAD_BYTES = 2048 };
 
 // The vectors of one step's inputs. Bytes and starts come in twos, low and high.
 enum { FIXED_BYTES = 0, FIXED_STARTS = 16, FIXED_SCALES = 18, FIXED_SUMS = 19 };
 
-// Transposes the 4 x 4 words that four vectors have in each 128-bit quarter.
-ALWAYS_INLINE void transpose_in_quarters(Vec *four);
 // Each byte of `places`, which is below 16, takes that byte of its own 128-bit quarter of `table`. 128 gives zero.
 ALWAYS_INLINE BitVec vec_look_up(BitVec table, BitVec places);
 // The products of unsigned and signed bytes, or of signed 16-bit values, summed in pairs.
@@ -153,15 +150,6 @@ ALWAYS_INLINE void nibbles_groups(bool is_mx, int rows, Vec *totals, const Vec *
     Vec scale = load_factors(is_mx, weights, &weights->scales, row, (int)step * LANES, groups);
     Vec bias = is_mx ? scale : load_factors(is_mx, weights, &weights->biases, row, (int)step * LANES, groups);
     nibbles_step(is_mx, rows, totals, x, step * FIXED_VECTORS, bytes, scale, bias);
-}
-
-ALWAYS_INLINE void store_four_sums(float *out, Vec *four) {
-    transpose_in_quarters(four);
-    Quarter quarters[QUARTERS];
-    vec_store(quarters, four[0] + four[1] + (four[2] + four[3]));
-    UNROLL
-    for (int i = 1; i < QUARTERS; i++) quarters[0] += quarters[i];
-    memcpy(out, quarters, sizeof(Quarter));
 }
 
 // Computes `padded` rows, of which an extra one repeats the last.

@@ -162,6 +162,7 @@ const Stage BREEZE_HEAD = {
     .state_size = WINDOW * sizeof(Frame),
     .batch = BATCH,
     .streams_weights = true,
+    .favours_steps = true,
     .bind = bind,
     .load = load,
     .release = release,

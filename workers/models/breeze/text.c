@@ -330,6 +330,7 @@ const Stage BREEZE_TEXT = {
     .state_size = sizeof(State),
     .batch = BATCH,
     .streams_weights = true,
+    .favours_steps = true,
     .bind = bind,
     .release = release,
     .begin = begin,

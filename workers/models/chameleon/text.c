@@ -228,6 +228,7 @@ const Stage CHAMELEON_TEXT = {
     .state_size = sizeof(State),
     .batch = TOKEN_BATCH,
     .streams_weights = true,
+    .favours_steps = true,
     .bind = bind,
     .load = load,
     .release = release,

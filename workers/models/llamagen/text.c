@@ -246,6 +246,7 @@ const Stage LLAMAGEN_TEXT = {
     .state_size = sizeof(State),
     .batch = TOKEN_BATCH,
     .streams_weights = true,
+    .favours_steps = true,
     .bind = bind,
     .release = release,
     .begin = begin,
