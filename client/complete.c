@@ -81,6 +81,16 @@ static void offer_fields(const Command *command, const char *previous, Word *typ
     }
 }
 
+static void offer_operands(const Command *command, int count, char **words, Word *typed) {
+    if (command->run == command_inspect) offer_models(typed);
+    if (command->run == command_pull) offer_published(typed);
+    if ((command->run == command_models || command->run == command_voices) && count == 2)
+        offer_words("add remove", typed);
+    if (command->run == command_voices && count == 3 && strcmp(words[1], "remove") == 0) offer_voices(typed);
+    if (command->run == command_models && count > 2 && strcmp(words[1], "remove") == 0) offer_models(typed);
+    if (command->run == command_scale) offer_words("vision= text= head= vae=", typed);
+}
+
 void print_completions(int count, char **words) {
     OWNED_JSON cJSON *offered = cJSON_CreateArray();
     Word *typed = &(Word){count > 0 ? words[count - 1] : "", offered};
@@ -99,11 +109,5 @@ void print_completions(int count, char **words) {
     for (int i = 0; i < OPTION_TOTAL && typed->start[0] == '-'; i++)
         if (command_takes(command, i)) offer_flag(OPTIONS[i].name, typed);
     if (command->takes_job) offer_fields(command, words[count - 2], typed);
-    if (command->run == command_inspect) offer_models(typed);
-    if (command->run == command_pull) offer_published(typed);
-    if ((command->run == command_models || command->run == command_voices) && count == 2)
-        offer_words("add remove", typed);
-    if (command->run == command_voices && count == 3 && strcmp(words[1], "remove") == 0) offer_voices(typed);
-    if (command->run == command_models && count > 2 && strcmp(words[1], "remove") == 0) offer_models(typed);
-    if (command->run == command_scale) offer_words("vision= text= head= vae=", typed);
+    offer_operands(command, count, words, typed);
 }

@@ -189,7 +189,7 @@ static void rows_of_a_packed_table_are_gathered(void **state) {
     for (int i = 0; i < COUNT_OF(FORMATS); i++) {
         PACKED table = sample_packed(rig->ops, FORMATS[i], ROWS, COLS, -1);
         op_gather(rig->ops, out, tensor_rows(table.tensor, SKIPPED, ROWS - SKIPPED), indices);
-        for (int row = 0; row < out.rows; row++)
+        for (int row = 0; row < COUNT_OF(wanted); row++)
             assert_close(rig->ops, tensor_rows(out, row, 1), table.values + (SKIPPED + wanted[row]) * COLS, 1e-7);
     }
 }

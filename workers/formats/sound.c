@@ -114,7 +114,7 @@ float *sound_decode(SoundFile file, int rate, int *count, Error *error) {
     SNDFILE *sound = open_sound(&cursor, &info, error);
     Buffer mono = {0};
     float *samples =
-        sound && read_mono(sound, info, file.name, &mono, error)
+        sound && read_mono(sound, info, file.name, &mono, error) && mono.bytes
             ? resample((const float *)mono.bytes, mono.size / sizeof(float), info.samplerate, rate, count, error)
             : NULL;
     if (sound) sf_close(sound);

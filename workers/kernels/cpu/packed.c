@@ -1,5 +1,6 @@
 #include "workers/kernels/cpu/packed.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -85,6 +86,7 @@ void cpu_read_row(const Cpu *cpu, float *out, Tensor tensor, int row) {
         return;
     }
     PackedMatrix packed = packed_rows(packed_matrix_of(tensor), row, 1);
+    assert(packed.codes.data);
     for (int group = 0, col = 0; group < packed.scales.cols; group++) {
         float scale = scale_at(cpu, packed.scales, group);
         float bias = packed.mode == PACKING_AFFINE ? scale_at(cpu, packed.biases, group) : 0;

@@ -1,4 +1,5 @@
 // Operations along time, for sound.
+#include <assert.h>
 #include <math.h>
 
 #include "workers/kernels/cpu/cpu.h"
@@ -24,6 +25,7 @@ static void unfold_row(const void *context, int row, int thread) {
     const SignalTasks *tasks = context;
     Floats x = floats_at(floats_of(tasks->x), row * tasks->taps.stride, 0);
     float *out = floats_row(floats_of(tasks->out), row);
+    assert(x.data && out);
     if (tasks->taps.count == USUAL_TAPS)
         interleave(out, x.data, tasks->x.cols, USUAL_TAPS, x.stride * tasks->taps.dilation);
     else
