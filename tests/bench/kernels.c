@@ -23,6 +23,7 @@ typedef struct {
     int rows, inputs, outputs; // for attention: tokens, query width, key width; for a convolution, rows is the side
     int weight_megabytes;      // cycled through, so that they come from where the job's would
     int head_size;
+    bool by_steps; // as the stage that it stands for
 } Case;
 
 static const Case CASES[] = {
@@ -45,14 +46,14 @@ static const Case CASES[] = {
     {"SigLIP attention, 4900 rows", ATTENTION, 4900, 288, 288, .head_size = 72},
     {"decoding 896 wide, 1 row", GATED, 1, 896, 4864, .weight_megabytes = 768},
     {"decoding 896 wide, 2 rows", GATED, 2, 896, 4864, .weight_megabytes = 768},
-    {"decoding 1280 wide, 2 rows", GATED, 2, 1280, 3584, .weight_megabytes = 768},
-    {"decoding 1280 wide, 16 rows", GATED, 16, 1280, 3584, .weight_megabytes = 768},
-    {"decoding 4096 wide, 1 row", LINEAR, 1, 4096, 4096, .weight_megabytes = 768},
-    {"decoding 4096 wide, 2 rows", LINEAR, 2, 4096, 4096, .weight_megabytes = 768},
-    {"decoding 4096 wide, 3 rows", LINEAR, 3, 4096, 4096, .weight_megabytes = 768},
-    {"decoding's prompt, 4096 wide, 256 rows", LINEAR, 256, 4096, 4096, .weight_megabytes = 768},
-    {"depth decoding up, 1 row", LINEAR, 1, 1024, 8192, .weight_megabytes = 768},
-    {"depth decoding down, 1 row", LINEAR, 1, 8192, 1024, .weight_megabytes = 768},
+    {"decoding 1280 wide, 2 rows", GATED, 2, 1280, 3584, .weight_megabytes = 768, .by_steps = true},
+    {"decoding 1280 wide, 16 rows", GATED, 16, 1280, 3584, .weight_megabytes = 768, .by_steps = true},
+    {"decoding 4096 wide, 1 row", LINEAR, 1, 4096, 4096, .weight_megabytes = 768, .by_steps = true},
+    {"decoding 4096 wide, 2 rows", LINEAR, 2, 4096, 4096, .weight_megabytes = 768, .by_steps = true},
+    {"decoding 4096 wide, 3 rows", LINEAR, 3, 4096, 4096, .weight_megabytes = 768, .by_steps = true},
+    {"decoding's prompt, 4096 wide, 256 rows", LINEAR, 256, 4096, 4096, .weight_megabytes = 768, .by_steps = true},
+    {"depth decoding up, 1 row", LINEAR, 1, 1024, 8192, .weight_megabytes = 768, .by_steps = true},
+    {"depth decoding down, 1 row", LINEAR, 1, 8192, 1024, .weight_megabytes = 768, .by_steps = true},
     {"mxfp4 up, 1 row", MXFP4, 1, 1024, 8192, .weight_megabytes = 768},
     {"mxfp4 down, 1 row", MXFP4, 1, 8192, 1024, .weight_megabytes = 768},
     {"mxfp4 up, 2 rows", MXFP4, 2, 1024, 8192, .weight_megabytes = 768},
@@ -118,7 +119,7 @@ static int compare_shares(const void *first, const void *second) {
 static void time_case(Ops *ops, Pool *pool, const char *set, const Case *c, const uint16_t *weights) {
     int rows = c->kind == CONV ? c->rows * c->rows : c->rows;
     bool streams = rows <= 3;
-    ops_favour_steps(ops, strstr(c->name, "decoding"));
+    ops_favour_steps(ops, c->by_steps);
     OWNED Tensor x = filled(ops, weights, rows, c->inputs);
     OWNED Tensor out = tensor_new(ops, rows, c->kind == ATTENTION || c->kind == CAUSAL ? c->inputs : c->outputs);
     Try tries[TRIES];

@@ -7,8 +7,9 @@ from bench.arithmetic import verdict
 from bench.queueing import new_daemon
 from bench.tokens import memory_ceiling, watch
 from harness import checkpoint
+from sounds import FRAME, HEADER
 
-TEXT, FRAME_BYTES, TOGETHER = "Hello river.", 2 * 1920, 4
+TEXT, TOGETHER = "Hello river.", 4
 TARGET_GAIN, MOST_GB, FIRST_SOUND_SECONDS = 2, 3.5, 1
 
 # What one frame reads: the backbone once, and the depth decoder for each of 15 codes. Its heads are never quantised.
@@ -18,7 +19,7 @@ HEAD_BYTES = 15 * 2 * 1024 * 2051
 
 
 def frames_of(daemon, which):
-    return sum(job["results"][0]["size"] // FRAME_BYTES for job in daemon.jobs(which))
+    return sum(job["results"][0]["size"] // (2 * FRAME) for job in daemon.jobs(which))
 
 
 def first_sound(daemon, job):
@@ -26,7 +27,7 @@ def first_sound(daemon, job):
     start = time.monotonic()
     command = daemon.programs.command("speak", *job, "--max-tokens", 2, "-o", "-", "-q", "--state", daemon.state)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as client:
-        client.stdout.read(44 + 2)
+        assert len(client.stdout.read(HEADER + 2)) == HEADER + 2, "no sound came"
         seconds = time.monotonic() - start
         client.stdout.read()
     return seconds

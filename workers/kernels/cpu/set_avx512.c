@@ -29,7 +29,7 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
             turned[group][i] =
                 _mm512_inserti64x4(_mm512_castsi256_si512(load_half(row)), load_half(row + 4 * stride), 1);
         }
-        turn_quarters(turned[group]);
+        transpose_in_quarters((Vec *)turned[group]);
     }
     UNROLL
     for (int i = 0; i < 8; i++) {

@@ -56,17 +56,14 @@ ALWAYS_INLINE BitVec vec_repeat_bytes(const void *bytes) {
     return (BitVec)_mm512_broadcast_i32x4(quarter);
 }
 
-ALWAYS_INLINE void turn_quarters(__m512i *four) {
+ALWAYS_INLINE void transpose_in_quarters(Vec *vectors) {
+    __m512i *four = (__m512i *)vectors;
     __m512i low01 = _mm512_unpacklo_epi32(four[0], four[1]), high01 = _mm512_unpackhi_epi32(four[0], four[1]);
     __m512i low23 = _mm512_unpacklo_epi32(four[2], four[3]), high23 = _mm512_unpackhi_epi32(four[2], four[3]);
     four[0] = _mm512_unpacklo_epi64(low01, low23);
     four[1] = _mm512_unpackhi_epi64(low01, low23);
     four[2] = _mm512_unpacklo_epi64(high01, high23);
     four[3] = _mm512_unpackhi_epi64(high01, high23);
-}
-
-ALWAYS_INLINE void transpose_in_quarters(Vec *four) {
-    turn_quarters((__m512i *)four);
 }
 
 // vec_transpose, for rows that are made into whole vectors of words first.
@@ -76,7 +73,7 @@ ALWAYS_INLINE void transpose_words(Vec *words, const char *rows, size_t stride, 
     for (int group = 0; group < 4; group++) {
         UNROLL
         for (int i = 0; i < 4; i++) turned[group][i] = (__m512i)vec_words(rows + (4 * group + i) * stride, type);
-        turn_quarters(turned[group]);
+        transpose_in_quarters((Vec *)turned[group]);
     }
     UNROLL
     for (int i = 0; i < 4; i++) {

@@ -1,5 +1,5 @@
 // Products with quantised weights, for the sets that multiply in f32. Codes are unpacked in registers as they lie, so
-// lanes run along the inputs here, and the inputs have been arranged to match (packed.h). Each lane sums its own inputs
+// lanes run along the inputs here, and the inputs have been arranged to match (packed.c). Each lane sums its own inputs
 // in order and the lanes are then summed in order, for any number of rows.
 #pragma once
 
