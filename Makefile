@@ -1,7 +1,5 @@
 # `make help` lists the targets.
 
-PREFIX ?= /usr/local
-SHARE = $(DESTDIR)$(PREFIX)/share
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
@@ -15,7 +13,7 @@ endif
 MSGPACK = $(shell pkg-config --exists msgpack-c && echo msgpack-c || echo msgpack)
 COMMON_PACKAGES = libzmq $(MSGPACK) libcjson libuv libsodium inih
 CLIENT_PACKAGES = libcurl libcrypto
-DAEMON_PACKAGES = sqlite3
+DAEMON_PACKAGES = sqlite3 libsystemd
 WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libjpeg libwebpdemux libwebpmux libwebp libexif libxxhash \
 	sndfile soxr
 PACKAGES = $(COMMON_PACKAGES) $(CLIENT_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES)
@@ -45,7 +43,7 @@ WORKERS := $(filter-out $(WORKER_MAIN),$(call objects,$(call sources,workers))) 
 PROGRAMS = $(addprefix $(BUILD)/bin/,latent latentd latent-worker)
 STARTER = share/latentd/starter
 
-.PHONY: all demo help install uninstall clean libraries
+.PHONY: all demo help clean libraries
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -92,27 +90,8 @@ demo: ## draw a picture with the starter model and describe it, installing missi
 	$(BUILD)/bin/latent ask "Describe the picture." --image $(BUILD)/demo.png -m starter --quiet
 	@[ -t 1 ] || echo
 
-$(BUILD)/latent.1: $(PROGRAMS)
-	$(BUILD)/bin/latent --manual > $@
-
-install: all $(BUILD)/latent.1 ## install under PREFIX (default /usr/local), inside DESTDIR if given
-	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(PROGRAMS)
-	install -D -m 644 -t "$(SHARE)/latentd/starter" deploy/starter/model/*
-	install -D -m 644 -t "$(SHARE)/man/man1" $(BUILD)/latent.1 docs/latentd.1
-	install -D -m 644 deploy/completion/latent.bash "$(SHARE)/bash-completion/completions/latent"
-	install -D -m 644 deploy/completion/latent.zsh "$(SHARE)/zsh/site-functions/_latent"
-	install -D -m 644 deploy/completion/latent.fish "$(SHARE)/fish/vendor_completions.d/latent.fish"
-	install -D -m 644 -t "$(SHARE)/doc/latentd" README.md LICENSE deploy/latentd.conf
-	install -D -m 644 -t "$(SHARE)/doc/latentd/docs" docs/*.md
-
-uninstall: ## remove what install put there
-	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(PREFIX)/bin/$(program)")
-	rm -f "$(SHARE)/man/man1/latent.1" "$(SHARE)/man/man1/latentd.1" "$(SHARE)/bash-completion/completions/latent"
-	rm -f "$(SHARE)/zsh/site-functions/_latent" "$(SHARE)/fish/vendor_completions.d/latent.fish"
-	rm -rf "$(SHARE)/doc/latentd" "$(SHARE)/latentd/starter"
-
 clean: ## remove the build folder
 	rm -rf $(BUILD)
 
-include tests/tests.mk
+include deploy/deploy.mk tests/tests.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
