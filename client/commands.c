@@ -60,23 +60,37 @@ const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_NAMES] = {"names", NULL, "list the classes that it draws, by number and name", 0, NULL},
     [OPTION_REFERENCE_AUDIO] = {"reference_audio", "FILE", "a recording of the voice, 5 to 30 seconds of it", 0, NULL},
     [OPTION_REFERENCE_TEXT] = {"reference_text", "TEXT", "exactly what the recording says", 0, NULL},
+    [OPTION_NODE] = {"node", "NAME", "only that machine, as `latent nodes` calls it", 0, NULL},
+    [OPTION_HOST] = {"host", "HOST[:PORT]",
+                     "where the other machine reaches this one (default: the daemon's --advertise, or its address)", 0,
+                     NULL},
+    [OPTION_URL] = {"url", NULL, "print the invitation alone", 0, NULL},
+    [OPTION_SERVICE] = {"service", NULL, "print the line for a machine on which latentd is installed as a service", 0,
+                        NULL},
     [OPTION_JSON] = {"json", NULL, "print JSON", 0, NULL},
     [OPTION_NO_PREVIEW] = {"no_preview", NULL, "do not show the picture as it forms", 0, NULL},
-    [OPTION_STATE] = {"state", "DIR", "the daemon's state folder (default: $LATENT_STATE, or ~/.local/state/latentd)",
-                      0, NULL},
+    [OPTION_STATE] =
+        {"state", "DIR",
+         "the daemon's state folder (default: $LATENT_STATE, or ~/.local/state/latentd, or else the system's service)",
+         0, NULL},
+    [OPTION_SERVER] = {"server", "URL|FILE",
+                       "a daemon on another machine, by its invitation from `latent invite client` (default: "
+                       "$LATENT_SERVER)",
+                       0, NULL},
     [OPTION_QUIET] = {"quiet", NULL, "show no progress and no remarks", 'q', NULL},
     [OPTION_HELP] = {"help", NULL, "show this", 'h', NULL},
 };
 
 #define WITH(option) (UINT64_C(1) << OPTION_##option)
+#define DAEMON (WITH(STATE) | WITH(SERVER))
 #define ANY_JOB                                                                                              \
     (WITH(MODEL) | WITH(JOB) | WITH(FROM) | WITH(PROMPT_FILE) | WITH(VOICE) | WITH(COUNT) | WITH(PRIORITY) | \
-     WITH(SUBMITTER) | WITH(PRECISION) | WITH(KERNELS) | WITH(NOISE) | WITH(STATE) | WITH(QUIET))
+     WITH(SUBMITTER) | WITH(PRECISION) | WITH(KERNELS) | WITH(NOISE) | DAEMON | WITH(QUIET))
 #define RUNS                                                                                                           \
     command_run, ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(REPORT) | WITH(TRACE) | WITH(NO_PREVIEW), \
         0, 1, true
-#define PLAIN (WITH(STATE) | WITH(QUIET))
-#define LISTING (WITH(STATE) | WITH(JSON))
+#define PLAIN (DAEMON | WITH(QUIET))
+#define LISTING (DAEMON | WITH(JSON))
 
 const Command COMMANDS[] = {
     {"imagine", "PROMPT", "draw a picture from text", NULL, RUNS},
@@ -118,14 +132,23 @@ const Command COMMANDS[] = {
     {"pause", "[ID...]", "hold jobs, or the whole queue, at their checkpoints",
      "Running jobs stop at once and free the workers. A pause outlasts a restart of the daemon.", command_change, PLAIN,
      0, INT_MAX, false},
-    {"resume", "[ID...]", "end a pause or a drain", NULL, command_change, PLAIN, 0, INT_MAX, false},
+    {"resume", "[ID...]", "end a pause or a drain", NULL, command_change, PLAIN | WITH(NODE), 0, INT_MAX, false},
     {"drain", "", "start no more jobs, and wait for the running ones",
-     "New jobs are still accepted. They start after resume, or when the daemon next starts.", command_drain, PLAIN, 0,
-     0, false},
+     "New jobs are still accepted. They start after resume, or when the daemon next starts. A drained node stays so "
+     "until `resume --node`, through restarts.",
+     command_drain, PLAIN | WITH(NODE), 0, 0, false},
     {"scale", "ROLE=N...", "set the number of workers in a role",
      "The roles are vision, text, head and vae. A worker that is no longer wanted first finishes its jobs. This holds "
      "until the daemon reloads its config file or stops.",
      command_scale, PLAIN, 1, INT_MAX, false},
+    {"nodes", "", "list the machines that run jobs", NULL, command_nodes, LISTING, 0, 0, false},
+    {"invite", "node|client [NAME]", "print the line that enrols another machine",
+     "A node runs jobs, and a client submits them. The line holds a secret key, called NAME, which is shown this once "
+     "and serves any number of machines. The daemon must have been started with --listen.",
+     command_invite, PLAIN | WITH(HOST) | WITH(URL) | WITH(SERVICE), 1, 2, false},
+    {"keys", "", "list the keys that invite has made", NULL, command_keys, LISTING, 0, 0, false},
+    {"revoke", "NAME...", "withdraw keys", "Nodes and clients that came with them are cut off at once.", command_revoke,
+     PLAIN, 1, INT_MAX, false},
     {"pull", "[NAME|ORG/REPO[@REVISION]]", "fetch and install a published model",
      "Without a name it lists the short names. Files go into the Hugging Face cache, are checked against their hashes "
      "and are not fetched twice; repeating an interrupted pull goes on where it stopped. It prints the installed name.",

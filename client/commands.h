@@ -11,6 +11,7 @@ CommandHandler command_pull, command_models, command_voices, command_inspect;
 CommandHandler command_wait, command_watch, command_drain;
 CommandHandler command_jobs, command_workers, command_top;
 CommandHandler command_change, command_scale; // the first sends a request of its own name
+CommandHandler command_nodes, command_invite, command_keys, command_revoke;
 
 void print_overview(void);
 CommandHandler print_command_help;

@@ -36,8 +36,9 @@ static void offer_flag(const char *name, Word *typed) {
 static void offer_models(Word *typed) {
     Config config;
     Error ignored = {0};
-    OWNED_JSON cJSON *names =
-        config_load(&config, (ConfigFlags){0}, &ignored) ? models_installed(config.models, &ignored) : NULL;
+    OWNED_JSON cJSON *names = config_load(&config, (ConfigFlags){.is_private = true}, &ignored)
+                                  ? models_installed(config.models, &ignored)
+                                  : NULL;
     const cJSON *name;
     cJSON_ArrayForEach (name, names)
         if (is_plain_name(name->valuestring)) offer(name->valuestring, typed);
@@ -88,6 +89,7 @@ static void offer_operands(const Command *command, int count, char **words, Word
         offer_words("add remove", typed);
     if (command->run == command_voices && count == 3 && strcmp(words[1], "remove") == 0) offer_voices(typed);
     if (command->run == command_models && count > 2 && strcmp(words[1], "remove") == 0) offer_models(typed);
+    if (command->run == command_invite && count == 2) offer_words("node client", typed);
     if (command->run == command_scale) offer_words("vision= text= head= vae=", typed);
 }
 

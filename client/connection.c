@@ -1,7 +1,6 @@
 #include "client/connection.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -11,34 +10,19 @@
 
 #include "proto/config.h"
 #include "proto/environment.h"
+#include "proto/link_tcp.h"
 #include "proto/text.h"
 #include "proto/units.h"
 
-enum { WAIT_MS = 200, RECONNECT_MS = 50, PATIENCE_SECONDS = 30 };
-
-// 0 if no daemon holds the lock.
-static off_t lock_holder(int lock) {
-    struct flock holder = {.l_type = F_RDLCK};
-    return lock >= 0 && fcntl(lock, F_OFD_GETLK, &holder) == 0 && holder.l_type != F_UNLCK ? holder.l_len : 0;
-}
-
-static bool find_running_daemon(Connection *connection, bool was_named, Error *error) {
-    if (!connection->state) return true;
-    connection->folder = open(connection->state, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (connection->folder >= 0) connection->lock = openat(connection->folder, STATE_LOCK_FILE, O_RDONLY | O_CLOEXEC);
-    if (connection->lock < 0 && errno != ENOENT && was_named)
-        return refuse(error, "cannot look for a daemon in %s: %s", connection->state, strerror(errno));
-    connection->instance = lock_holder(connection->lock);
-    return true;
-}
+enum { WAIT_MS = 200, RECONNECT_MS = 50, HANDSHAKE_MS = 2, REDIAL_MS = 250, PATIENCE_SECONDS = 30 };
 
 static char *start_private_daemon(Connection *connection, const char *name, const char *threads, Error *error) {
     Config config; // read here as well, so that a fault in it is one line and the right exit status
-    bool is_valid = config_load(&config, (ConfigFlags){.threads = threads}, error);
+    bool is_valid = config_load(&config, (ConfigFlags){.threads = threads, .is_private = true}, error);
     config_release(&config);
     const char *arguments[8] = {"latentd", "--private", name}, **next = arguments + 3;
     if (threads) *next++ = "--threads", *next++ = threads;
-    if (connection->state) *next++ = "--state", *next++ = connection->state;
+    if (connection->destination.state) *next++ = "--state", *next++ = connection->destination.state;
     if (!is_valid || !child_start(&connection->private_daemon, arguments, error)) return NULL;
     char line[128]; // written at once, and shorter than a pipe ever splits
     ssize_t size;
@@ -60,22 +44,38 @@ static bool catch_signals(Connection *connection, Error *error) {
     return connection->signals >= 0 || fault(error, "cannot catch signals: %s", strerror(errno));
 }
 
+// Returns once the two have proved their keys to each other.
+static bool dial(Connection *connection, Error *error) {
+    connection->link = link_connect_invited(&connection->destination.invitation, error);
+    while (connection->link && link_health(connection->link, error) == LINK_CONNECTING &&
+           connection_sleep(connection, HANDSHAKE_MS, error)) {
+    }
+    if (error->kind != ERROR_NONE) link_close(&connection->link);
+    return connection->link != NULL;
+}
+
+static bool is_running(const Destination *destination) {
+    return destination->is_remote || destination->instance;
+}
+
 bool connection_open(Connection *connection, const Arguments *arguments, const char *private_name, Error *error) {
-    const char *state = arguments->options[OPTION_STATE], *threads = arguments->options[OPTION_THREADS];
-    const char *patience = environment_setting("LATENT_RECONNECT");
-    *connection = (Connection){
-        .state = state_folder(state), .folder = -1, .lock = -1, .signals = -1, .patience = PATIENCE_SECONDS};
+    const char *threads = arguments->options[OPTION_THREADS], *patience = environment_setting("LATENT_RECONNECT");
+    *connection = (Connection){.signals = -1, .patience = PATIENCE_SECONDS};
     TAILQ_INIT(&connection->events);
-    if (patience && !parse_seconds(patience, "LATENT_RECONNECT", &connection->patience, error)) return false;
-    if (!find_running_daemon(connection, state || environment_setting("LATENT_STATE"), error)) return false;
-    if (!connection->instance && !private_name)
-        return fault(error, "no latentd is running on %s; start one with `latentd`, or give its --state",
-                     connection->state ? connection->state : "a state folder");
-    if (connection->instance && threads)
+    Destination *destination = &connection->destination;
+    if (!destination_find(destination, arguments, error) ||
+        (patience && !parse_seconds(patience, "LATENT_RECONNECT", &connection->patience, error)))
+        return false;
+    if (!is_running(destination) && !private_name)
+        return fault(error, "no latentd is running on %s; %s",
+                     destination->state ? destination->state : "a state folder",
+                     destination->hint ? destination->hint : "start one with `latentd`, or give its --state");
+    if (is_running(destination) && threads)
         return refuse(error,
                       "--threads sizes a private daemon, but one is running; give that latentd the option instead");
-    OWNED_TEXT char *address = connection->instance ? state_socket_address(connection->folder)
-                                                    : start_private_daemon(connection, private_name, threads, error);
+    if (destination->is_remote) return catch_signals(connection, error) && dial(connection, error);
+    OWNED_TEXT char *address = destination->instance ? state_socket_address(destination->folder)
+                                                     : start_private_daemon(connection, private_name, threads, error);
     if (address && catch_signals(connection, error)) connection->link = link_connect(address, error);
     return connection->link != NULL;
 }
@@ -84,10 +84,8 @@ void connection_close(Connection *connection) {
     link_close(&connection->link);
     child_finish(&connection->private_daemon);
     queue_clear(&connection->events);
-    free(connection->state);
-    int descriptors[] = {connection->folder, connection->lock, connection->signals};
-    for (int i = 0; i < COUNT_OF(descriptors); i++)
-        if (descriptors[i] >= 0) close(descriptors[i]);
+    destination_release(&connection->destination);
+    if (connection->signals >= 0) close(connection->signals);
 }
 
 bool converse(Conversation *conversation, const Arguments *arguments, Error *error) {
@@ -109,26 +107,54 @@ bool connection_sleep(Connection *connection, int milliseconds, Error *error) {
 }
 
 static bool daemon_is_alive(const Connection *connection) {
-    if (connection->instance) return lock_holder(connection->lock) == connection->instance;
+    const Destination *destination = &connection->destination;
+    if (destination->is_remote) return link_health(connection->link, &(Error){0}) == LINK_UP;
+    if (destination->instance) return destination_holder(destination) == destination->instance;
     return poll(&(struct pollfd){.fd = connection->private_daemon.output}, 1, 0) <= 0; // its end hangs the pipe up
 }
 
+static bool redial(Connection *connection, double deadline, Error *error) {
+    for (Error problem = {0}; !dial(connection, &problem); problem = (Error){0}) {
+        if (problem.kind != ERROR_FAILED) error_set(error, problem.kind, "%s", problem.text);
+        if (now_seconds() >= deadline)
+            fault(error, "the daemon has gone (%s); its jobs are kept, so repeat the command when it is back",
+                  problem.text);
+        if (error->kind != ERROR_NONE || !connection_sleep(connection, REDIAL_MS, error)) return false;
+    }
+    return true;
+}
+
+static bool await_successor(Connection *connection, double deadline, Error *error) {
+    Destination *destination = &connection->destination;
+    while (!(destination->instance = destination_holder(destination))) {
+        if (now_seconds() >= deadline)
+            return fault(error, "the daemon on %s has gone; its jobs are kept, so start it and repeat the command",
+                         destination->state);
+        if (!connection_sleep(connection, RECONNECT_MS, error)) return false;
+    }
+    OWNED_TEXT char *address = state_socket_address(destination->folder);
+    connection->link = link_connect(address, error);
+    return connection->link != NULL;
+}
+
 static bool reconnect(Connection *connection, Error *error) {
-    if (!connection->instance)
+    if (!is_running(&connection->destination))
         return fault(error, "the private daemon has died; repeat the command to go on from there");
     link_close(&connection->link);
     queue_clear(&connection->events);
-    double deadline = now_seconds() + connection->patience;
-    while (!(connection->instance = lock_holder(connection->lock))) {
-        if (now_seconds() >= deadline)
-            return fault(error, "the daemon on %s has gone; its jobs are kept, so start it and repeat the command",
-                         connection->state);
-        if (!connection_sleep(connection, RECONNECT_MS, error)) return false;
-    }
-    OWNED_TEXT char *address = state_socket_address(connection->folder);
     connection->reconnections++;
-    connection->link = link_connect(address, error);
-    return connection->link != NULL;
+    return (connection->destination.is_remote ? redial : await_successor)(connection,
+                                                                          now_seconds() + connection->patience, error);
+}
+
+// A link to another machine takes nothing once it is down, and the next receive finds that.
+static bool send_request(Connection *connection, const Message *request, Error *error) {
+    Error problem = {0};
+    if (link_send(connection->link, NULL, request, &problem) ||
+        (connection->destination.is_remote && problem.kind == ERROR_FAILED))
+        return true;
+    error_set(error, problem.kind, "%s", problem.text);
+    return false;
 }
 
 static bool receive(Connection *connection, int milliseconds, Message **message, Error *error) {
@@ -149,7 +175,7 @@ bool connection_receive(Connection *connection, int milliseconds, Message **even
 Message *connection_ask(Connection *connection, Message *request, Error *error) {
     message_set_number(request, "tag", ++connection->last_tag);
     for (int sent_at = -1;;) {
-        if (sent_at != connection->reconnections && !link_send(connection->link, NULL, request, error)) return NULL;
+        if (sent_at != connection->reconnections && !send_request(connection, request, error)) return NULL;
         sent_at = connection->reconnections;
         OWNED_MESSAGE Message *message = NULL;
         if (!receive(connection, WAIT_MS, &message, error)) return NULL;
@@ -168,26 +194,35 @@ Message *connection_ask_once(const Arguments *arguments, Message *request, Error
     Error problem = {0};
     Message *answer =
         connection_open(&connection, arguments, NULL, &problem) ? connection_ask(&connection, request, error) : NULL;
-    if (problem.kind == ERROR_INPUT || (problem.kind && connection.instance)) *error = problem;
+    if (problem.kind == ERROR_INPUT || (problem.kind && is_running(&connection.destination))) *error = problem;
     connection_close(&connection);
     if (sigprocmask(SIG_SETMASK, &usual, NULL) != 0) fault(error, "cannot set up signals: %s", strerror(errno));
     return answer;
 }
 
-Message *connection_describe(Connection *connection, const char *model, Error *error) {
+Message *request_to_describe(const char *model, Error *error) {
     if (!utf8_is_valid(model, strlen(model))) {
         refuse(error, "the name %s is not UTF-8; rename the model", model);
         return NULL;
     }
-    OWNED_MESSAGE Message *request = message_new("describe");
+    Message *request = message_new("describe");
     message_set_text(request, "model", model);
-    return connection_ask(connection, request, error);
+    return request;
+}
+
+Message *connection_describe(Connection *connection, const char *model, Error *error) {
+    OWNED_MESSAGE Message *request = request_to_describe(model, error);
+    return request ? connection_ask(connection, request, error) : NULL;
+}
+
+void request_set_typed(Message *request, const char *member, const char *typed) {
+    OWNED_TEXT char *valid = typed ? utf8_repair(typed, strlen(typed), NULL) : NULL;
+    message_set_text(request, member, valid);
 }
 
 Message *request_about(const char *type, const char *id) {
     Message *request = message_new(type);
-    OWNED_TEXT char *valid = id ? utf8_repair(id, strlen(id), NULL) : NULL;
-    message_set_text(request, "id", valid);
+    request_set_typed(request, "id", id);
     return request;
 }
 
@@ -203,6 +238,13 @@ Message *connection_overview(Connection *connection, Error *error) {
     OWNED_MESSAGE Message *request = message_new("status");
     cJSON_AddTrueToObject(request->header, "overview");
     return connection_ask(connection, request, error);
+}
+
+cJSON *connection_list(Connection *connection, const char *type, Error *error) {
+    OWNED_MESSAGE Message *request = message_new(type), *answer = connection_ask(connection, request, error);
+    cJSON *list = answer ? message_json(answer, type) : NULL;
+    if (!list) fault(error, "the daemon's answer holds no list of %s", type);
+    return list;
 }
 
 Message *connection_ask_result(Connection *connection, const cJSON *id, int number, Error *error) {

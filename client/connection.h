@@ -1,18 +1,17 @@
-// The client's link to a daemon: the running one, or else a private one that ends when this process does.
+// The client's link to a daemon: a running one, here or on another machine, or else a private one that ends when this
+// process does.
 //
 // If the running one goes, the client waits a while for its successor and asks again. Every request may be repeated.
 #pragma once
 
-#include "client/arguments.h"
 #include "client/child.h"
+#include "client/destination.h"
 #include "proto/link.h"
 
 typedef struct {
     Link *link;
     Child private_daemon;
-    char *state;
-    int folder, lock; // of a running daemon's state, or -1
-    off_t instance;   // tells that daemon from its successors
+    Destination destination;
     int reconnections;
     double patience;
     int signals;
@@ -39,14 +38,21 @@ Message *connection_ask_once(const Arguments *arguments, Message *request, Error
 bool connection_receive(Connection *connection, int milliseconds, Message **event, Error *error);
 bool connection_sleep(Connection *connection, int milliseconds, Error *error);
 
+// Sets a member to what the user typed, which may be NULL or not UTF-8.
+void request_set_typed(Message *request, const char *member, const char *typed);
+
 // A request about the job or batch that the user typed, or about all for NULL. The caller frees it.
 Message *request_about(const char *type, const char *id);
 
 // The `description` answer for a model's name or absolute path. The caller frees it.
 Message *connection_describe(Connection *connection, const char *model, Error *error);
+Message *request_to_describe(const char *model, Error *error);
 
 // The status of the whole queue, with the workers. The caller frees it.
 Message *connection_overview(Connection *connection, Error *error);
+
+// The answer to `nodes` or `keys`. The caller frees it.
+cJSON *connection_list(Connection *connection, const char *type, Error *error);
 
 // Tells the daemon that these jobs' results are safe elsewhere, so that it may remove them in time.
 bool connection_collect(Connection *connection, const cJSON *ids, Error *error);

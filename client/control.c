@@ -27,7 +27,9 @@ static bool report(const Arguments *arguments, const Change *change, int count, 
     if (count == 0 && change->must_apply && arguments->operands[0][0] != 'b')
         return refuse(error, "nothing has changed: %s is for jobs %s", change->command, change->applies_to);
     if (arguments->options[OPTION_QUIET]) return true;
-    if (arguments->operand_count == 0)
+    if (arguments->options[OPTION_NODE])
+        fprintf(stderr, "%s %s\n", change->done, arguments->options[OPTION_NODE]);
+    else if (arguments->operand_count == 0)
         fprintf(stderr, "%s the queue\n", change->done);
     else if (count == 0)
         fprintf(stderr, "nothing has changed: %s is for jobs %s\n", change->command, change->applies_to);
@@ -52,6 +54,7 @@ static bool change_jobs(Connection *connection, const Arguments *arguments, Erro
         OWNED_TEXT char *id = utf8_repair(arguments->operands[i], strlen(arguments->operands[i]), NULL);
         cJSON_AddItemToArray(ids, cJSON_CreateString(id));
     }
+    request_set_typed(request, "node", arguments->options[OPTION_NODE]);
     if (arguments->options[OPTION_FRESH]) cJSON_AddTrueToObject(request->header, "fresh");
     OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
     return answer && report(arguments, change, json_int(answer->header, "changed", 0), error);
@@ -69,7 +72,7 @@ static bool scale(Connection *connection, const Arguments *arguments, Error *err
         if (!equals) return refuse(error, "\"%.60s\" is not of the form ROLE=N, such as head=2", word);
         OWNED_TEXT char *name = must_format("%.*s", (int)(equals - word), word);
         int role = role_named(name, error), count;
-        if (role < 0 || !parse_whole(equals + 1, name, 1, MAX_REPLICAS, &count, error)) return false;
+        if (role < 0 || !parse_whole(equals + 1, name, 0, MAX_REPLICAS, &count, error)) return false;
         if (json_get(replicas, ROLES[role])) return refuse(error, "%s is given twice; keep one", ROLES[role]);
         json_set_number(replicas, ROLES[role], count);
     }

@@ -98,8 +98,7 @@ void print_overview(void) {
 static cJSON *describe_for_help(const Arguments *arguments, Error *error) {
     if (!arguments->command->takes_job) return cJSON_CreateArray();
     if (!arguments->options[OPTION_MODEL]) return ask_worker("families", NULL, error);
-    OWNED_TEXT char *path = installed_find(arguments, arguments->options[OPTION_MODEL], error);
-    OWNED_JSON cJSON *description = path ? ask_worker("describe", path, error) : NULL;
+    OWNED_JSON cJSON *description = installed_describe(arguments, arguments->options[OPTION_MODEL], "describe", error);
     if (!description || error_from_json(description, error)) return NULL;
     if (!job_find_task(description, command_task(arguments->command), error)) return NULL;
     cJSON *descriptions = cJSON_CreateArray();
@@ -158,6 +157,10 @@ bool print_manual(Error *error) {
     print_roff_entry("LATENT_MODEL", "the model of a job that names none");
     print_roff_entry("HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_TOKEN_PATH, HF_ENDPOINT, HF_HUB_OFFLINE",
                      "mean to pull what they mean to Hugging Face's own clients");
+    print_roff_entry(
+        "LATENT_SERVER",
+        "the invitation of a daemon on another machine, or a file that holds it; it goes before LATENT_STATE");
+    print_roff_entry("LATENT_SERVICE", "the state folder of the system's service (default: /var/lib/latentd)");
     print_roff_entry("LATENT_RECONNECT", "how long to wait for a daemon that has gone to come back (default: 30 s)");
     print_roff_entry("NO_COLOR", "turns previews off");
     printf(".SH EXIT STATUS\n%s\n.SH EXAMPLES\n.nf\n", EXIT_STATUS);

@@ -1,7 +1,6 @@
 // `latent inspect`: what a model holds, and what is wrong with it.
 #include <stdio.h>
 
-#include "client/child.h"
 #include "client/commands.h"
 #include "client/installed.h"
 #include "client/summary.h"
@@ -21,8 +20,7 @@ static bool print_names(const cJSON *description, bool as_json, Error *error) {
 bool command_inspect(const Arguments *arguments, Error *error) {
     const char *operand = arguments->operands[0], *flag = arguments->options[OPTION_MODEL];
     if (!operand == !flag) return refuse(error, "inspect takes one model; see latent inspect --help");
-    OWNED_TEXT char *path = installed_find(arguments, operand ? operand : flag, error);
-    OWNED_JSON cJSON *description = path ? ask_worker("inspect", path, error) : NULL;
+    OWNED_JSON cJSON *description = installed_describe(arguments, operand ? operand : flag, "inspect", error);
     if (description && arguments->options[OPTION_NAMES])
         return !error_from_json(description, error) && print_names(description, arguments->options[OPTION_JSON], error);
     if (json_get(description, "family") && arguments->options[OPTION_JSON]) {

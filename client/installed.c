@@ -11,6 +11,7 @@
 
 #include "client/connection.h"
 #include "proto/config.h"
+#include "proto/environment.h"
 #include "proto/file.h"
 #include "proto/models.h"
 #include "proto/save.h"
@@ -18,12 +19,29 @@
 
 enum { MAX_NAME_BYTES = 100, OPEN_FOLDERS = 8 };
 
+static bool is_shared; // with a group, whose daemon runs as another user
+
+// The service cannot read a user's own cache.
+static void share_downloads(const char *folder, Error *error) {
+    OWNED_TEXT char *cache = path_from(folder, ".hub");
+    is_shared = true;
+    umask(S_IWOTH);
+    if (!environment_setting("HF_HUB_CACHE") && setenv("HF_HUB_CACHE", cache, true) != 0)
+        fault(error, "cannot set the environment: %s", strerror(errno));
+}
+
 char *installed_folder(const Arguments *arguments, Error *error) {
+    if (destination_server(arguments)) {
+        refuse(error, "models are installed and removed on the daemon's own machine; run this there, or without "
+                      "--server and LATENT_SERVER for this one");
+        return NULL;
+    }
     OWNED_MESSAGE Message *request = message_new("models"), *answer = connection_ask_once(arguments, request, error);
     Config config = {0};
-    if (!answer && error->kind == ERROR_NONE) config_load(&config, (ConfigFlags){0}, error);
+    if (!answer && error->kind == ERROR_NONE) config_load(&config, (ConfigFlags){.is_private = true}, error);
     const char *folder = answer ? json_text(answer->header, "folder", NULL) : config.models;
     if (!folder) refuse(error, "there is no folder for models; set HOME or LATENT_MODELS");
+    if (folder && answer && json_flag(answer->header, "shared")) share_downloads(folder, error);
     char *copy = folder && error->kind == ERROR_NONE ? must_copy(folder) : NULL;
     config_release(&config);
     return copy;
@@ -41,6 +59,20 @@ char *installed_find(const Arguments *arguments, const char *given, Error *error
     OWNED_TEXT char *reference = model_reference(given, NULL, error);
     OWNED_TEXT char *folder = reference && reference[0] != '/' ? installed_folder(arguments, error) : NULL;
     return error->kind ? NULL : model_find(folder, reference, error);
+}
+
+cJSON *installed_ask_daemon(const Arguments *arguments, const char *name, Error *error) {
+    OWNED_MESSAGE Message *request = request_to_describe(name, error);
+    OWNED_MESSAGE Message *answer = request ? connection_ask_once(arguments, request, error) : NULL;
+    return answer ? cJSON_DetachItemFromObjectCaseSensitive(answer->header, "description") : NULL;
+}
+
+cJSON *installed_describe(const Arguments *arguments, const char *given, const char *command, Error *error) {
+    OWNED_TEXT char *reference = model_reference(given, NULL, error);
+    if (reference && reference[0] != '/' && destination_server(arguments))
+        return installed_ask_daemon(arguments, reference, error);
+    OWNED_TEXT char *path = reference ? installed_find(arguments, given, error) : NULL;
+    return path ? ask_worker(command, path, error) : NULL;
 }
 
 bool installed_check_name(const char *models_folder, const char *name, const char *repository, Error *error) {
@@ -121,14 +153,29 @@ static int lock_folder(const char *folder, Error *error) {
     return lock;
 }
 
-cJSON *installed_add(const char *models_folder, const Installation *installation, Error *error) {
+static bool check_daemon_reads(const Arguments *arguments, const char *models_folder, const char *name, Error *error) {
+    Error problem = {0};
+    OWNED_JSON cJSON *description = is_shared ? installed_ask_daemon(arguments, name, &problem) : NULL;
+    if (!error_from_json(description, &problem)) return true;
+    OWNED_TEXT char *folder = path_from(models_folder, name);
+    return take_apart(folder, error) &&
+           refuse(error,
+                  "%s was not installed, as the service cannot read its files (%s); put them where every user can "
+                  "read them, outside /home and /tmp, such as under /srv",
+                  name, problem.text);
+}
+
+cJSON *installed_add(const Arguments *arguments, const char *models_folder, const Installation *installation,
+                     Error *error) {
     OWNED_TEXT char *folder = path_from(models_folder, installation->name);
     const char *repository = json_text(installation->origin, "repository", NULL);
     int lock = lock_folder(models_folder, error);
     cJSON *description = !error->kind && installed_check_name(models_folder, installation->name, repository, error)
                              ? try_out(models_folder, installation, error)
                              : NULL;
-    if (description && !lay_out(folder, installation, error)) json_free(&description);
+    if (description && !(lay_out(folder, installation, error) &&
+                         check_daemon_reads(arguments, models_folder, installation->name, error)))
+        json_free(&description);
     if (lock >= 0) close(lock);
     return description;
 }

@@ -4,6 +4,8 @@
 #include "client/arguments.h"
 
 // The running daemon's if there is one, and otherwise the one that a private daemon would use. The caller frees it.
+// Where a group shares the daemon, what this process writes from here on is the group's, and downloads go into that
+// folder too.
 char *installed_folder(const Arguments *arguments, Error *error);
 
 // What `--model` means: a path, from `base` if that is not NULL, or else a name. The caller frees it.
@@ -11,6 +13,11 @@ char *model_reference(const char *given, const char *base, Error *error);
 
 // The path of the model that the user typed. The caller frees it.
 char *installed_find(const Arguments *arguments, const char *given, Error *error);
+
+// What `latent-worker COMMAND` says of it; or, for a name, what a daemon on another machine does. The caller frees it.
+cJSON *installed_describe(const Arguments *arguments, const char *given, const char *command, Error *error);
+// The running daemon's description of a model, or NULL and no error if there is none. The caller frees it.
+cJSON *installed_ask_daemon(const Arguments *arguments, const char *name, Error *error);
 
 typedef struct {
     const char *name;
@@ -22,8 +29,10 @@ typedef struct {
 // Whether the name is sound, and is free or belongs to a model from the same repository, which may be NULL.
 bool installed_check_name(const char *models_folder, const char *name, const char *repository, Error *error);
 
-// Installs or updates a model, unless it cannot run. Returns its description, which the caller frees.
-cJSON *installed_add(const char *models_folder, const Installation *installation, Error *error);
+// Installs or updates a model, unless it cannot run or the daemon cannot read it. Returns its description, which the
+// caller frees.
+cJSON *installed_add(const Arguments *arguments, const char *models_folder, const Installation *installation,
+                     Error *error);
 
 // Removes the links, and never what they lead to.
 bool installed_remove(const char *models_folder, const char *name, Error *error);

@@ -1,13 +1,11 @@
 // `latent jobs` and `latent workers`.
 #include <limits.h>
-#include <string.h>
 
 #include "client/columns.h"
 #include "client/commands.h"
 #include "client/pages.h"
 #include "client/progress.h"
 #include "client/screen.h"
-#include "proto/text.h"
 #include "proto/units.h"
 
 enum { TABLE_JOBS = 40 };
@@ -50,9 +48,8 @@ static bool list_jobs(Connection *connection, const Arguments *arguments, Error 
     if (options[OPTION_LIMIT] && !parse_whole(options[OPTION_LIMIT], "--limit", 1, INT_MAX, &limit, error))
         return false;
     Pages pages = {connection, .request = request_about("list", arguments->operands[0])};
-    OWNED_TEXT char *status =
-        options[OPTION_STATUS] ? utf8_repair(options[OPTION_STATUS], strlen(options[OPTION_STATUS]), NULL) : NULL;
-    message_set_text(pages.request, "state", status);
+    const char *status = options[OPTION_STATUS];
+    request_set_typed(pages.request, "state", status);
     OWNED_JSON cJSON *latest = limit ? read_latest(&pages, limit, error) : NULL;
     const cJSON *job;
     cJSON_ArrayForEach (job, latest) print_job(job, options[OPTION_JSON], shown++ == 0);
@@ -71,12 +68,9 @@ bool command_jobs(const Arguments *arguments, Error *error) {
 static bool list_workers(Connection *connection, const Arguments *arguments, Error *error) {
     OWNED_MESSAGE Message *status = connection_overview(connection, error);
     if (!status) return false;
+    if (arguments->options[OPTION_JSON]) return print_json(json_get(status->header, "workers"));
     cJSON *lines = cJSON_CreateArray();
-    OWNED_TEXT char *text = cJSON_Print(json_get(status->header, "workers"));
-    if (arguments->options[OPTION_JSON])
-        lines_add(lines, "%s", text);
-    else
-        lines_add_workers(lines, json_get(status->header, "workers"));
+    lines_add_workers(lines, json_get(status->header, "workers"));
     lines_print(lines, stdout);
     return true;
 }

@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "client/child.h"
+#include "client/columns.h"
 #include "client/commands.h"
+#include "client/connection.h"
 #include "client/installed.h"
 #include "client/progress.h"
 #include "client/screen.h"
@@ -12,11 +14,14 @@
 #include "proto/models.h"
 #include "proto/units.h"
 
-static cJSON *entry_for(const char *folder, const char *name, Error *error) {
-    OWNED_TEXT char *path = model_find(folder, name, error);
-    OWNED_JSON cJSON *description = path ? ask_worker("describe", path, error) : NULL;
+// `folder` is NULL for a daemon on another machine.
+static cJSON *entry_for(const Arguments *arguments, const char *folder, const char *name, Error *error) {
+    OWNED_TEXT char *path = folder ? model_find(folder, name, error) : NULL;
+    OWNED_JSON cJSON *description = !folder ? installed_ask_daemon(arguments, name, error)
+                                    : path  ? ask_worker("describe", path, error)
+                                            : NULL;
     if (!description) return NULL;
-    OWNED_JSON cJSON *summary = summary_json(description), *origin = model_origin(path);
+    OWNED_JSON cJSON *summary = summary_json(description), *origin = path ? model_origin(path) : NULL;
     cJSON *entry = cJSON_CreateObject();
     json_set_text(entry, "name", name);
     json_set_text(entry, "path", path);
@@ -28,9 +33,8 @@ static cJSON *entry_for(const char *folder, const char *name, Error *error) {
 
 static void print_table(const cJSON *entries) {
     static const char COLUMNS[] = "%-*s  %-8s  %7s  %-25s  %s";
-    int width = 0;
+    int width = column_width(entries, "name", "NAME");
     const cJSON *entry;
-    cJSON_ArrayForEach (entry, entries) width = max_int(width, (int)strlen(json_text(entry, "name", "")));
     cJSON *lines = cJSON_CreateArray();
     lines_add(lines, COLUMNS, width, "NAME", "FAMILY", "SIZE", "TASKS", "LICENCE");
     cJSON_ArrayForEach (entry, entries) {
@@ -48,18 +52,23 @@ static void print_table(const cJSON *entries) {
     lines_print(lines, stdout);
 }
 
+static cJSON *remote_names(const Arguments *arguments, Error *error) {
+    OWNED_MESSAGE Message *request = message_new("models"), *answer = connection_ask_once(arguments, request, error);
+    return answer ? cJSON_DetachItemFromObjectCaseSensitive(answer->header, "models") : NULL;
+}
+
 static bool list(const char *folder, const Arguments *arguments, Error *error) {
-    OWNED_JSON cJSON *names = models_installed(folder, error), *entries = cJSON_CreateArray();
+    OWNED_JSON cJSON *names = folder ? models_installed(folder, error) : remote_names(arguments, error),
+                     *entries = cJSON_CreateArray();
     if (!names) return false;
     bool has_only_starter = !names->child;
     if (!json_lists(names, STARTER_MODEL)) cJSON_AddItemToArray(names, cJSON_CreateString(STARTER_MODEL));
     const cJSON *name;
     cJSON_ArrayForEach (name, names)
-        if (!cJSON_AddItemToArray(entries, entry_for(folder, name->valuestring, error))) return false;
-    OWNED_TEXT char *text = cJSON_Print(entries);
-    if (arguments->options[OPTION_JSON]) return puts(text) >= 0;
+        if (!cJSON_AddItemToArray(entries, entry_for(arguments, folder, name->valuestring, error))) return false;
+    if (arguments->options[OPTION_JSON]) return print_json(entries);
     print_table(entries);
-    if (has_only_starter && !arguments->options[OPTION_QUIET])
+    if (has_only_starter && folder && !arguments->options[OPTION_QUIET])
         log_line("`latent pull` lists the models that it can fetch");
     return true;
 }
@@ -108,7 +117,7 @@ static bool add(const char *folder, const Arguments *arguments, Error *error) {
     OWNED_TEXT char *base = base_name ? installed_find(arguments, base_name, error) : NULL;
     json_set_text(settings, "base", base);
     OWNED_JSON cJSON *description =
-        error->kind ? NULL : installed_add(folder, &(Installation){name, links, settings, origin}, error);
+        error->kind ? NULL : installed_add(arguments, folder, &(Installation){name, links, settings, origin}, error);
     if (description && !arguments->options[OPTION_QUIET]) summary_announce(name, description);
     return description != NULL;
 }
@@ -130,6 +139,7 @@ bool command_models(const Arguments *arguments, Error *error) {
         return refuse(error, "after models comes add, remove or nothing; `latent inspect NAME` shows one model");
     if (arguments->options[OPTION_BASE] && !adds) return refuse(error, "--base is for `latent models add`");
     if (arguments->options[OPTION_JSON] && (adds || removes)) return refuse(error, "--json is for the list of models");
+    if (!adds && !removes && destination_server(arguments)) return list(NULL, arguments, error);
     OWNED_TEXT char *folder = installed_folder(arguments, error);
     return folder && (adds ? add : removes ? remove_all : list)(folder, arguments, error);
 }

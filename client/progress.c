@@ -22,10 +22,16 @@ char *prompt_excerpt(const cJSON *job) {
     return must_format("%s%s", start, is_long ? "..." : "");
 }
 
+static char *need_text(const cJSON *waiting) {
+    OWNED_TEXT char *need = value_text(json_get(waiting, "waiting_for"));
+    return must_format("waiting for %s", need);
+}
+
 char *progress_place(const cJSON *job) {
     OWNED_TEXT char *unit = value_text(json_get(job, "unit")), *reason = value_text(json_get(job, "error"));
     if (*reason) return must_format("failed: %s", reason);
     if (json_flag(job, "paused")) return must_copy("paused until `latent resume`");
+    if (json_get(job, "waiting_for")) return need_text(job);
     if (json_get(job, "position")) return must_format("number %.0f in the queue", json_number(job, "position", 0));
     if (*unit) return must_format("%s %d/%d", unit, json_int(job, "step", 0), json_int(job, "steps", 0));
     return json_get(job, "state") && !json_text_is(job, "state", "running") ? value_text(json_get(job, "state"))
@@ -102,6 +108,7 @@ int counts_unended(const cJSON *counts) {
 
 char *holdup_text(const cJSON *status) {
     const char *queue = json_text(status, "queue", "open");
+    if (json_get(status, "waiting_for") && !json_get(status, "event")) return need_text(status);
     if (json_get(status, "trouble") || strcmp(queue, "open") == 0) return value_text(json_get(status, "trouble"));
     return must_format("the queue is %s until `latent resume`", strcmp(queue, "paused") == 0 ? "paused" : "draining");
 }

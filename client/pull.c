@@ -16,6 +16,7 @@
 
 typedef struct {
     Hub hub;
+    const Arguments *arguments;
     const char *models_folder;
     bool is_quiet;
 } Puller;
@@ -106,10 +107,10 @@ static bool install(Puller *puller, const Order *order, const Repository *reposi
     json_set_text(origin, "repository", repository->name);
     json_set_text(origin, "commit", repository->commit);
     json_set_text(origin, "licence", licence);
-    OWNED_JSON cJSON *description =
-        error->kind
-            ? NULL
-            : installed_add(puller->models_folder, &(Installation){order->name, links, settings, origin}, error);
+    OWNED_JSON cJSON *description = error->kind
+                                        ? NULL
+                                        : installed_add(puller->arguments, puller->models_folder,
+                                                        &(Installation){order->name, links, settings, origin}, error);
     if (description && !puller->is_quiet) summary_announce(order->name, description);
     return description != NULL;
 }
@@ -179,6 +180,7 @@ bool command_pull(const Arguments *arguments, Error *error) {
     if (arguments->operand_count == 0) return list_catalogue(families, options[OPTION_JSON]);
     if (options[OPTION_JSON]) return refuse(error, "--json is for the list that `latent pull` alone prints");
     OWNED_TEXT char *folder = installed_folder(arguments, error);
-    return folder && pull_typed(&(Puller){.models_folder = folder, .is_quiet = options[OPTION_QUIET]}, arguments,
-                                families, error);
+    return folder &&
+           pull_typed(&(Puller){.arguments = arguments, .models_folder = folder, .is_quiet = options[OPTION_QUIET]},
+                      arguments, families, error);
 }

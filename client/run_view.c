@@ -46,7 +46,9 @@ void run_view_update(RunView *view, Message **event) {
     bool is_news;
     if (message_is(*event, "alive") && (json_get(header, "position") || json_get(header, "paused"))) {
         is_news = json_whole(header, "position") != json_whole(view->job, "position") ||
-                  json_flag(header, "paused") != json_flag(view->job, "paused");
+                  json_flag(header, "paused") != json_flag(view->job, "paused") ||
+                  (json_get(header, "waiting_for") &&
+                   !json_text_is(view->job, "waiting_for", json_text(header, "waiting_for", "")));
     } else if (message_is(*event, "progress") && is_about_shown_job(view, header)) {
         bool is_due = now_seconds() - fmax(view->drawn_at, view->started_at) > PLAIN_SECONDS;
         is_news =

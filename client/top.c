@@ -21,7 +21,11 @@ static cJSON *top_lines(const Message *status, int columns) {
         json_get(header, "memory_limit") ? size_text(json_number(header, "memory_limit", 0)) : must_copy("any amount");
     int threads = json_int(header, "threads", 0);
     lines_add(lines, "Jobs: %s%s%s", counts, *holdup ? "; " : "", holdup);
-    lines_add(lines, "Machine: %d core%s; running jobs may need %s of %s", threads, plural(threads), memory, limit);
+    OWNED_TEXT char *machines = json_int(header, "machines", 1) == 1
+                                    ? must_copy("Machine")
+                                    : must_format("%d machines", json_int(header, "machines", 1));
+    lines_add(lines, "%s: %d core%s; running jobs may need %s of %s", machines, threads, plural(threads), memory,
+              limit);
     lines_add(lines, "%s", "");
     lines_add_workers(lines, json_get(header, "workers"));
     OWNED_JSON cJSON *jobs = message_json(status, "jobs");
@@ -83,9 +87,7 @@ static bool show_top(Connection *connection, const Arguments *arguments, Error *
     static const char *const inner[] = {"v", "type", "tag", "cursor"};
     for (int i = 0; i < COUNT_OF(inner); i++) cJSON_DeleteItemFromObjectCaseSensitive(status->header, inner[i]);
     json_set(status->header, "jobs", message_json(status, "jobs"));
-    OWNED_TEXT char *text = cJSON_Print(status->header);
-    puts(text);
-    return true;
+    return print_json(status->header);
 }
 
 bool command_top(const Arguments *arguments, Error *error) {

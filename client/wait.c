@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/commands.h"
+#include "client/nodes.h"
 #include "client/progress.h"
 
 enum { FIRST_POLL_MS = 5, POLL_MS = 100, NAMED_FAILURES = 10 };
@@ -42,7 +43,9 @@ static Message *poll_until(Connection *connection, const char *id, bool (*is_rea
         if (!status || is_reached(status->header)) return message_move(&status);
         OWNED_TEXT char *holdup = holdup_text(status->header);
         bool is_held = *holdup || json_int(json_get(status->header, "counts"), "paused", 0);
-        if (is_held && remarks)
+        if (is_held && remarks && json_get(status->header, "waiting_for"))
+            log_line("%s%s is %s", *id == 'b' ? "" : "job ", id, holdup);
+        else if (is_held && remarks)
             log_line("waiting for %s: %s", id, *holdup ? holdup : "it is paused until `latent resume`");
         remarks &= !is_held;
         if (!connection_sleep(connection, pause, error)) return NULL;
@@ -97,5 +100,5 @@ static bool drain(Connection *connection, const Arguments *arguments, Error *err
 }
 
 bool command_drain(const Arguments *arguments, Error *error) {
-    return converse(drain, arguments, error);
+    return converse(arguments->options[OPTION_NODE] ? drain_node : drain, arguments, error);
 }

@@ -22,8 +22,8 @@ typedef struct {
 
 // What is worth another line when it changes. The other figures ride along.
 static char *gist_of(const cJSON *event, bool is_json) {
-    static const char *const keys[] = {"state", "paused",  "position", "attempts", "counts",
-                                       "queue", "trouble", "step",     "stage"};
+    static const char *const keys[] = {"state", "paused",  "position",    "attempts", "counts",
+                                       "queue", "trouble", "waiting_for", "step",     "stage"};
     OWNED_JSON cJSON *gist = cJSON_CreateObject();
     for (int i = 0; i < COUNT_OF(keys) - !is_json; i++) json_set_copy(gist, keys[i], json_get(event, keys[i]));
     return cJSON_PrintUnformatted(gist);
@@ -51,7 +51,8 @@ static bool is_news(Watch *watch, const cJSON *event, const char *key) {
 static char *summary_sentence(const cJSON *summary) {
     OWNED_TEXT char *counts = counts_text(json_get(summary, "counts")), *time = progress_time_left(summary);
     OWNED_TEXT char *id = value_text(json_get(summary, "id")), *place = progress_place(summary);
-    bool is_waiting = json_get(summary, "position") && !json_int(json_get(summary, "counts"), "running", 0);
+    bool is_waiting = json_get(summary, "waiting_for") ||
+                      (json_get(summary, "position") && !json_int(json_get(summary, "counts"), "running", 0));
     return must_format("%s%s: %s%s%s", *id ? "batch " : "queue", id, counts, is_waiting || *time ? "; " : "",
                        is_waiting ? place : time);
 }
@@ -100,6 +101,7 @@ static void add_standing(const Watch *watch, cJSON *event, const cJSON *status) 
     if (watch->position > 0 && json_text_is(event, "state", "queued"))
         json_set_number(event, "position", watch->position);
     json_set_copy(event, "queue", json_get(status, "queue"));
+    json_set_copy(event, "waiting_for", json_get(status, "waiting_for"));
     json_set_copy(event, "trouble", json_get(status, "trouble"));
 }
 
@@ -127,7 +129,7 @@ static void draw(Watch *watch, const Message *status, const cJSON *summary, cons
     }
     OWNED_TEXT char *sentence = summary ? summary_sentence(summary) : NULL;
     if (sentence) lines_add(lines, "%s", sentence);
-    if (*holdup) lines_add(lines, "%s", holdup);
+    if (*holdup && !(summary && json_get(summary, "waiting_for"))) lines_add(lines, "%s", holdup);
     screen_draw(&watch->screen, lines);
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/admission.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "proto/field.h"
@@ -16,12 +17,15 @@ static const char *resolve_precision(const char *asked, Error *error) {
     return NULL;
 }
 
-static const char *resolve_kernels(const char *asked, const cJSON *kernel_sets, Error *error) {
+// A job's set is settled when it is placed. Until then `auto` stands for this machine's best, if it has workers.
+static const char *resolve_kernels(const char *asked, const Means *means, Error *error) {
+    if (name_matches(asked, "auto")) return means->own_kernels ? means->own_kernels : "auto";
     const cJSON *set;
-    cJSON_ArrayForEach (set, kernel_sets)
-        if (name_matches(asked, "auto") || name_matches(asked, set->valuestring)) return set->valuestring;
-    OWNED_TEXT char *names = json_join(kernel_sets);
-    refuse(error, "kernels must be auto or a set that this machine can run (%s), not \"%.60s\"", names, asked);
+    cJSON_ArrayForEach (set, means->kernel_sets)
+        if (name_matches(asked, set->valuestring)) return set->valuestring;
+    OWNED_TEXT char *names = json_join(means->kernel_sets);
+    refuse(error, "kernels must be auto or a set that %s can run (%s), not \"%.60s\"",
+           means->is_fleet ? "a joined machine" : "this machine", *names ? names : "none yet", asked);
     return NULL;
 }
 
@@ -123,13 +127,15 @@ static int count_rows(const Blob *rows) {
 }
 
 // The description without what only validation and help need.
-static cJSON *make_plan(const cJSON *description) {
+static cJSON *make_plan(const cJSON *description, bool any_kernels) {
     cJSON *plan = cJSON_CreateObject(), *tasks = cJSON_AddObjectToObject(plan, "tasks");
+    json_set_copy(plan, "revision", json_get(description, "revision"));
+    cJSON_AddBoolToObject(plan, "any_kernels", any_kernels);
     const cJSON *described = json_get(description, "tasks"), *task;
     cJSON_ArrayForEach (task, described) {
         cJSON *entry = cJSON_AddObjectToObject(tasks, task->string),
               *readers = cJSON_AddObjectToObject(entry, "fields");
-        static const char *const copied[] = {"output", "roles", "noise_role", "at_once", "weight_bytes"};
+        static const char *const copied[] = {"output", "roles", "noise_role", "at_once", "weight_bytes", "role_bytes"};
         for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(entry, copied[i], json_get(task, copied[i]));
         const cJSON *fields = json_get(task, "fields"), *field;
         cJSON_ArrayForEach (field, fields)
@@ -167,14 +173,16 @@ static bool check_limits(const Submission *submission, Error *error) {
 }
 
 bool admission_begin(Admission *admission, const Message *request, const char *folder, const cJSON *description,
-                     const cJSON *kernel_sets, double memory, Error *error) {
-    *admission = (Admission){.request = request, .description = description, .memory = memory};
+                     const Means *means, Error *error) {
+    // In a fleet, a job waits for a machine that is large enough.
+    *admission = (Admission){
+        .request = request, .description = description, .memory = means->is_fleet ? INFINITY : means->memory};
     if (error_from_json(description, error)) return false;
     const cJSON *header = request->header;
     const Blob *rows = message_blob(request, "rows");
     if (!rows == !json_get(header, "job") || (rows && json_get(header, "files")))
         return refuse(error, "a %s request needs a job, with its files, or else a blob of rows", message_type(request));
-    admission->plan = make_plan(description);
+    admission->plan = make_plan(description, name_matches(json_text(header, "kernels", "auto"), "auto"));
     Submission *submission = &admission->submission;
     *submission = (Submission){
         .submitter = json_text(header, "submitter", ""),
@@ -185,7 +193,7 @@ bool admission_begin(Admission *admission, const Message *request, const char *f
         .model = folder,
         .fingerprint = json_text(description, "fingerprint", ""),
         .precision = resolve_precision(json_text(header, "precision", "auto"), error),
-        .kernels = resolve_kernels(json_text(header, "kernels", "auto"), kernel_sets, error),
+        .kernels = resolve_kernels(json_text(header, "kernels", "auto"), means, error),
         .plan = admission->plan,
         .seed = random_word(), // short enough to retype
         .row_count = rows ? count_rows(rows) : 1,

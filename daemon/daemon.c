@@ -1,80 +1,56 @@
 #include "daemon/daemon.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/requests/requests.h"
+#include "daemon/entrance.h"
+#include "daemon/host.h"
 #include "daemon/state.h"
 #include "daemon/store/queue.h"
 #include "daemon/store/retention.h"
-#include "proto/environment.h"
 #include "proto/file.h"
 #include "proto/units.h"
 
 enum { TIDY_SECONDS = 3600, TIDY_SOON_MS = 1000 };
 
 typedef struct {
-    DaemonOptions options;
-    Config config;
-    uv_loop_t loop;
+    Host host;
     State state;
     Store store;
-    Supervisor supervisor;
-    Inspector inspector;
+    Fleet fleet;
+    Lending lending;
+    Members members;
     Followers followers;
     Scheduler scheduler;
     Requests requests;
-    LinkWatch clients;
-    uv_signal_t signals[3];
+    Entrance entrance;
+    Link *clients;
+    LinkWatch watch;
     uv_poll_t lifeline;
     uv_timer_t tidier;
-    uv_prepare_t until_stopped;
     double swept_at;
-    bool serving, stopping;
-    Error *error;
+    bool serving;
 } Daemon;
 
 static bool is_private(const Daemon *daemon) {
-    return daemon->options.private_name != NULL;
-}
-
-static void close_handle(uv_handle_t *handle, void *unused) {
-    (void)unused;
-    if (!uv_is_closing(handle)) uv_close(handle, NULL);
-}
-
-static void close_once_children_are_gone(uv_prepare_t *handle) {
-    Daemon *daemon = handle->data;
-    if (TAILQ_EMPTY(&daemon->supervisor.workers) && daemon->inspector.count == 0)
-        uv_walk(&daemon->loop, close_handle, NULL);
-}
-
-static void stop(Daemon *daemon) {
-    if (daemon->stopping) return;
-    daemon->stopping = true;
-    followers_clear(&daemon->followers);
-    scheduler_stop(&daemon->scheduler);
-    supervisor_stop(&daemon->supervisor);
-    inspector_stop(&daemon->inspector);
-    uv_prepare_start(&daemon->until_stopped, close_once_children_are_gone);
+    return daemon->host.flags.is_private;
 }
 
 static void on_tidy(uv_timer_t *timer) {
     Daemon *daemon = timer->data;
+    const Config *config = &daemon->host.config;
     Error error = {0};
     int64_t removed = 0;
-    retention_apply(&daemon->store, daemon->config.remove_after, daemon->config.keep_size, &removed, &error);
+    retention_apply(&daemon->store, config->remove_after, config->keep_size, &removed, &error);
     if (daemon->swept_at == 0 || now_seconds() - daemon->swept_at >= TIDY_SECONDS) {
         daemon->swept_at = now_seconds();
         retention_sweep(&daemon->store, &error);
     }
-    if (removed) log_line("removed %" PRId64 " old job%s", removed, plural((double)removed));
+    if (removed) log_event("removed %" PRId64 " old job%s", removed, plural((double)removed));
     if (error.kind != ERROR_NONE) log_line("cannot tidy the store: %s", error.text);
-    double seconds = removed ? 1 : fmax(1, fmin(daemon->config.remove_after, TIDY_SECONDS));
+    double seconds = removed ? 1 : fmax(1, fmin(config->remove_after, TIDY_SECONDS));
     uv_timer_start(timer, on_tidy, (uint64_t)(1000 * seconds), 0);
 }
 
@@ -85,153 +61,131 @@ static void tidy_soon(void *context) {
         uv_timer_start(tidier, on_tidy, TIDY_SOON_MS, 0);
 }
 
-static void reload(Daemon *daemon) {
-    Config fresh;
-    Error error = {0};
-    if (!config_load(&fresh, daemon->options.flags, &error)) {
-        log_line("keeping the old settings: %s", error.text);
-        config_release(&fresh);
-        return;
-    }
-    config_release(&daemon->config);
-    daemon->config = fresh;
-    supervisor_configure(&daemon->supervisor);
-    scheduler_reconsider(&daemon->scheduler);
-    tidy_soon(daemon);
-    log_line("reloaded %s", fresh.path ? fresh.path : "the default settings, as there is no config file");
+static void reconsider(void *context) {
+    scheduler_reconsider(&((Daemon *)context)->scheduler);
 }
 
-// A terminal's signals reach a private daemon along with its client, which decides what they mean.
-static void on_signal(uv_signal_t *handle, int signal) {
-    Daemon *daemon = handle->data;
-    if (daemon->stopping || (is_private(daemon) && signal != SIGTERM)) return;
-    (signal == SIGHUP ? reload : stop)(daemon);
+static void on_reloaded(void *context) {
+    reconsider(context);
+    tidy_soon(context);
+}
+
+static void on_stopping(void *context) {
+    Daemon *daemon = context;
+    followers_clear(&daemon->followers);
+    scheduler_stop(&daemon->scheduler);
 }
 
 static void on_lifeline_cut(uv_poll_t *handle, int status, int events) {
     (void)status, (void)events;
     uv_poll_stop(handle);
-    stop(handle->data);
+    host_stop(handle->data);
 }
 
-// Requests wait in their socket until then: admitting one needs to know what the workers can run.
+static void watch_lifeline(Daemon *daemon) {
+    int status = uv_poll_init(&daemon->host.loop, &daemon->lifeline, STDIN_FILENO);
+    daemon->lifeline.data = &daemon->host;
+    if (status == 0) status = uv_poll_start(&daemon->lifeline, UV_READABLE | UV_DISCONNECT, on_lifeline_cut);
+    if (status != 0) refuse(daemon->host.error, "--private needs a pipe as standard input: %s", uv_strerror(status));
+}
+
+static void announce(Daemon *daemon) {
+    const Host *host = &daemon->host;
+    OWNED_TEXT char *kernels = json_join(host->supervisor.kernel_sets);
+    OWNED_TEXT char *means = *kernels ? must_format("%d threads (kernels: %s)", host->config.threads, kernels)
+                                      : must_copy("no workers of its own");
+    log_event("ready on %s with %s%s", daemon->state.path, means,
+              daemon->scheduler.paused ? "; the queue is paused until `latent resume`" : "");
+    host_announce(host, "taking jobs");
+}
+
+// Requests wait in their sockets until then: admitting one needs to know what the workers can run.
 static bool begin_serving(Daemon *daemon) {
+    Host *host = &daemon->host;
     daemon->serving = true;
-    if (!link_watch_start(&daemon->clients, &daemon->loop, daemon->requests.link, requests_handle, &daemon->requests,
-                          daemon->error))
+    if (!link_watch_start(&daemon->watch, &host->loop, daemon->clients, requests_handle, &daemon->requests,
+                          host->error) ||
+        !entrance_serve(&daemon->entrance, &host->loop, host->error))
         return false;
+    scheduler_advance(&daemon->scheduler);
     if (!is_private(daemon)) {
-        OWNED_TEXT char *kernels = json_join(daemon->supervisor.kernel_sets);
-        log_line("ready on %s with %d threads (kernels: %s)%s", daemon->state.path, daemon->config.threads, kernels,
-                 daemon->scheduler.paused ? "; the queue is paused until `latent resume`" : "");
+        announce(daemon);
         tidy_soon(daemon);
         return true;
     }
-    OWNED_TEXT char *line = must_format("%s\n", link_address(daemon->requests.link));
+    OWNED_TEXT char *line = must_format("%s\n", link_address(daemon->clients));
     Error client_gone = {0};
     return descriptor_write(STDOUT_FILENO, line, strlen(line), "the address", &client_gone);
 }
 
-static void reconsider(void *context) {
-    scheduler_reconsider(&((Daemon *)context)->scheduler);
-}
-
-static void on_worker_up(void *context) {
+static void on_report(void *context, Message **message) {
     Daemon *daemon = context;
-    if (!daemon->serving && supervisor_has_every_role(&daemon->supervisor) && !begin_serving(daemon)) stop(daemon);
-    reconsider(daemon);
+    fleet_hear(TAILQ_FIRST(&daemon->fleet.nodes), message);
+    if (!daemon->serving && !daemon->host.stopping && daemon->host.supervisor.is_ready && !begin_serving(daemon))
+        host_stop(&daemon->host);
 }
 
-static void on_worker_down(void *context, Worker *worker, const char *reason) {
+static void on_fleet_changed(void *context) {
     Daemon *daemon = context;
-    if (reason && (daemon->serving || !is_private(daemon))) log_line("%s; starting another", reason);
-    scheduler_worker_down(&daemon->scheduler, worker, reason);
+    if (daemon->serving) scheduler_advance(&daemon->scheduler);
 }
 
-static void on_worker_message(void *context, Worker *worker, Message **message) {
+static void on_worker_down(void *context, const Worker *worker, const char *reason) {
+    scheduler_worker_down(&((Daemon *)context)->scheduler, worker, reason);
+}
+
+static void on_worker_message(void *context, const Worker *worker, Message **message) {
     scheduler_worker_message(&((Daemon *)context)->scheduler, worker, message);
 }
 
-static void on_gave_up(void *context, const Error *error) {
-    Daemon *daemon = context;
-    fault(daemon->error, "%s", error->text);
-    stop(daemon);
+static void connect_parts(Daemon *daemon) {
+    Host *host = &daemon->host;
+    Store *store = &daemon->store;
+    Fleet *fleet = &daemon->fleet;
+    Scheduler *scheduler = &daemon->scheduler;
+    fleet_init(fleet, &host->supervisor, queue_drained_nodes(store),
+               (FleetEvents){daemon, on_fleet_changed, on_worker_down, on_worker_message});
+    daemon->lending = (Lending){fleet, &host->inspector, .config = &host->config};
+    daemon->members = (Members){fleet, .lending = &daemon->lending};
+    members_init(&daemon->members, &host->loop);
+    daemon->followers = (Followers){store, reconsider, &scheduler->trouble, &scheduler->waits, .context = daemon};
+    followers_init(&daemon->followers, &host->loop);
+    *scheduler = (Scheduler){store, fleet, &daemon->lending, &daemon->followers, .logs = !is_private(daemon)};
+    scheduler_init(scheduler, &host->loop);
+    daemon->requests = (Requests){
+        store,     &host->config,    &host->inspector, fleet, scheduler, &daemon->followers, &daemon->entrance,
+        tidy_soon, .context = daemon};
+    daemon->entrance = (Entrance){&daemon->requests, .members = &daemon->members};
+    uv_timer_init(&host->loop, &daemon->tidier);
+    daemon->tidier.data = daemon;
 }
 
-static bool watch_for_the_end(Daemon *daemon) {
-    static const int numbers[] = {SIGTERM, SIGINT, SIGHUP};
-    int status = 0;
-    for (int i = 0; i < COUNT_OF(numbers) && status == 0; i++) {
-        status = uv_signal_init(&daemon->loop, &daemon->signals[i]);
-        daemon->signals[i].data = daemon;
-        if (status == 0) status = uv_signal_start(&daemon->signals[i], on_signal, numbers[i]);
-    }
-    if (status != 0 || !is_private(daemon))
-        return status == 0 || fault(daemon->error, "cannot set up signals: %s", uv_strerror(status));
-    status = uv_poll_init(&daemon->loop, &daemon->lifeline, STDIN_FILENO);
-    daemon->lifeline.data = daemon;
-    if (status == 0) status = uv_poll_start(&daemon->lifeline, UV_READABLE | UV_DISCONNECT, on_lifeline_cut);
-    return status == 0 || refuse(daemon->error, "--private needs a pipe as standard input: %s", uv_strerror(status));
-}
-
-static void connect_parts(Daemon *daemon, Link *clients, const char *worker_program) {
-    uv_loop_t *loop = &daemon->loop;
-    supervisor_init(&daemon->supervisor, loop, worker_program, &daemon->config,
-                    (SupervisorEvents){daemon, on_worker_up, on_worker_down, on_worker_message, on_gave_up});
-    inspector_init(&daemon->inspector, loop, worker_program);
-    daemon->followers = (Followers){clients, &daemon->store, reconsider, &daemon->scheduler.trouble, .context = daemon};
-    followers_init(&daemon->followers, loop);
-    daemon->scheduler = (Scheduler){&daemon->store, &daemon->supervisor, &daemon->followers, &daemon->config,
-                                    .logs = !is_private(daemon)};
-    scheduler_init(&daemon->scheduler, loop);
-    daemon->requests = (Requests){clients,
-                                  &daemon->store,
-                                  &daemon->config,
-                                  &daemon->inspector,
-                                  &daemon->supervisor,
-                                  &daemon->scheduler,
-                                  &daemon->followers,
-                                  tidy_soon,
-                                  .context = daemon};
-    uv_timer_init(loop, &daemon->tidier);
-    uv_prepare_init(loop, &daemon->until_stopped);
-    daemon->tidier.data = daemon->until_stopped.data = daemon;
-}
-
-static void run_loop(Daemon *daemon, Link *clients) {
-    OWNED_TEXT char *worker_program = sibling_program("latent-worker", daemon->error);
-    int status = worker_program ? uv_loop_init(&daemon->loop) : UV_ENOENT;
-    if (status != 0) {
-        fault(daemon->error, "cannot start the event loop: %s", uv_strerror(status));
-        return;
-    }
-    connect_parts(daemon, clients, worker_program);
-    if (!watch_for_the_end(daemon) || !supervisor_start(&daemon->supervisor, daemon->error)) stop(daemon);
-    uv_run(&daemon->loop, UV_RUN_DEFAULT);
+static void serve(Daemon *daemon) {
+    Host *host = &daemon->host;
+    connect_parts(daemon);
+    if (entrance_open(&daemon->entrance, host->error) && is_private(daemon)) watch_lifeline(daemon);
+    host_run(host, config_listens(&host->config) ? host->config.network.listen.host : NULL);
     scheduler_release(&daemon->scheduler);
-    supervisor_release(&daemon->supervisor);
-    status = uv_loop_close(&daemon->loop);
-    if (status != 0) fault(daemon->error, "cannot close the event loop: %s", uv_strerror(status));
+    fleet_release(&daemon->fleet);
+    lending_release(&daemon->lending);
+    entrance_close(&daemon->entrance);
 }
 
 bool daemon_run(DaemonOptions options, Error *error) {
-    Daemon daemon = {.options = options, .state = {.folder = -1, .lock = -1}, .error = error};
-    umask(S_IRWXG | S_IRWXO); // prompts and pictures are the user's own
-    // A limit on file sizes is to look like a full disk, and not to end the process.
-    if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR)
-        return fault(error, "cannot set up signals: %s", strerror(errno));
-    Link *clients = NULL;
-    if (config_load(&daemon.config, options.flags, error))
-        clients = is_private(&daemon) ? state_open_private(&daemon.state, options.state_folder, options.private_name,
-                                                           daemon.config.remove_after, error)
-                                      : state_open(&daemon.state, options.state_folder, error);
+    Daemon daemon = {.state = {.folder = -1, .lock = -1}};
+    const Config *config = &daemon.host.config;
+    if (host_open(&daemon.host, options.flags, (HostEvents){&daemon, on_report, on_reloaded, on_stopping, NULL}, error))
+        daemon.clients = is_private(&daemon)
+                             ? state_open_private(&daemon.state, options.state_folder, options.private_name,
+                                                  config->remove_after, error)
+                             : state_open(&daemon.state, options.state_folder, config->network.group, error);
     bool has_store =
-        clients && store_open(&daemon.store, daemon.state.path, error) && queue_recover(&daemon.store, error);
-    if (has_store) run_loop(&daemon, clients);
+        daemon.clients && store_open(&daemon.store, daemon.state.path, error) && queue_recover(&daemon.store, error);
+    if (has_store) serve(&daemon);
     bool discard = is_private(&daemon) && !(has_store && retention_has_unfinished_run(&daemon.store));
-    link_close(&clients);
+    link_close(&daemon.clients);
     store_close(&daemon.store);
     state_close(&daemon.state, discard);
-    config_release(&daemon.config);
+    host_close(&daemon.host);
     return error->kind == ERROR_NONE;
 }

@@ -1,4 +1,4 @@
-// The daemon's life: starting its parts in order, reloading its config, and stopping.
+// The coordinator's life: the daemon that keeps the queue. It connects its parts, serves, and takes them apart.
 #pragma once
 
 #include "proto/config.h"

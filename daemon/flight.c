@@ -30,14 +30,6 @@ static double seconds_spent(const Flight *flight) {
     return json_number(flight->row, "seconds", 0) + (flight->started_at > 0 ? now_seconds() - flight->started_at : 0);
 }
 
-double flight_weights(const Flight *flight) {
-    return json_number(json_get(task_of(flight), "weight_bytes"), json_text(flight->row, "precision", ""), 0);
-}
-
-int flight_company(const Flight *flight) {
-    return json_int(task_of(flight), "at_once", ROLE_COUNT);
-}
-
 static bool attach_files(const Flight *flight, Message *message, const char *role, Error *error) {
     const cJSON *files = json_get(flight->row, "files"), *file;
     cJSON_ArrayForEach (file, files) {
@@ -51,34 +43,48 @@ static bool attach_files(const Flight *flight, Message *message, const char *rol
     return true;
 }
 
-static Message *preparation(const Flight *flight, Worker *const *workers, const char *role, Error *error) {
+static Message *preparation(const Flight *flight, const Placement *placement, const Worker *worker, Error *error) {
     OWNED_MESSAGE Message *message = about(flight, "prepare");
-    static const char *const copied[] = {"model", "fingerprint", "precision", "kernels", "trace"};
+    static const char *const copied[] = {"fingerprint", "precision", "kernels", "trace"};
     for (int i = 0; i < COUNT_OF(copied); i++)
         json_set_copy(message->header, copied[i], json_get(flight->row, copied[i]));
+    message_set_text(message, "model", lending_path(worker->node, flight->offer, json_text(flight->row, "model", "")));
     cJSON *record = record_of(flight->row);
     json_set_copy(message->header, "job", json_get(record, "job"));
     json_set(message->header, "record", record);
     cJSON *route = cJSON_AddObjectToObject(message->header, "route");
-    for (; *workers; workers++) json_set_text(route, (*workers)->role, (*workers)->address);
-    bool whole = attach_files(flight, message, role, error) &&
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        OWNED_TEXT char *address =
+            placement->workers[role] ? worker_address(placement->workers[role], worker->node) : NULL;
+        json_set_text(route, ROLES[role], address);
+    }
+    bool whole = attach_files(flight, message, ROLES[worker->role], error) &&
                  (!flight->checkpoint || message_copy_blobs(message, flight->checkpoint, error));
     return whole ? message_move(&message) : NULL;
 }
 
-static void prepare(Flight *flight, const Supervisor *supervisor) {
-    Worker *workers[ROLE_COUNT + 1] = {0};
-    for (int i = 0, count = 0; i < ROLE_COUNT; i++)
-        if (json_lists(json_get(task_of(flight), "roles"), ROLES[i]))
-            workers[count++] = supervisor_pick(supervisor, ROLES[i]);
+static Seat *seat_on(Flight *flight, const Node *node) {
+    Seat *seat = flight->seats;
+    while (seat->node != node) seat++;
+    return seat;
+}
+
+static void prepare(Flight *flight, const Placement *placement) {
+    for (; flight->seat_count < placement->seat_count; flight->seat_count++) {
+        Seat *seat = &flight->seats[flight->seat_count];
+        *seat = placement->seats[flight->seat_count];
+        seat->flight = flight;
+        seat_take(seat);
+    }
     Error error = {0};
-    if (!workers[0]) fault(&error, "the store's row for this job is damaged; submit it again");
-    for (Worker **worker = workers; *worker; worker++) {
-        OWNED_MESSAGE Message *message = preparation(flight, workers, (*worker)->role, &error);
-        if (!message) break;
-        flight->route[flight->hop_count++].worker = *worker;
-        supervisor_hold(*worker, 1);
-        supervisor_send(*worker, message);
+    if (flight->seat_count == 0) fault(&error, "the store's row for this job is damaged; submit it again");
+    for (int role = 0; role < ROLE_COUNT && error.kind == ERROR_NONE; role++) {
+        Worker *worker = placement->workers[role];
+        OWNED_MESSAGE Message *message = worker ? preparation(flight, placement, worker, &error) : NULL;
+        if (!message) continue;
+        flight->route[flight->hop_count++] = (Hop){worker, seat_on(flight, worker->node), .role = role};
+        worker->attempts++;
+        worker_send(worker, message);
     }
     if (error.kind != ERROR_NONE) flight_close(flight, ENDING_FAILED, &error);
 }
@@ -108,9 +114,9 @@ static void open_sound(Flight *flight) {
     tell_sound(flight);
 }
 
-Flight *flight_begin(int64_t job, Store *store, Supervisor *supervisor, Followers *followers, Error *error) {
+Flight *flight_begin(int64_t job, const Placement *placement, Store *store, Followers *followers, Error *error) {
     Checkpoint checkpoint = {0};
-    cJSON *row = attempts_begin(store, job, supervisor->kernel_sets, &checkpoint, error);
+    cJSON *row = attempts_begin(store, job, placement->kernels, &checkpoint, error);
     if (!row) {
         checkpoint_clear(&checkpoint);
         return NULL;
@@ -122,6 +128,7 @@ Flight *flight_begin(int64_t job, Store *store, Supervisor *supervisor, Follower
                        .priority = json_int(row, "priority", 0),
                        .suspect = json_flag(row, "suspect"),
                        .row = row,
+                       .offer = offer_name(row),
                        .store = store,
                        .followers = followers,
                        .pace.progress = json_number(row, "progress", 0),
@@ -136,11 +143,13 @@ Flight *flight_begin(int64_t job, Store *store, Supervisor *supervisor, Follower
     TAILQ_INIT(&flight->early);
     if (json_text_is(task_of(flight), "output", "sound")) open_sound(flight);
     tell_text_from(flight, 0);
-    prepare(flight, supervisor);
+    prepare(flight, placement);
     return flight;
 }
 
 void flight_free(Flight *flight) {
+    for (int i = 0; i < flight->seat_count; i++) seat_leave(&flight->seats[i]);
+    free(flight->offer);
     cJSON_Delete(flight->row);
     cJSON_Delete(flight->notices);
     cJSON_Delete(flight->stages);
@@ -156,7 +165,7 @@ void flight_free(Flight *flight) {
 static void tell_route(const Flight *flight, const char *type) {
     OWNED_MESSAGE Message *message = about(flight, type);
     for (const Hop *hop = flight->route; hop < flight->route + flight->hop_count; hop++)
-        if (hop->worker) supervisor_send(hop->worker, message);
+        if (hop->worker) worker_send(hop->worker, message);
 }
 
 void flight_start(Flight *flight) {
@@ -185,10 +194,20 @@ static Hop *find_hop(Flight *flight, const Worker *worker) {
     return NULL;
 }
 
-bool flight_lose_worker(Flight *flight, const Worker *worker) {
+void flight_lose_worker(Flight *flight, const Worker *worker, const char *reason) {
     Hop *hop = find_hop(flight, worker);
-    if (hop) hop->worker = NULL;
-    return hop != NULL;
+    if (!hop) return;
+    hop->worker = NULL;
+    Error error = {0};
+    if (reason) fault(&error, "%s", reason);
+    EndingKind death = worker->node->seat_count == 1 ? ENDING_LONE_DEATH : ENDING_SHARED_DEATH;
+    EndingKind ending = reason && flight->state != FLIGHT_WAITING ? death : ENDING_YIELDED;
+    if (flight->unlinked[0]) { // a neighbour noticed first, and the network was not at fault
+        flight->unlinked[0] = flight->unlinked[1] = NULL;
+        flight->ending = ending;
+        flight->error = error;
+    }
+    flight_close(flight, ending, &error);
 }
 
 bool flight_save_checkpoint(Flight *flight, Error *error) {
@@ -222,9 +241,11 @@ bool flight_record(Flight *flight, Error *error) {
 }
 
 static void take_ready(Flight *flight, Hop *hop, const cJSON *ready) {
-    *hop = (Hop){hop->worker, true, json_flag(ready, "previews")};
-    flight->memory += json_number(ready, "memory", 0);
-    flight->largest_memory = fmax(flight->largest_memory, json_number(ready, "memory", 0));
+    hop->is_ready = true;
+    hop->previews = json_flag(ready, "previews");
+    hop->memory = json_number(ready, "memory", 0);
+    hop->seat->memory += hop->memory;
+    flight->memory += hop->memory;
     for (int i = 0; i < flight->hop_count; i++)
         if (!flight->route[i].is_ready) return;
     if (flight->state == FLIGHT_PREPARING) flight->state = FLIGHT_WAITING;
@@ -304,6 +325,27 @@ static void take_in_order(Flight *flight, Message **message) {
     }
 }
 
+static void take_unreachable(Flight *flight, const Hop *hop, const cJSON *report) {
+    for (const Hop *other = flight->route; other < flight->route + flight->hop_count; other++) {
+        if (flight->state == FLIGHT_CLOSING || !json_text_is(report, "role", ROLES[other->role])) continue;
+        flight->unlinked[0] = hop->seat;
+        flight->unlinked[1] = other->seat;
+        Error error = {0};
+        fault(&error, "%s cannot reach %s: %s", hop->seat->node->name, other->seat->node->name,
+              json_text(report, "reason", ""));
+        flight_close(flight, ENDING_YIELDED, &error);
+    }
+}
+
+// A model that a node cannot load is that node's trouble, and not the job's.
+static void take_failure(Flight *flight, const Hop *hop, const cJSON *report, Error *error) {
+    Node *node = hop->seat->node;
+    bool is_the_nodes = json_flag(report, "unloadable") && !node_is_local(node);
+    if (is_the_nodes) lending_refuse(node, flight->offer, error->text);
+    if (is_the_nodes) error_prefix(error, node->name);
+    flight_close(flight, is_the_nodes ? ENDING_YIELDED : ENDING_FAILED, error);
+}
+
 bool flight_handle(Flight *flight, const Worker *worker, Message **message) {
     Hop *hop = find_hop(flight, worker);
     const cJSON *header = (*message)->header;
@@ -311,18 +353,22 @@ bool flight_handle(Flight *flight, const Worker *worker, Message **message) {
     bool was_suspect = flight->suspect;
     Error error = {0};
     if (!hop) return false;
-    if (message_is(*message, "dropped")) {
-        json_set_copy(flight->stages, worker->role, json_get(header, "stages"));
-        supervisor_hold(hop->worker, -1);
+    if (message_is(*message, "dropped") && flight->state == FLIGHT_CLOSING) {
+        json_set_copy(flight->stages, ROLES[worker->role], json_get(header, "stages"));
+        hop->worker->attempts--;
         hop->worker = NULL;
+        if (flight->unlinked[0] && flight_has_landed(flight))
+            fleet_cut(flight->unlinked[0]->node, flight->unlinked[1]->node, flight->error.text);
         return true;
     }
     if (message_is(*message, "ready"))
         take_ready(flight, hop, header);
     else if (message_is(*message, "finished"))
         flight_close(flight, ENDING_DONE, NULL);
+    else if (message_is(*message, "unreachable"))
+        take_unreachable(flight, hop, header);
     else if (error_from_json(header, &error))
-        flight_close(flight, ENDING_FAILED, &error);
+        take_failure(flight, hop, header, &error);
     else
         take_in_order(flight, message);
     return flight->state != before || flight->suspect != was_suspect;
@@ -335,7 +381,7 @@ static void ask_for_preview(Flight *flight) {
         OWNED_MESSAGE Message *request = about(flight, "preview");
         flight->preview_is_stale = false;
         flight->preview_awaited = message_copy_blobs(request, flight->checkpoint, &(Error){0});
-        if (flight->preview_awaited) supervisor_send(hop->worker, request);
+        if (flight->preview_awaited) worker_send(hop->worker, request);
         return;
     }
 }

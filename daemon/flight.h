@@ -6,15 +6,18 @@
 // confirms dropping it before it lands, so nothing that a worker sent can arrive after that.
 #pragma once
 
+#include "daemon/fleet/placement.h"
 #include "daemon/followers.h"
 #include "daemon/pace.h"
 #include "daemon/store/attempts.h"
-#include "daemon/supervisor.h"
 
 typedef enum { FLIGHT_PREPARING, FLIGHT_WAITING, FLIGHT_RUNNING, FLIGHT_CLOSING } FlightState;
 
 typedef struct {
     Worker *worker; // NULL once it has dropped the attempt, or died
+    Seat *seat;
+    int role;
+    double memory; // that it works in
     bool is_ready, previews;
 } Hop;
 
@@ -26,7 +29,10 @@ typedef struct Flight {
     cJSON *row; // from attempts_begin
     Hop route[ROLE_COUNT];
     int hop_count;
-    double memory, largest_memory; // that its roles work in: all of them, and any one
+    Seat seats[ROLE_COUNT];
+    int seat_count;
+    double memory; // that its roles work in
+    char *offer;   // its model, as lending.h names it
 
     Store *store;
     Followers *followers;
@@ -47,11 +53,12 @@ typedef struct Flight {
     double looked_at;
     EndingKind ending;
     Error error;
+    const Seat *unlinked[2]; // if it is closing because one of these could not reach the other
     TAILQ_ENTRY(Flight) in_list;
 } Flight;
 
-// Takes a queued job and has it prepared. Every role must have a worker. NULL means that the store has failed.
-Flight *flight_begin(int64_t job, Store *store, Supervisor *supervisor, Followers *followers, Error *error);
+// Takes a queued job and has it prepared. NULL means that the store has failed.
+Flight *flight_begin(int64_t job, const Placement *placement, Store *store, Followers *followers, Error *error);
 void flight_free(Flight *flight);
 
 void flight_start(Flight *flight);
@@ -60,9 +67,8 @@ void flight_start(Flight *flight);
 void flight_close(Flight *flight, EndingKind ending, const Error *error);
 bool flight_has_landed(const Flight *flight);
 
-// False if that worker does not hold it.
-bool flight_lose_worker(Flight *flight, const Worker *worker);
-
+// Ends the attempt if that worker holds it. `reason` is NULL unless the worker died.
+void flight_lose_worker(Flight *flight, const Worker *worker, const char *reason);
 // Takes a worker's message about this attempt. True if the scheduler may now have something to do.
 bool flight_handle(Flight *flight, const Worker *worker, Message **message);
 
@@ -72,9 +78,3 @@ void flight_tick(Flight *flight);
 // Puts its latest checkpoint in the store; and, once it has landed, its ending.
 bool flight_save_checkpoint(Flight *flight, Error *error);
 bool flight_record(Flight *flight, Error *error);
-
-// The bytes of weights that its roles read together.
-double flight_weights(const Flight *flight);
-
-// How many jobs are worth having in flight with it, itself included: at least enough to keep every role busy.
-int flight_company(const Flight *flight);

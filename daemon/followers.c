@@ -1,6 +1,7 @@
 #include "daemon/followers.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/store/listing.h"
 #include "daemon/store/queue.h"
@@ -17,9 +18,8 @@ typedef struct Follower {
     TAILQ_ENTRY(Follower) in_list;
 } Follower;
 
-static void tell(const Followers *followers, Follower *follower, const Message *message) {
-    if (!follower->has_left && !link_send(followers->link, &follower->client, message, &(Error){0}))
-        follower->has_left = true;
+static void tell(Follower *follower, const Message *message) {
+    if (!follower->has_left && !link_reply(&follower->client, message)) follower->has_left = true;
 }
 
 static void forget(Followers *followers, Follower *follower) {
@@ -52,8 +52,9 @@ static void probe(const Followers *followers, Follower *follower) {
         if (json_whole(counts, "paused") || queue_is_paused(followers->store))
             cJSON_AddTrueToObject(message->header, "paused");
         if (followers->trouble->kind != ERROR_NONE) message_set_text(message, "trouble", followers->trouble->text);
+        message_set_text(message, "waiting_for", waits_of_first(followers->waits, followers->store, follower->jobs));
     }
-    tell(followers, follower, message);
+    tell(follower, message);
 }
 
 static void on_tick(uv_timer_t *timer) {
@@ -98,9 +99,20 @@ bool followers_check(Followers *followers, int64_t submission, bool evict) {
     return false;
 }
 
+void followers_expel(Followers *followers, const char *key, const Error *reason) {
+    OWNED_MESSAGE Message *refusal = message_new("refused");
+    error_to_json(reason, refusal->header);
+    Follower *follower;
+    TAILQ_FOREACH (follower, &followers->list, in_list) {
+        if (strcmp(follower->client.key.hex, key) != 0) continue;
+        tell(follower, refusal);
+        follower->has_left = true;
+    }
+}
+
 void followers_tell(Followers *followers, int64_t submission, const Message *message) {
     Follower *follower = find(followers, submission);
-    if (follower) tell(followers, follower, message);
+    if (follower) tell(follower, message);
 }
 
 bool followers_want_previews(const Followers *followers, int64_t submission) {
@@ -115,7 +127,7 @@ static void report_endings(const Followers *followers, Follower *follower) {
         cJSON_ArrayForEach (job, ended) {
             OWNED_MESSAGE Message *message = message_new(json_text(job, "state", ""));
             json_merge(message->header, job);
-            if (!json_flag(job, "collected")) tell(followers, follower, message);
+            if (!json_flag(job, "collected")) tell(follower, message);
         }
     }
 }
@@ -128,7 +140,7 @@ void followers_report(Followers *followers) {
         if (json_whole(counts, "queued") + json_whole(counts, "running") > 0 || db_failed(followers->store->db))
             continue;
         OWNED_MESSAGE Message *over = message_new("over");
-        tell(followers, follower, over);
+        tell(follower, over);
         forget(followers, follower);
     }
 }

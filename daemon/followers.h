@@ -3,16 +3,16 @@
 
 #include <uv.h>
 
-#include "daemon/store/store.h"
+#include "daemon/waits.h"
 #include "proto/link.h"
 
 enum { MAX_FOLLOWERS = 1024 };
 
 typedef struct {
-    Link *link;
     Store *store;
     void (*on_cancelled)(void *context); // after one has left, and its jobs were cancelled
     const Error *trouble;                // that holds every job up, if any
+    const Waits *waits;
     void *context;
 
     TAILQ_HEAD(, Follower) list;
@@ -31,6 +31,8 @@ void followers_add(Followers *followers, const Peer *client, int64_t submission,
 // Whether a client still follows the submission. If one has left, or with `evict`, its jobs are cancelled now.
 bool followers_check(Followers *followers, int64_t submission, bool evict);
 
+// Cancels the jobs of the clients that came with that key.
+void followers_expel(Followers *followers, const char *key, const Error *reason);
 void followers_tell(Followers *followers, int64_t submission, const Message *message);
 bool followers_want_previews(const Followers *followers, int64_t submission);
 

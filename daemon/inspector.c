@@ -10,6 +10,7 @@ enum { AT_ONCE = 4, TIME_LIMIT_MS = 120000, READ_BYTES = 64 << 10, MAX_DESCRIPTI
 
 struct Inspection {
     Inspector *inspector;
+    const char *command;
     char *folder;
     InspectionDone *done;
     void *context;
@@ -90,7 +91,7 @@ static void start(Inspection *inspection) {
     Inspector *inspector = inspection->inspector;
     uv_pipe_init(inspector->loop, &inspection->output, false);
     uv_timer_init(inspector->loop, &inspection->timer);
-    const char *arguments[] = {inspector->program, "describe", inspection->folder, NULL};
+    const char *arguments[] = {inspector->program, inspection->command, inspection->folder, NULL};
     uv_stdio_container_t descriptors[] = {
         [STDOUT_FILENO] = {UV_CREATE_PIPE | UV_WRITABLE_PIPE, .data.stream = (uv_stream_t *)&inspection->output},
         [STDERR_FILENO] = {UV_INHERIT_FD, .data.fd = STDERR_FILENO},
@@ -126,9 +127,9 @@ void inspector_init(Inspector *inspector, uv_loop_t *loop, const char *program) 
     TAILQ_INIT(&inspector->inspections);
 }
 
-void inspector_ask(Inspector *inspector, const char *folder, InspectionDone *done, void *context) {
+void inspector_ask(Inspector *inspector, const char *command, const char *folder, InspectionDone *done, void *context) {
     Inspection *inspection = must_alloc(sizeof *inspection);
-    *inspection = (Inspection){.inspector = inspector, .folder = must_copy(folder), .done = done, .context = context};
+    *inspection = (Inspection){inspector, command, must_copy(folder), done, .context = context};
     TAILQ_INSERT_TAIL(&inspector->inspections, inspection, in_list);
     inspector->count++;
     start_waiting_inspections(inspector);

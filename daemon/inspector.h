@@ -1,4 +1,4 @@
-// Asks what a model folder holds, by running `latent-worker describe` on it. The daemon itself never reads a
+// Asks what a model folder holds, by running `latent-worker` on it. The daemon itself never reads a
 // checkpoint, and a damaged one costs only that short-lived process.
 #pragma once
 
@@ -21,8 +21,8 @@ typedef struct {
 
 void inspector_init(Inspector *inspector, uv_loop_t *loop, const char *program);
 
-// Calls `done` exactly once, later.
-void inspector_ask(Inspector *inspector, const char *folder, InspectionDone *done, void *context);
+// `command` is the literal "describe" or "files". Calls `done` exactly once, later.
+void inspector_ask(Inspector *inspector, const char *command, const char *folder, InspectionDone *done, void *context);
 
 // Ends every inspection with an error.
 void inspector_stop(Inspector *inspector);

@@ -1,29 +1,43 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/daemon.h"
-#include "proto/digest.h"
+#include "daemon/node/node.h"
 #include "proto/environment.h"
 
 static const char USAGE[] =
-    "Usage: latentd [--state DIR] [--config FILE] [--models DIR] [--threads N] [--check]\n"
+    "Usage: latentd [--listen [HOST:]PORT] [OPTION]...\n"
+    "       latentd --join URL [--roles LIST] [OPTION]...\n"
     "\n"
-    "Keeps a queue of jobs on the disk and runs them in worker processes. It stays in the foreground and logs to\n"
-    "standard error. SIGTERM or Ctrl-C saves the running jobs and stops it; SIGHUP reloads the config file.\n"
+    "Keeps a queue of jobs on the disk and runs them in worker processes; or, with --join, lends this machine to\n"
+    "another's queue. It stays in the foreground and logs to standard error. SIGTERM or Ctrl-C saves the running jobs\n"
+    "and stops it; SIGHUP reloads the config file; SIGUSR1 has a node finish its jobs and leave.\n"
     "\n"
     "  --state DIR      holds the jobs, and is where clients find it\n"
-    "                   (default: $LATENT_STATE, or ~/.local/state/latentd)\n"
+    "                   (default: $LATENT_STATE, or ~/.local/state/latentd);\n"
+    "                   on a node, the models that it fetches (default: ~/.cache/latentd)\n"
     "  --config FILE    settings; see man latentd (default: $LATENT_CONFIG, or ~/.config/latentd/latentd.conf)\n"
     "  --models DIR     holds a folder for each model that jobs may call by name\n"
     "                   (default: $LATENT_MODELS, or ~/.local/share/latentd/models)\n"
     "  --threads N      cores that the workers share (default: $LATENT_THREADS, or all)\n"
+    "  --listen [HOST:]PORT\n"
+    "                   admit the nodes and clients that `latent invite` has enrolled; the usual port is 7447\n"
+    "  --join URL       be a node: the URL from `latent invite node`, or a file that holds it\n"
+    "  --roles LIST     of vision, text, head and vae, those that this machine plays; or all (default) or none\n"
+    "  --name NAME      a node's name (default: the machine's)\n"
+    "  --advertise HOST where other machines reach this one, if not where it seems to be\n"
+    "  --parcel-ports FIRST-LAST\n"
+    "                   the ports on which its workers hear other machines' (default: any)\n"
+    "  --group NAME     let that group's members be clients\n"
     "  --check          check the settings, and exit\n"
     "  --private NAME   serve one client, as `latent` does when no daemon runs\n"
     "  --help, --version\n";
 
 typedef struct {
     DaemonOptions options;
+    Invitation invitation;
     bool check, done;
 } Arguments;
 
@@ -33,17 +47,32 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
                                             {"models", required_argument, NULL, 'm'},
                                             {"threads", required_argument, NULL, 't'},
                                             {"private", required_argument, NULL, 'p'},
+                                            {"listen", required_argument, NULL, 'l'},
+                                            {"join", required_argument, NULL, 'j'},
+                                            {"roles", required_argument, NULL, 'r'},
+                                            {"name", required_argument, NULL, 'n'},
+                                            {"advertise", required_argument, NULL, 'a'},
+                                            {"parcel-ports", required_argument, NULL, 'P'},
+                                            {"group", required_argument, NULL, 'g'},
                                             {"check", no_argument, NULL, 'k'},
                                             {"help", no_argument, NULL, 'h'},
                                             {"version", no_argument, NULL, 'v'},
                                             {0}};
+    ConfigFlags *flags = &arguments->options.flags;
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
         switch (option) {
         case 's': arguments->options.state_folder = optarg; break;
-        case 'c': arguments->options.flags.file = optarg; break;
-        case 'm': arguments->options.flags.models = optarg; break;
-        case 't': arguments->options.flags.threads = optarg; break;
+        case 'c': flags->file = optarg; break;
+        case 'm': flags->models = optarg; break;
+        case 't': flags->threads = optarg; break;
         case 'p': arguments->options.private_name = optarg; break;
+        case 'l': flags->listen = optarg; break;
+        case 'j': flags->join = optarg; break;
+        case 'r': flags->roles = optarg; break;
+        case 'n': flags->name = optarg; break;
+        case 'a': flags->advertise = optarg; break;
+        case 'P': flags->parcel_ports = optarg; break;
+        case 'g': flags->group = optarg; break;
         case 'k': arguments->check = true; break;
         case 'h':
         case 'v':
@@ -55,8 +84,22 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
         }
     }
     if (optind < argc) return refuse(error, "unexpected argument \"%s\"; see latentd --help", argv[optind]);
-    return !arguments->options.private_name || is_digest(arguments->options.private_name) ||
+    flags->is_private = arguments->options.private_name != NULL;
+    if (flags->is_private && (flags->listen || flags->join || flags->roles || flags->name || flags->advertise ||
+                              flags->parcel_ports || flags->group))
+        return refuse(error,
+                      "a --private daemon keeps to itself; leave out the options about other machines and users");
+    return !flags->is_private || is_digest(arguments->options.private_name) ||
            refuse(error, "--private takes a SHA-256 in hexadecimal");
+}
+
+// Every user of the machine can read a process's arguments, so the key is blotted out of them.
+static bool take_invitation(Arguments *arguments, Error *error) {
+    char *given = (char *)arguments->options.flags.join;
+    if (!invitation_read(&arguments->invitation, given, "--join", error)) return false;
+    char *key = strstr(given, "://") ? strrchr(given, '/') + 1 : NULL;
+    if (key) memset(key, 'x', strlen(key));
+    return true;
 }
 
 static void check(ConfigFlags flags, Error *error) {
@@ -77,12 +120,17 @@ static bool run(DaemonOptions options, Error *error) {
 int main(int argc, char **argv) {
     Arguments arguments = {0};
     Error error = {0};
-    if (reserve_standard_descriptors(&error) && parse(&arguments, argc, argv, &error) && !arguments.done) {
+    log_to_journal_if_there();
+    const DaemonOptions *options = &arguments.options;
+    if (reserve_standard_descriptors(&error) && parse(&arguments, argc, argv, &error) && !arguments.done &&
+        (!options->flags.join || take_invitation(&arguments, &error))) {
         if (arguments.check)
-            check(arguments.options.flags, &error);
+            check(options->flags, &error);
+        else if (options->flags.join)
+            node_run(&arguments.invitation, options->state_folder, options->flags, &error);
         else
-            run(arguments.options, &error);
+            run(*options, &error);
     }
-    if (error.kind != ERROR_NONE) log_line("%s", error.text);
+    if (error.kind != ERROR_NONE) log_failure("%s", error.text);
     return (int)error.kind;
 }

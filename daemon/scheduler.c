@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 #include <limits.h>
-#include <string.h>
 
+#include "daemon/occupancy.h"
 #include "daemon/store/listing.h"
 #include "daemon/store/queue.h"
 #include "proto/units.h"
@@ -17,45 +17,23 @@ Flight *scheduler_find(const Scheduler *scheduler, int64_t job) {
     return flight;
 }
 
-static bool holds_memory(const Flight *flight, const Flight *candidate) {
-    return flight == candidate || flight->started_at > 0;
-}
-
-// Jobs on one model share its weights, so only the one that reads the most of them counts them.
-static bool counts_weights(const Scheduler *scheduler, const Flight *flight, const Flight *candidate) {
-    const Flight *other, *heaviest = NULL;
-    TAILQ_FOREACH (other, &scheduler->flights, in_list)
-        if (holds_memory(other, candidate) && json_text_is(other->row, "model", json_text(flight->row, "model", "")) &&
-            (!heaviest || flight_weights(other) > flight_weights(heaviest)))
-            heaviest = other;
-    return heaviest == flight;
-}
-
-// With `candidate` too, if it is not NULL.
-static double memory_with(const Scheduler *scheduler, const Flight *candidate) {
-    double bytes = 0;
-    const Flight *flight;
-    TAILQ_FOREACH (flight, &scheduler->flights, in_list) {
-        if (!holds_memory(flight, candidate)) continue;
-        bytes += flight->memory + (counts_weights(scheduler, flight, candidate) ? flight_weights(flight) : 0);
-    }
-    return bytes;
-}
-
-double scheduler_memory(const Scheduler *scheduler) {
-    return memory_with(scheduler, NULL);
+static char *appetite_name(int64_t job) {
+    return must_format("%" PRId64, job);
 }
 
 static void log_landing(const Scheduler *scheduler, const Flight *flight) {
     OWNED_JSON cJSON *job = listing_job(scheduler->store, flight->id, false);
     const char *reason = json_text(job, "error", flight->error.text);
     const char *state = json_text_is(job, "state", "queued") ? "queued again" : json_text(job, "state", "removed");
-    log_line("job %" PRId64 " %s%s%s", flight->id, state, *reason ? ": " : "", reason);
+    log_at(*reason ? LOG_WARNING : LOG_INFO, "job %" PRId64 " %s%s%s", flight->id, state, *reason ? ": " : "", reason);
 }
 
 static void remove_flight(Scheduler *scheduler, Flight *flight) {
     TAILQ_REMOVE(&scheduler->flights, flight, in_list);
     scheduler->count--;
+    OWNED_TEXT char *name = appetite_name(flight->id);
+    if (flight->ending == ENDING_DONE || flight->ending == ENDING_FAILED)
+        cJSON_DeleteItemFromObjectCaseSensitive(scheduler->appetites, name);
     flight_free(flight);
 }
 
@@ -70,17 +48,54 @@ static void record_landings(Scheduler *scheduler, Error *trouble) {
     }
 }
 
-static void make_room_for(Scheduler *scheduler, int priority) {
-    Flight *lowest = NULL, *flight;
-    TAILQ_FOREACH (flight, &scheduler->flights, in_list) {
-        if (flight->state == FLIGHT_CLOSING) return; // that may be room enough
-        if (flight->priority < priority && (!lowest || flight->priority <= lowest->priority)) lowest = flight;
-    }
-    if (lowest) flight_close(lowest, ENDING_YIELDED, NULL);
+// What needs room: a flight on one node, or else a queued job on any that could take it.
+typedef struct {
+    int priority;
+    const Node *node;
+    Applicant applicant;
+} Claim;
+
+static bool is_in_the_way(const Flight *flight, Claim claim) {
+    for (const Seat *seat = flight->seats; seat < flight->seats + flight->seat_count; seat++)
+        if (seat->node && (claim.node ? seat->node == claim.node : could_take_part(seat->node, claim.applicant)))
+            return true;
+    return false;
 }
 
-static void refuse_for_memory(const Scheduler *scheduler, Flight *flight) {
-    OWNED_TEXT char *needed = size_text(flight->largest_memory), *allowed = size_text(scheduler->config->memory);
+static void make_room(Scheduler *scheduler, Claim claim) {
+    Flight *lowest = NULL, *flight;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list)
+        if (flight->priority < claim.priority && (!lowest || flight->priority <= lowest->priority) &&
+            is_in_the_way(flight, claim))
+            lowest = flight;
+    if (!lowest) return;
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list)
+        if (flight->state == FLIGHT_CLOSING && is_in_the_way(flight, claim)) return; // that may be room enough
+    flight_close(lowest, ENDING_YIELDED, NULL);
+}
+
+static const Hop *find_oversized_hop(const Flight *flight) {
+    const Hop *largest = NULL;
+    for (const Hop *hop = flight->route; hop < flight->route + flight->hop_count; hop++)
+        if (hop->memory > hop->seat->node->memory && (!largest || hop->memory > largest->memory)) largest = hop;
+    return largest;
+}
+
+// The job goes back to the queue if a larger node plays that role, and fails otherwise.
+static void turn_away(Scheduler *scheduler, Flight *flight, const Hop *oversized) {
+    const Node *largest = oversized->seat->node, *node;
+    TAILQ_FOREACH (node, &scheduler->fleet->nodes, in_list)
+        if (node_worker(node, oversized->role) && node->memory > largest->memory) largest = node;
+    if (largest->memory >= oversized->memory) {
+        OWNED_TEXT char *name = appetite_name(flight->id);
+        cJSON *appetite = cJSON_CreateObject();
+        for (int i = 0; i < flight->hop_count; i++)
+            json_set_number(appetite, ROLES[flight->route[i].role], flight->route[i].memory);
+        json_set(scheduler->appetites, name, appetite);
+        flight_close(flight, ENDING_YIELDED, NULL);
+        return;
+    }
+    OWNED_TEXT char *needed = size_text(oversized->memory), *allowed = size_text(largest->memory);
     Error error = {0};
     refuse(&error,
            "the job needs about %s of memory to work in, and the limit is %s; make it smaller, or raise `memory` in "
@@ -89,67 +104,92 @@ static void refuse_for_memory(const Scheduler *scheduler, Flight *flight) {
     flight_close(flight, ENDING_FAILED, &error);
 }
 
-// In order, so that small jobs cannot starve a large one. A job on its own may exceed the limit by its weights, which
-// are mapped and can be paged. False if one is left waiting.
-static bool start_what_fits(Scheduler *scheduler) {
+static void start_if_it_fits(Scheduler *scheduler, Flight *flight) {
+    for (int i = 0; i < flight->seat_count; i++)
+        if (flight->seats[i].node->is_reserved) return;
+    const Hop *oversized = find_oversized_hop(flight);
+    Node *full = occupancy_obstacle(flight);
+    if (oversized) {
+        turn_away(scheduler, flight, oversized);
+    } else if (full) {
+        full->is_full = true;
+        make_room(scheduler, (Claim){flight->priority, .node = full});
+    } else {
+        flight_start(flight);
+    }
+}
+
+// In order on each node, so that small jobs cannot starve a large one.
+static void start_what_fits(Scheduler *scheduler) {
+    Node *node;
+    TAILQ_FOREACH (node, &scheduler->fleet->nodes, in_list) node->is_reserved = node->is_full = false;
     Flight *flight;
     TAILQ_FOREACH (flight, &scheduler->flights, in_list) {
-        if (flight->state == FLIGHT_PREPARING) return true;
-        if (flight->state != FLIGHT_WAITING) continue;
-        if (flight->largest_memory > scheduler->config->memory) {
-            refuse_for_memory(scheduler, flight);
-        } else if (scheduler_memory(scheduler) == 0 || memory_with(scheduler, flight) <= scheduler->config->memory) {
-            flight_start(flight);
-        } else {
-            make_room_for(scheduler, flight->priority);
-            return false;
-        }
+        if (flight->state == FLIGHT_WAITING) start_if_it_fits(scheduler, flight);
+        for (int i = 0; i < flight->seat_count && flight->state < FLIGHT_RUNNING; i++)
+            flight->seats[i].node->is_reserved = true;
+    }
+}
+
+// With `may_begin` false, it only finds out what the job waits for.
+static Verdict try_job(Scheduler *scheduler, const cJSON *job, bool may_begin, Error *trouble) {
+    int64_t id = json_whole(job, "id");
+    if (scheduler_find(scheduler, id)) return PLACE_BUSY; // its last attempt has yet to land
+    OWNED_TEXT char *name = appetite_name(id);
+    Applicant applicant = {job, json_get(scheduler->appetites, name)};
+    Placement placement;
+    Verdict verdict = place(scheduler->lending, applicant, &placement);
+    if (verdict == PLACE_BLOCKED && fleet_is_open(scheduler->fleet))
+        waits_note(&scheduler->waits, job, placement.lack.text);
+    if (!may_begin) return verdict;
+    if (verdict == PLACE_BUSY) make_room(scheduler, (Claim){json_int(job, "priority", 0), .applicant = applicant});
+    if (verdict != PLACED) return verdict;
+    Flight *flight = flight_begin(id, &placement, scheduler->store, scheduler->followers, trouble);
+    if (!flight) return PLACE_BUSY;
+    TAILQ_INSERT_TAIL(&scheduler->flights, flight, in_list);
+    scheduler->count++;
+    return PLACED;
+}
+
+// Only blocked jobs are passed, so one that waits for room keeps its turn.
+static Verdict try_past_the_head(Scheduler *scheduler, Error *trouble) {
+    OWNED_JSON cJSON *kinds = queue_kinds(scheduler->store);
+    bool may_begin = true;
+    const cJSON *job;
+    cJSON_ArrayForEach (job, kinds) {
+        Verdict verdict = try_job(scheduler, job, may_begin, trouble);
+        if (verdict == PLACED && may_begin) return PLACED;
+        may_begin = may_begin && verdict == PLACE_BLOCKED;
+    }
+    return PLACE_BLOCKED;
+}
+
+// True if jobs are left in the queue.
+static bool take_from_queue(Scheduler *scheduler, Error *trouble) {
+    for (Verdict verdict = PLACED; verdict == PLACED;) {
+        OWNED_JSON cJSON *job = queue_head(scheduler->store);
+        if (!job) return false;
+        verdict = try_job(scheduler, job, true, trouble);
+        if (verdict == PLACE_BLOCKED && fleet_is_open(scheduler->fleet))
+            verdict = try_past_the_head(scheduler, trouble);
     }
     return true;
 }
 
-static int most_at_once(const Scheduler *scheduler) {
-    int most = INT_MAX;
-    const Flight *flight;
-    TAILQ_FOREACH (flight, &scheduler->flights, in_list) most = min_int(most, flight_company(flight));
-    return scheduler->config->jobs_at_once ? scheduler->config->jobs_at_once : most;
-}
-
-static bool has_slot_for(const Scheduler *scheduler, const cJSON *job) {
-    const Flight *oldest = TAILQ_FIRST(&scheduler->flights);
-    return !oldest || (scheduler->count < most_at_once(scheduler) && !oldest->suspect && !json_flag(job, "suspect") &&
-                       !scheduler_find(scheduler, json_whole(job, "id")));
-}
-
-static void take_from_queue(Scheduler *scheduler, bool memory_is_free, Error *trouble) {
-    while (!scheduler->paused && !scheduler->draining && supervisor_has_every_role(scheduler->supervisor)) {
-        OWNED_JSON cJSON *job = queue_head(scheduler->store);
-        if (!job) return;
-        if (!memory_is_free || !has_slot_for(scheduler, job)) {
-            make_room_for(scheduler, json_int(job, "priority", 0));
-            return;
-        }
-        Flight *flight =
-            flight_begin(json_whole(job, "id"), scheduler->store, scheduler->supervisor, scheduler->followers, trouble);
-        if (!flight) return;
-        TAILQ_INSERT_TAIL(&scheduler->flights, flight, in_list);
-        scheduler->count++;
-    }
-}
-
 static void on_tick(uv_timer_t *timer);
 
-// Moves every job on as far as it can go. Each event ends here.
-static void advance(Scheduler *scheduler) {
+void scheduler_advance(Scheduler *scheduler) {
     Error trouble = {0};
     record_landings(scheduler, &trouble);
-    bool memory_is_free = start_what_fits(scheduler);
-    if (trouble.kind == ERROR_NONE && !scheduler->stopping) take_from_queue(scheduler, memory_is_free, &trouble);
+    start_what_fits(scheduler);
+    waits_clear(&scheduler->waits);
+    bool is_open = trouble.kind == ERROR_NONE && !scheduler->stopping && !scheduler->paused && !scheduler->draining;
+    bool any_left = is_open && take_from_queue(scheduler, &trouble);
     db_finish(scheduler->store->db, &trouble);
     if (trouble.kind != ERROR_NONE && scheduler->trouble.kind == ERROR_NONE)
         log_line("jobs are held up: %s", trouble.text);
     scheduler->trouble = trouble;
-    if (scheduler->count == 0 && trouble.kind == ERROR_NONE)
+    if (scheduler->count == 0 && !any_left && trouble.kind == ERROR_NONE)
         uv_timer_stop(&scheduler->ticker);
     else if (!uv_is_active((uv_handle_t *)&scheduler->ticker))
         uv_timer_start(&scheduler->ticker, on_tick, TICK_MS, TICK_MS);
@@ -159,13 +199,14 @@ static void on_tick(uv_timer_t *timer) {
     Scheduler *scheduler = timer->data;
     Flight *flight;
     TAILQ_FOREACH (flight, &scheduler->flights, in_list) flight_tick(flight);
-    advance(scheduler);
+    scheduler_advance(scheduler);
 }
 
 void scheduler_init(Scheduler *scheduler, uv_loop_t *loop) {
     TAILQ_INIT(&scheduler->flights);
     uv_timer_init(loop, &scheduler->ticker);
     scheduler->ticker.data = scheduler;
+    scheduler->appetites = cJSON_CreateObject();
     scheduler->paused = queue_is_paused(scheduler->store);
 }
 
@@ -177,7 +218,7 @@ void scheduler_reconsider(Scheduler *scheduler) {
         flight->priority = json_int(standing, "priority", INT_MIN);
     }
     followers_report(scheduler->followers);
-    advance(scheduler);
+    scheduler_advance(scheduler);
 }
 
 void scheduler_stop(Scheduler *scheduler) {
@@ -195,22 +236,18 @@ void scheduler_release(Scheduler *scheduler) {
         next = TAILQ_NEXT(flight, in_list);
         remove_flight(scheduler, flight);
     }
+    waits_clear(&scheduler->waits);
+    json_free(&scheduler->appetites);
 }
 
 void scheduler_worker_down(Scheduler *scheduler, const Worker *worker, const char *reason) {
-    Error error = {0};
-    if (reason) fault(&error, "%s", reason);
-    EndingKind death = scheduler->count == 1 ? ENDING_LONE_DEATH : ENDING_SHARED_DEATH;
     Flight *flight;
-    TAILQ_FOREACH (flight, &scheduler->flights, in_list)
-        if (flight_lose_worker(flight, worker))
-            flight_close(flight, reason && flight->state != FLIGHT_WAITING ? death : ENDING_YIELDED, &error);
-    advance(scheduler);
+    TAILQ_FOREACH (flight, &scheduler->flights, in_list) flight_lose_worker(flight, worker, reason);
 }
 
 void scheduler_worker_message(Scheduler *scheduler, const Worker *worker, Message **message) {
     Flight *flight = scheduler_find(scheduler, json_whole((*message)->header, "id"));
     if (flight && flight->attempt == json_int((*message)->header, "attempt", 0) &&
         flight_handle(flight, worker, message))
-        advance(scheduler);
+        scheduler_advance(scheduler);
 }

@@ -1,29 +1,36 @@
 // Decides which jobs are in flight.
 //
-// The queue's head starts when there is a free slot, and runs when its memory fits. A job of higher priority takes the
-// place of a lower one, which goes back to the queue with its checkpoint. When a worker dies, each of its jobs runs
-// alone until it has got further, so that a job which kills workers is found out and no other is blamed.
+// The queue's head starts when it has a route with room, and runs when its memory fits on each node of that. A job of
+// higher priority takes the place of a lower one, which goes back to the queue with its checkpoint. When a worker dies,
+// each of its jobs runs alone until it has got further, so that a job which kills workers is found out and no other is
+// blamed. In a fleet, a job that no machine could run lets the others pass.
 #pragma once
 
 #include "daemon/flight.h"
 
 typedef struct {
     Store *store;
-    Supervisor *supervisor;
+    Fleet *fleet;
+    Lending *lending;
     Followers *followers;
-    const Config *config;
+    bool logs;
+
     TAILQ_HEAD(, Flight) flights; // oldest first
     int count;
+    Waits waits;
+    cJSON *appetites; // by job, of those that a node was too small for
     uv_timer_t ticker;
-    bool paused, draining, stopping, logs;
+    bool paused, draining, stopping;
     Error trouble; // while the store cannot be written, and so nothing new starts
 } Scheduler;
 
-// Takes its parts, and `logs`, from `scheduler`.
+// Takes the members above the gap from `scheduler`.
 void scheduler_init(Scheduler *scheduler, uv_loop_t *loop);
 
-// After a change to the store, the config or the workers: ends the attempts of jobs that are no longer running, and
-// starts what can start.
+// Moves every job on as far as it can go. Each event ends here.
+void scheduler_advance(Scheduler *scheduler);
+
+// After a change to the store: first ends the attempts of jobs that are no longer running.
 void scheduler_reconsider(Scheduler *scheduler);
 
 // Has every attempt dropped, its checkpoint saved and its job queued again, and starts no more.
@@ -32,9 +39,6 @@ void scheduler_release(Scheduler *scheduler);
 
 Flight *scheduler_find(const Scheduler *scheduler, int64_t job);
 
-// What the running jobs need, with each model's weights counted once.
-double scheduler_memory(const Scheduler *scheduler);
-
-// The supervisor's events.
+// The fleet's events.
 void scheduler_worker_down(Scheduler *scheduler, const Worker *worker, const char *reason);
 void scheduler_worker_message(Scheduler *scheduler, const Worker *worker, Message **message);

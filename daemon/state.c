@@ -3,7 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
+#include <grp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +15,7 @@
 #include "proto/environment.h"
 #include "proto/file.h"
 
-enum { MAX_PRIVATE_TWINS = 1024, FOLDER_DEPTH = 4 };
+enum { MAX_PRIVATE_TWINS = 1024 };
 
 static void let_go(State *state) {
     if (state->lock >= 0) close(state->lock);
@@ -38,8 +38,25 @@ static int take_lock(State *state, const char *path) {
     return cause;
 }
 
+static bool share_file(const State *state, const char *name, gid_t group, mode_t mode) {
+    struct stat status;
+    return fstatat(state->folder, name, &status, 0) == 0 &&
+           (status.st_gid == group || fchownat(state->folder, name, (uid_t)-1, group, 0) == 0) &&
+           ((status.st_mode & ACCESSPERMS) == mode || fchmodat(state->folder, name, mode, 0) == 0);
+}
+
+// The group gets the socket and the lock, and none of the files beside them.
+static bool share(const State *state, const char *name, Error *error) {
+    const struct group *group = getgrnam(name);
+    if (!group) return refuse(error, "there is no group %s; `groupadd --system %s` makes it", name, name);
+    return (share_file(state, STATE_SOCKET_FILE, group->gr_gid, 0660) &&
+            share_file(state, STATE_LOCK_FILE, group->gr_gid, 0640) && share_file(state, ".", group->gr_gid, 0750)) ||
+           refuse(error, "cannot open %s to the group %s: %s; the daemon's user must own it and be in that group",
+                  state->path, name, strerror(errno));
+}
+
 // The lock comes first: binding a live socket's path would succeed, and steal its clients.
-Link *state_open(State *state, const char *path, Error *error) {
+Link *state_open(State *state, const char *path, const char *group, Error *error) {
     int cause = folder_make(path, 0700, error) ? take_lock(state, path) : ENOENT;
     if (cause == EAGAIN) fault(error, "another latentd is running on %s; stop it, or give another --state", path);
     if (cause != 0) {
@@ -47,18 +64,15 @@ Link *state_open(State *state, const char *path, Error *error) {
         return NULL;
     }
     OWNED_TEXT char *address = state_socket_address(state->folder);
-    return link_listen(address, error);
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    return remove(path) != 0 && errno != ENOENT && errno != ENOTEMPTY; // a twin may already be moving in
+    Link *link = *group ? link_listen_shared(address, error) : link_listen(address, error);
+    if (link && *group && !share(state, group, error)) link_close(&link);
+    return link;
 }
 
 void state_close(State *state, bool discard) {
+    Error error = {0};
     if (state->lock >= 0 && (discard || state->is_temporary)) {
-        if (nftw(state->path, remove_entry, FOLDER_DEPTH, FTW_DEPTH | FTW_PHYS) != 0)
-            log_line("cannot remove %s: %s", state->path, strerror(errno));
+        if (!folder_remove(state->path, &error)) log_line("%s", error.text);
     } else if (state->lock >= 0 && unlinkat(state->folder, STATE_SOCKET_FILE, 0) != 0 && errno != ENOENT) {
         log_line("cannot remove " STATE_SOCKET_FILE ": %s", strerror(errno));
     }

@@ -9,8 +9,9 @@ typedef struct {
     bool is_temporary;
 } State;
 
-// Makes the folder if need be, takes its lock, and listens for clients on the socket in it.
-Link *state_open(State *state, const char *path, Error *error);
+// Makes the folder if need be, takes its lock, and listens for clients on the socket in it. The members of `group`,
+// which may be "", are admitted too.
+Link *state_open(State *state, const char *path, const char *group, Error *error);
 
 // Takes a folder in PARENT/private that no other daemon holds, preferring one that a run called `name` has left, and
 // removes those that have lain there for `stale_seconds`. Where PARENT is NULL or cannot be written, the folder is a

@@ -2,6 +2,7 @@
 
 #include <ini.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <uv.h>
@@ -38,6 +39,56 @@ static bool set_models(Config *config, const char *value, Error *error) {
     return (*value && folder_exists(config->models)) || refuse(error, "models: \"%s\" is not a folder", value);
 }
 
+static bool set_roles(Config *config, const char *value, Error *error) {
+    for (int i = 0; i < ROLE_COUNT; i++) config->lacks[i] = !name_matches(value, "all");
+    if (name_matches(value, "all") || name_matches(value, "none")) return true;
+    OWNED_TEXT char *list = must_copy(value);
+    char *rest, *word = strtok_r(list, ",; \t", &rest);
+    if (!word) return refuse(error, "roles must be all, none, or a list such as head,vae");
+    for (; word; word = strtok_r(NULL, ",; \t", &rest)) {
+        int role = role_named(word, error);
+        if (role < 0) return false;
+        config->lacks[role] = false;
+    }
+    return true;
+}
+
+static bool set_ports(Network *network, const char *name, const char *value, Error *error) {
+    const char *dash = strchr(value, '-');
+    if (!dash) return refuse(error, "%s must be a range such as 7450-7469, with a port for each worker", name);
+    OWNED_TEXT char *first = must_format("%.*s", (int)(dash - value), value);
+    return parse_whole(first, name, 1, UINT16_MAX, &network->first_port, error) &&
+           parse_whole(dash + 1, name, network->first_port, UINT16_MAX, &network->last_port, error);
+}
+
+static bool set_name(char *kept, const char *name, const char *value, Error *error) {
+    snprintf(kept, MAX_NODE_NAME_BYTES + 1, "%s", value);
+    return (is_plain_name(value) && strlen(value) <= MAX_NODE_NAME_BYTES) ||
+           refuse(error, "%s must be up to %d letters, digits and . _ -, not \"%.60s\"", name, MAX_NODE_NAME_BYTES,
+                  value);
+}
+
+static bool set_network(Config *config, const char *name, const char *value, Error *error) {
+    Network *network = &config->network;
+    const char *bare = name + strspn(name, "-");
+    if (name_matches(bare, "listen")) {
+        network->listen = (Endpoint){"*", DEFAULT_PORT};
+        return endpoint_parse(value, name, &network->listen, error);
+    }
+    if (name_matches(bare, "advertise"))
+        return endpoint_parse(value, name, &network->advertise, error) &&
+               (*network->advertise.host || refuse(error, "%s needs a host", name));
+    if (name_matches(bare, "roles")) return set_roles(config, value, error);
+    if (name_matches(bare, "parcel_ports")) return set_ports(network, name, value, error);
+    if (name_matches(bare, "name")) return set_name(network->name, name, value, error);
+    if (name_matches(bare, "group")) return set_name(network->group, name, value, error);
+    return refuse(error,
+                  "there is no setting \"%.60s\"; there are models, threads, jobs_at_once, memory, lease, "
+                  "unload_after, remove_after, keep_size, listen, advertise, roles, parcel_ports, name and group, and "
+                  "the roles under [workers]",
+                  name);
+}
+
 static bool set_main(Config *config, const char *name, const char *value, Error *error) {
     if (name_matches(name, "models")) return set_models(config, value, error);
     if (name_matches(name, "threads")) return parse_whole(value, name, 1, MAX_CORES, &config->threads, error);
@@ -50,10 +101,7 @@ static bool set_main(Config *config, const char *name, const char *value, Error 
     if (name_matches(name, "unload_after")) return parse_seconds(value, name, &config->unload_after, error);
     if (name_matches(name, "remove_after")) return parse_seconds(value, name, &config->remove_after, error);
     if (name_matches(name, "keep_size")) return parse_bytes(value, name, &config->keep_size, error);
-    return refuse(error,
-                  "there is no setting \"%.60s\"; there are models, threads, jobs_at_once, memory, lease, "
-                  "unload_after, remove_after and keep_size, and the roles under [workers]",
-                  name);
+    return set_network(config, name, value, error);
 }
 
 static bool set_replicas(Config *config, const char *name, const char *value, Error *error) {
@@ -96,6 +144,49 @@ static double default_memory(void) {
     return 0.9 * (limit > 0 ? fmin(limit, total) : total);
 }
 
+static int count_workers(const Config *config) {
+    int count = 0;
+    for (int i = 0; i < ROLE_COUNT; i++) count += config->replicas[i];
+    return count;
+}
+
+bool config_has_ports_enough(const Config *config, Error *error) {
+    const Network *network = &config->network;
+    return !network->first_port || network->last_port - network->first_port + 1 >= count_workers(config) ||
+           refuse(error, "parcel_ports has fewer ports than the %d workers; widen it", count_workers(config));
+}
+
+static bool check_network(const Config *config, bool joins, Error *error) {
+    const Network *network = &config->network;
+    for (int i = 0; i < ROLE_COUNT; i++)
+        if (config->replicas[i] == 0 && !joins && !config_listens(config))
+            return refuse(error, "no machine would play the %s role; give --listen or --join, or leave roles out",
+                          ROLES[i]);
+    if (!config_has_ports_enough(config, error)) return false;
+    if (!joins)
+        return config_listens(config) || !(network->first_port || *network->advertise.host) ||
+               refuse(error, "advertise and parcel_ports have no use without --listen or --join");
+    if (config_listens(config) || *network->group)
+        return refuse(error, "a node takes no clients; leave out listen and group, or --join");
+    if (network->advertise.port) return refuse(error, "a node advertises a host alone; parcel_ports sets its ports");
+    return count_workers(config) > 0 || refuse(error, "a node needs at least one role");
+}
+
+static bool apply_network_flags(Config *config, ConfigFlags flags, Error *error) {
+    if (flags.is_private) {
+        config->network = (Network){0};
+        return true;
+    }
+    const char *const given[][2] = {
+        {"--listen", flags.listen}, {"--advertise", flags.advertise},       {"--roles", flags.roles},
+        {"--name", flags.name},     {"--parcel-ports", flags.parcel_ports}, {"--group", flags.group}};
+    for (int i = 0; i < COUNT_OF(given); i++)
+        if (given[i][1] && !set_network(config, given[i][0], given[i][1], error)) return false;
+    for (int i = 0; i < ROLE_COUNT; i++)
+        if (config->lacks[i]) config->replicas[i] = 0;
+    return check_network(config, flags.join, error);
+}
+
 bool config_load(Config *config, ConfigFlags flags, Error *error) {
     *config = (Config){
         .models = default_models_folder(),
@@ -112,6 +203,7 @@ bool config_load(Config *config, ConfigFlags flags, Error *error) {
         config->path = must_copy(path);
         if (!read_file(config, error)) return false;
     }
+    if (!apply_network_flags(config, flags, error)) return false;
     const char *models = flags.models ? flags.models : environment_setting("LATENT_MODELS");
     if (models) {
         free(config->models);

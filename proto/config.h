@@ -1,13 +1,20 @@
 // The daemon's settings: defaults, then the config file, then the environment, then flags.
 #pragma once
 
-#include "proto/error.h"
+#include "proto/keys.h"
 
-enum { ROLE_COUNT = 4, MAX_REPLICAS = 64 };
+enum { ROLE_COUNT = 4, MAX_REPLICAS = 64, MAX_NODE_NAME_BYTES = 100 };
 extern const char *const ROLES[ROLE_COUNT];
 
 // The index in ROLES, or -1 with an error.
 int role_named(const char *name, Error *error);
+
+// The settings that only a start applies.
+typedef struct {
+    Endpoint listen, advertise; // a host of "" is none
+    int first_port, last_port;  // for the workers' parcels; 0 is any
+    char name[MAX_NODE_NAME_BYTES + 1], group[MAX_NODE_NAME_BYTES + 1];
+} Network;
 
 typedef struct {
     char *path;   // of the file that was read, or NULL
@@ -15,6 +22,8 @@ typedef struct {
     int threads;
     int jobs_at_once; // 0 leaves it to the jobs' tasks
     int replicas[ROLE_COUNT];
+    bool lacks[ROLE_COUNT]; // the roles that are left to other machines
+    Network network;
     double memory, keep_size;                 // bytes
     double lease, unload_after, remove_after; // seconds
 } Config;
@@ -22,8 +31,16 @@ typedef struct {
 // What was given on the command line; each may be NULL.
 typedef struct {
     const char *file, *models, *threads;
+    const char *listen, *join, *roles, *name, *advertise, *parcel_ports, *group;
+    bool is_private; // such a daemon plays every role and keeps to itself, whatever the file says
 } ConfigFlags;
 
 // A file that was named must exist; the default one need not. Release the config even after a failure.
 bool config_load(Config *config, ConfigFlags flags, Error *error);
 void config_release(Config *config);
+
+bool config_has_ports_enough(const Config *config, Error *error);
+
+static inline bool config_listens(const Config *config) {
+    return *config->network.listen.host;
+}

@@ -78,3 +78,8 @@ bool is_digest(const char *text) {
 uint32_t random_word(void) {
     return randombytes_random();
 }
+
+Digest file_stamp(const struct stat *status) {
+    int64_t facts[] = {status->st_size, status->st_mtim.tv_sec, status->st_mtim.tv_nsec};
+    return digest_of(facts, sizeof facts);
+}

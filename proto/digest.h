@@ -27,3 +27,7 @@ Digest digest_random(void);
 bool is_digest(const char *text);
 
 uint32_t random_word(void);
+
+// Changes when the file does: a digest of its size and time.
+struct stat;
+Digest file_stamp(const struct stat *status);

@@ -34,6 +34,10 @@ char *state_folder(const char *given) {
     return given ? must_copy(given) : user_path("XDG_STATE_HOME", ".local/state", "latentd");
 }
 
+const char *service_folder(void) {
+    return environment_setting("LATENT_SERVICE") ? environment_setting("LATENT_SERVICE") : "/var/lib/latentd";
+}
+
 char *config_file(const char *given) {
     if (!given) given = environment_setting("LATENT_CONFIG");
     return given ? must_copy(given) : user_path("XDG_CONFIG_HOME", ".config", "latentd/latentd.conf");

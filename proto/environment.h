@@ -8,6 +8,9 @@
 #define STATE_LOCK_FILE "daemon.lock"
 #define STATE_SOCKET_FILE "daemon.sock"
 
+// The state folder of the system's service, where a client looks when its user has no daemon.
+const char *service_folder(void);
+
 // A worker inherits the file through which its host's cores are shared as this descriptor.
 enum { CORES_DESCRIPTOR = 3, MAX_CORES = 1024 };
 

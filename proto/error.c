@@ -3,7 +3,10 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "proto/text.h"
 
@@ -32,11 +35,24 @@ void error_prefix(Error *error, const char *context) {
     error_set(error, cause.kind, "%s: %s", context, cause.text);
 }
 
-void log_line(const char *format, ...) {
+static bool logs_to_journal;
+
+void log_to_journal_if_there(void) {
+    struct stat status;
+    const char *journal = getenv("JOURNAL_STREAM");
+    if (!journal || fstat(STDERR_FILENO, &status) != 0) return;
+    OWNED_TEXT char *own = must_format("%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+    logs_to_journal = strcmp(journal, own) == 0;
+}
+
+void log_at(int priority, const char *format, ...) {
     char line[sizeof(((Error *)0)->text)];
     va_list arguments;
     va_start(arguments, format);
     format_line(line, sizeof line, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "%s: %s\n", program_invocation_short_name, line);
+    if (logs_to_journal)
+        fprintf(stderr, "<%d>%s\n", priority, line);
+    else
+        fprintf(stderr, "%s: %s\n", program_invocation_short_name, line);
 }

@@ -5,6 +5,8 @@
 // The first error is kept, so a caller may run several steps and look once.
 #pragma once
 
+#include <syslog.h>
+
 #include "proto/base.h"
 
 // The values are the client's exit statuses.
@@ -28,5 +30,11 @@ static inline bool always_false(void) {
 // Puts "CONTEXT: " before the recorded text.
 void error_prefix(Error *error, const char *context);
 
-// Writes "PROGRAM: text" to standard error, on one line.
-void log_line(const char *format, ...) PRINTF_LIKE(1);
+// Each writes "PROGRAM: text" to standard error, on one line: something amiss, a normal event, or why the program ends.
+#define log_line(...) log_at(LOG_WARNING, __VA_ARGS__)
+#define log_event(...) log_at(LOG_INFO, __VA_ARGS__)
+#define log_failure(...) log_at(LOG_ERR, __VA_ARGS__)
+void log_at(int priority, const char *format, ...) PRINTF_LIKE(2);
+
+// From here on, if standard error is systemd's journal, lines carry their priority in place of the program's name.
+void log_to_journal_if_there(void);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <ftw.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include "proto/json.h"
+#include "proto/text.h"
 
 static char *too_large(const char *name, size_t size_limit, Error *error) {
     refuse(error, "%s is larger than the limit of %zu MB", name, size_limit >> 20);
@@ -105,6 +107,17 @@ bool folder_make(const char *path, unsigned mode, Error *error) {
     return folder_exists(path) || refuse(error, "cannot make the folder %s: %s", path, strerror(cause));
 }
 
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    return remove(path) != 0 && errno != ENOENT && errno != ENOTEMPTY; // another process may already be moving in
+}
+
+bool folder_remove(const char *path, Error *error) {
+    enum { OPEN_FOLDERS = 8 };
+    return nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0 ||
+           fault(error, "cannot remove %s: %s", path, strerror(errno));
+}
+
 bool link_make(const char *path, const char *target, Error *error) {
     OWNED_TEXT char *folder = folder_of(path), *temporary = must_format("%s/.latent-%d", folder, getpid());
     if (!folder_make(folder, 0777, error)) return false;
@@ -116,6 +129,13 @@ bool link_make(const char *path, const char *target, Error *error) {
 const char *path_extension(const char *path) {
     const char *dot = strrchr(path, '.');
     return dot && !strchr(dot, '/') ? dot : "";
+}
+
+bool path_stays_inside(const char *path) {
+    enum { MAX_PATH_BYTES = 1024 };
+    OWNED_TEXT char *framed = must_format("/%s/", path), *shown = text_escape(path, strlen(path), ESCAPE_ALL);
+    return !strstr(framed, "//") && !strstr(framed, "/./") && !strstr(framed, "/../") && strcmp(shown, path) == 0 &&
+           strlen(path) <= MAX_PATH_BYTES;
 }
 
 char *folder_of(const char *path) {

@@ -19,11 +19,17 @@ struct cJSON *folder_list(const char *folder, const char *pattern, Error *error)
 // Makes the folder and any missing parents.
 bool folder_make(const char *path, unsigned mode, Error *error);
 
+// With all that is in it. Links are not followed.
+bool folder_remove(const char *path, Error *error);
+
 // Makes `path` a symbolic link, in place of any file that is there, and its folder if need be.
 bool link_make(const char *path, const char *target, Error *error);
 
 // From the last dot of its last part, or "".
 const char *path_extension(const char *path);
+
+// Whether a path from elsewhere is relative, printable, of a modest length and free of . and .. parts.
+bool path_stays_inside(const char *path);
 
 // The folder that holds `path`. The caller frees it.
 char *folder_of(const char *path);

@@ -3,83 +3,98 @@
 #include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 #include <zmq.h>
 
+#include "proto/gate.h"
+#include "proto/link_parts.h"
 #include "proto/wire.h"
 
 // Small frames keep a slow connection's heartbeats alive and bound each of ZeroMQ's allocations.
 enum { BLOB_FRAME_BYTES = 256 << 10, LISTENER_LINGER_MS = 200 };
 
-struct Link {
-    void *socket;
-    char *address;
-    bool listens;
-};
-
 static void *context;
 static int open_links;
 
 bool peer_equal(const Peer *a, const Peer *b) {
-    return a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
+    return a->link == b->link && a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0 &&
+           strcmp(a->key.hex, b->key.hex) == 0;
 }
 
-static bool set_int(void *socket, int option, int value) {
-    return zmq_setsockopt(socket, option, &value, sizeof value) == 0;
+bool link_set_int(const Link *link, int option, int value) {
+    return zmq_setsockopt(link->socket, option, &value, sizeof value) == 0;
 }
 
-static bool admit_user(void *socket, uid_t user) {
-    return zmq_setsockopt(socket, ZMQ_IPC_FILTER_UID, &user, sizeof user) == 0;
-}
-
-static bool attach(const Link *link) {
-    void *socket = link->socket;
-    int64_t frame_limit = MAX_HEADER_BYTES;
-    // No high-water mark on sending: it counts messages, so senders keep their own count of bytes.
-    if (!socket || !set_int(socket, ZMQ_LINGER, link->listens ? LISTENER_LINGER_MS : 0) ||
-        !set_int(socket, ZMQ_SNDHWM, 0) || zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &frame_limit, sizeof frame_limit))
-        return false;
-    if (!link->listens) return zmq_connect(socket, link->address) == 0;
-    return set_int(socket, ZMQ_ROUTER_MANDATORY, 1) && admit_user(socket, geteuid()) && admit_user(socket, 0) &&
-           zmq_bind(socket, link->address) == 0;
-}
-
-static Link *link_open(const char *address, bool listens, Error *error) {
-    if (strncmp(address, "ipc://", 6) != 0) {
-        refuse(error, "%s is not an ipc:// address; links do not leave the machine", address);
-        return NULL;
-    }
+Link *link_new(const char *address, bool listens, Error *error) {
     if (open_links++ == 0) context = zmq_ctx_new();
     Link *link = must_alloc(sizeof *link);
-    *link =
-        (Link){context ? zmq_socket(context, listens ? ZMQ_ROUTER : ZMQ_DEALER) : NULL, must_copy(address), listens};
-    if (!attach(link)) {
-        fault(error, "cannot %s %s: %s", listens ? "listen on" : "connect to", address, zmq_strerror(errno));
+    *link = (Link){context, context ? zmq_socket(context, listens ? ZMQ_ROUTER : ZMQ_DEALER) : NULL, must_copy(address),
+                   .listens = listens};
+    int64_t frame_limit = MAX_HEADER_BYTES;
+    // No high-water mark on sending: it counts messages, so senders keep their own count of bytes.
+    if (link->socket && link_set_int(link, ZMQ_LINGER, listens ? LISTENER_LINGER_MS : 0) &&
+        link_set_int(link, ZMQ_SNDHWM, 0) && (!listens || link_set_int(link, ZMQ_ROUTER_MANDATORY, 1)) &&
+        zmq_setsockopt(link->socket, ZMQ_MAXMSGSIZE, &frame_limit, sizeof frame_limit) == 0)
+        return link;
+    fault(error, "cannot make a socket for %s: %s", address, zmq_strerror(errno));
+    link_close(&link);
+    return NULL;
+}
+
+static bool admit_user(const Link *link, uid_t user) {
+    return zmq_setsockopt(link->socket, ZMQ_IPC_FILTER_UID, &user, sizeof user) == 0;
+}
+
+typedef enum { CONNECTS, LISTENS, LISTENS_SHARED } Attachment;
+
+static bool attach(const Link *link, Attachment how) {
+    if (how == CONNECTS) return zmq_connect(link->socket, link->address) == 0;
+    return (how == LISTENS_SHARED || (admit_user(link, geteuid()) && admit_user(link, 0))) &&
+           zmq_bind(link->socket, link->address) == 0;
+}
+
+static Link *link_open(const char *address, Attachment how, Error *error) {
+    if (strncmp(address, "ipc://", 6) != 0) {
+        refuse(error, "%s is not an ipc:// address; a link without keys does not leave the machine", address);
+        return NULL;
+    }
+    Link *link = link_new(address, how != CONNECTS, error);
+    if (link && !attach(link, how)) {
+        fault(error, "cannot %s %s: %s", link->listens ? "listen on" : "connect to", address, zmq_strerror(errno));
         link_close(&link);
     }
     return link;
 }
 
+Link *link_listen_shared(const char *address, Error *error) {
+    return link_open(address, LISTENS_SHARED, error);
+}
+
 Link *link_listen(const char *address, Error *error) {
-    if (address) return link_open(address, true, error);
+    if (address) return link_open(address, LISTENS, error);
     uint64_t name[2];
     if (getrandom(name, sizeof name, 0) != sizeof name) {
         fault(error, "cannot name a socket: %s", strerror(errno));
         return NULL;
     }
     OWNED_TEXT char *fresh = must_format("ipc://@latentd-%016" PRIx64 "%016" PRIx64, name[0], name[1]);
-    return link_open(fresh, true, error);
+    return link_open(fresh, LISTENS, error);
 }
 
 Link *link_connect(const char *address, Error *error) {
-    return link_open(address, false, error);
+    return link_open(address, CONNECTS, error);
 }
 
 void link_close(Link **link) {
     if (!*link) return;
+    if ((*link)->monitor) {
+        (void)zmq_socket_monitor((*link)->socket, NULL, 0); // first, or an event would wait for a reader for ever
+        zmq_close((*link)->monitor);
+    }
     if ((*link)->socket) zmq_close((*link)->socket);
     free((*link)->address);
     free(*link);
@@ -87,6 +102,7 @@ void link_close(Link **link) {
     if (--open_links > 0 || !context) return;
     while (zmq_ctx_term(context) != 0 && errno == EINTR) {
     }
+    gate_close();
     context = NULL;
 }
 
@@ -120,6 +136,10 @@ bool link_send(Link *link, const Peer *peer, const Message *message, Error *erro
     return sent;
 }
 
+bool link_reply(const Peer *peer, const Message *message) {
+    return link_send(peer->link, peer, message, &(Error){0});
+}
+
 static bool receive_frame(Link *link, zmq_msg_t *frame) {
     while (zmq_msg_recv(frame, link->socket, ZMQ_DONTWAIT) < 0)
         if (errno != EINTR) return false;
@@ -142,13 +162,26 @@ static bool fill_blobs(Link *link, zmq_msg_t *frame, Message *message) {
     return !zmq_msg_more(frame);
 }
 
+// Within the machine, ZeroMQ gives a peer's address as HOST:UID:GID:PID.
+static void identify(Peer *peer, const zmq_msg_t *frame) {
+    const char *key = zmq_msg_gets(frame, "User-Id"), *address = zmq_msg_gets(frame, "Peer-Address");
+    if (peer->link->port) {
+        snprintf(peer->key.hex, sizeof peer->key.hex, "%s", key ? key : "");
+        snprintf(peer->host, sizeof peer->host, "%s", address ? address : "");
+        return;
+    }
+    const char *user = address ? strchr(address, ':') : NULL;
+    unsigned long id = user ? strtoul(user + 1, NULL, 10) : 0;
+    peer->is_owner = user && (id == 0 || id == geteuid());
+}
+
 static Message *read_message(Link *link, zmq_msg_t *frame, Peer *peer, Error *error) {
     if (link->listens) {
-        if (peer) {
-            peer->size = (uint8_t)zmq_msg_size(frame);
-            memcpy(peer->bytes, zmq_msg_data(frame), peer->size);
-        }
+        assert(peer);
+        *peer = (Peer){link, .size = (uint8_t)zmq_msg_size(frame)};
+        memcpy(peer->bytes, zmq_msg_data(frame), peer->size);
         next_frame(link, frame);
+        identify(peer, frame);
     }
     Message *message = wire_decode(zmq_msg_data(frame), zmq_msg_size(frame), error);
     if (message && !fill_blobs(link, frame, message)) {

@@ -1,27 +1,40 @@
 // Messages over ZeroMQ: a listener (ROUTER) hears many peers, a connector (DEALER) talks to one listener.
-// Nothing here blocks except link_wait. Listeners admit only processes of their own user and of root.
+// Nothing here blocks except link_wait. Listeners admit only processes of their own user and of root, unless
+// they are shared; link_tcp.h has those that leave the machine.
 #pragma once
 
+#include <arpa/inet.h>
+
+#include "proto/digest.h"
 #include "proto/message.h"
 
 typedef struct Link Link;
 
 // Who sent a message to a listener, and where the answer goes.
 typedef struct {
+    Link *link;
     uint8_t size;
     uint8_t bytes[255];
+    bool is_owner;               // on this machine, as the listener's user or root
+    Digest key;                  // from another machine: the public key that it proved,
+    char host[INET6_ADDRSTRLEN]; // and its address
 } Peer;
 
 bool peer_equal(const Peer *a, const Peer *b);
 
 // With a NULL address, listens on a fresh name in the abstract namespace, which vanishes with the process.
 Link *link_listen(const char *address, Error *error);
+// Admits whoever the mode of the socket's file does.
+Link *link_listen_shared(const char *address, Error *error);
 Link *link_connect(const char *address, Error *error);
 void link_close(Link **link);
 const char *link_address(const Link *link);
 
 // `peer` is for listeners and NULL otherwise. Sending to a peer that has left is an error.
 bool link_send(Link *link, const Peer *peer, const Message *message, Error *error);
+
+// False if the peer has left.
+bool link_reply(const Peer *peer, const Message *message);
 
 typedef enum {
     LINK_EMPTY,

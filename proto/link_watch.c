@@ -41,3 +41,9 @@ bool link_watch_start(LinkWatch *watch, uv_loop_t *loop, Link *link, LinkHandler
     if (!status) status = uv_poll_start(&watch->edge, UV_READABLE, on_edge);
     return !status || fault(error, "cannot watch %s: %s", link_address(link), uv_strerror(status));
 }
+
+void link_watch_stop(LinkWatch *watch) {
+    uv_close((uv_handle_t *)&watch->edge, NULL);
+    uv_close((uv_handle_t *)&watch->before_sleep, NULL);
+    uv_close((uv_handle_t *)&watch->backlog, NULL);
+}

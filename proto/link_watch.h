@@ -19,3 +19,6 @@ typedef struct {
 
 // The watch must stay in place, and the link open, until the loop has closed the watch's handles.
 bool link_watch_start(LinkWatch *watch, uv_loop_t *loop, Link *link, LinkHandler *handler, void *context, Error *error);
+
+// The link may be closed at once, and the watch started again in a later turn of the loop.
+void link_watch_stop(LinkWatch *watch);

@@ -35,6 +35,7 @@ def isolated(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith(("LATENT_", "XDG_", "HF_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("LATENT_SERVICE", str(tmp_path / "service"))
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.chdir(tmp_path)
     with tempfile.TemporaryDirectory() as logs:

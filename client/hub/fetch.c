@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "client/hub/meter.h"
+#include "proto/environment.h"
 #include "proto/file.h"
 #include "proto/text.h"
 #include "proto/units.h"
@@ -132,8 +133,9 @@ static bool check_room(const Repository *repository, const cJSON *paths, Error *
     if (statvfs(blobs, &disk) != 0) return fault(error, "cannot read %s: %s", blobs, strerror(errno));
     double room = (double)disk.f_bavail * (double)disk.f_frsize;
     OWNED_TEXT char *needed_text = size_text(needed), *room_text = size_text(room);
-    return needed <= room || fault(error, "%s needs %s more, and %s has %s free; make room, or point HF_HOME elsewhere",
-                                   repository->name, needed_text, blobs, room_text);
+    return needed <= room ||
+           fault(error, "%s needs %s more, and %s has %s free; make room, or point %s elsewhere", repository->name,
+                 needed_text, blobs, room_text, environment_setting("HF_HUB_CACHE") ? "HF_HUB_CACHE" : "HF_HOME");
 }
 
 bool fetch_files(Hub *hub, const Repository *repository, const cJSON *paths, bool is_quiet, Error *error) {

@@ -16,12 +16,6 @@ static bool is_hash(const char *text, size_t length) {
     return strlen(text) == length && strspn(text, "0123456789abcdef") == length;
 }
 
-static bool stays_inside(const char *path) {
-    OWNED_TEXT char *framed = must_format("/%s/", path), *shown = text_escape(path, strlen(path), ESCAPE_ALL);
-    return !strstr(framed, "//") && !strstr(framed, "/./") && !strstr(framed, "/../") && strcmp(shown, path) == 0 &&
-           strlen(path) <= MAX_PATH_BYTES;
-}
-
 static char *escape_for_url(const char *text, const char *slash) {
     char *escaped = curl_easy_escape(NULL, text, 0);
     if (!escaped) abort(); // as the must_ functions would
@@ -99,10 +93,11 @@ static bool is_offline(void) {
 bool repository_open(Repository *repository, Hub *hub, const char *name, const char *revision, Error *error) {
     *repository = (Repository){must_copy(name), must_copy(revision), .files = cJSON_CreateObject()};
     OWNED_TEXT char *flat = text_replace(name, "/", "--"), *root = hub_home_path("HF_HUB_CACHE", "hub");
-    if (!is_plain_name(flat) || !stays_inside(name) || !strchr(name, '/') || strchr(name, '/') != strrchr(name, '/'))
+    if (!is_plain_name(flat) || !path_stays_inside(name) || !strchr(name, '/') ||
+        strchr(name, '/') != strrchr(name, '/'))
         return refuse(error, "\"%.200s\" is neither a name that `latent pull` lists nor a repository, as ORG/REPO",
                       name);
-    if (!stays_inside(revision)) return refuse(error, "\"%.200s\" is not a branch, a tag or a commit", revision);
+    if (!path_stays_inside(revision)) return refuse(error, "\"%.200s\" is not a branch, a tag or a commit", revision);
     if (!root) return refuse(error, "there is no folder for downloads; set HOME or HF_HOME");
     OWNED_TEXT char *here = get_current_dir_name(), *absolute = path_from(here, root);
     repository->cache = must_format("%s/models--%s", absolute, flat);
@@ -121,7 +116,7 @@ void repository_release(Repository *repository) {
 
 bool repository_check_file(const Repository *repository, const cJSON *file, Error *error) {
     const char *tag = json_text(file, "tag", NULL);
-    if (!stays_inside(file->string))
+    if (!path_stays_inside(file->string))
         return fault(error, "%s lists a file called \"%.200s\", which is not a path inside it", repository->name,
                      file->string);
     return !tag || ((is_hash(tag, SHA1_LENGTH) || is_hash(tag, SHA256_LENGTH)) && json_whole(file, "size") >= 0) ||

@@ -61,6 +61,7 @@ Message *handle_remove(Requests *requests, const Message *request, Error *error)
 }
 
 Message *handle_pause(Requests *requests, const Message *request, Error *error) {
+    if (json_get(request->header, "node")) return handle_node_change(requests, request, error);
     if (json_get(request->header, "ids")) return handle_change(requests, request, error);
     bool paused = message_is(request, "pause");
     if (!queue_set_paused(requests->store, paused, error)) return NULL;
@@ -70,22 +71,24 @@ Message *handle_pause(Requests *requests, const Message *request, Error *error) 
 }
 
 Message *handle_drain(Requests *requests, const Message *request, Error *error) {
-    (void)request, (void)error;
+    if (json_get(request->header, "node")) return handle_node_change(requests, request, error);
     requests->scheduler->draining = true;
     return confirm(requests, 0);
 }
 
 Message *handle_scale(Requests *requests, const Message *request, Error *error) {
     Config scaled = *requests->config;
+    int least = config_listens(&scaled) ? 0 : 1;
     const cJSON *replicas = json_get(request->header, "replicas"), *count;
     cJSON_ArrayForEach (count, replicas) {
         int role = role_named(count->string, error);
-        if (!json_is_int(count) || count->valueint < 1 || count->valueint > MAX_REPLICAS)
-            refuse(error, "a role can have from 1 to %d workers", MAX_REPLICAS);
+        if (!json_is_int(count) || count->valueint < least || count->valueint > MAX_REPLICAS)
+            refuse(error, "a role can have from %d to %d workers", least, MAX_REPLICAS);
         if (error->kind != ERROR_NONE) return NULL;
         scaled.replicas[role] = count->valueint;
     }
+    if (!config_has_ports_enough(&scaled, error)) return NULL;
     *requests->config = scaled;
-    supervisor_configure(requests->supervisor);
+    supervisor_configure(requests->fleet->supervisor);
     return confirm(requests, 0);
 }

@@ -6,6 +6,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "daemon/fleet/roster.h"
+#include "daemon/occupancy.h"
 #include "daemon/requests/requests.h"
 #include "daemon/store/listing.h"
 #include "daemon/store/queue.h"
@@ -18,7 +20,12 @@ enum { NEXT_JOBS = 10 };
 static void add_live_figures(const Requests *requests, cJSON *job) {
     const Flight *flight =
         json_text_is(job, "state", "running") ? scheduler_find(requests->scheduler, json_whole(job, "id")) : NULL;
+    if (json_text_is(job, "state", "queued"))
+        json_set_text(job, "waiting_for", waits_of(&requests->scheduler->waits, job));
     if (!flight) return;
+    cJSON *route = fleet_is_open(requests->fleet) ? cJSON_AddObjectToObject(job, "route") : NULL;
+    for (const Hop *hop = flight->route; route && hop < flight->route + flight->hop_count; hop++)
+        if (hop->seat->node) json_set_text(route, ROLES[hop->role], hop->seat->node->name);
     pace_describe(&flight->pace, job);
     json_set_number(job, "memory", flight->memory);
     if (flight->state == FLIGHT_WAITING) json_set_text(job, "stage", "waiting for memory");
@@ -81,10 +88,21 @@ static void add_preview(const Requests *requests, Selection jobs, Message *answe
 }
 
 static void add_overview(const Requests *requests, cJSON *header) {
-    json_set(header, "workers", supervisor_list(requests->supervisor));
-    json_set_number(header, "threads", requests->config->threads);
-    json_set_number(header, "memory", scheduler_memory(requests->scheduler));
-    if (isfinite(requests->config->memory)) json_set_number(header, "memory_limit", floor(requests->config->memory));
+    fleet_refresh(requests->fleet);
+    json_set(header, "workers", roster_of_workers(requests->fleet, MAX_PAGE));
+    double machines = 0, threads = 0, memory = 0, limit = 0;
+    const Node *node;
+    TAILQ_FOREACH (node, &requests->fleet->nodes, in_list) {
+        if (TAILQ_EMPTY(&node->workers)) continue;
+        machines++;
+        threads += node->threads;
+        memory += occupancy_of(node);
+        limit += node->memory;
+    }
+    json_set_number(header, "machines", machines);
+    json_set_number(header, "threads", threads);
+    json_set_number(header, "memory", memory);
+    if (isfinite(limit)) json_set_number(header, "memory_limit", floor(limit));
 }
 
 // Without `since`, a lone job is given in whatever state it is. With it, the jobs that have ended since then are.
@@ -108,6 +126,7 @@ Message *handle_status(Requests *requests, const Message *request, Error *error)
     message_set_text(answer, "queue", scheduler->paused ? "paused" : scheduler->draining ? "draining" : "open");
     message_set_number(answer, "in_flight", scheduler->count);
     if (scheduler->trouble.kind != ERROR_NONE) message_set_text(answer, "trouble", scheduler->trouble.text);
+    message_set_text(answer, "waiting_for", waits_of_first(&scheduler->waits, requests->store, selection));
     json_set(answer->header, "counts", listing_counts(requests->store, selection));
     int64_t ahead = json_flag(request->header, "position") ? queue_position(requests->store, selection) : -1;
     if (ahead >= 0) message_set_number(answer, "position", (double)ahead + 1);

@@ -50,6 +50,10 @@ static const Member MEMBERS[] = {
     TEXT_MEMBER("submitter"),
     TEXT_MEMBER("key"),
     TEXT_MEMBER("state"),
+    TEXT_MEMBER("node"),
+    TEXT_MEMBER("name"),
+    TEXT_MEMBER("kind"),
+    TEXT_MEMBER("host"),
     MAP_MEMBER("job"),
     MAP_MEMBER("files"),
     MAP_MEMBER("replicas"),
@@ -95,10 +99,14 @@ static const RequestType TYPES[] = {
     {"retry", handle_change, " ids ", " fresh ", NULL},
     {"priority", handle_change, " ids priority ", "", NULL},
     {"pause", handle_pause, "", " ids ", NULL},
-    {"resume", handle_pause, "", " ids ", NULL},
+    {"resume", handle_pause, "", " ids node ", NULL},
     {"remove", handle_remove, " ids ", "", NULL},
-    {"drain", handle_drain, "", "", NULL},
+    {"drain", handle_drain, "", " node ", NULL},
     {"scale", handle_scale, " replicas ", "", NULL},
+    {"nodes", handle_nodes, "", "", NULL},
+    {"invite", handle_invite, " kind ", " name host ", NULL},
+    {"keys", handle_keys, "", "", NULL},
+    {"revoke", handle_revoke, " name ", "", NULL},
 };
 
 static bool lists(const char *names, const char *name) {
@@ -130,23 +138,45 @@ void requests_reply(Requests *requests, const Peer *client, const Message *reque
         error_to_json(error, answer->header);
     }
     if (request) json_set_copy(answer->header, "tag", json_get(request->header, "tag"));
-    link_send(requests->link, client, answer, &(Error){0}); // a client that has left needs no answer
+    link_reply(client, answer); // a client that has left needs no answer
     message_free(&answer);
 }
 
-static const RequestType *find_type(const Message *request, Error *error) {
+static const RequestType *find_type(const Message *request) {
     for (const RequestType *type = TYPES; type < TYPES + COUNT_OF(TYPES); type++)
-        if (message_is(request, type->type)) return check_request(type, request, error) ? type : NULL;
-    refuse(error, "unknown request \"%.60s\"; docs/protocol.md lists them", message_type(request));
+        if (message_is(request, type->type)) return type;
     return NULL;
+}
+
+bool is_request(const Message *message) {
+    return find_type(message);
+}
+
+// Jobs are every client's to manage. The daemon itself is its owner's.
+static bool check_rights(const Peer *client, const Message *request, Error *error) {
+    const char *type = message_type(request);
+    bool is_owners =
+        lists(" drain scale invite keys revoke ", type) ||
+        (lists(" pause resume ", type) && (!json_get(request->header, "ids") || json_get(request->header, "node")));
+    return client->is_owner || !is_owners ||
+           refuse(error, "only root or the daemon's own user, on its machine, may do that; %s",
+                  *client->key.hex ? "run the command there" : "try it with sudo");
+}
+
+static const RequestType *check(const Peer *client, const Message *request, Error *error) {
+    const RequestType *type = find_type(request);
+    if (!type) refuse(error, "unknown request \"%.60s\"; docs/protocol.md lists them", message_type(request));
+    return type && check_request(type, request, error) && check_rights(client, request, error) ? type : NULL;
 }
 
 void requests_handle(void *context, const Peer *client, Message **message, const Error *malformed) {
     Requests *requests = context;
-    if (requests->supervisor->stopping) return; // the client asks the next daemon
+    if (requests->scheduler->stopping) return; // the client asks the next daemon
     Error error = *malformed;
-    const RequestType *type = *message ? find_type(*message, &error) : NULL;
+    const RequestType *type = *message ? check(client, *message, &error) : NULL;
     if (type && !type->handle && inspect_and_answer(requests, client, message, &error)) return;
-    requests_reply(requests, client, *message, type && type->handle ? type->handle(requests, *message, &error) : NULL,
-                   &error);
+    requests->client = client;
+    Message *answer = type && type->handle ? type->handle(requests, *message, &error) : NULL;
+    requests->client = NULL;
+    requests_reply(requests, client, *message, answer, &error);
 }

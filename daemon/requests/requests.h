@@ -6,29 +6,33 @@
 #include "daemon/scheduler.h"
 
 typedef struct {
-    Link *link;
     Store *store;
     Config *config;
     Inspector *inspector;
-    Supervisor *supervisor;
+    Fleet *fleet;
     Scheduler *scheduler;
     Followers *followers;
+    struct Entrance *entrance;
     void (*on_collected)(void *context);
     void *context;
     size_t inspected_bytes; // of the requests that wait for an inspection
+    const Peer *client;     // while a handler runs
 } Requests;
 
 // A LinkHandler whose context is a Requests.
 void requests_handle(void *context, const Peer *client, Message **message, const Error *malformed);
+
+bool is_request(const Message *message);
 
 // Sends and frees the answer; or, with NULL or after the store has failed, sends the error.
 void requests_reply(Requests *requests, const Peer *client, const Message *request, Message *answer, Error *error);
 
 // Each returns its answer, or NULL with an error.
 typedef Message *RequestHandler(Requests *requests, const Message *request, Error *error);
-RequestHandler handle_models, handle_upload;                                           // submit.c
-RequestHandler handle_list, handle_status, handle_get;                                 // queries.c
-RequestHandler handle_change, handle_remove, handle_pause, handle_drain, handle_scale; // control.c
+RequestHandler handle_models, handle_upload;                                                // submit.c
+RequestHandler handle_list, handle_status, handle_get;                                      // queries.c
+RequestHandler handle_change, handle_remove, handle_pause, handle_drain, handle_scale;      // control.c
+RequestHandler handle_nodes, handle_node_change, handle_invite, handle_keys, handle_revoke; // machines.c
 
 // Takes a `describe`, `submit` or `run` request, and answers once its model has been inspected.
 bool inspect_and_answer(Requests *requests, const Peer *client, Message **request, Error *error);

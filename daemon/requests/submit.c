@@ -53,7 +53,7 @@ static int64_t find_interrupted_run(Requests *requests, const Submission *submis
 }
 
 // Returns the submission that the request names or now makes, or 0.
-static int64_t place(Requests *requests, const Admission *admission, bool *is_new, Error *error) {
+static int64_t enqueue(Requests *requests, const Admission *admission, bool *is_new, Error *error) {
     const Submission *submission = &admission->submission;
     int64_t id;
     if (!submission_find(requests->store, submission, &id, error)) return 0;
@@ -84,10 +84,10 @@ static Message *acceptance(Requests *requests, int64_t id, bool is_new) {
 static void log_acceptance(const Submission *submission, const Message *answer) {
     int jobs = submission->row_count * submission->sample_count;
     if (submission->is_batch)
-        log_line("batch %s accepted: %d job%s with %s", json_text(answer->header, "id", ""), jobs, plural(jobs),
-                 submission->model);
+        log_event("batch %s accepted: %d job%s with %s", json_text(answer->header, "id", ""), jobs, plural(jobs),
+                  submission->model);
     else
-        log_line("job %" PRId64 " accepted, with %s", json_whole(answer->header, "id"), submission->model);
+        log_event("job %" PRId64 " accepted, with %s", json_whole(answer->header, "id"), submission->model);
 }
 
 static void admit(const Pending *pending, const cJSON *description) {
@@ -97,9 +97,11 @@ static void admit(const Pending *pending, const cJSON *description) {
     bool is_new = false, follows = message_is(pending->message, "run");
     if (follows && requests->followers->count >= MAX_FOLLOWERS)
         fault(&error, "the daemon's limit of %d clients wait for their jobs; use `latent submit`", MAX_FOLLOWERS);
-    int64_t id = admission_begin(&admission, pending->message, pending->folder, description,
-                                 requests->supervisor->kernel_sets, requests->config->memory, &error)
-                     ? place(requests, &admission, &is_new, &error)
+    OWNED_JSON cJSON *kernel_sets = fleet_kernel_sets(requests->fleet);
+    Means means = {kernel_sets, cJSON_GetStringValue(cJSON_GetArrayItem(requests->fleet->supervisor->kernel_sets, 0)),
+                   requests->config->memory, fleet_is_open(requests->fleet)};
+    int64_t id = admission_begin(&admission, pending->message, pending->folder, description, &means, &error)
+                     ? enqueue(requests, &admission, &is_new, &error)
                      : 0;
     Message *answer = id ? acceptance(requests, id, is_new) : NULL;
     if (answer && is_new && requests->scheduler->logs) log_acceptance(&admission.submission, answer);
@@ -115,12 +117,12 @@ static void on_described(void *context, cJSON *description) {
     Requests *requests = pending->requests;
     size_t bytes = message_blob_bytes(pending->message);
     requests->inspected_bytes -= bytes;
-    if (!requests->supervisor->stopping && message_is(pending->message, "describe")) {
+    if (!requests->scheduler->stopping && message_is(pending->message, "describe")) {
         Message *answer = message_new("description");
         json_set_copy(answer->header, "description", description);
-        json_set_copy(answer->header, "kernels", requests->supervisor->kernel_sets);
+        json_set(answer->header, "kernels", fleet_kernel_sets(requests->fleet));
         requests_reply(requests, &pending->client, pending->message, answer, &(Error){0});
-    } else if (!requests->supervisor->stopping) {
+    } else if (!requests->scheduler->stopping) {
         admit(pending, description);
     }
     message_free(&pending->message);
@@ -137,7 +139,9 @@ Message *handle_models(Requests *requests, const Message *request, Error *error)
     OWNED_TEXT char *here = get_current_dir_name(), *absolute = folder ? path_from(here, folder) : NULL;
     Message *answer = message_new("models");
     json_set(answer->header, "models", names);
-    if (absolute && utf8_is_valid(absolute, strlen(absolute))) message_set_text(answer, "folder", absolute);
+    if (absolute && utf8_is_valid(absolute, strlen(absolute)) && !*requests->client->key.hex)
+        message_set_text(answer, "folder", absolute);
+    if (*requests->config->network.group) cJSON_AddTrueToObject(answer->header, "shared");
     return answer;
 }
 
@@ -147,12 +151,19 @@ bool inspect_and_answer(Requests *requests, const Peer *client, Message **reques
         return fault(error,
                      "the daemon has its limit of %d requests, or %d MB, to read; try again, or submit one batch",
                      MAX_PENDING, MAX_PENDING_MB);
-    // Only this user and root can connect, so a path gives a client nothing that it could not read itself.
-    char *folder = model_find(requests->config->models, json_text((*request)->header, "model", ""), error);
+    const char *model = json_text((*request)->header, "model", "");
+    if (*model == '/' && !client->is_owner) // a path gives only the owner nothing that it could not read itself
+        return refuse(error,
+                      "this daemon takes a model by its name, not by a path; `latent models` lists the names, "
+                      "and `latent models add`%s",
+                      *client->key.hex
+                          ? ", on its machine, gives a folder one"
+                          : " gives a folder one; or give --state a folder of your own, to use a private daemon");
+    char *folder = model_find(requests->config->models, model, error);
     if (!folder) return false;
     Pending *pending = must_alloc(sizeof *pending);
     *pending = (Pending){requests, *client, message_move(request), folder};
     requests->inspected_bytes = bytes;
-    inspector_ask(requests->inspector, folder, on_described, pending);
+    inspector_ask(requests->inspector, "describe", folder, on_described, pending);
     return true;
 }

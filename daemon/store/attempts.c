@@ -50,7 +50,7 @@ static void begin(Database *db, void *context) {
            ARGS(INT(beginning->job)));
 }
 
-cJSON *attempts_begin(Store *store, int64_t job, const cJSON *kernel_sets, Checkpoint *checkpoint, Error *error) {
+cJSON *attempts_begin(Store *store, int64_t job, const char *kernels, Checkpoint *checkpoint, Error *error) {
     OWNED_JSON cJSON *row = db_row(
         store->db,
         "SELECT jobs.id, jobs.submission, attempts + 1 AS attempt, priority, suspect, progress, seconds, jobs.seed,"
@@ -59,8 +59,8 @@ cJSON *attempts_begin(Store *store, int64_t job, const cJSON *kernel_sets, Check
         ARGS(INT(job)));
     if (row && !json_flag(row, "trace")) load_checkpoint(store->db, job, checkpoint); // a trace must be whole
     if (!db_finish(store->db, error)) return NULL;
-    if (!json_lists(kernel_sets, json_text(row, "kernels", ""))) json_set_copy(row, "kernels", kernel_sets->child);
-    Beginning beginning = {job, json_text(row, "kernels", "")};
+    json_set_text(row, "kernels", kernels);
+    Beginning beginning = {job, kernels};
     return store_change(store, STORE_ADDS, begin, &beginning, error) ? json_move(&row) : NULL;
 }
 

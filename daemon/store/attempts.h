@@ -11,9 +11,9 @@ typedef struct {
 
 void checkpoint_clear(Checkpoint *checkpoint);
 
-// Marks a queued job as running, on `kernel_sets`' first unless its own is among them. Returns all that its row and
+// Marks a queued job as running, on that kernel set. Returns all that its row and
 // its submission's say, for the caller to free.
-cJSON *attempts_begin(Store *store, int64_t job, const cJSON *kernel_sets, Checkpoint *checkpoint, Error *error);
+cJSON *attempts_begin(Store *store, int64_t job, const char *kernels, Checkpoint *checkpoint, Error *error);
 
 // {priority} if the job is still running as that attempt, or else NULL. The caller frees it.
 cJSON *attempts_standing(Store *store, int64_t job, int attempt);

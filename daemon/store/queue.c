@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+enum { SUBMISSIONS_SEEN = 1000 };
+
 #define UNENDED "state IN ('queued', 'paused', 'running')"
 
 int64_t queue_last_turn(Database *db, const char *submitter, int priority) {
@@ -108,6 +110,20 @@ bool queue_set_paused(Store *store, bool paused, Error *error) {
     return store_change(store, STORE_TIDIES, set_paused, &paused, error);
 }
 
+cJSON *queue_drained_nodes(Store *store) {
+    OWNED_JSON cJSON *row = db_row(store->db, "SELECT value FROM settings WHERE name = 'drained'", NULL);
+    cJSON *nodes = cJSON_Parse(json_text(row, "value", ""));
+    return nodes ? nodes : cJSON_CreateObject();
+}
+
+static void set_drained(Database *db, void *nodes) {
+    db_run(db, "REPLACE INTO settings VALUES ('drained', ?)", ARGS(JSON(nodes)));
+}
+
+bool queue_set_drained_nodes(Store *store, const cJSON *nodes, Error *error) {
+    return store_change(store, STORE_TIDIES, set_drained, (void *)nodes, error);
+}
+
 static void recover(Database *db, void *unused) {
     (void)unused;
     db_run(db, "UPDATE jobs SET state = 'queued' WHERE state = 'running'", NULL);
@@ -122,11 +138,32 @@ bool queue_recover(Store *store, Error *error) {
     return store_change(store, STORE_TIDIES, recover, NULL, error);
 }
 
+#define CANDIDATE                                                                                                 \
+    "jobs.id, priority, suspect, progress, kernels, model, fingerprint, precision, plan, json_extract(rows.job, " \
+    "'$.task') AS task"
+#define WITH_ITS_ROW \
+    " CROSS JOIN submissions ON submissions.id = jobs.submission CROSS JOIN rows USING (submission, row)"
+
 cJSON *queue_head(Store *store) {
     return db_row(store->db,
-                  "SELECT id, priority, suspect FROM jobs INDEXED BY queue WHERE state = 'queued'"
-                  " ORDER BY priority DESC, turn, id LIMIT 1",
+                  "SELECT " CANDIDATE " FROM jobs INDEXED BY queue" WITH_ITS_ROW " WHERE state = 'queued'"
+                  " ORDER BY priority DESC, turn, jobs.id LIMIT 1",
                   NULL);
+}
+
+// It leaps from one submission to the next, so a long batch costs no more than one job.
+cJSON *queue_kinds(Store *store) {
+    return db_rows(
+        store->db,
+        "WITH RECURSIVE firsts (job) AS (SELECT min(id) FROM jobs WHERE state = 'queued' UNION ALL"
+        " SELECT (SELECT min(later.id) FROM jobs AS later WHERE later.state = 'queued' AND later.id > last_job)"
+        " FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job CROSS JOIN submissions ON submissions.id = submission"
+        " LIMIT ?), ranked AS (SELECT jobs.id AS job, row_number() OVER (PARTITION BY model, fingerprint, precision,"
+        " kernels, json_extract(rows.job, '$.task') ORDER BY priority DESC, turn, jobs.id) AS place"
+        " FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job" WITH_ITS_ROW ")"
+        " SELECT " CANDIDATE " FROM ranked CROSS JOIN jobs ON jobs.id = ranked.job" WITH_ITS_ROW
+        " WHERE place = 1 ORDER BY priority DESC, turn, jobs.id",
+        ARGS(INT(SUBMISSIONS_SEEN)));
 }
 
 int64_t queue_position(Store *store, Selection jobs) {

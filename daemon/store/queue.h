@@ -32,11 +32,17 @@ bool queue_change(Store *store, QueueChange *change, Error *error);
 bool queue_is_paused(Store *store);
 bool queue_set_paused(Store *store, bool paused, Error *error);
 
+// The same for the nodes that are to get no jobs: an object with a member for each. The caller frees it.
+cJSON *queue_drained_nodes(Store *store);
+bool queue_set_drained_nodes(Store *store, const cJSON *nodes, Error *error);
+
 // After a start: what was running is queued again at no cost to it, and what was attached has lost its client.
 bool queue_recover(Store *store, Error *error);
 
-// The next job's {id, priority, suspect}, or NULL. The caller frees it.
+// The next job, with what it takes to place it, or NULL. The caller frees it.
 cJSON *queue_head(Store *store);
+// The same for the first job of each model, task and kernel set among the oldest submissions, in the queue's order.
+cJSON *queue_kinds(Store *store);
 
 // How many queued jobs come before the first queued one of the selection, or -1 if it has none.
 int64_t queue_position(Store *store, Selection jobs);

@@ -61,6 +61,9 @@ static const char *const MIGRATIONS[] = {
     " UPDATE tallies SET jobs = jobs - 1, bytes = bytes - old.bytes"
     "  WHERE submission IN (0, old.submission) AND state = old.state;"
     "END;",
+
+    "CREATE TABLE keys ("
+    " name TEXT PRIMARY KEY COLLATE NOCASE, kind TEXT NOT NULL, key TEXT NOT NULL UNIQUE, created_at REAL NOT NULL);",
 };
 
 bool schema_upgrade(Database *db, const char *path, Error *error) {

@@ -15,7 +15,7 @@ static Message *parcel_of(int id, int bytes) {
 static void post(Neighbours *neighbours, const Link *to, int id, int bytes) {
     Message *parcel = parcel_of(id, bytes);
     neighbours_post(neighbours, link_address(to), &parcel);
-    assert_true(neighbours_send(neighbours, &(Error){0}));
+    assert_true(neighbours_send(neighbours, NULL, &(Error){0}));
 }
 
 static bool is_held(const Neighbours *neighbours, int id) {
@@ -29,13 +29,13 @@ static void take_in(Link *inbound, int id) {
     OWNED_MESSAGE Message *parcel = NULL;
     while (link_receive(inbound, &sender, &parcel, &error) == LINK_EMPTY) link_wait(&inbound, 1, NULL, 0, -1, &error);
     assert_int_equal(json_int(parcel->header, "id", 0), id);
-    neighbours_credit(inbound, &sender, parcel);
+    neighbours_credit(&sender, parcel);
 }
 
 static void send_until_free(Neighbours *neighbours, int id) {
     for (Link *blocked; is_held(neighbours, id);) {
         assert_int_equal(neighbours_blocked(neighbours, &blocked, 1), 1);
-        assert_true(link_wait(&blocked, 1, NULL, 0, -1, &(Error){0}) && neighbours_send(neighbours, &(Error){0}));
+        assert_true(link_wait(&blocked, 1, NULL, 0, -1, &(Error){0}) && neighbours_send(neighbours, NULL, &(Error){0}));
     }
 }
 

@@ -19,12 +19,13 @@ static bool takes_part(const Task *task, const Stage *stage) {
     return false;
 }
 
-// What a host must hold for a task. Roles share what they both read.
-static cJSON *weigh_task(const Model *model, const Task *task, const Readers *readers) {
+// What a host must hold for a task, or for one role of it. Roles share what they both read.
+static cJSON *weigh_task(const Model *model, const Task *task, const char *role, const Readers *readers) {
     Readers taking_part = 0, narrowing = 0;
     for (int i = 0; model->family->stages[i]; i++) {
-        taking_part |= (Readers)takes_part(task, model->family->stages[i]) << i;
-        narrowing |= (Readers)model->family->stages[i]->streams_weights << i;
+        const Stage *stage = model->family->stages[i];
+        taking_part |= (Readers)(role ? strcmp(role, stage->role) == 0 : takes_part(task, stage)) << i;
+        narrowing |= (Readers)stage->streams_weights << i;
     }
     double stored = 0, narrowed = 0;
     for (int i = 0; i < model->checkpoint->index.count; i++) {
@@ -43,7 +44,11 @@ static cJSON *weigh_task(const Model *model, const Task *task, const Readers *re
 static void weigh_tasks(cJSON *description, const Model *model, const Readers *readers) {
     for (const Task *task = model->family->tasks; task < model->family->tasks + model->family->task_count; task++) {
         cJSON *entry = (cJSON *)json_get(json_get(description, "tasks"), task->name);
-        if (entry) json_set(entry, "weight_bytes", weigh_task(model, task, readers));
+        if (!entry) continue;
+        json_set(entry, "weight_bytes", weigh_task(model, task, NULL, readers));
+        cJSON *by_role = cJSON_AddObjectToObject(entry, "role_bytes");
+        for (const char *const *role = task->roles; *role; role++)
+            json_set(by_role, *role, weigh_task(model, task, *role, readers));
     }
 }
 
@@ -82,7 +87,9 @@ static void describe_totals(cJSON *description, const Weights *weights) {
         json_set_copy(description, "bytes", json_get(stated, "total_size"));
     }
     OWNED_TEXT char *fingerprint = checkpoint->listing ? NULL : checkpoint_fingerprint(checkpoint);
+    OWNED_TEXT char *revision = checkpoint->listing ? NULL : checkpoint_revision(checkpoint->path, &(Error){0});
     json_set_text(description, "fingerprint", fingerprint);
+    json_set_text(description, "revision", revision);
     if (checkpoint->listing) cJSON_AddTrueToObject(description, "listing");
 }
 

@@ -96,8 +96,8 @@ static bool open_base(Model *model, int depth, Error *error) {
     if (depth == MAX_BASES)
         return refuse(error, "%s: its bases go round in a circle, or more than %d deep", model->settings_path,
                       MAX_BASES);
-    OWNED_TEXT char *path = path_from(model->checkpoint->folder, base);
-    model->base = open_model(path, depth + 1, error);
+    OWNED_TEXT char *given = path_from(model->checkpoint->folder, base), *path = model_real_path(given, error);
+    model->base = path ? open_model(path, depth + 1, error) : NULL;
     if (model->base && model->base->checkpoint->listing) refuse(error, "%s is only a listing of tensors", path);
     OWNED_TEXT char *context = must_format("the base of %s", model->checkpoint->path);
     if (error->kind != ERROR_NONE && depth == 0) error_prefix(error, context);

@@ -9,31 +9,35 @@
 #include "proto/environment.h"
 #include "proto/file.h"
 #include "proto/job.h"
+#include "proto/units.h"
 #include "workers/formats/picture_file.h"
 #include "workers/formats/sound.h"
 #include "workers/models/model.h"
+#include "workers/models/shipment.h"
 #include "workers/runtime/serve.h"
 
 static const char USAGE[] =
-    "Usage: latent-worker describe|inspect MODEL\n"
+    "Usage: latent-worker describe|inspect|files MODEL\n"
     "       latent-worker families\n"
     "       latent-worker record PICTURE\n"
     "       latent-worker measure SOUND\n"
     "       latent-worker convert png|jpeg|webp\n"
     "       latent-worker encode wav|rf64|flac|ogg|opus|mp3\n"
-    "       latent-worker ROLE ADDRESS PID\n"
+    "       latent-worker ROLE ADDRESS PID [HOST FIRST-PORT LAST-PORT]\n"
     "\n"
     "The process in which models run. latentd and latent start it; you should not need to.\n"
     "\n"
     "  describe   print a model's description as JSON\n"
     "  inspect    the same, or that of a bare listing of tensors\n"
+    "  files      print the files that another machine needs to run a model, as JSON\n"
     "  families   print the tasks and fields of every model family as JSON\n"
     "  record     print the job that a picture records, as JSON\n"
     "  measure    print a sound file's length, as JSON\n"
     "  convert    copy a result from standard input to standard output, in that format\n"
     "  encode     the same for a sound; standard output must be a file\n"
     "  ROLE       work as vision, text, head or vae for the daemon with that address and process id,\n"
-    "             sharing the cores through the file that it passes as descriptor 3\n";
+    "             sharing the cores through the file that it passes as descriptor 3; with a host,\n"
+    "             it also takes parcels from other machines, on the first free one of those ports\n";
 
 static void print_json(const cJSON *json, Error *error) {
     OWNED_TEXT char *text = cJSON_PrintUnformatted(json);
@@ -48,6 +52,13 @@ static void describe(const char *path, bool may_be_listing, Error *error) {
         refuse(&problem, "%s only lists tensors; give the folder of the weights", path);
     if (problem.kind != ERROR_NONE) error_to_json(&problem, description);
     print_json(description, error);
+}
+
+static void list_files(const char *path, Error *error) {
+    Error problem = {0};
+    OWNED_JSON cJSON *shipment = shipment_of(path, &problem);
+    if (!shipment) error_to_json(&problem, shipment = cJSON_CreateObject());
+    print_json(shipment, error);
 }
 
 static void print_record(const char *path, Error *error) {
@@ -92,13 +103,18 @@ static void list_families(Error *error) {
 }
 
 static bool work(char **arguments, Error *error) {
+    log_to_journal_if_there();
     long daemon = strtol(arguments[2], NULL, 10);
-    // Ctrl-C and a hang-up reach the whole process group, but they are the daemon's to act on.
+    // Ctrl-C, a hang-up and a scheduler's warning reach the whole process group, but they are the daemon's to act on.
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || signal(SIGINT, SIG_IGN) == SIG_ERR ||
-        signal(SIGHUP, SIG_IGN) == SIG_ERR || signal(SIGPIPE, SIG_IGN) == SIG_ERR)
+        signal(SIGHUP, SIG_IGN) == SIG_ERR || signal(SIGUSR1, SIG_IGN) == SIG_ERR ||
+        signal(SIGPIPE, SIG_IGN) == SIG_ERR)
         return fault(error, "cannot set up signals: %s", strerror(errno));
     if (getppid() != daemon) return fault(error, "the daemon, process %ld, is not this worker's parent", daemon);
-    return serve((ServeOptions){arguments[0], arguments[1], CORES_DESCRIPTOR}, error);
+    ServeOptions options = {arguments[0], arguments[1], CORES_DESCRIPTOR, .host = arguments[3]};
+    return (!options.host || (parse_whole(arguments[4], "a port", 0, UINT16_MAX, &options.first_port, error) &&
+                              parse_whole(arguments[5], "a port", 0, UINT16_MAX, &options.last_port, error))) &&
+           serve(options, error);
 }
 
 int main(int argc, char **argv) {
@@ -120,10 +136,12 @@ int main(int argc, char **argv) {
         print_record(argv[2], &error);
     else if (argc == 3 && strcmp(command, "measure") == 0)
         measure(argv[2], &error);
-    else if (argc == 4)
+    else if (argc == 3 && strcmp(command, "files") == 0)
+        list_files(argv[2], &error);
+    else if (argc == 4 || argc == 7)
         work(argv + 1, &error);
     else
         refuse(&error, "bad arguments; see latent-worker --help");
-    if (error.kind != ERROR_NONE) log_line("%s", error.text);
+    if (error.kind != ERROR_NONE) log_failure("%s", error.text);
     return (int)error.kind;
 }

@@ -8,6 +8,7 @@ typedef struct Neighbour {
     Link *link;
     MessageQueue parcels;
     double bytes_in_flight;
+    Error trouble; // on the way to another machine
     TAILQ_ENTRY(Neighbour) in_list;
 } Neighbour;
 
@@ -33,8 +34,10 @@ static bool take_credit(Neighbour *neighbour, Error *error) {
     }
 }
 
-static bool send_to(Neighbour *neighbour, Error *error) {
-    if (!neighbour->link) neighbour->link = link_connect(neighbour->address, error);
+static bool send_to(Neighbour *neighbour, const KeyPair *own, Error *error) {
+    if (!neighbour->link)
+        neighbour->link = tcp_address_key(neighbour->address) ? link_connect_tcp(neighbour->address, own, error)
+                                                              : link_connect(neighbour->address, error);
     if (!neighbour->link || !take_credit(neighbour, error)) return false;
     while (!TAILQ_EMPTY(&neighbour->parcels)) {
         double bytes = (double)message_blob_bytes(TAILQ_FIRST(&neighbour->parcels));
@@ -46,11 +49,33 @@ static bool send_to(Neighbour *neighbour, Error *error) {
     return true;
 }
 
-bool neighbours_send(Neighbours *neighbours, Error *error) {
+bool neighbours_send(Neighbours *neighbours, const KeyPair *own, Error *error) {
+    Neighbour *neighbour;
+    TAILQ_FOREACH (neighbour, neighbours, in_list) {
+        if (neighbour->link) link_health(neighbour->link, &neighbour->trouble);
+        if (!TAILQ_EMPTY(&neighbour->parcels) && neighbour->trouble.kind == ERROR_NONE)
+            send_to(neighbour, own, tcp_address_key(neighbour->address) ? &neighbour->trouble : error);
+    }
+    return error->kind == ERROR_NONE;
+}
+
+static void forget(Neighbours *neighbours, Neighbour *neighbour) {
+    TAILQ_REMOVE(neighbours, neighbour, in_list);
+    queue_clear(&neighbour->parcels);
+    link_close(&neighbour->link);
+    free(neighbour->address);
+    free(neighbour);
+}
+
+char *neighbours_take_lost(Neighbours *neighbours, Error *reason) {
     Neighbour *neighbour;
     TAILQ_FOREACH (neighbour, neighbours, in_list)
-        if (!TAILQ_EMPTY(&neighbour->parcels) && !send_to(neighbour, error)) return false;
-    return true;
+        if (neighbour->trouble.kind != ERROR_NONE) break;
+    if (!neighbour) return NULL;
+    char *address = must_copy(neighbour->address);
+    *reason = neighbour->trouble;
+    forget(neighbours, neighbour);
+    return address;
 }
 
 static Message *waiting_parcel(const Neighbour *neighbour, const Message *about) {
@@ -86,18 +111,12 @@ void neighbours_forget(Neighbours *neighbours, bool (*is_wanted)(const void *con
                        const void *context) {
     for (Neighbour *neighbour = TAILQ_FIRST(neighbours), *next; neighbour; neighbour = next) {
         next = TAILQ_NEXT(neighbour, in_list);
-        if (is_wanted && is_wanted(context, neighbour->address)) continue;
-        TAILQ_REMOVE(neighbours, neighbour, in_list);
-        queue_clear(&neighbour->parcels);
-        link_close(&neighbour->link);
-        free(neighbour->address);
-        free(neighbour);
+        if (!is_wanted || !is_wanted(context, neighbour->address)) forget(neighbours, neighbour);
     }
 }
 
-void neighbours_credit(Link *inbound, const Peer *sender, const Message *parcel) {
-    Error gone = {0}; // a sender that has left needs none
+void neighbours_credit(const Peer *sender, const Message *parcel) {
     OWNED_MESSAGE Message *credit = message_new("credit");
     message_set_number(credit, "bytes", (double)message_blob_bytes(parcel));
-    link_send(inbound, sender, credit, &gone);
+    link_reply(sender, credit); // a sender that has left needs none
 }

@@ -4,7 +4,7 @@
 // WINDOW_BYTES that its receiver has not yet taken in, or one larger parcel alone, and the rest wait here.
 #pragma once
 
-#include "proto/link.h"
+#include "proto/link_tcp.h"
 
 enum { WINDOW_BYTES = 16 << 20 };
 
@@ -13,8 +13,12 @@ typedef TAILQ_HEAD(Neighbours, Neighbour) Neighbours;
 // Takes a parcel for the worker at `address`.
 void neighbours_post(Neighbours *neighbours, const char *address, Message **parcel);
 
-// Sends what the windows allow.
-bool neighbours_send(Neighbours *neighbours, Error *error);
+// Sends what the windows allow. `own` is what the workers on other machines know this one by.
+bool neighbours_send(Neighbours *neighbours, const KeyPair *own, Error *error);
+
+// Forgets a worker on another machine whose link has failed, so that parcels may be lost. Returns its address, for the
+// caller to free, or NULL if there is none.
+char *neighbours_take_lost(Neighbours *neighbours, Error *reason);
 
 // Whether parcels of this message's attempt are waiting, and forgetting them.
 bool neighbours_hold(const Neighbours *neighbours, const Message *about);
@@ -28,4 +32,4 @@ void neighbours_forget(Neighbours *neighbours, bool (*is_wanted)(const void *con
                        const void *context);
 
 // The receiver's part: gives the sender of a parcel its bytes back.
-void neighbours_credit(Link *inbound, const Peer *sender, const Message *parcel);
+void neighbours_credit(const Peer *sender, const Message *parcel);

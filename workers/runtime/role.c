@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/keys.h"
 #include "workers/runtime/loaded.h"
 
 enum { MAX_BATCH = 64 };
@@ -64,7 +65,9 @@ static void settle(Role *role, Run *run) {
     if (run->loaded) ops_finish(run->loaded->ops, &run->attempt.error);
     if (run->attempt.error.kind == ERROR_NONE || run->phase == OVER) return;
     run->phase = OVER;
-    send_about(role, run->request, NULL, message_from_error(&run->attempt.error));
+    Message *failure = message_from_error(&run->attempt.error);
+    if (!run->loaded) cJSON_AddTrueToObject(failure->header, "unloadable");
+    send_about(role, run->request, NULL, failure);
 }
 
 static void prepare(Role *role, Message **message) {
@@ -221,14 +224,46 @@ bool role_is_idle(const Role *role) {
     return TAILQ_EMPTY(&role->runs);
 }
 
+// NULL if the worker at that address is not on the route.
+static const char *role_at(const Run *run, const char *address) {
+    const cJSON *route = json_get(run->request->header, "route"), *hop;
+    cJSON_ArrayForEach (hop, route)
+        if (json_text_is(route, hop->string, address)) return hop->string;
+    return NULL;
+}
+
 bool role_routes_to(const Role *role, const char *address) {
     const Run *run;
-    TAILQ_FOREACH (run, &role->runs, in_list) {
-        const cJSON *route = json_get(run->request->header, "route"), *hop;
-        cJSON_ArrayForEach (hop, route)
-            if (json_text_is(route, hop->string, address)) return true;
-    }
+    TAILQ_FOREACH (run, &role->runs, in_list)
+        if (role_at(run, address)) return true;
     return false;
+}
+
+static void list_keys(const Message *request, cJSON *keys) {
+    const cJSON *route = json_get(request->header, "route"), *hop;
+    cJSON_ArrayForEach (hop, route) {
+        const char *key = tcp_address_key(json_text(route, hop->string, ""));
+        if (key) json_set(keys, key, cJSON_CreateTrue());
+    }
+}
+
+void role_list_keys(const Role *role, const Message *about, cJSON *keys) {
+    if (about && message_is(about, "prepare")) list_keys(about, keys);
+    const Run *run;
+    TAILQ_FOREACH (run, &role->runs, in_list)
+        if (!about || message_same_attempt(run->request, about)) list_keys(run->request, keys);
+}
+
+void role_lose_neighbour(Role *role, const char *address, const char *reason) {
+    Run *run;
+    TAILQ_FOREACH (run, &role->runs, in_list) {
+        if (run->phase == OVER || !role_at(run, address)) continue;
+        run->phase = OVER;
+        Message *report = message_new("unreachable");
+        message_set_text(report, "role", role_at(run, address));
+        message_set_text(report, "reason", reason);
+        send_about(role, run->request, NULL, report);
+    }
 }
 
 cJSON *role_models(const Role *role) {

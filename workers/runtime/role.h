@@ -30,6 +30,13 @@ bool role_step_is_abandoned(const Role *role);
 bool role_is_idle(const Role *role);
 bool role_routes_to(const Role *role, const char *address);
 
+// Adds to `keys` those of the workers on other machines that share an attempt with this one; or just the attempt of
+// `about`, which may be a `prepare` that has yet to be handled.
+void role_list_keys(const Role *role, const Message *about, cJSON *keys);
+
+// Ends the attempts that need the worker at `address`, and tells the daemon, which starts them again.
+void role_lose_neighbour(Role *role, const char *address, const char *reason);
+
 // The folders of the loaded models. The caller frees it.
 cJSON *role_models(const Role *role);
 

@@ -12,6 +12,7 @@
 #include <unistd.h>
 #include <uv.h>
 
+#include "proto/gate.h"
 #include "workers/runtime/cores.h"
 #include "workers/runtime/neighbours.h"
 #include "workers/runtime/role.h"
@@ -23,6 +24,8 @@ typedef struct {
     Role *role;
     Cores cores;
     Link *daemon, *inbound;
+    Link *from_afar; // may be NULL
+    KeyPair keys;    // which live as long as this process
     Neighbours neighbours;
     MessageQueue inbox; // from the daemon
     int signals;
@@ -92,22 +95,57 @@ static bool is_on_a_route(const void *context, const char *address) {
     return role_routes_to(context, address);
 }
 
+// Only the workers on its routes may connect. A route's keys are admitted before this worker says that it is ready.
+static void update_gate(const Worker *worker, const Message *coming) {
+    if (!worker->from_afar) return;
+    OWNED_JSON cJSON *keys = cJSON_CreateObject();
+    role_list_keys(worker->role, NULL, keys);
+    if (coming) role_list_keys(worker->role, coming, keys);
+    gate_admit(keys);
+}
+
+static bool may_send(const Worker *worker, const Peer *sender, const Message *parcel) {
+    if (!message_is(parcel, "parcel")) return false;
+    if (sender->link == worker->inbound) return true;
+    OWNED_JSON cJSON *keys = cJSON_CreateObject();
+    role_list_keys(worker->role, parcel, keys);
+    return json_get(keys, sender->key.hex);
+}
+
+static void take_parcels(Worker *worker, Link *link) {
+    Peer sender;
+    for (Message *parcel; link && (parcel = receive(worker, link, &sender)); message_free(&parcel)) {
+        neighbours_credit(&sender, parcel);
+        if (may_send(worker, &sender, parcel)) role_handle(worker->role, &parcel);
+    }
+}
+
+static void send_parcels(Worker *worker) {
+    neighbours_send(&worker->neighbours, &worker->keys, worker->error);
+    for (;;) {
+        Error reason;
+        OWNED_TEXT char *address = neighbours_take_lost(&worker->neighbours, &reason);
+        if (!address) return;
+        role_lose_neighbour(worker->role, address, reason.text);
+    }
+}
+
 static void handle_messages(Worker *worker) {
     listen_once(worker);
     for (Message *message; (message = queue_pop(&worker->inbox)); message_free(&message)) {
-        if (message_is(message, "drop")) neighbours_discard(&worker->neighbours, message);
+        bool drops = message_is(message, "drop");
+        if (drops) neighbours_discard(&worker->neighbours, message);
+        if (message_is(message, "prepare")) update_gate(worker, message);
         if (message_is(message, "configure")) {
             worker->cores.count = max_int(1, json_int(message->header, "cores", 1));
             worker->unload_seconds = json_number(message->header, "unload_after", 0);
         }
         role_handle(worker->role, &message);
         cores_release(&worker->cores);
+        if (drops) update_gate(worker, NULL);
     }
-    Peer sender;
-    for (Message *parcel; (parcel = receive(worker, worker->inbound, &sender)); message_free(&parcel)) {
-        neighbours_credit(worker->inbound, &sender, parcel);
-        role_handle(worker->role, &parcel);
-    }
+    take_parcels(worker, worker->inbound);
+    take_parcels(worker, worker->from_afar);
 }
 
 // Sleeps until there is a message, a beat is due or a model has been idle for long enough.
@@ -118,8 +156,9 @@ static void rest(Worker *worker) {
     if (unloaded > 0 || (is_idle && !worker->was_idle)) beat(worker);
     worker->was_idle = is_idle;
     if (!is_idle) seconds = BEAT_SECONDS;
-    Link *links[MAX_WAITED - 1] = {worker->daemon, worker->inbound};
-    int count = 2 + neighbours_blocked(&worker->neighbours, links + 2, COUNT_OF(links) - 2);
+    Link *links[MAX_WAITED - 1] = {worker->daemon, worker->inbound, worker->from_afar};
+    int count = worker->from_afar ? 3 : 2;
+    count += neighbours_blocked(&worker->neighbours, links + count, COUNT_OF(links) - count);
     link_wait(links, count, &worker->signals, 1, isinf(seconds) ? -1 : (int)ceil(1000 * fmin(seconds, 86400)),
               worker->error);
 }
@@ -128,11 +167,11 @@ static void run(Worker *worker) {
     beat(worker);
     while (!is_over(worker)) {
         handle_messages(worker);
-        neighbours_send(&worker->neighbours, worker->error);
+        send_parcels(worker);
         bool worked = role_step(worker->role);
         cores_release(&worker->cores);
         neighbours_forget(&worker->neighbours, is_on_a_route, worker->role);
-        if (worked) neighbours_send(&worker->neighbours, worker->error);
+        if (worked) send_parcels(worker);
         worker->was_idle &= role_is_idle(worker->role);
         if (!worked && !is_over(worker)) rest(worker);
     }
@@ -153,13 +192,17 @@ static bool say_hello(Worker *worker) {
     OWNED_MESSAGE Message *hello = message_new("hello");
     message_set_number(hello, "pid", getpid());
     message_set_text(hello, "address", link_address(worker->inbound));
+    if (worker->from_afar) {
+        message_set_number(hello, "port", link_port(worker->from_afar));
+        message_set_text(hello, "key", worker->keys.public.hex);
+    }
     cJSON *kernels = cJSON_AddArrayToObject(hello->header, "kernels");
     for (int i = 0; ops_kernel_set(i); i++) cJSON_AddItemToArray(kernels, cJSON_CreateString(ops_kernel_set(i)));
     return link_send(worker->daemon, NULL, hello, worker->error);
 }
 
 bool serve(ServeOptions options, Error *error) {
-    Worker worker = {.error = error};
+    Worker worker = {.keys = key_pair_of(digest_random()), .error = error};
     worker.cores =
         (Cores){.descriptor = options.cores_descriptor, .count = 1, .should_stop = should_stop, .context = &worker};
     TAILQ_INIT(&worker.neighbours);
@@ -169,12 +212,15 @@ bool serve(ServeOptions options, Error *error) {
     worker.role = role_new(options.role, (RoleHost){{&worker, claim_threads, should_stop}, send_message, is_backed_up});
     worker.inbound = link_listen(NULL, error);
     worker.daemon = link_connect(options.daemon_address, error);
-    if (worker.inbound && worker.daemon && say_hello(&worker)) run(&worker);
+    if (options.host)
+        worker.from_afar = link_listen_tcp(options.host, options.first_port, options.last_port, &worker.keys, error);
+    if (error->kind == ERROR_NONE && say_hello(&worker)) run(&worker);
     role_free(worker.role);
     queue_clear(&worker.inbox);
     neighbours_forget(&worker.neighbours, NULL, NULL);
     link_close(&worker.daemon);
     link_close(&worker.inbound);
+    link_close(&worker.from_afar);
     close(worker.signals);
     return error->kind == ERROR_NONE;
 }

@@ -7,6 +7,8 @@ typedef struct {
     const char *role;
     const char *daemon_address;
     int cores_descriptor; // see cores.h
+    const char *host;     // on which to listen for other machines' workers, or NULL
+    int first_port, last_port;
 } ServeOptions;
 
 // Returns on SIGTERM, or false when a link breaks.

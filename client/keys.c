@@ -1,0 +1,90 @@
+// `latent invite`, `latent keys` and `latent revoke`.
+#include <string.h>
+#include <time.h>
+
+#include "client/columns.h"
+#include "client/commands.h"
+#include "client/connection.h"
+#include "client/progress.h"
+#include "client/screen.h"
+#include "proto/field.h"
+#include "proto/text.h"
+
+static bool invite(Connection *connection, const Arguments *arguments, Error *error) {
+    const char *const *options = arguments->options;
+    bool is_node = name_matches(arguments->operands[0], "node");
+    OWNED_MESSAGE Message *request = message_new("invite");
+    message_set_text(request, "kind", is_node ? "node" : "client");
+    request_set_typed(request, "name", arguments->operands[1]);
+    request_set_typed(request, "host", options[OPTION_HOST]);
+    OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
+    if (!answer) return false;
+    const char *url = json_text(answer->header, "url", ""), *name = json_text(answer->header, "name", "");
+    OWNED_TEXT char *word = must_format(strchr(url, '[') ? "'%s'" : "%s", url); // brackets are a pattern to a shell
+    if (options[OPTION_URL])
+        puts(url);
+    else if (options[OPTION_SERVICE])
+        printf("echo %s | sudo install -m 600 /dev/stdin /etc/latentd/invitation && "
+               "sudo systemctl restart latentd latentd-node\n",
+               word);
+    else
+        printf(is_node ? "latentd --join %s\n" : "export LATENT_SERVER=%s\n", word);
+    if (!options[OPTION_QUIET] && fflush(stdout) == 0)
+        fprintf(stderr, "%s on any number of machines. It holds a secret key, which `latent revoke %s` withdraws.\n",
+                options[OPTION_URL] ? "Use that" : "Run that", name);
+    return true;
+}
+
+bool command_invite(const Arguments *arguments, Error *error) {
+    const char *const *options = arguments->options, *kind = arguments->operands[0];
+    if (!name_matches(kind, "node") && !name_matches(kind, "client"))
+        return refuse(error,
+                      "after invite comes node, for a machine that runs jobs, or client, for one that submits "
+                      "them, and not \"%.60s\"",
+                      kind);
+    if (options[OPTION_SERVICE] && options[OPTION_URL])
+        return refuse(error, "--service and --url each print; keep one");
+    if (options[OPTION_SERVICE] && !name_matches(kind, "node")) return refuse(error, "--service is for a node");
+    return converse(invite, arguments, error);
+}
+
+static bool list_keys(Connection *connection, const Arguments *arguments, Error *error) {
+    static const char COLUMNS[] = "%-*s  %-6s  %-16s  %s";
+    OWNED_JSON cJSON *keys = connection_list(connection, "keys", error);
+    if (!keys) return false;
+    if (arguments->options[OPTION_JSON]) return print_json(keys);
+    int width = column_width(keys, "name", "NAME");
+    cJSON *lines = cJSON_CreateArray();
+    lines_add(lines, COLUMNS, width, "NAME", "KIND", "MADE", "NODES");
+    const cJSON *key;
+    cJSON_ArrayForEach (key, keys) {
+        char made[32];
+        struct tm parts;
+        bool has_time = localtime_r(&(time_t){(time_t)json_number(key, "created_at", 0)}, &parts) &&
+                        strftime(made, sizeof made, "%F %R", &parts);
+        OWNED_TEXT char *nodes = value_text(json_get(key, "nodes"));
+        lines_add(lines, COLUMNS, width, json_text(key, "name", ""), json_text(key, "kind", ""), has_time ? made : "-",
+                  json_text_is(key, "kind", "node") ? nodes : "-");
+    }
+    lines_print(lines, stdout);
+    return true;
+}
+
+bool command_keys(const Arguments *arguments, Error *error) {
+    return converse(list_keys, arguments, error);
+}
+
+static bool revoke_keys(Connection *connection, const Arguments *arguments, Error *error) {
+    for (int i = 0; i < arguments->operand_count; i++) {
+        OWNED_MESSAGE Message *request = message_new("revoke");
+        request_set_typed(request, "name", arguments->operands[i]);
+        OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
+        if (!answer) return false;
+        if (!arguments->options[OPTION_QUIET]) fprintf(stderr, "revoked %s\n", arguments->operands[i]);
+    }
+    return true;
+}
+
+bool command_revoke(const Arguments *arguments, Error *error) {
+    return converse(revoke_keys, arguments, error);
+}

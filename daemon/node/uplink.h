@@ -1,0 +1,38 @@
+// A node's connection to its coordinator. It is made again for as long as it takes, and each time joins afresh.
+#pragma once
+
+#include "proto/link_tcp.h"
+#include "proto/link_watch.h"
+
+typedef struct {
+    void *context;
+    void (*joined)(void *context);
+    void (*lost)(void *context); // after `joined`: the coordinator has forgotten all that this node held
+    void (*refused)(void *context, const Error *error); // for good
+    void (*message)(void *context, const Message *message);
+} UplinkEvents;
+
+typedef struct {
+    const Invitation *invitation;
+    const cJSON *joining; // the members of its `join`
+    UplinkEvents events;
+
+    uv_loop_t *loop;
+    Link *link;
+    LinkWatch watch;
+    uv_timer_t ticker;
+    bool is_joined, has_left;
+    int failures;
+    double retry_at;
+    Error last_failure;
+} Uplink;
+
+// Takes the members above the gap from `uplink`.
+void uplink_init(Uplink *uplink, uv_loop_t *loop);
+void uplink_start(Uplink *uplink);
+// Does nothing unless it has joined.
+void uplink_send(Uplink *uplink, const Message *message);
+// Says so, and brings no more events.
+void uplink_leave(Uplink *uplink);
+// After the loop has closed its handles.
+void uplink_release(Uplink *uplink);

@@ -1,0 +1,16 @@
+// Why queued jobs cannot be placed, where the cause is not just that the machines are busy.
+#pragma once
+
+#include "daemon/store/store.h"
+
+// Jobs of one model, task, precision and kernel set wait for the same thing. A zeroed one is empty.
+typedef struct {
+    cJSON *reasons;
+} Waits;
+
+void waits_clear(Waits *waits);
+// A job is a row of the queue or of a listing. A reason completes "waiting for ...".
+void waits_note(Waits *waits, const cJSON *job, const char *reason);
+// NULL for none: of that job, and of the selection's first queued one.
+const char *waits_of(const Waits *waits, const cJSON *job);
+const char *waits_of_first(const Waits *waits, Store *store, Selection jobs);
