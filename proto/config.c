@@ -1,5 +1,6 @@
 #include "proto/config.h"
 
+#include <arpa/inet.h>
 #include <ini.h>
 #include <math.h>
 #include <stdio.h>
@@ -68,6 +69,13 @@ static bool set_name(char *kept, const char *name, const char *value, Error *err
                   value);
 }
 
+// A scheduler gives an IPv6 address without brackets.
+static bool set_advertised(Network *network, const char *name, const char *value, Error *error) {
+    OWNED_TEXT char *text = must_format(inet_pton(AF_INET6, value, &(struct in6_addr){0}) == 1 ? "[%s]" : "%s", value);
+    return endpoint_parse(text, name, &network->advertise, error) &&
+           (*network->advertise.host || refuse(error, "%s needs a host", name));
+}
+
 static bool set_network(Config *config, const char *name, const char *value, Error *error) {
     Network *network = &config->network;
     const char *bare = name + strspn(name, "-");
@@ -75,9 +83,7 @@ static bool set_network(Config *config, const char *name, const char *value, Err
         network->listen = (Endpoint){"*", DEFAULT_PORT};
         return endpoint_parse(value, name, &network->listen, error);
     }
-    if (name_matches(bare, "advertise"))
-        return endpoint_parse(value, name, &network->advertise, error) &&
-               (*network->advertise.host || refuse(error, "%s needs a host", name));
+    if (name_matches(bare, "advertise")) return set_advertised(network, name, value, error);
     if (name_matches(bare, "roles")) return set_roles(config, value, error);
     if (name_matches(bare, "parcel_ports")) return set_ports(network, name, value, error);
     if (name_matches(bare, "name")) return set_name(network->name, name, value, error);
@@ -138,10 +144,20 @@ static bool read_file(Config *config, Error *error) {
                                reading.error.kind ? reading.error.text : "write NAME = VALUE, or # before a comment");
 }
 
-// Most of what the machine, or the process's control group, has.
-static double default_memory(void) {
-    double total = (double)uv_get_total_memory(), limit = (double)uv_get_constrained_memory();
-    return 0.9 * (limit > 0 ? fmin(limit, total) : total);
+// The tightest limit from the process's control group up. libuv before 1.45 knows only version 1, at its top.
+static double control_group_limit(void) {
+    double limit = uv_get_constrained_memory() ? (double)uv_get_constrained_memory() : INFINITY;
+    OWNED_TEXT char *groups = file_read("/proc/self/cgroup", MAX_CONFIG_FILE_BYTES, &(size_t){0}, &(Error){0});
+    const char *own = groups ? strstr(groups, "0::/") : NULL;
+    OWNED_TEXT char *folder = own ? must_format("%.*s/", (int)strcspn(own + 3, "\n"), own + 3) : must_copy("");
+    for (char *slash; (slash = strrchr(folder, '/'));) {
+        *slash = '\0';
+        OWNED_TEXT char *path = must_format("/sys/fs/cgroup%s/memory.max", folder);
+        OWNED_TEXT char *text = file_read(path, MAX_CONFIG_FILE_BYTES, &(size_t){0}, &(Error){0});
+        double bytes = text ? strtod(text, NULL) : 0; // or "max"
+        if (bytes > 0) limit = fmin(limit, bytes);
+    }
+    return limit;
 }
 
 static int count_workers(const Config *config) {
@@ -192,7 +208,7 @@ bool config_load(Config *config, ConfigFlags flags, Error *error) {
         .models = default_models_folder(),
         .threads = min_int((int)uv_available_parallelism(), MAX_CORES),
         .replicas = {1, 1, 1, 1},
-        .memory = default_memory(),
+        .memory = 0.9 * fmin((double)uv_get_total_memory(), control_group_limit()),
         .keep_size = 10e9,
         .lease = 20,
         .unload_after = 300,
@@ -210,6 +226,8 @@ bool config_load(Config *config, ConfigFlags flags, Error *error) {
         config->models = must_copy(models);
     }
     if (flags.models && !folder_exists(models)) return refuse(error, "--models: %s is not a folder", models);
+    const char *memory = environment_setting("LATENT_MEMORY");
+    if (memory && !parse_bytes(memory, "LATENT_MEMORY", &config->memory, error)) return false;
     const char *threads = flags.threads ? flags.threads : environment_setting("LATENT_THREADS");
     return !threads ||
            parse_whole(threads, flags.threads ? "--threads" : "LATENT_THREADS", 1, MAX_CORES, &config->threads, error);

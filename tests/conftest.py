@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cluster import Coordinator, Node
 from harness import BUILD, Daemon, Programs, checkpoint
 
 SUITES = {"full": "published-size checkpoints", "real": "published weights"}
@@ -69,6 +70,33 @@ def start_daemon(programs, tmp_path):
         yield lambda config="", using=programs, name="state", **options: running.enter_context(
             Daemon(using, tmp_path / name, config=config, **options)
         )
+
+
+@pytest.fixture
+def running():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_coordinator(sanitized, tmp_path, running):
+    return lambda *arguments, using=sanitized, name="state", **options: running.enter_context(
+        Coordinator(using, tmp_path / name, *arguments, **options)
+    )
+
+
+@pytest.fixture
+def coordinator(start_coordinator):
+    """It has no workers of its own."""
+    return start_coordinator()
+
+
+@pytest.fixture
+def join(running):
+    """Starts a node, with a key of its own unless it is given an invitation."""
+    return lambda coordinator, name, *arguments, url=None, **options: running.enter_context(
+        Node(coordinator, url or coordinator.invite("node"), name, *arguments, **options)
+    )
 
 
 @pytest.fixture

@@ -121,7 +121,7 @@ class Client:
         self.socket.close()
         os.close(self.folder)
 
-    def send(self, kind, *frames, **members):
+    def send(self, kind, /, *frames, **members):
         self.socket.send_multipart([msgpack.packb({"v": 1, "type": kind, **members}), *frames])
 
     def receive(self):

@@ -2,10 +2,22 @@
 
 import argparse
 
-from bench import arithmetic, flow, queueing, speech, tokens
+from bench import arithmetic, fleet, flow, queueing, speech, tokens
 from harness import BUILD
 
-PARTS = ["operations", "picture", "llamagen", "anole", "bagel", "breeze", "breeze-mxfp4", "queue", "recovery"]
+PARTS = [
+    "operations",
+    "picture",
+    "llamagen",
+    "anole",
+    "bagel",
+    "breeze",
+    "breeze-mxfp4",
+    "queue",
+    "recovery",
+    "nodes",
+    "dispatch",
+]
 
 parser = argparse.ArgumentParser(prog="make bench BENCH=", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
@@ -29,3 +41,7 @@ if "queue" in args.only:
     queueing.measure_queue()
 if "recovery" in args.only:
     queueing.measure_recovery()
+if "nodes" in args.only:
+    fleet.measure_nodes()
+if "dispatch" in args.only:
+    fleet.measure_dispatch()

@@ -87,7 +87,7 @@ def test_the_manual_pages_cover_every_command_option_and_setting(sanitized):
 @pytest.mark.parametrize(
     ("typed", "expected"),
     [
-        ("re", "reconstruct retry remove resume"),
+        ("re", "reconstruct retry remove resume revoke"),
         ("submit --keep", "--keep-extra"),
         ("imagine x --cfg", "--cfg --cfg-schedule --cfg-image --cfg-interval --cfg-renorm-type --cfg-renorm-min"),
         ("imagine x --cfg-schedule l", "linear"),

@@ -17,11 +17,11 @@ def failure_to_start(daemon):
 def test_a_store_of_a_later_release_or_a_damaged_one_is_left_alone(daemon):
     daemon.stop()
     file = daemon.state / "jobs.sqlite"
-    assert on_store(daemon, "PRAGMA user_version") == [(1,)]
+    assert on_store(daemon, "PRAGMA user_version") == [(2,)]
     assert file.stat().st_mode & 0o077 == 0
-    on_store(daemon, "PRAGMA user_version = 2")
+    on_store(daemon, "PRAGMA user_version = 3")
     before = file.read_bytes()
-    assert "version 2, from a later release" in failure_to_start(daemon)
+    assert "version 3, from a later release" in failure_to_start(daemon)
     assert file.read_bytes() == before
     file.write_bytes(b"notes" * 1000)
     assert "cannot use the job store" in failure_to_start(daemon)

@@ -50,11 +50,11 @@ static void a_message_survives_a_round_trip(void **state) {
     link_close(&listener);
 }
 
-static void nothing_listens_on_the_network(void **state) {
+static void nothing_listens_on_the_network_without_keys(void **state) {
     (void)state;
     Error error = {0};
     assert_null(link_listen("tcp://127.0.0.1:*", &error));
-    assert_error(&error, ERROR_INPUT, "do not leave the machine");
+    assert_error(&error, ERROR_INPUT, "does not leave the machine");
 }
 
 #define ASSERT_REFUSED(bytes, part)                                 \
@@ -108,7 +108,7 @@ static void a_damaged_header_is_refused_or_read_but_never_crashes(void **state) 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_message_survives_a_round_trip),
-        cmocka_unit_test(nothing_listens_on_the_network),
+        cmocka_unit_test(nothing_listens_on_the_network_without_keys),
         cmocka_unit_test(malformed_headers_are_refused),
         cmocka_unit_test(a_damaged_header_is_refused_or_read_but_never_crashes),
     };
