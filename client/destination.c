@@ -41,7 +41,9 @@ static void turn_to_service(Destination *destination) {
         *destination = service;
         return;
     }
-    if (cause == 0) destination->hint = "the system's service is stopped, and `sudo systemctl start latentd` starts it";
+    if (cause == 0)
+        destination->hint =
+            "start the system's service with `sudo systemctl start latentd`, or on a node give --server";
     if (cause == EACCES)
         destination->hint = "to use the system's service, run `sudo adduser $USER latent` and log in again";
     destination_release(&service);

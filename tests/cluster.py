@@ -130,18 +130,24 @@ class RemoteClient(Client):
 
 
 class SimulatedNode(RemoteClient):
-    """A node with a worker in each role that finishes every job at once."""
+    """A node with a worker in each of its roles, which finishes every job at once."""
 
-    def __init__(self, url, name):
+    def __init__(self, url, name, roles=ROLES, kernels=("portable",)):
         super().__init__(url)
-        self.finished = 0
+        self.roles, self.kernels, self.finished = roles, kernels, 0
         self.send("join", name=name, instance=secrets.token_hex(32), via="127.0.0.1")
         self.until("joined")
         self.report()
 
     def report(self):
-        workers = [{"slot": n, "pid": n, "role": role, "state": "up"} for n, role in enumerate(ROLES, 1)]
-        self.send("machine", threads=1, kernels=["portable"], workers=workers)
+        workers = [{"slot": n, "pid": n, "role": role, "state": "up"} for n, role in enumerate(self.roles, 1)]
+        self.send("machine", threads=1, kernels=self.kernels, workers=workers)
+
+    def serve_until(self, kind):
+        """The first message of that type, which is left unanswered."""
+        while (message := self.receive())["type"] != kind:
+            self.answer(message)
+        return message
 
     def answer(self, message):
         about = {key: message[key] for key in ("id", "attempt", "worker") if key in message}
@@ -151,7 +157,7 @@ class SimulatedNode(RemoteClient):
             self.send("holding", offer=message["offer"], state="ready", path="/model")
         elif message["type"] == "prepare":
             self.send("ready", **about)
-        elif message["type"] == "start" and ROLES[message["worker"] - 1] == "text":
+        elif message["type"] == "start" and self.roles[message["worker"] - 1] == "text":
             self.send("output", b"yes", kind="text", blobs=[{"name": "data", "dtype": "U8", "shape": [3]}], **about)
             self.send("finished", **about)
             self.finished += 1

@@ -109,6 +109,7 @@ static void on_listed(void *context, cJSON *listing) {
     json_set_number(asking.offer, "listed_at", now_seconds());
     json_set(asking.offer, "is_listing", cJSON_CreateFalse());
     Fleet *fleet = asking.lending->fleet;
+    if (fleet->supervisor->stopping) return;
     Node *node;
     TAILQ_FOREACH (node, &fleet->nodes, in_list)
         if (lending_holding(node, asking.offer->string) == HOLDING_ASKED) provide(node, asking.offer, false);

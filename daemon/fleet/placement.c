@@ -27,6 +27,7 @@ typedef struct {
     Node *node;
     Roles roles; // for which it suits
     double load;
+    bool has_loaded; // the model
 } Candidate;
 
 static Needs needs_of(const Fleet *fleet, Applicant applicant) {
@@ -129,19 +130,24 @@ static void explain(const Needs *needs, Shortage shortage, Error *lack) {
     }
 }
 
-static bool has_loaded(const Needs *needs, const Candidate *candidate) {
-    const char *path = lending_path(candidate->node, needs->offer, json_text(needs->applicant.job, "model", ""));
+static bool has_loaded(const Needs *needs, const Node *node) {
+    const char *path = lending_path(node, needs->offer, json_text(needs->applicant.job, "model", ""));
     const Worker *worker;
-    TAILQ_FOREACH (worker, &candidate->node->workers, in_list)
+    TAILQ_FOREACH (worker, &node->workers, in_list)
         if (json_lists(json_get(worker->facts, "models"), path)) return true;
     return false;
 }
 
-static int compare_candidates(const void *first, const void *second, void *needs) {
+// With one more job.
+static double load_of(const Node *node) {
+    return (node->seat_count + 1.0) / node->threads;
+}
+
+static int compare_candidates(const void *first, const void *second) {
     const Candidate *a = first, *b = second;
     if (a->load != b->load) return a->load < b->load ? -1 : 1;
     int more_roles = __builtin_popcount(b->roles) - __builtin_popcount(a->roles);
-    return more_roles ? more_roles : has_loaded(needs, b) - has_loaded(needs, a);
+    return more_roles ? more_roles : b->has_loaded - a->has_loaded;
 }
 
 // Gives the candidate those of the open roles that fit, and returns them.
@@ -190,18 +196,26 @@ static const char *common_kernels(const Placement *placement) {
     return "portable";
 }
 
+// In a busy fleet this is asked after every event, and the answer is mostly no.
+static bool could_any_lead(const Fleet *fleet, const Needs *needs) {
+    const Node *node;
+    TAILQ_FOREACH (node, &fleet->nodes, in_list)
+        if (wants_company(node) && roles_reaching(needs, node, SUITS)) break;
+    return node;
+}
+
 static Verdict choose(const Fleet *fleet, const Needs *needs, Placement *placement) {
+    if (!could_any_lead(fleet, needs)) return PLACE_BUSY;
     Candidate *candidates = must_alloc(sizeof *candidates * (size_t)fleet->node_count);
     int count = 0;
     bool any_busy = false;
     Node *node;
     TAILQ_FOREACH (node, &fleet->nodes, in_list) {
-        candidates[count] =
-            (Candidate){node, roles_reaching(needs, node, SUITS), (node->seat_count + 1.0) / node->threads};
-        count += candidates[count].roles != 0;
+        Roles roles = roles_reaching(needs, node, SUITS);
+        if (roles) candidates[count++] = (Candidate){node, roles, load_of(node), has_loaded(needs, node)};
         any_busy = any_busy || (node->seat_count > 0 && roles_reaching(needs, node, HAS_ROOM));
     }
-    qsort_r(candidates, (size_t)count, sizeof *candidates, compare_candidates, (void *)needs);
+    qsort(candidates, (size_t)count, sizeof *candidates, compare_candidates);
     bool is_found = find_route(needs, candidates, count, placement);
     free(candidates);
     if (is_found) placement->kernels = needs->kernels ? needs->kernels : common_kernels(placement);
@@ -245,9 +259,7 @@ static bool spread_model(Lending *lending, const Needs *needs) {
 static bool is_best_possible(const Fleet *fleet, const Needs *needs, const Node *chosen) {
     const Node *node;
     TAILQ_FOREACH (node, &fleet->nodes, in_list)
-        if ((node->seat_count + 1.0) / node->threads < (chosen->seat_count + 1.0) / chosen->threads &&
-            lending_holding(node, needs->offer) != HOLDING_READY)
-            return false;
+        if (load_of(node) < load_of(chosen) && lending_holding(node, needs->offer) != HOLDING_READY) return false;
     return true;
 }
 

@@ -44,7 +44,7 @@ static Message *holding(const Search *search, const char *state) {
 static void settle(Search *search, const char *state, const Error *error) {
     OWNED_MESSAGE Message *message = holding(search, state);
     if (strcmp(state, "ready") == 0) message_set_text(message, "path", search->path);
-    if (error) {
+    if (error && !search->library->uplink->has_left) {
         message_set_text(message, "error", error->text);
         log_line("cannot run %s: %s", json_text(search->listing, "entry", ""), error->text);
     }

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import random
 import re
 import shutil
 import signal
@@ -13,6 +14,9 @@ from pathlib import Path
 
 import msgpack
 import pytest
+import zmq
+from zmq.utils import z85
+from zmq.utils.monitor import recv_monitor_message
 
 from cluster import ROLES, RemoteClient, SimulatedNode, free_port, simulate
 from harness import (
@@ -348,14 +352,51 @@ def test_a_silent_node_loses_its_job_and_its_late_result_does_not_count(start_co
     url = coordinator.invite("node")
     with closing(SimulatedNode(url, "stuck")) as stuck:
         coordinator.submit(*ASK, "-m", tiny)
-        while (message := stuck.receive())["type"] != "start" or ROLES[message["worker"] - 1] != "text":
-            stuck.answer(message)
+        message = stuck.serve_until("start") | {"worker": 1 + ROLES.index("text")}
         coordinator.waiting_for(1, "no joined machine")
         stuck.answer(message)
         assert stuck.finished == 1
         stuck.until("rejoin")
         assert coordinator.job(1)["state"] == "queued"
     assert "node stuck has been silent for its lease" in coordinator.log.read_text()
+
+
+def test_a_route_runs_the_best_kernels_that_all_its_nodes_have(coordinator, running, tiny):
+    url = coordinator.invite("node")
+    new = running.enter_context(closing(SimulatedNode(url, "new", ["vision"], ["best", "good", "portable"])))
+    old = running.enter_context(closing(SimulatedNode(url, "old", ["text"], ["good", "portable"])))
+    wait_until(lambda: coordinator.nodes()["old"]["roles"] and coordinator.nodes()["new"]["roles"])
+    assert "a joined machine can run" in coordinator.refusal("submit", *ASK, "-m", tiny, "--kernels", "unheard")
+    coordinator.submit(*ASK, "-m", tiny, "--kernels", "best")
+    coordinator.submit(*ASK, "-m", tiny)
+    simulate([new, old], lambda: coordinator.job(2)["state"] == "done")
+    assert coordinator.job(2)["kernels"] == "good"
+    assert coordinator.job(1)["waiting_for"] == "a text worker that can run the best kernels"
+
+
+def test_a_worker_admits_only_the_keys_on_its_routes(start_coordinator, tiny):
+    coordinator = start_coordinator(roles="text")
+    with closing(SimulatedNode(coordinator.invite("node"), "other", ["vision"])) as other:
+        coordinator.submit(*ASK, "-m", tiny)
+        place, key = other.serve_until("prepare")["route"]["text"].removeprefix("tcp://").split("/")
+        with zmq.Context.instance().socket(zmq.DEALER) as stranger:
+            stranger.linger, stranger.curve_serverkey = 0, z85.encode(bytes.fromhex(key))
+            stranger.curve_publickey, stranger.curve_secretkey = zmq.curve_keypair()
+            with stranger.get_monitor_socket(
+                zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+            ) as monitor:
+                stranger.connect(f"tcp://{place}")
+                assert monitor.poll(1000 * PATIENCE)
+                assert recv_monitor_message(monitor)["event"] == zmq.EVENT_HANDSHAKE_FAILED_AUTH
+                stranger.disable_monitor()
+
+
+def test_a_node_reloads_its_roles(coordinator, join):
+    node = join(coordinator, "far", config="roles = text")
+    Path(f"{node.state}.conf").write_text("roles = head vae\nthreads = 1")
+    node.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: coordinator.nodes()["far"]["roles"] == ["head", "vae"])
+    assert (coordinator.nodes()["far"]["threads"], node.joins()) == (1, 1)
 
 
 def test_many_nodes_share_a_batch_and_each_job_is_done_once(coordinator, running, tiny):
@@ -387,3 +428,32 @@ def test_settings_that_cannot_work_are_refused(sanitized, arguments, cause):
     arguments = [f"latent://far:7447/{'A' * 86}" if word == "URL" else word for word in arguments]
     result = subprocess.run([sanitized.bin / "latentd", "--check", *arguments], capture_output=True, timeout=PATIENCE)
     assert (result.returncode, cause in result.stderr.decode()) == (2, True), result.stderr
+
+
+def test_a_batch_comes_through_nodes_and_a_coordinator_that_keep_dying(coordinator, start_daemon, join, programs, tiny):
+    upsets, chance = 10, random.Random(1)
+    batch = ["x", "-m", tiny, "--width", 128, "--height", 128, "--steps", 8, "--diffusion-steps", 4]
+    batch += ["--count", 10 * upsets, "--seed", 1]
+    url = coordinator.invite("node")
+    layouts = ["vision,text", "head,vae", "text,head", "vision,vae"]
+    nodes = [
+        join(coordinator, f"n{number}", "--roles", roles, url=url, programs=programs)
+        for number, roles in enumerate(layouts)
+    ]
+    coordinator.submit(*batch)
+    for upset in range(upsets):
+        wait_until(lambda upset=upset: coordinator.client.ask("status")["counts"]["done"] > 4 * upset)
+        node, how = (
+            chance.choice(nodes),
+            [signal.SIGKILL, signal.SIGTERM, signal.SIGUSR1, "worker", "restart"][upset % 5],
+        )
+        if how == "restart":
+            coordinator.restart(chance.choice([signal.SIGKILL, signal.SIGTERM]))
+        elif how == "worker":
+            coordinator.kill_worker(chance.choice(ROLES))
+        else:
+            node.end(how)
+            node.start()
+    alone = start_daemon(name="alone")
+    assert coordinator.hashes("b1") == alone.hashes(alone.submit(*batch))
+    assert sum(job["attempts"] > 1 for job in coordinator.jobs("b1")) >= 3
