@@ -43,5 +43,6 @@ if "recovery" in args.only:
     queueing.measure_recovery()
 if "nodes" in args.only:
     fleet.measure_nodes()
+    fleet.measure_split()
 if "dispatch" in args.only:
     fleet.measure_dispatch()

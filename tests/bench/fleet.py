@@ -8,20 +8,23 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from bench.arithmetic import PROMPT, verdict
+from bench.arithmetic import PROMPT, proportional_bytes, verdict
 from bench.queueing import cpu_seconds, seconds_of, submit_rows
 from cluster import ROLES, Coordinator, Node, SimulatedNode, simulate
 from harness import BUILD, Programs, checkpoint
 
 PICTURE = ["--width", 256, "--height", 256, "--steps", 8, "--seed", 1]
-PICTURES, REPEATS = 4, 3
+PICTURES, REPEATS, SPLIT_ROUNDS = 4, 3, 8
 SIMULATED_WORKERS, SIMULATED_JOBS = 200, 10_000
 
 
 @contextmanager
-def new_fleet():
+def new_fleet(*arguments, **options):
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
-        yield running.enter_context(Coordinator(Programs(BUILD), Path(scratch, "state"))), running
+        yield (
+            running.enter_context(Coordinator(Programs(BUILD), Path(scratch, "state"), *arguments, **options)),
+            running,
+        )
 
 
 def join_on(core, coordinator, name, *arguments):
@@ -68,6 +71,40 @@ def measure_nodes():
             f"(1.8x: {verdict(one / two >= 1.8)})"
         )
         print(f"a killed node's job is at work on the other after {time_loss(coordinator, model, nodes):.2f} s")
+
+
+def loopback_bytes():
+    return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
+
+
+def measure_split():
+    """One job at a time, so the nodes take turns on all the cores."""
+    model = checkpoint("0.5b")
+    job = [PROMPT, "-m", model.name, "--steps", SPLIT_ROUNDS, "--seed", 1]
+    with new_fleet("--models", model.parent, roles="all") as (coordinator, running):
+
+        def one_picture(drained):
+            for name in drained:
+                coordinator("drain", "--node", name)
+            before, seconds = loopback_bytes(), seconds_of(coordinator, "imagine", *job)
+            for name in drained:
+                coordinator("resume", "--node", name)
+            return seconds, loopback_bytes() - before
+
+        url = coordinator.invite("node")
+        nodes = [
+            running.enter_context(Node(coordinator, url, role, "--roles", role, "--models", model.parent))
+            for role in ROLES
+        ]
+        one_picture(["local"])
+        sizes = ", ".join(f"{node.name} {proportional_bytes(node.process.pid) / 1e9:.2f}" for node in nodes)
+        one_picture(ROLES)
+        pairs = [(one_picture(ROLES)[0], *one_picture(["local"])) for _ in range(REPEATS)]
+        whole, split, sent = (statistics.median(column) for column in zip(*pairs, strict=True))
+        print(
+            f"a picture of {SPLIT_ROUNDS} rounds: {whole:.1f} s on one node, {split:.1f} s with a node for each role, "
+            f"which send {sent / SPLIT_ROUNDS / 1e6:.1f} MB a round; their GB of memory (PSS): {sizes}"
+        )
 
 
 def measure_dispatch():
