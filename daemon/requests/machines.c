@@ -33,7 +33,7 @@ Message *handle_node_change(Requests *requests, const Message *request, Error *e
     if (error->kind != ERROR_NONE) return NULL;
     OWNED_JSON cJSON *drained = cJSON_Duplicate(fleet->drained, true);
     cJSON_DeleteItemFromObject(drained, name);
-    if (drains) cJSON_AddTrueToObject(drained, node->name);
+    if (drains && node) cJSON_AddTrueToObject(drained, node->name);
     if (!queue_set_drained_nodes(requests->store, drained, error)) return NULL;
     cJSON_Delete(fleet->drained);
     fleet->drained = json_move(&drained);

@@ -119,6 +119,6 @@ def measure_dispatch():
         simulate(nodes, lambda: coordinator.client.ask("status")["counts"]["done"] == SIMULATED_JOBS)
         seconds, cpu = time.monotonic() - start, cpu_seconds([coordinator.process.pid]) - before
         print(
-            f"{SIMULATED_WORKERS} simulated workers on {len(nodes)} nodes: {SIMULATED_JOBS / seconds:.0f} jobs a second, "
+            f"{SIMULATED_WORKERS} simulated workers, {len(nodes)} nodes: {SIMULATED_JOBS / seconds:.0f} jobs a second, "
             f"{1e3 * cpu / SIMULATED_JOBS:.2f} ms of the coordinator's CPU for each"
         )

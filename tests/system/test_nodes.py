@@ -1,5 +1,6 @@
 """Nodes on one machine: joining, routing, leaving, and getting their models."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -220,12 +221,14 @@ def change_weights(folder):
     (folder / "new").rename(folder / "model.safetensors")
 
 
-def test_a_node_uses_its_own_copy_of_a_model(twins, join):
-    coordinator, _ = twins
+def test_a_node_uses_its_own_copy_of_a_model_until_that_changes(twins, join):
+    coordinator, own = twins
     node = join(coordinator, "far", "--models", "ours")
     coordinator("run", *ASK, "-m", "shapes")
     assert node.fetched() == []
     assert "/ours/shapes/model.safetensors" in Path(f"/proc/{coordinator.worker('text')}/maps").read_text()
+    change_weights(own)
+    coordinator.waiting_for(coordinator.submit(*ASK, "-m", "shapes"), "far cannot")
 
 
 def test_other_weights_under_the_same_name_are_refused_with_the_reason(twins, join, sanitized):
@@ -308,6 +311,25 @@ def test_a_fine_tune_brings_its_base_and_old_copies_go(start_coordinator, join, 
     job = ["imagine", "x", *SMALL, "--seed", 1]
     assert coordinator(*job, "-m", "tuned") == sanitized.run(*job, "-m", "models/tuned").stdout
     assert (stale.exists(), foreign.exists()) == (False, True)
+
+
+def test_nodes_that_share_a_folder_take_turns_and_fetch_once(coordinator, join, tiny):
+    first = join(coordinator, "first")
+    coordinator("run", *ASK, "-m", tiny)
+    first.end(signal.SIGTERM)
+    (copy,) = first.fetched()
+    weights = copy / tiny.name / "model.safetensors"
+    written_at = weights.stat().st_mtime_ns
+    with copy.with_suffix(".lock").open() as lock:  # as a node that is in the middle of fetching it
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        copy.rename(copy.with_suffix(".part"))
+        second = join(coordinator, "second", "--state", first.state)
+        coordinator.submit(*ASK, "-m", tiny)
+        wait_until(lambda: "fetching" in second.log.read_text())
+        assert coordinator.waiting_for(2, "to fetch") == f"second to fetch {tiny.name} (0%)"
+        copy.with_suffix(".part").rename(copy)
+    coordinator("wait", 2)
+    assert weights.stat().st_mtime_ns == written_at
 
 
 def test_a_node_with_no_room_for_a_model_says_so(coordinator, join, tiny):
