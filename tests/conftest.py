@@ -9,7 +9,7 @@ import pytest
 from cluster import Coordinator, Node
 from harness import BUILD, Daemon, Programs, checkpoint
 
-SUITES = {"full": "published-size checkpoints", "real": "published weights"}
+SUITES = {"full": "published-size checkpoints", "real": "published weights", "deploy": "deployments"}
 
 
 def pytest_addoption(parser):

@@ -10,6 +10,7 @@ PYTHON_FOLDERS = tests deploy/starter
 PYTEST = LATENT_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
 
 .PHONY: test test-full check-real check-starter test-programs sanitized-programs emulated-programs bench lint format tidy
+.PHONY: check-deploy
 
 test: ## run every test, installing missing packages first
 	@deploy/install-packages build test
@@ -26,6 +27,11 @@ check-real: ## pull each published model that the hub serves (over 60 GB if it s
 	@deploy/install-packages build test
 	@$(MAKE) all
 	@$(PYTEST) --real -rsP
+
+check-deploy: ## as root, try the package, units, Slurm script, image and manifests in throwaway Debian roots
+	@deploy/install-packages build test
+	@$(MAKE) deb
+	@$(PYTEST) --deploy -rs
 
 check-starter: ## score the starter model on 200 unseen prompts; OPTIONS go to latent
 	@deploy/install-packages build test
@@ -88,6 +94,7 @@ lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff, mypy and sh
 	$(LINT_TOOLS)/bin/ruff format --quiet --no-cache --check $(PYTHON_FOLDERS)
 	$(LINT_TOOLS)/bin/mypy --cache-dir $(BUILD)/mypy --ignore-missing-imports --disallow-untyped-defs deploy/starter
 	shellcheck .ci/run deploy/install-packages deploy/completion/latent.bash
+	shellcheck $(addprefix deploy/debian/,pack postinst prerm postrm) deploy/slurm/latentd-node.sbatch
 	@$(MAKE) tidy
 
 tidy: $(addprefix tidy/,$(call sources,client daemon proto tests workers))

@@ -1,0 +1,232 @@
+"""Throwaway Debian machines: a folder each, run by systemd-nspawn on a network that leads nowhere else."""
+
+import ctypes
+import json
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, PATIENCE, children, wait_until
+
+SOURCE = Path(__file__).parents[2]
+ROOTS = BUILD / "roots"
+INSTALLING = 1800  # seconds for a command that downloads or compiles
+APT_INSTALL = "DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends"
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+PICTURE = "'a blue square left of a green triangle on white' -m starter --seed 1"
+
+
+def run(*command, status=0, timeout=PATIENCE, **options):
+    """What it printed. A status of None accepts any, and gives the whole result."""
+    options.setdefault("input", "")
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=timeout, **options)
+    if status is None:
+        return result
+    assert result.returncode == status, f"{command[-1]}\n{result.stdout[-4000:]}{result.stderr[-4000:]}"
+    return result.stdout + (result.stderr if status else "")
+
+
+def need(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"not on the PATH: {', '.join(missing)}")
+
+
+def need_namespaces():
+    need("unshare", "nsenter", "ip")
+    if os.geteuid() != 0 or run("unshare", "--mount", "--net", "true", status=None).returncode:
+        pytest.skip("needs root, with the right to make namespaces")
+
+
+def unique():
+    return f"latent-{uuid.uuid4().hex[:8]}"
+
+
+@contextmanager
+def cgroup():
+    """Gives the start of a command that runs in a new control group: two systemds cannot share one."""
+    mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    name = unique()
+    groups = [
+        Path(folder + own["" if kind == "cgroup2" else "name=systemd"], name)
+        for _, folder, kind, options, *_ in mounts
+        if folder.startswith("/sys/fs/cgroup") and (kind == "cgroup2" or "name=systemd" in options)
+    ]
+
+    def removed(group):
+        for folder, _, _ in os.walk(group, topdown=False):
+            with suppress(OSError):  # until its last process has gone
+                os.rmdir(folder)
+        return not group.exists()
+
+    for group in groups:
+        group.mkdir()
+    try:
+        yield ["sh", "-ec", "".join(f"echo $$ >'{group}/cgroup.procs';" for group in groups) + 'exec "$@"', "-"]
+    finally:
+        wait_until(lambda: all(map(removed, groups)))
+
+
+def nspawn(folder):
+    options = ["--quiet", "--register=no", "--keep-unit", "--link-journal=no", "--console=pipe"]
+    return ["systemd-nspawn", *options, f"--machine={unique()}", f"--directory={folder}"]
+
+
+class Root:
+    """A Debian system's files. Calling it runs a script there, on the host's network so that apt works."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, script):
+        with cgroup() as inside:
+            options = ["--resolv-conf=replace-host", "sh", "-ec", script]
+            return run(*inside, *nspawn(self.folder), *options, timeout=INSTALLING)
+
+    def __truediv__(self, path):
+        return self.folder / path
+
+    def copy(self, folder):
+        run("cp", "-a", "--reflink=auto", self.folder, folder)
+        return Root(folder)
+
+
+def mirror(release):
+    if "DEBIAN_MIRROR" in os.environ:
+        return os.environ["DEBIAN_MIRROR"]
+    known = run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian", f"Codename: {release}").split()
+    return known[0] if known else pytest.skip("apt knows no Debian mirror; set DEBIAN_MIRROR")
+
+
+def kept(name, make):
+    """A root that later runs use again."""
+    if not (ROOTS / name).exists():
+        ROOTS.mkdir(mode=0o700, exist_ok=True)
+        unfinished = ROOTS / "unfinished"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        make(unfinished)
+        unfinished.rename(ROOTS / name)
+    return Root(ROOTS / name)
+
+
+def minimal_debian():
+    """Of the host's release, whose libraries the package was linked with."""
+    need_namespaces()
+    need("debootstrap", "systemd-nspawn")
+    system = platform.freedesktop_os_release()
+    if system["ID"] != "debian":
+        pytest.skip("needs a Debian host")
+    release = system["VERSION_CODENAME"]
+    command = ["debootstrap", "--variant=minbase", release]
+    return kept(release, lambda folder: run(*command, folder, mirror(release), timeout=INSTALLING))
+
+
+class Host:
+    """A network namespace."""
+
+    def __init__(self, cleanup, address):
+        self.name, self.address = unique(), address
+        self.path = f"/run/netns/{self.name}"
+        run("ip", "netns", "add", self.name)
+        cleanup.callback(run, "ip", "netns", "delete", self.name)
+        self.ip("link set lo up")
+
+    def ip(self, *commands):
+        run("ip", "-n", self.name, "-batch", "-", input="\n".join(commands))
+
+    def call(self, function):
+        """The sockets that the function opens are this host's."""
+
+        def inside():
+            with open(self.path) as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+            return function()
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(inside).result()
+
+
+class Network(ExitStack):
+    """Hosts on one bridge, and what runs on them, until it is closed."""
+
+    def __init__(self):
+        super().__init__()
+        self.switch, self.count = Host(self, None), 0
+        self.switch.ip("link add name switch up type bridge")
+
+    def host(self):
+        self.count += 1
+        host = Host(self, f"10.0.0.{self.count}")
+        self.switch.ip(f"link add port{self.count} up master switch type veth peer name eth0 netns {host.name}")
+        host.ip(f"address add {host.address}/24 dev eth0", "link set eth0 up")
+        return host
+
+
+class Container:
+    """Runs until its network is closed. Calling it runs a script inside."""
+
+    def __init__(self, network, host, name, folder, *options):
+        self.host, self.log = host, Path(f"{name}.log")
+        place = [f"--network-namespace-path={host.path}", f"--hostname={name}", "--resolv-conf=off"]
+        command = [*network.enter_context(cgroup()), *nspawn(folder), *place, *options]
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        network.callback(self.kill)
+        self.pid = wait_until(self.first_process)
+
+    def first_process(self):
+        assert self.process.poll() is None, self.log.read_text()
+        with suppress(OSError):  # nspawn has short-lived helpers
+            for child in children(self.process.pid):
+                if Path(f"/proc/{child}/comm").read_text().strip() in ("systemd", "latentd"):
+                    return child
+        return None
+
+    def kill(self):
+        if self.process.poll() is None:
+            for child in children(self.process.pid):
+                os.kill(child, signal.SIGKILL)
+        self.process.wait(PATIENCE)
+
+    def enter(self, *command, **options):
+        return run("nsenter", "--all", "--root", "--wd", f"--target={self.pid}", *command, **options)
+
+    def succeeds(self, script, **options):
+        return self(script, status=None, **options).returncode == 0
+
+    def json(self, script, **options):
+        return json.loads(self(f"{script} --json", **options))
+
+
+class Machine(Container):
+    """Booted, with systemd as its first process."""
+
+    def __init__(self, network, name, root):
+        self.root, host = root, network.host()
+        (root / "etc/hostname").write_text(name)
+        (root / "etc/hosts").write_text(f"127.0.0.1 localhost\n{host.address} {name}\n")
+        super().__init__(network, host, name, root.folder, "--boot")
+        network.callback(lambda: print(self("journalctl --no-pager -n 100", status=None).stdout))
+        wait_until(lambda: self("systemctl is-system-running", status=None).stdout in ("running\n", "degraded\n"), 0.2)
+
+    def __call__(self, script, user="root", **options):
+        login = ["runuser", "-u", user, "--", "sh", "-ec", f"cd; {script}"]
+        return self.enter(*login, env={"PATH": PATH}, **options)
+
+    def show(self, unit, name):
+        return self(f"systemctl show --value -p {name} {unit}").strip()
+
+    def journal(self, unit, options=""):
+        return self(f"journalctl --sync; journalctl -q -o cat -u {unit} {options}")
+
+    def configure(self, text):
+        (self.root / "etc/latentd/latentd.conf").write_text(text)

@@ -1,0 +1,74 @@
+"""`make deb` and `make install`, in clean roots."""
+
+import shutil
+
+import pytest
+from machines import APT_INSTALL, PICTURE, SOURCE, Machine, need, run
+
+pytestmark = pytest.mark.deploy
+
+
+def test_lintian_finds_nothing(package):
+    need("lintian")
+    assert run("lintian", "--fail-on", "error,warning", package) == ""
+
+
+def test_the_package_draws_in_a_minimal_debian(debian, copy_root, package, picture):
+    root = copy_root(debian)
+    shutil.copy(package, root / "opt/latentd.deb")
+    root(f"apt-get update -qq; {APT_INSTALL} /opt/latentd.deb")
+    assert root("dpkg --verify latentd") == ""
+    root(f'useradd -m eve; su - eve -c "latent imagine {PICTURE} -o out.png"')
+    assert (root / "home/eve/out.png").read_bytes() == picture
+
+    root("dpkg --purge latentd")
+    assert root("find /etc /usr /var -name 'latent*'") == ""
+
+
+def test_a_fresh_clone_installs_draws_serves_and_uninstalls(debian, network, copy_root, picture):
+    need("git")
+    root = copy_root(debian)
+    run("git", "clone", "--quiet", "--no-hardlinks", SOURCE, root / "opt/clone")
+    root(f"""cd /opt/clone; deploy/install-packages build; make install; make clean; mv /opt/clone /root
+        {APT_INSTALL} systemd dbus
+        useradd -m alice; su - alice -c "latent imagine {PICTURE} -o alone.png" """)
+    assert (root / "home/alice/alone.png").read_bytes() == picture
+
+    machine = Machine(network, "one", root)
+    machine("systemd-sysusers; systemd-tmpfiles --create latentd.conf; systemctl enable --now latentd latentd-node")
+    machine("usermod -aG latent alice")
+    machine(f"latent get $(latent submit {PICTURE} | tee id; latent wait $(cat id) >&2) -o served.png", user="alice")
+    assert (root / "home/alice/served.png").read_bytes() == picture
+
+    machine("systemctl disable --now latentd latentd-node; make -C clone uninstall")
+    assert machine("find /usr/local -type f -path '*latent*'") == ""
+
+
+def test_an_upgrade_keeps_the_settings_and_the_queue_and_so_does_a_purge_the_queue(boot, picture):
+    machine = boot("one")
+    machine.configure("lease = 33 s\n")
+    machine("latent pause")
+    job = machine(f"latent submit {PICTURE}", user="alice").strip()
+    before = machine.show("latentd", "MainPID")
+
+    machine("""dpkg-deb -R latentd.deb newer; sed -i 's/^Version: .*/&+1/' newer/DEBIAN/control
+        dpkg-deb -Znone -b newer newer.deb; dpkg -i newer.deb""")
+    assert machine.show("latentd", "MainPID") not in (before, "0")
+    assert machine("cat /etc/latentd/latentd.conf") == "lease = 33 s\n"
+
+    machine("dpkg --remove latentd")
+    assert not machine.succeeds("pgrep -u latent")
+    machine("dpkg -i newer.deb")
+    assert machine.show("latentd", "ActiveState") == "active"
+
+    assert "Keeping the jobs" in machine("dpkg --purge latentd")
+    assert machine("find /etc /usr /var/cache -name 'latentd*'") == ""
+    machine("dpkg -i latentd.deb; latent resume")
+    machine(f"latent wait {job}; latent get {job} -o out.png", user="alice")
+    assert (machine.root / "home/alice/out.png").read_bytes() == picture
+
+
+def test_an_upgrade_leaves_a_disabled_service_off(boot):
+    machine = boot("one")
+    machine("systemctl disable --now latentd; dpkg -i latentd.deb")
+    assert (machine.show("latentd", "UnitFileState"), machine.show("latentd", "ActiveState")) == ("disabled", "inactive")

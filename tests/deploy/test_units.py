@@ -1,0 +1,139 @@
+"""The units, under a real systemd."""
+
+import re
+
+import pytest
+from machines import PICTURE, SOURCE, need, run
+
+from harness import SMALL, wait_until
+from mock_hub import Hub
+
+pytestmark = pytest.mark.deploy
+
+UNITS = [SOURCE / "deploy/systemd" / name for name in ("latentd.service", "latentd-node.service")]
+
+
+def draw(machine):
+    """Through the queue, so that no private daemon can stand in for the service."""
+    job = machine(f"latent submit {PICTURE}", user="alice").strip()
+    machine(f"latent wait {job}; latent get {job} -o out.png", user="alice")
+    return (machine.root / "home/alice/out.png").read_bytes()
+
+
+@pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.stem)
+def test_exposure(unit):
+    need("systemd-analyze")
+    report = run("systemd-analyze", "security", "--offline=true", unit)
+    assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", report)[1]) <= 2.5
+
+
+def test_both_units_have_one_sandbox():
+    coordinator, node = (unit.read_text().split("# The same in both units.")[1] for unit in UNITS)
+    assert coordinator == node
+
+
+def test_members_run_jobs_in_the_sandbox_and_others_do_not(boot, picture):
+    machine = boot("one")
+    assert machine.show("latentd-node", "ActiveState") == "inactive"
+    assert machine("systemd-analyze verify latentd.service latentd-node.service 2>&1") == ""
+    assert draw(machine) == picture
+    assert not machine.succeeds(f"latent submit {PICTURE}", user="eve")
+    assert not machine.succeeds("latent invite node --url", user="alice")
+    assert not machine.succeeds("test -r /var/lib/latentd/jobs.sqlite", user="alice")
+
+    # In a container, systemd leaves out what it cannot set up.
+    worker = machine.json("latent workers")[0]["pid"]
+    status = machine(f"cat /proc/{worker}/status")
+    for line in "NoNewPrivs:\t1", "Seccomp:\t2", f"CapBnd:\t{0:016}", f"Uid:\t{int(machine('id -u latent'))}":
+        assert line in status
+    assert machine(f"ls /proc/{worker}/root/home") == ""
+    assert "Read-only" in machine(f"touch /proc/{worker}/root/etc/x", status=1)
+
+
+def test_the_sandbox_allows_reading_pictures_and_writing_text(boot):
+    machine = boot("one")
+    draw(machine)
+    answer = machine("latent ask 'Describe the picture.' --image out.png -m starter", user="alice")
+    assert "blue square" in answer
+    assert len(machine.json("latent jobs --all")) == 2
+
+
+def test_a_member_s_pull_serves_every_member_with_no_restart(boot, tiny):
+    machine = boot("one")
+    files = {name: (tiny / name).read_bytes() for name in ("model.safetensors", "config.json", "tokenizer.json")}
+    hub = machine.host.call(lambda: Hub("some-one/fox", files))
+    before = machine.show("latentd", "MainPID")
+    try:
+        machine(f"umask 077; HF_ENDPOINT={hub.url} latent pull some-one/fox", user="alice")
+        machine(f"latent imagine x -m fox {' '.join(SMALL)} -o out.png", user="bob")
+        hub.commit = "b" * 40
+        machine(f"HF_ENDPOINT={hub.url} latent pull some-one/fox", user="bob")
+    finally:
+        hub.close()
+    machine(f"latent imagine x -m fox {' '.join(SMALL)} -o out.png", user="alice")
+    assert [job["state"] for job in machine.json("latent jobs --all")] == ["done", "done"]
+    assert machine.show("latentd", "MainPID") == before
+
+
+def test_reloading_applies_good_settings_and_reports_bad_ones(boot):
+    machine = boot("one")
+    before = machine.show("latentd", "MainPID")
+    machine.configure("[workers]\nhead = 2\n")
+    machine("systemctl reload latentd")
+    wait_until(lambda: [worker["role"] for worker in machine.json("latent workers")].count("head") == 2)
+
+    machine.configure("lease = soon\n")
+    machine("systemctl reload latentd", status=1)
+    assert machine.show("latentd", "MainPID") == before
+    assert "soon" in machine.journal("latentd", "-p err")
+    assert "ready on" in machine.journal("latentd", "-p notice..info")
+    assert not re.search("^<.>", machine.journal("latentd"), re.M)
+
+    machine("systemctl restart latentd", status=1)
+    assert (machine.show("latentd", "ActiveState"), machine.show("latentd", "ExecMainStatus")) == ("failed", "2")
+
+
+def test_the_watchdog_replaces_a_hung_daemon_and_the_daemon_a_dead_worker(boot, picture):
+    machine = boot("one")
+    machine("""mkdir /etc/systemd/system/latentd.service.d; cd /etc/systemd/system/latentd.service.d
+        printf '[Service]\nWatchdogSec=4\nTimeoutAbortSec=1\n' >quick.conf
+        systemctl daemon-reload; systemctl restart latentd""")
+    ping = machine.show("latentd", "WatchdogTimestampMonotonic")
+    wait_until(lambda: int(machine.show("latentd", "WatchdogTimestampMonotonic")) > int(ping) + 4e6, 0.2)
+    machine("pkill -KILL -o -u latent latent-worker")
+    assert draw(machine) == picture
+    assert machine.show("latentd", "NRestarts") == "0"
+    assert machine.journal("latentd", "-p warning")
+
+    machine(f"kill -STOP {machine.show('latentd', 'MainPID')}")
+    wait_until(lambda: machine.show("latentd", "NRestarts") == "1", 0.2)
+    wait_until(lambda: machine.show("latentd", "ActiveState") == "active", 0.2)
+    assert draw(machine) == picture
+
+
+def test_the_invitation_s_line_makes_a_node_of_a_machine(boot, picture):
+    coordinator, node = boot("one"), boot("two")
+    coordinator.configure("listen = 7447\nroles = text,vision\n")
+    coordinator("systemctl restart latentd")
+    node(coordinator(f"latent invite node fleet --service --host {coordinator.host.address}"))
+    assert (node.show("latentd", "ActiveState"), node.show("latentd-node", "ActiveState")) == ("inactive", "active")
+    assert draw(coordinator) == picture
+
+    # Only the coordinator has this one.
+    coordinator("""cp -r /usr/share/latentd/starter /var/lib/latentd/models/mine
+        printf ' ' >>/var/lib/latentd/models/mine/tokenizer.json""")
+    coordinator("latent imagine 'a red circle' -m mine -o mine.png", user="alice")
+    assert node("find /var/lib/latentd-node/fetched -name model.safetensors")
+
+    node.configure("[workers]\nhead = 2\n")
+    node("systemctl reload latentd-node")
+    wait_until(lambda: [worker["role"] for worker in coordinator.json("latent workers")].count("head") == 2)
+
+    node("systemctl kill --kill-whom=main --signal=USR1 latentd-node")
+    wait_until(lambda: node.show("latentd-node", "ActiveState") == "inactive")
+    node("systemctl start latentd-node")
+    assert draw(coordinator) == picture
+
+    coordinator("latent revoke fleet")
+    wait_until(lambda: node.show("latentd-node", "ActiveState") == "failed")
+    assert (node.show("latentd-node", "ExecMainStatus"), node.show("latentd-node", "NRestarts")) == ("2", "0")
