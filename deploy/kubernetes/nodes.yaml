@@ -41,6 +41,11 @@ items:
                 - name: LATENT_THREADS # the affinity mask has all the machine's cores
                   valueFrom:
                     resourceFieldRef: {resource: limits.cpu}
+                - name: MEMORY_BYTES
+                  valueFrom:
+                    resourceFieldRef: {resource: requests.memory}
+                - name: LATENT_MEMORY # for jobs and weights; the rest of the limit is a margin
+                  value: $(MEMORY_BYTES) B
               readinessProbe:
                 exec: {command: [grep, -qx, joined, /data/state/health]}
                 timeoutSeconds: 5
@@ -58,6 +63,7 @@ items:
                 - {name: data, mountPath: /data}
                 - {name: invitation, mountPath: /secret, readOnly: true}
               resources:
+                requests: {memory: 7Gi}
                 limits: {cpu: 4, memory: 8Gi}
 
   - apiVersion: apps/v1
@@ -75,7 +81,8 @@ items:
           containers:
             - <<: *node
               resources:
-                limits: {cpu: 4, memory: 4Gi}
+                requests: {memory: 4Gi}
+                limits: {cpu: 4, memory: 5Gi}
 
   - apiVersion: apps/v1
     kind: Deployment
@@ -92,7 +99,8 @@ items:
           containers:
             - <<: *node
               resources:
-                limits: {cpu: 2, memory: 4Gi}
+                requests: {memory: 4Gi}
+                limits: {cpu: 2, memory: 5Gi}
 
   - apiVersion: apps/v1
     kind: Deployment
@@ -109,4 +117,5 @@ items:
           containers:
             - <<: *node
               resources:
-                limits: {cpu: 2, memory: 4Gi}
+                requests: {memory: 4Gi}
+                limits: {cpu: 2, memory: 5Gi}

@@ -3,7 +3,7 @@ import shlex
 import shutil
 
 import pytest
-from machines import APT_INSTALL, PICTURE, Machine, Network, kept, minimal_debian, run
+from machines import APT_INSTALL, PICTURE, SLOW_PICTURE, Machine, Network, kept, minimal_debian, run
 
 from harness import BUILD
 
@@ -58,8 +58,16 @@ def boot(server, package, network, copy_root):
     return booted
 
 
+def drawn(programs, arguments):
+    """By the programs in the build folder."""
+    return programs.run("imagine", *shlex.split(arguments), "-o", "-").stdout
+
+
 @pytest.fixture
-def picture(programs, tmp_path):
-    """What the programs in the build folder draw."""
-    programs.run("imagine", *shlex.split(PICTURE), "-o", "expected.png")
-    return (tmp_path / "expected.png").read_bytes()
+def picture(programs):
+    return drawn(programs, PICTURE)
+
+
+@pytest.fixture
+def slow_picture(programs):
+    return drawn(programs, SLOW_PICTURE)

@@ -23,6 +23,7 @@ APT_INSTALL = "DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-r
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 PICTURE = "'a blue square left of a green triangle on white' -m starter --seed 1"
+SLOW_PICTURE = f"{PICTURE} --width 256 --height 256 --steps 256"  # to interrupt, and then finish
 
 
 def run(*command, status=0, timeout=PATIENCE, **options):
@@ -197,6 +198,19 @@ class Container:
                 os.kill(child, signal.SIGKILL)
         self.process.wait(PATIENCE)
 
+    def stop(self):
+        """Its exit status."""
+        os.kill(self.pid, signal.SIGTERM)
+        return self.process.wait(PATIENCE)
+
+    @contextmanager
+    def frozen(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
+
     def enter(self, *command, **options):
         return run("nsenter", "--all", "--root", "--wd", f"--target={self.pid}", *command, **options)
 
@@ -215,7 +229,8 @@ class Machine(Container):
         (root / "etc/hostname").write_text(name)
         (root / "etc/hosts").write_text(f"127.0.0.1 localhost\n{host.address} {name}\n")
         super().__init__(network, host, name, root.folder, "--boot")
-        network.callback(lambda: print(self("journalctl --no-pager -n 100", status=None).stdout))
+        self.on_close = network.callback
+        self.on_close(lambda: print(self("journalctl -n 60 -u 'latentd*' -u 'slurm*'", status=None).stdout))
         wait_until(lambda: self("systemctl is-system-running", status=None).stdout in ("running\n", "degraded\n"), 0.2)
 
     def __call__(self, script, user="root", **options):
@@ -227,6 +242,15 @@ class Machine(Container):
 
     def journal(self, unit, options=""):
         return self(f"journalctl --sync; journalctl -q -o cat -u {unit} {options}")
+
+    def result(self, job):
+        """Waits for the job's picture, as alice."""
+        self(f"latent wait {job}; latent get {job} -o out.png", user="alice")
+        return (self.root / "home/alice/out.png").read_bytes()
+
+    def draw(self):
+        """Through the queue, so that no private daemon can stand in for the service."""
+        return self.result(self(f"latent submit {PICTURE}", user="alice").strip())
 
     def configure(self, text):
         (self.root / "etc/latentd/latentd.conf").write_text(text)

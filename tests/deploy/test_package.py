@@ -37,8 +37,7 @@ def test_a_fresh_clone_installs_draws_serves_and_uninstalls(debian, network, cop
     machine = Machine(network, "one", root)
     machine("systemd-sysusers; systemd-tmpfiles --create latentd.conf; systemctl enable --now latentd latentd-node")
     machine("usermod -aG latent alice")
-    machine(f"latent get $(latent submit {PICTURE} | tee id; latent wait $(cat id) >&2) -o served.png", user="alice")
-    assert (root / "home/alice/served.png").read_bytes() == picture
+    assert machine.draw() == picture
 
     machine("systemctl disable --now latentd latentd-node; make -C clone uninstall")
     assert machine("find /usr/local -type f -path '*latent*'") == ""
@@ -64,8 +63,7 @@ def test_an_upgrade_keeps_the_settings_and_the_queue_and_so_does_a_purge_the_que
     assert "Keeping the jobs" in machine("dpkg --purge latentd")
     assert machine("find /etc /usr /var/cache -name 'latentd*'") == ""
     machine("dpkg -i latentd.deb; latent resume")
-    machine(f"latent wait {job}; latent get {job} -o out.png", user="alice")
-    assert (machine.root / "home/alice/out.png").read_bytes() == picture
+    assert machine.result(job) == picture
 
 
 def test_an_upgrade_leaves_a_disabled_service_off(boot):

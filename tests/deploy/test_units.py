@@ -13,13 +13,6 @@ pytestmark = pytest.mark.deploy
 UNITS = [SOURCE / "deploy/systemd" / name for name in ("latentd.service", "latentd-node.service")]
 
 
-def draw(machine):
-    """Through the queue, so that no private daemon can stand in for the service."""
-    job = machine(f"latent submit {PICTURE}", user="alice").strip()
-    machine(f"latent wait {job}; latent get {job} -o out.png", user="alice")
-    return (machine.root / "home/alice/out.png").read_bytes()
-
-
 @pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.stem)
 def test_exposure(unit):
     need("systemd-analyze")
@@ -36,7 +29,7 @@ def test_members_run_jobs_in_the_sandbox_and_others_do_not(boot, picture):
     machine = boot("one")
     assert machine.show("latentd-node", "ActiveState") == "inactive"
     assert machine("systemd-analyze verify latentd.service latentd-node.service 2>&1") == ""
-    assert draw(machine) == picture
+    assert machine.draw() == picture
     assert not machine.succeeds(f"latent submit {PICTURE}", user="eve")
     assert not machine.succeeds("latent invite node --url", user="alice")
     assert not machine.succeeds("test -r /var/lib/latentd/jobs.sqlite", user="alice")
@@ -52,7 +45,7 @@ def test_members_run_jobs_in_the_sandbox_and_others_do_not(boot, picture):
 
 def test_the_sandbox_allows_reading_pictures_and_writing_text(boot):
     machine = boot("one")
-    draw(machine)
+    machine.draw()
     answer = machine("latent ask 'Describe the picture.' --image out.png -m starter", user="alice")
     assert "blue square" in answer
     assert len(machine.json("latent jobs --all")) == 2
@@ -101,14 +94,14 @@ def test_the_watchdog_replaces_a_hung_daemon_and_the_daemon_a_dead_worker(boot, 
     ping = machine.show("latentd", "WatchdogTimestampMonotonic")
     wait_until(lambda: int(machine.show("latentd", "WatchdogTimestampMonotonic")) > int(ping) + 4e6, 0.2)
     machine("pkill -KILL -o -u latent latent-worker")
-    assert draw(machine) == picture
+    assert machine.draw() == picture
     assert machine.show("latentd", "NRestarts") == "0"
     assert machine.journal("latentd", "-p warning")
 
     machine(f"kill -STOP {machine.show('latentd', 'MainPID')}")
     wait_until(lambda: machine.show("latentd", "NRestarts") == "1", 0.2)
     wait_until(lambda: machine.show("latentd", "ActiveState") == "active", 0.2)
-    assert draw(machine) == picture
+    assert machine.draw() == picture
 
 
 def test_the_invitation_s_line_makes_a_node_of_a_machine(boot, picture):
@@ -117,7 +110,7 @@ def test_the_invitation_s_line_makes_a_node_of_a_machine(boot, picture):
     coordinator("systemctl restart latentd")
     node(coordinator(f"latent invite node fleet --service --host {coordinator.host.address}"))
     assert (node.show("latentd", "ActiveState"), node.show("latentd-node", "ActiveState")) == ("inactive", "active")
-    assert draw(coordinator) == picture
+    assert coordinator.draw() == picture
 
     # Only the coordinator has this one.
     coordinator("""cp -r /usr/share/latentd/starter /var/lib/latentd/models/mine
@@ -132,7 +125,7 @@ def test_the_invitation_s_line_makes_a_node_of_a_machine(boot, picture):
     node("systemctl kill --kill-whom=main --signal=USR1 latentd-node")
     wait_until(lambda: node.show("latentd-node", "ActiveState") == "inactive")
     node("systemctl start latentd-node")
-    assert draw(coordinator) == picture
+    assert coordinator.draw() == picture
 
     coordinator("latent revoke fleet")
     wait_until(lambda: node.show("latentd-node", "ActiveState") == "failed")
