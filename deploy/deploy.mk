@@ -21,7 +21,7 @@ install: all $(BUILD)/latent.1 ## install under PREFIX (default /usr/local), ins
 	install -D -m 644 -t "$(SHARE)/doc/latentd" README.md LICENSE deploy/latentd.conf
 	install -D -m 644 -t "$(SHARE)/doc/latentd/docs" docs/*.md docs/*.png
 	install -D -m 644 -t "$(LIB)/systemd/system" $(UNITS:%=deploy/systemd/%)
-	sed -i 's|=/usr/bin/|=$(PREFIX)/bin/|' $(UNITS:%="$(LIB)/systemd/system/%")
+	sed -i 's|/usr/bin/latentd|$(PREFIX)/bin/latentd|' $(UNITS:%="$(LIB)/systemd/system/%")
 	install -D -m 644 deploy/systemd/latentd.sysusers "$(LIB)/sysusers.d/latentd.conf"
 	install -D -m 644 deploy/systemd/latentd.tmpfiles "$(LIB)/tmpfiles.d/latentd.conf"
 

@@ -41,16 +41,11 @@ items:
                 - name: LATENT_THREADS # the affinity mask has all the machine's cores
                   valueFrom:
                     resourceFieldRef: {resource: limits.cpu}
-                - name: MEMORY_BYTES
-                  valueFrom:
-                    resourceFieldRef: {resource: requests.memory}
-                - name: LATENT_MEMORY # for jobs and weights; the rest of the limit is a margin
-                  value: $(MEMORY_BYTES) B
               readinessProbe:
                 exec: {command: [grep, -qx, joined, /data/state/health]}
                 timeoutSeconds: 5
                 periodSeconds: 5
-              # The file is rewritten every second, joined or not: a restart would not bring a coordinator back.
+              # The file is touched every second, joined or not: a restart would not bring a coordinator back.
               livenessProbe:
                 exec: {command: [sh, -c, "find /data/state/health -newermt '20 seconds ago' | grep -q ."]}
                 timeoutSeconds: 5
@@ -63,7 +58,6 @@ items:
                 - {name: data, mountPath: /data}
                 - {name: invitation, mountPath: /secret, readOnly: true}
               resources:
-                requests: {memory: 7Gi}
                 limits: {cpu: 4, memory: 8Gi}
 
   - apiVersion: apps/v1
@@ -81,8 +75,7 @@ items:
           containers:
             - <<: *node
               resources:
-                requests: {memory: 4Gi}
-                limits: {cpu: 4, memory: 5Gi}
+                limits: {cpu: 4, memory: 4Gi}
 
   - apiVersion: apps/v1
     kind: Deployment
@@ -99,8 +92,7 @@ items:
           containers:
             - <<: *node
               resources:
-                requests: {memory: 4Gi}
-                limits: {cpu: 2, memory: 5Gi}
+                limits: {cpu: 2, memory: 4Gi}
 
   - apiVersion: apps/v1
     kind: Deployment
@@ -117,5 +109,4 @@ items:
           containers:
             - <<: *node
               resources:
-                requests: {memory: 4Gi}
-                limits: {cpu: 2, memory: 5Gi}
+                limits: {cpu: 2, memory: 4Gi}

@@ -9,11 +9,12 @@ import signal
 import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+from cluster import Lan
 from harness import BUILD, PATIENCE, children, wait_until
 
 SOURCE = Path(__file__).parents[2]
@@ -42,21 +43,16 @@ def need(*programs):
 
 
 def need_namespaces():
-    need("unshare", "nsenter", "ip")
+    need("unshare", "nsenter", "ip", "nft")
     if os.geteuid() != 0 or run("unshare", "--mount", "--net", "true", status=None).returncode:
         pytest.skip("needs root, with the right to make namespaces")
 
 
-def unique():
-    return f"latent-{uuid.uuid4().hex[:8]}"
-
-
 @contextmanager
-def cgroup():
+def cgroup(name):
     """Gives the start of a command that runs in a new control group: two systemds cannot share one."""
     mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
     own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    name = unique()
     groups = [
         Path(folder + own["" if kind == "cgroup2" else "name=systemd"], name)
         for _, folder, kind, options, *_ in mounts
@@ -77,9 +73,17 @@ def cgroup():
         wait_until(lambda: all(map(removed, groups)))
 
 
+@contextmanager
 def nspawn(folder):
+    """Gives the start of a command that runs in the folder."""
+    name = f"latent-{uuid.uuid4().hex[:8]}"
     options = ["--quiet", "--register=no", "--keep-unit", "--link-journal=no", "--console=pipe"]
-    return ["systemd-nspawn", *options, f"--machine={unique()}", f"--directory={folder}"]
+    try:
+        with cgroup(name) as inside:
+            yield [*inside, "systemd-nspawn", *options, f"--machine={name}", f"--directory={folder}"]
+    finally:
+        with suppress(OSError):  # nspawn leaves it unless /run is a tmpfs
+            os.rmdir(f"/run/systemd/nspawn/propagate/{name}")
 
 
 class Root:
@@ -89,9 +93,8 @@ class Root:
         self.folder = folder
 
     def __call__(self, script):
-        with cgroup() as inside:
-            options = ["--resolv-conf=replace-host", "sh", "-ec", script]
-            return run(*inside, *nspawn(self.folder), *options, timeout=INSTALLING)
+        with nspawn(self.folder) as inside:
+            return run(*inside, "--resolv-conf=replace-host", "sh", "-ec", script, timeout=INSTALLING)
 
     def __truediv__(self, path):
         return self.folder / path
@@ -131,45 +134,31 @@ def minimal_debian():
     return kept(release, lambda folder: run(*command, folder, mirror(release), timeout=INSTALLING))
 
 
-class Host:
-    """A network namespace."""
-
-    def __init__(self, cleanup, address):
-        self.name, self.address = unique(), address
-        self.path = f"/run/netns/{self.name}"
-        run("ip", "netns", "add", self.name)
-        cleanup.callback(run, "ip", "netns", "delete", self.name)
-        self.ip("link set lo up")
-
-    def ip(self, *commands):
-        run("ip", "-n", self.name, "-batch", "-", input="\n".join(commands))
-
-    def call(self, function):
-        """The sockets that the function opens are this host's."""
-
-        def inside():
-            with open(self.path) as namespace:
-                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
-            return function()
-
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(inside).result()
-
-
-class Network(ExitStack):
+class Network(Lan):
     """Hosts on one bridge, and what runs on them, until it is closed."""
 
-    def __init__(self):
-        super().__init__()
-        self.switch, self.count = Host(self, None), 0
-        self.switch.ip("link add name switch up type bridge")
+    def __enter__(self):
+        self.free = self.connect(8)
+        return self
 
     def host(self):
-        self.count += 1
-        host = Host(self, f"10.0.0.{self.count}")
-        self.switch.ip(f"link add port{self.count} up master switch type veth peer name eth0 netns {host.name}")
-        host.ip(f"address add {host.address}/24 dev eth0", "link set eth0 up")
-        return host
+        return self.free.pop(0)
+
+
+def namespace(host):
+    return f"/proc/{host.holder.pid}/ns/net"
+
+
+def within(host, function):
+    """The sockets that the function opens are the host's."""
+
+    def inside():
+        with open(namespace(host)) as file:
+            assert ctypes.CDLL(None).setns(file.fileno(), 0) == 0
+        return function()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(inside).result()
 
 
 class Container:
@@ -177,8 +166,8 @@ class Container:
 
     def __init__(self, network, host, name, folder, *options):
         self.host, self.log = host, Path(f"{name}.log")
-        place = [f"--network-namespace-path={host.path}", f"--hostname={name}", "--resolv-conf=off"]
-        command = [*network.enter_context(cgroup()), *nspawn(folder), *place, *options]
+        place = [f"--network-namespace-path={namespace(host)}", f"--hostname={name}", "--resolv-conf=off"]
+        command = [*network.enter_context(nspawn(folder)), *place, *options]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         network.callback(self.kill)

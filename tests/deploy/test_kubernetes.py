@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from machines import INSTALLING, PICTURE, SOURCE, Container, Network, Root, need, need_namespaces, run
+from machines import INSTALLING, PATH, PICTURE, SOURCE, Container, Network, Root, need, need_namespaces, run
 
 from harness import wait_until
 
@@ -43,12 +43,12 @@ class ControlPlane:
 
     def start(self, command):
         with open(f"{command.split()[0]}.log", "w") as log:
-            process = subprocess.Popen(["nsenter", f"--net={self.host.path}", *command.split()], stdout=log, stderr=log)
+            process = subprocess.Popen([*self.host.enter, *command.split()], stdout=log, stderr=log)
         self.network.callback(process.wait)
         self.network.callback(process.kill)
 
     def __call__(self, arguments, *more, **options):
-        kubectl = ["nsenter", f"--net={self.host.path}", "kubectl", "--kubeconfig=kubeconfig", "--warnings-as-errors"]
+        kubectl = [*self.host.enter, "kubectl", "--kubeconfig=kubeconfig", "--warnings-as-errors"]
         return run(*kubectl, *arguments.split(), *more, **options)
 
     def get(self, what):
@@ -68,10 +68,11 @@ class Pod(Container):
         (self.spec,) = pod["spec"]["containers"]
         self.user, self.group = (pod["spec"]["securityContext"][key] for key in ("runAsUser", "runAsGroup"))
         self.environment = dict(entry.split("=", 1) for entry in image.config["Env"])
-        for entry in self.spec.get("env", []):
-            self.environment[entry["name"]] = self.expand(entry.get("value", "")) or self.value(entry, host)
+        self.environment |= {entry["name"]: self.value(entry, host) for entry in self.spec.get("env", [])}
         options = [f"--setenv={key}={value}" for key, value in self.environment.items()]
-        options += [self.mount(mount) for mount in self.spec["volumeMounts"]]
+        for mount in self.spec["volumeMounts"]:
+            (image / mount["mountPath"].lstrip("/")).mkdir(exist_ok=True)
+            options.append(self.mount(mount))
         options += [f"--user={self.user}", f"--chdir={image.config['WorkingDir']}", f"--bind-ro={hosts}:/etc/hosts"]
         options += ["--read-only", "--no-new-privileges=yes", "--", *map(self.expand, self.spec["command"])]
         super().__init__(plane.network, host, name, image.folder, *options)
@@ -85,8 +86,7 @@ class Pod(Container):
             labels = {f"metadata.labels['{key}']": value for key, value in self.pod["metadata"]["labels"].items()}
             return (labels | {"status.podIP": host.address})[field["fieldPath"]]
         kind, resource = entry["valueFrom"]["resourceFieldRef"]["resource"].split(".")
-        amount = self.spec["resources"][kind][resource]
-        return str(int(amount[:-2]) << 30) if amount.endswith("Gi") else amount
+        return self.spec["resources"][kind][resource]
 
     def mount(self, mount):
         (volume,) = (volume for volume in self.pod["spec"]["volumes"] if volume["name"] == mount["name"])
@@ -133,7 +133,7 @@ def image(debian, tmp_path):
     try:
         base = buildah("from", "scratch")
         buildah("add", base, debian.folder, "/")
-        buildah("config", "--env", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", base)
+        buildah("config", "--env", f"PATH={PATH}", base)
         buildah("commit", "--rm", base, "base")
         options = ["--isolation=chroot", "--pull-never", "--build-arg=BASE=localhost/base", "--tag=latentd"]
         buildah("build", *options, "--file", FOLDER / "Containerfile", SOURCE)

@@ -87,7 +87,7 @@ def test_a_node_serves_with_its_allocation_s_share_and_the_given_options(boot, p
     assert cluster.machine.result(cluster(f"latent submit {PICTURE}")) == picture
     places = {worker["role"]: worker["node"] for worker in cluster.machine.json("latent workers")}
     assert (places["text"], places["head"]) == (f"one-{first}", f"one-{second}")
-    assert (cluster.node(second)["threads"], cluster.node(second)["memory"]) == (1, 900 << 20)
+    assert (cluster.node(second)["threads"], cluster.node(second)["memory_limit"]) == (1, 900 << 20)
 
     cluster(f"scancel {first} {second}")
     wait_until(lambda: not cluster("squeue -h"), 0.2)
@@ -107,7 +107,7 @@ def test_a_preempted_node_finishes_its_job_in_the_grace_time_and_comes_back(boot
     allocation = cluster.start_node("--config patient.conf")
     job, head = cluster.hold_a_job()
     urgent = cluster.preempt()
-    wait_until(lambda: cluster.node(allocation)["state"] == "leaving", 0.2)
+    wait_until(lambda: cluster.node(allocation)["state"] == "draining", 0.2)
     later = cluster(f"latent submit {PICTURE}")
     cluster(f"kill -CONT {head}")
     assert cluster.machine.result(job) == slow_picture

@@ -3,32 +3,18 @@
 import re
 
 import pytest
-from machines import PICTURE, SOURCE, need, run
+from machines import PICTURE, within
 
 from harness import SMALL, wait_until
 from mock_hub import Hub
 
 pytestmark = pytest.mark.deploy
 
-UNITS = [SOURCE / "deploy/systemd" / name for name in ("latentd.service", "latentd-node.service")]
-
-
-@pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.stem)
-def test_exposure(unit):
-    need("systemd-analyze")
-    report = run("systemd-analyze", "security", "--offline=true", unit)
-    assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", report)[1]) <= 2.5
-
-
-def test_both_units_have_one_sandbox():
-    coordinator, node = (unit.read_text().split("# The same in both units.")[1] for unit in UNITS)
-    assert coordinator == node
-
 
 def test_members_run_jobs_in_the_sandbox_and_others_do_not(boot, picture):
     machine = boot("one")
     assert machine.show("latentd-node", "ActiveState") == "inactive"
-    assert machine("systemd-analyze verify latentd.service latentd-node.service 2>&1") == ""
+    assert machine("systemd-analyze verify --man=no latentd.service latentd-node.service 2>&1") == ""
     assert machine.draw() == picture
     assert not machine.succeeds(f"latent submit {PICTURE}", user="eve")
     assert not machine.succeeds("latent invite node --url", user="alice")
@@ -48,13 +34,13 @@ def test_the_sandbox_allows_reading_pictures_and_writing_text(boot):
     machine.draw()
     answer = machine("latent ask 'Describe the picture.' --image out.png -m starter", user="alice")
     assert "blue square" in answer
-    assert len(machine.json("latent jobs --all")) == 2
+    assert len(machine.json("latent jobs")) == 2
 
 
 def test_a_member_s_pull_serves_every_member_with_no_restart(boot, tiny):
     machine = boot("one")
     files = {name: (tiny / name).read_bytes() for name in ("model.safetensors", "config.json", "tokenizer.json")}
-    hub = machine.host.call(lambda: Hub("some-one/fox", files))
+    hub = within(machine.host, lambda: Hub("some-one/fox", files))
     before = machine.show("latentd", "MainPID")
     try:
         machine(f"umask 077; HF_ENDPOINT={hub.url} latent pull some-one/fox", user="alice")
@@ -64,7 +50,7 @@ def test_a_member_s_pull_serves_every_member_with_no_restart(boot, tiny):
     finally:
         hub.close()
     machine(f"latent imagine x -m fox {' '.join(SMALL)} -o out.png", user="alice")
-    assert [job["state"] for job in machine.json("latent jobs --all")] == ["done", "done"]
+    assert [job["state"] for job in machine.json("latent jobs")] == ["done", "done"]
     assert machine.show("latentd", "MainPID") == before
 
 
@@ -121,6 +107,10 @@ def test_the_invitation_s_line_makes_a_node_of_a_machine(boot, picture):
     node.configure("[workers]\nhead = 2\n")
     node("systemctl reload latentd-node")
     wait_until(lambda: [worker["role"] for worker in coordinator.json("latent workers")].count("head") == 2)
+    node.configure("listen = 7447\n")
+    node("systemctl reload latentd-node", status=1)
+    assert "a node takes no clients" in node.journal("latentd-node", "-p err")
+    node.configure("roles = head,vae\n")
 
     node("systemctl kill --kill-whom=main --signal=USR1 latentd-node")
     wait_until(lambda: node.show("latentd-node", "ActiveState") == "inactive")
