@@ -9,13 +9,14 @@ import signal
 import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from cluster import Lan
 from harness import BUILD, PATIENCE, children, wait_until
+from mock_hub import Hub
 
 SOURCE = Path(__file__).parents[2]
 ROOTS = BUILD / "roots"
@@ -149,16 +150,17 @@ def namespace(host):
     return f"/proc/{host.holder.pid}/ns/net"
 
 
-def within(host, function):
-    """The sockets that the function opens are the host's."""
+def hub_on(host, repository, model):
+    """A mock hub on the host's loopback."""
 
     def inside():
         with open(namespace(host)) as file:
             assert ctypes.CDLL(None).setns(file.fileno(), 0) == 0
-        return function()
+        names = "model.safetensors", "config.json", "tokenizer.json"
+        return Hub(repository, {name: (model / name).read_bytes() for name in names})
 
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(inside).result()
+        return closing(thread.submit(inside).result())
 
 
 class Container:

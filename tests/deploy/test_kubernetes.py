@@ -10,9 +10,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from machines import INSTALLING, PATH, PICTURE, SOURCE, Container, Network, Root, need, need_namespaces, run
+from machines import INSTALLING, PATH, PICTURE, SOURCE, Container, Network, Root, hub_on, need, need_namespaces, run
 
-from harness import wait_until
+from harness import SMALL, wait_until
 
 pytestmark = pytest.mark.deploy
 
@@ -157,7 +157,7 @@ def test_the_controllers_make_pods_that_the_restricted_standard_admits(plane):
     plane.pods(7)
 
 
-def test_the_pods_draw_together_and_their_probes_tell_the_truth(image, plane, picture, tmp_path):
+def test_the_pods_draw_together_and_their_probes_tell_the_truth(image, plane, picture, tiny, tmp_path):
     pods, host, hosts = plane.pods(5), plane.network.host(), tmp_path / "hosts"
     hosts.write_text(f"127.0.0.1 localhost\n{host.address} latentd\n")
     coordinator = Pod(plane, image, pods["coordinator"], host, hosts)
@@ -169,6 +169,12 @@ def test_the_pods_draw_together_and_their_probes_tell_the_truth(image, plane, pi
     places = {worker["role"]: worker["node"] for worker in coordinator.json("latent workers")}
     assert places == {role: pods[role]["metadata"]["name"] for role in ROLES}
     assert all(pod.passes("liveness") for pod in [coordinator, *nodes])
+
+    with hub_on(host, "some-one/fox", tiny) as hub:
+        coordinator(f"HF_ENDPOINT={hub.url} latent pull some-one/fox")
+    server = coordinator("latent invite client me --url --host 127.0.0.1").strip()
+    coordinator(f"LATENT_SERVER={server} latent imagine x -m fox {' '.join(SMALL)} -o fox.png")
+    assert all(node("find /data/state/fetched -name model.safetensors") for node in nodes[:3])
 
     coordinator("latent pause")
     job = coordinator(f"latent submit {PICTURE}").strip()

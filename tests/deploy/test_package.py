@@ -69,4 +69,7 @@ def test_an_upgrade_keeps_the_settings_and_the_queue_and_so_does_a_purge_the_que
 def test_an_upgrade_leaves_a_disabled_service_off(boot):
     machine = boot("one")
     machine("systemctl disable --now latentd; dpkg -i latentd.deb")
-    assert (machine.show("latentd", "UnitFileState"), machine.show("latentd", "ActiveState")) == ("disabled", "inactive")
+    assert (machine.show("latentd", "UnitFileState"), machine.show("latentd", "ActiveState")) == (
+        "disabled",
+        "inactive",
+    )

@@ -47,8 +47,9 @@ class Cluster:
     def __call__(self, script, **options):
         return self.machine(script, user="alice", **options).strip()
 
-    def start_node(self, options=""):
-        allocation = self(f"{SBATCH} {SCRIPT} invitation {options}")
+    def start_node(self):
+        allocation = self(f"echo 'lease = 10 min' >patient.conf; {SBATCH} {SCRIPT} invitation --config patient.conf")
+        wait_until(lambda: self.machine.succeeds("pgrep -fx 'sleep infinity'"), 0.2)  # the step that listens
         wait_until(lambda: self.node(allocation), 0.2)
         return allocation
 
@@ -94,6 +95,34 @@ def test_a_node_serves_with_its_allocation_s_share_and_the_given_options(boot, p
     assert not cluster.machine.succeeds("pgrep -u alice latent")
 
 
+def test_an_array_of_nodes_shares_a_cache_and_heeds_signals_and_a_revocation(boot, picture):
+    cluster = Cluster(boot("one"))
+    cluster.machine("""cp -r /usr/share/latentd/starter /var/lib/latentd/models/mine
+        printf ' ' >>/var/lib/latentd/models/mine/tokenizer.json""")
+    cluster(f"touch node.conf; {SBATCH} --array=1-2 --cpus-per-task=1 {SCRIPT} invitation --config node.conf")
+    wait_until(lambda: len(cluster.machine.json("latent workers")) == 8, 0.2)
+    cluster("latent wait $(latent submit 'a red circle' -m mine --count 8)")
+    assert len(cluster("find .cache/latentd/fetched -name model.safetensors").split()) == 1
+
+    first, second = cluster("squeue -h -o %i").split()
+    cluster(f"printf '[workers]\\nhead = 2' >node.conf; scancel --batch --signal=HUP {first}")
+    wait_until(lambda: len(cluster.machine.json("latent workers")) == 9, 0.2)
+    cluster(f"scancel --batch --signal=USR1 {first}")
+    wait_until(lambda: cluster.show(first, "State") == "COMPLETED", 0.2)
+    assert cluster.machine.draw() == picture
+
+    cluster.machine("latent revoke slurm")
+    wait_until(lambda: cluster.show(second, "State") == "FAILED", 0.2)
+    assert "ExitCode=2:0" in cluster(f"scontrol show job {second}")
+
+
+def test_a_node_leaves_ahead_of_its_time_limit(boot):
+    cluster = Cluster(boot("one"))
+    allocation = cluster.start_node()
+    cluster(f"scontrol update JobId={allocation} TimeLimit=9")
+    wait_until(lambda: cluster.show(allocation, "State") == "COMPLETED", 0.5)
+
+
 def test_a_url_in_place_of_a_file_is_refused(boot):
     cluster = Cluster(boot("one"))
     cluster(f"{SBATCH} --wait --output=refused.out {SCRIPT} latent://one:7447/key", status=2)
@@ -103,8 +132,7 @@ def test_a_url_in_place_of_a_file_is_refused(boot):
 @pytest.mark.parametrize("more", [USER_SIGNAL, ""], ids=["user-signal", "default"])
 def test_a_preempted_node_finishes_its_job_in_the_grace_time_and_comes_back(boot, picture, slow_picture, more):
     cluster = Cluster(boot("one"), grace=300, more=more)
-    cluster("echo 'lease = 10 min' >patient.conf")
-    allocation = cluster.start_node("--config patient.conf")
+    allocation = cluster.start_node()
     job, head = cluster.hold_a_job()
     urgent = cluster.preempt()
     wait_until(lambda: cluster.node(allocation)["state"] == "draining", 0.2)
@@ -118,8 +146,9 @@ def test_a_preempted_node_finishes_its_job_in_the_grace_time_and_comes_back(boot
     assert cluster.machine.result(later) == picture
 
 
-def test_with_no_grace_time_the_job_goes_on_when_the_node_is_back(boot, slow_picture):
-    cluster = Cluster(boot("one"))
+@pytest.mark.parametrize("grace", [0, 3])
+def test_with_too_little_grace_time_the_job_goes_on_when_the_node_is_back(boot, slow_picture, grace):
+    cluster = Cluster(boot("one"), grace)
     allocation = cluster.start_node()
     job, _ = cluster.hold_a_job()  # Slurm sends SIGCONT before SIGTERM
     urgent = cluster.preempt()

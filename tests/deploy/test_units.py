@@ -3,10 +3,9 @@
 import re
 
 import pytest
-from machines import PICTURE, within
+from machines import PICTURE, hub_on
 
 from harness import SMALL, wait_until
-from mock_hub import Hub
 
 pytestmark = pytest.mark.deploy
 
@@ -39,16 +38,12 @@ def test_the_sandbox_allows_reading_pictures_and_writing_text(boot):
 
 def test_a_member_s_pull_serves_every_member_with_no_restart(boot, tiny):
     machine = boot("one")
-    files = {name: (tiny / name).read_bytes() for name in ("model.safetensors", "config.json", "tokenizer.json")}
-    hub = within(machine.host, lambda: Hub("some-one/fox", files))
     before = machine.show("latentd", "MainPID")
-    try:
+    with hub_on(machine.host, "some-one/fox", tiny) as hub:
         machine(f"umask 077; HF_ENDPOINT={hub.url} latent pull some-one/fox", user="alice")
         machine(f"latent imagine x -m fox {' '.join(SMALL)} -o out.png", user="bob")
         hub.commit = "b" * 40
         machine(f"HF_ENDPOINT={hub.url} latent pull some-one/fox", user="bob")
-    finally:
-        hub.close()
     machine(f"latent imagine x -m fox {' '.join(SMALL)} -o out.png", user="alice")
     assert [job["state"] for job in machine.json("latent jobs")] == ["done", "done"]
     assert machine.show("latentd", "MainPID") == before
