@@ -73,3 +73,18 @@ def test_an_upgrade_leaves_a_disabled_service_off(boot):
         "disabled",
         "inactive",
     )
+
+
+def test_a_backup_brings_back_the_jobs_and_the_invitations(boot, picture):
+    old, new = boot("one"), boot("two")
+    old.configure("listen = 7447\n")
+    old("systemctl restart latentd; latent pause")
+    server = old(f"latent invite client --url --host {new.host.address}").strip()
+    job = old(f"latent submit {PICTURE}", user="alice").strip()
+    old("""systemctl stop latentd
+        tar -C / -czf latentd.tar.gz --exclude var/lib/latentd/models etc/latentd var/lib/latentd""")
+
+    shutil.copy(old.root / "root/latentd.tar.gz", new.root / "root")
+    new("systemctl stop latentd; tar -C / -xf latentd.tar.gz; systemctl start latentd; latent resume")
+    old(f"export LATENT_SERVER={server}; latent wait {job}; latent get {job} -o out.png", user="eve")
+    assert (old.root / "home/eve/out.png").read_bytes() == picture
