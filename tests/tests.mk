@@ -29,7 +29,7 @@ check-real: ## pull each published model that the hub serves (over 60 GB if it s
 	@$(PYTEST) --real -rsP
 
 check-deploy: ## as root, try the package, units, Slurm script, image and manifests in throwaway Debian roots
-	@deploy/install-packages build test
+	@deploy/install-packages build test deploy
 	@$(MAKE) deb
 	@$(PYTEST) --deploy -rs
 

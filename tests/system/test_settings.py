@@ -101,3 +101,11 @@ def test_bash_completes(typed, expected, sanitized):
         _latent; echo "${{COMPREPLY[*]}}" """
     command = ["bash", "-c", script, ROOT / "deploy/completion/latent.bash", sanitized.bin]
     assert subprocess.check_output(command, text=True).strip() == expected
+
+
+def test_memory_defaults_to_most_of_a_control_groups_limit(start_daemon):
+    script = 'mount -t tmpfs none /sys/fs/cgroup && echo 1000000000 > /sys/fs/cgroup/memory.max && exec "$@"'
+    confined = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    if subprocess.run([*confined, "grep", "-q", "^0::", "/proc/self/cgroup"], capture_output=True).returncode != 0:
+        pytest.skip("needs root, to imitate a limit in a mount namespace, and cgroup v2")
+    assert start_daemon(wrapper=confined).client.ask("status", overview=True)["memory_limit"] == 900e6
