@@ -13,7 +13,7 @@ endif
 MSGPACK = $(shell pkg-config --exists msgpack-c && echo msgpack-c || echo msgpack)
 COMMON_PACKAGES = libzmq $(MSGPACK) libcjson libuv libsodium inih
 CLIENT_PACKAGES = libcurl libcrypto
-DAEMON_PACKAGES = sqlite3 libsystemd
+DAEMON_PACKAGES = sqlite3 libsystemd libmicrohttpd libpng
 WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libjpeg libwebpdemux libwebpmux libwebp libexif libxxhash \
 	sndfile soxr
 PACKAGES = $(COMMON_PACKAGES) $(CLIENT_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES)
@@ -69,6 +69,8 @@ $(BUILD)/obj/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)
 	@echo "CC $<"
 	@$(COMPILE) -c -o $@ $<
+
+$(call objects,daemon/http/assets.c): $(wildcard daemon/http/page/*) docs/openapi.json
 
 $(BUILD)/bin/latent: $(call objects,$(call sources,client)) $(PROTO)
 $(BUILD)/bin/latentd: $(call objects,$(call sources,daemon)) $(PROTO)

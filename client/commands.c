@@ -64,7 +64,7 @@ const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_HOST] = {"host", "HOST[:PORT]",
                      "where the other machine reaches this one (default: the daemon's --advertise, or its address)", 0,
                      NULL},
-    [OPTION_URL] = {"url", NULL, "print the invitation alone", 0, NULL},
+    [OPTION_URL] = {"url", NULL, "print the invitation, or the API key, alone", 0, NULL},
     [OPTION_SERVICE] = {"service", NULL, "print the line for a machine on which latentd is installed as a service", 0,
                         NULL},
     [OPTION_JSON] = {"json", NULL, "print JSON", 0, NULL},
@@ -142,9 +142,10 @@ const Command COMMANDS[] = {
      "until the daemon reloads its config file or stops.",
      command_scale, PLAIN, 1, INT_MAX, false},
     {"nodes", "", "list the machines that run jobs", NULL, command_nodes, LISTING, 0, 0, false},
-    {"invite", "node|client [NAME]", "print the line that enrols another machine",
-     "A node runs jobs, and a client submits them. The line holds a secret key, called NAME, which is shown this once "
-     "and serves any number of machines. The daemon must have been started with --listen.",
+    {"invite", "node|client|api [NAME]", "print the line that enrols another machine or program",
+     "A node runs jobs, a client submits them, and api is for programs that speak HTTP. The line holds a secret key, "
+     "called NAME, which is shown this once "
+     "and serves any number of machines. The daemon must have been started with --listen, or for api with --http.",
      command_invite, PLAIN | WITH(HOST) | WITH(URL) | WITH(SERVICE), 1, 2, false},
     {"keys", "", "list the keys that invite has made", NULL, command_keys, LISTING, 0, 0, false},
     {"revoke", "NAME...", "withdraw keys", "Nodes and clients that came with them are cut off at once.", command_revoke,

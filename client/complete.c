@@ -89,7 +89,7 @@ static void offer_operands(const Command *command, int count, char **words, Word
         offer_words("add remove", typed);
     if (command->run == command_voices && count == 3 && strcmp(words[1], "remove") == 0) offer_voices(typed);
     if (command->run == command_models && count > 2 && strcmp(words[1], "remove") == 0) offer_models(typed);
-    if (command->run == command_invite && count == 2) offer_words("node client", typed);
+    if (command->run == command_invite && count == 2) offer_words("node client api", typed);
     if (command->run == command_scale) offer_words("vision= text= head= vae=", typed);
 }
 

@@ -10,19 +10,29 @@
 #include "proto/field.h"
 #include "proto/text.h"
 
+static const char *kind_named(const char *typed) {
+    static const char *const kinds[] = {"node", "client", "api"};
+    for (int i = 0; i < COUNT_OF(kinds); i++)
+        if (name_matches(typed, kinds[i])) return kinds[i];
+    return NULL;
+}
+
 static bool invite(Connection *connection, const Arguments *arguments, Error *error) {
     const char *const *options = arguments->options;
     bool is_node = name_matches(arguments->operands[0], "node");
     OWNED_MESSAGE Message *request = message_new("invite");
-    message_set_text(request, "kind", is_node ? "node" : "client");
+    message_set_text(request, "kind", kind_named(arguments->operands[0]));
     request_set_typed(request, "name", arguments->operands[1]);
     request_set_typed(request, "host", options[OPTION_HOST]);
     OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
     if (!answer) return false;
     const char *url = json_text(answer->header, "url", ""), *name = json_text(answer->header, "name", "");
     OWNED_TEXT char *word = must_format(strchr(url, '[') ? "'%s'" : "%s", url); // brackets are a pattern to a shell
+    const char *token = json_text(answer->header, "token", NULL);
     if (options[OPTION_URL])
-        puts(url);
+        puts(token ? token : url);
+    else if (token)
+        printf("export OPENAI_BASE_URL=%s OPENAI_API_KEY=%s\n", word, token);
     else if (options[OPTION_SERVICE])
         printf("echo %s | sudo install -m 600 /dev/stdin /etc/latentd/invitation && "
                "sudo systemctl restart latentd latentd-node\n",
@@ -37,10 +47,10 @@ static bool invite(Connection *connection, const Arguments *arguments, Error *er
 
 bool command_invite(const Arguments *arguments, Error *error) {
     const char *const *options = arguments->options, *kind = arguments->operands[0];
-    if (!name_matches(kind, "node") && !name_matches(kind, "client"))
+    if (!kind_named(kind))
         return refuse(error,
-                      "after invite comes node, for a machine that runs jobs, or client, for one that submits "
-                      "them, and not \"%.60s\"",
+                      "after invite comes node, for a machine that runs jobs; client, for one that submits them; or "
+                      "api, for a key to the HTTP API; and not \"%.60s\"",
                       kind);
     if (options[OPTION_SERVICE] && options[OPTION_URL])
         return refuse(error, "--service and --url each print; keep one");

@@ -7,6 +7,7 @@
 
 #include "daemon/entrance.h"
 #include "daemon/host.h"
+#include "daemon/http/http.h"
 #include "daemon/state.h"
 #include "daemon/store/queue.h"
 #include "daemon/store/retention.h"
@@ -26,6 +27,7 @@ typedef struct {
     Scheduler scheduler;
     Requests requests;
     Entrance entrance;
+    Http *http; // NULL unless the config says to serve it
     Link *clients;
     LinkWatch watch;
     uv_poll_t lifeline;
@@ -72,6 +74,7 @@ static void on_reloaded(void *context) {
 
 static void on_stopping(void *context) {
     Daemon *daemon = context;
+    if (daemon->http) http_stop(daemon->http);
     followers_clear(&daemon->followers);
     scheduler_stop(&daemon->scheduler);
 }
@@ -105,7 +108,8 @@ static bool begin_serving(Daemon *daemon) {
     daemon->serving = true;
     if (!link_watch_start(&daemon->watch, &host->loop, daemon->clients, requests_handle, &daemon->requests,
                           host->error) ||
-        !entrance_serve(&daemon->entrance, &host->loop, host->error))
+        !entrance_serve(&daemon->entrance, &host->loop, host->error) ||
+        (daemon->http && !http_serve(daemon->http, host->error)))
         return false;
     scheduler_advance(&daemon->scheduler);
     if (!is_private(daemon)) {
@@ -164,7 +168,10 @@ static void serve(Daemon *daemon) {
     Host *host = &daemon->host;
     connect_parts(daemon);
     if (entrance_open(&daemon->entrance, host->error) && is_private(daemon)) watch_lifeline(daemon);
+    if (host->error->kind == ERROR_NONE && config_serves_http(&host->config))
+        daemon->http = http_open(&daemon->requests, &host->loop, host->error);
     host_run(host, config_listens(&host->config) ? host->config.network.listen.host : NULL);
+    http_release(&daemon->http);
     scheduler_release(&daemon->scheduler);
     fleet_release(&daemon->fleet);
     lending_release(&daemon->lending);

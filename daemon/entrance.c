@@ -11,6 +11,14 @@ static void explain_revocation(Error *error) {
     refuse(error, "this key was revoked; `latent invite` on the coordinator makes another");
 }
 
+static void update_gate(const Entrance *entrance) {
+    OWNED_JSON cJSON *admitted = cJSON_CreateObject();
+    const cJSON *key;
+    cJSON_ArrayForEach (key, entrance->keys)
+        if (!json_text_is(key, "kind", "api")) cJSON_AddTrueToObject(admitted, key->string);
+    if (config_listens(entrance->requests->config)) gate_admit(admitted);
+}
+
 static bool read_keys(Entrance *entrance, Error *error) {
     Store *store = entrance->requests->store;
     OWNED_JSON cJSON *list = keyring_list(store);
@@ -20,14 +28,14 @@ static bool read_keys(Entrance *entrance, Error *error) {
     const cJSON *entry;
     cJSON_ArrayForEach (entry, list)
         cJSON_AddItemToObject(entrance->keys, json_text(entry, "key", ""), cJSON_Duplicate(entry, true));
-    if (config_listens(entrance->requests->config)) gate_admit(entrance->keys);
+    update_gate(entrance);
     return true;
 }
 
 // The keys come first: a node that is turned away once does not try again.
 bool entrance_open(Entrance *entrance, Error *error) {
     const Config *config = entrance->requests->config;
-    if (!config_listens(config)) return true;
+    if (!config_listens(config)) return !config_serves_http(config) || read_keys(entrance, error);
     if (!keyring_own(entrance->requests->store, &entrance->own, error) || !read_keys(entrance, error)) return false;
     const Endpoint *listen = &config->network.listen;
     entrance->link = link_listen_tcp(listen->host, listen->port, listen->port, &entrance->own, error);
@@ -82,37 +90,70 @@ static bool find_own_address(Endpoint *endpoint, Error *error) {
     return is_found || refuse(error, "this machine has no IPv4 address that others could reach; give --host");
 }
 
-static bool find_endpoint(const Entrance *entrance, const char *host, Endpoint *endpoint, Error *error) {
-    const Network *network = &entrance->requests->config->network;
-    *endpoint = *network->advertise.host ? network->advertise : network->listen;
-    endpoint->port = network->advertise.port ? network->advertise.port : link_port(entrance->link);
+// `host` may be NULL.
+static bool settle_endpoint(Endpoint *endpoint, const char *host, Error *error) {
     return (!host || endpoint_parse(host, "--host", endpoint, error)) &&
            (!is_wildcard(endpoint->host) || find_own_address(endpoint, error));
 }
 
-bool entrance_invite(Entrance *entrance, const char *kind, const char *name, const char *host, Message *answer,
-                     Error *error) {
+static bool invite_to_api(const Entrance *entrance, const char *host, Key *key, Message *answer, Error *error) {
+    const HttpSettings *settings = &entrance->requests->config->http;
+    if (!entrance->http_port)
+        return refuse(error,
+                      "the daemon serves no HTTP; start it with --http %d, or put `listen = %d` under [http] in "
+                      "its config file and restart it",
+                      DEFAULT_HTTP_PORT, DEFAULT_HTTP_PORT);
+    Endpoint endpoint = settings->listen;
+    endpoint.port = entrance->http_port;
+    if (!settle_endpoint(&endpoint, host, error)) return false;
+    OWNED_TEXT char *token = must_format("latent-%.48s", digest_random().hex);
+    OWNED_TEXT char *url =
+        must_format("http%s://%s:%d/v1", settings->certificate ? "s" : "", endpoint.host, endpoint.port);
+    *key = digest_of(token, strlen(token));
+    message_set_text(answer, "token", token);
+    message_set_text(answer, "url", url);
+    return true;
+}
+
+static bool invite_to_fleet(const Entrance *entrance, const char *host, Key *key, Message *answer, Error *error) {
+    const Network *network = &entrance->requests->config->network;
     if (!entrance->link)
         return refuse(error,
                       "the daemon takes no connections from other machines; start it with --listen %d, or put "
                       "`listen = %d` in its config file and restart it",
                       DEFAULT_PORT, DEFAULT_PORT);
-    Invitation invitation = {.coordinator_key = entrance->own.public, .own = key_pair_of(digest_random())};
-    if (!find_endpoint(entrance, host, &invitation.coordinator, error)) return false;
-    OWNED_TEXT char *given = keyring_add(entrance->requests->store, kind, name, &invitation.own.public, error);
-    if (!given || !read_keys(entrance, error)) return false;
+    Invitation invitation = {*network->advertise.host ? network->advertise : network->listen, entrance->own.public,
+                             key_pair_of(digest_random())};
+    invitation.coordinator.port = network->advertise.port ? network->advertise.port : link_port(entrance->link);
+    if (!settle_endpoint(&invitation.coordinator, host, error)) return false;
     OWNED_TEXT char *url = invitation_url(&invitation);
-    message_set_text(answer, "name", given);
+    *key = invitation.own.public;
     message_set_text(answer, "url", url);
+    return true;
+}
+
+bool entrance_invite(Entrance *entrance, const char *kind, const char *name, const char *host, Message *answer,
+                     Error *error) {
+    Key key;
+    if (!(strcmp(kind, "api") == 0 ? invite_to_api : invite_to_fleet)(entrance, host, &key, answer, error))
+        return false;
+    OWNED_TEXT char *given = keyring_add(entrance->requests->store, kind, name, &key, error);
+    if (!given || !read_keys(entrance, error)) return false;
+    message_set_text(answer, "name", given);
     log_event("made the %s key %s", kind, given);
     return true;
+}
+
+const char *entrance_api_key(const Entrance *entrance, const Digest *digest) {
+    const cJSON *key = json_get(entrance->keys, digest->hex);
+    return json_text_is(key, "kind", "api") ? json_text(key, "name", NULL) : NULL;
 }
 
 bool entrance_revoke(Entrance *entrance, const char *name, Error *error) {
     Key key;
     if (!keyring_remove(entrance->requests->store, name, &key, error)) return false;
     cJSON_DeleteItemFromObjectCaseSensitive(entrance->keys, key.hex);
-    if (entrance->link) gate_admit(entrance->keys);
+    update_gate(entrance);
     log_event("revoked the key %s", name);
     Error reason = {0};
     explain_revocation(&reason);

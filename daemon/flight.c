@@ -26,7 +26,7 @@ static const cJSON *task_of(const Flight *flight) {
     return json_get(tasks, json_text(json_get(flight->row, "job"), "task", ""));
 }
 
-static double seconds_spent(const Flight *flight) {
+double flight_seconds(const Flight *flight) {
     return json_number(flight->row, "seconds", 0) + (flight->started_at > 0 ? now_seconds() - flight->started_at : 0);
 }
 
@@ -215,7 +215,7 @@ bool flight_save_checkpoint(Flight *flight, Error *error) {
     flight->saved_at = now_seconds();
     flight->checkpoint_is_saved = spool_sync(&flight->sound, error) &&
                                   attempts_checkpoint(flight->store, flight->id, flight->checkpoint, flight->text.bytes,
-                                                      flight->checkpoint_text_size, seconds_spent(flight), error);
+                                                      flight->checkpoint_text_size, flight_seconds(flight), error);
     return flight->checkpoint_is_saved;
 }
 
@@ -236,7 +236,7 @@ bool flight_record(Flight *flight, Error *error) {
                      .output = json_text(task_of(flight), "output", ""),
                      .notices = flight->notices->child ? flight->notices : NULL,
                      .stages = flight->stages,
-                     .seconds = seconds_spent(flight)};
+                     .seconds = flight_seconds(flight)};
     return attempts_end(flight->store, &ending, error);
 }
 
@@ -299,7 +299,7 @@ static void take_report(Flight *flight, Message **message) {
     const cJSON *header = (*message)->header;
     if (message_is(*message, "notice"))
         cJSON_AddItemToArray(flight->notices, cJSON_CreateString(json_text(header, "text", "")));
-    if (message_is(*message, "notice") || message_is(*message, "trace"))
+    if (message_is(*message, "notice") || message_is(*message, "trace") || message_is(*message, "usage"))
         followers_tell(flight->followers, flight->submission, *message);
     else if (message_is(*message, "progress"))
         take_progress(flight, header);
@@ -355,12 +355,14 @@ bool flight_handle(Flight *flight, const Worker *worker, Message **message) {
     if (!hop) return false;
     if (message_is(*message, "dropped") && flight->state == FLIGHT_CLOSING) {
         json_set_copy(flight->stages, ROLES[worker->role], json_get(header, "stages"));
+        hop->parcel_bytes = fmax(0, json_number(header, "parcel_bytes", 0));
         hop->worker->attempts--;
         hop->worker = NULL;
         if (flight->unlinked[0] && flight_has_landed(flight))
             fleet_cut(flight->unlinked[0]->node, flight->unlinked[1]->node, flight->error.text);
         return true;
     }
+    if (message_is(*message, "progress")) flight->busy_role = ROLES[hop->role];
     if (message_is(*message, "ready"))
         take_ready(flight, hop, header);
     else if (message_is(*message, "finished"))

@@ -17,7 +17,8 @@ typedef struct {
     Worker *worker; // NULL once it has dropped the attempt, or died
     Seat *seat;
     int role;
-    double memory; // that it works in
+    double memory;       // that it works in
+    double parcel_bytes; // that it has sent, once it has dropped the attempt
     bool is_ready, previews;
 } Hop;
 
@@ -37,6 +38,7 @@ typedef struct Flight {
     Store *store;
     Followers *followers;
     Pace pace;
+    const char *busy_role; // that last reported progress, or NULL
     double started_at;
     Buffer text;
     int texts; // pieces of it, from this attempt
@@ -62,6 +64,8 @@ Flight *flight_begin(int64_t job, const Placement *placement, Store *store, Foll
 void flight_free(Flight *flight);
 
 void flight_start(Flight *flight);
+// That its job has run for, in every attempt.
+double flight_seconds(const Flight *flight);
 
 // The first ending given stands. `error` may be NULL where the ending needs no reason.
 void flight_close(Flight *flight, EndingKind ending, const Error *error);

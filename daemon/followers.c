@@ -122,7 +122,7 @@ bool followers_want_previews(const Followers *followers, int64_t submission) {
 
 static void report_endings(const Followers *followers, Follower *follower) {
     for (bool more = true; more;) {
-        OWNED_JSON cJSON *ended = listing_ended(followers->store, follower->jobs, &follower->cursor, &more);
+        OWNED_JSON cJSON *ended = listing_ended(followers->store, follower->jobs, MAX_PAGE, &follower->cursor, &more);
         const cJSON *job;
         cJSON_ArrayForEach (job, ended) {
             OWNED_MESSAGE Message *message = message_new(json_text(job, "state", ""));

@@ -50,11 +50,11 @@ void host_stop(Host *host) {
     uv_prepare_start(&host->until_stopped, close_once_children_are_gone);
 }
 
-static bool endpoint_equal(const Endpoint *a, const Endpoint *b) {
-    return strcmp(a->host, b->host) == 0 && a->port == b->port;
-}
-
-static bool check_same_network(const Network *a, const Network *b, Error *error) {
+static bool check_same_network(const Config *fresh, const Config *old, Error *error) {
+    const Network *a = &fresh->network, *b = &old->network;
+    if (!http_settings_start_alike(&fresh->http, &old->http))
+        return refuse(error,
+                      "a change to listen, certificate, private_key or connections under [http] needs a restart");
     return (endpoint_equal(&a->listen, &b->listen) && endpoint_equal(&a->advertise, &b->advertise) &&
             a->first_port == b->first_port && a->last_port == b->last_port && strcmp(a->name, b->name) == 0 &&
             strcmp(a->group, b->group) == 0) ||
@@ -64,8 +64,7 @@ static bool check_same_network(const Network *a, const Network *b, Error *error)
 static void reload(Host *host) {
     Config fresh;
     Error error = {0};
-    if (!config_load(&fresh, host->flags, &error) ||
-        !check_same_network(&fresh.network, &host->config.network, &error)) {
+    if (!config_load(&fresh, host->flags, &error) || !check_same_network(&fresh, &host->config, &error)) {
         log_line("keeping the old settings: %s", error.text);
         config_release(&fresh);
         return;
@@ -129,7 +128,8 @@ bool host_open(Host *host, ConfigFlags flags, HostEvents events, Error *error) {
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR)
         return fault(error, "cannot set up signals: %s", strerror(errno));
     if (!config_load(&host->config, flags, error) ||
-        ((flags.join || config_listens(&host->config)) && !allow_many_descriptors(error)))
+        ((flags.join || config_listens(&host->config) || config_serves_http(&host->config)) &&
+         !allow_many_descriptors(error)))
         return false;
     OWNED_TEXT char *program = sibling_program("latent-worker", error);
     int status = program ? uv_loop_init(&host->loop) : UV_ENOENT;

@@ -8,7 +8,7 @@
 #include "proto/environment.h"
 
 static const char USAGE[] =
-    "Usage: latentd [--listen [HOST:]PORT] [OPTION]...\n"
+    "Usage: latentd [--http [HOST:]PORT] [--listen [HOST:]PORT] [OPTION]...\n"
     "       latentd --join URL [--roles LIST] [OPTION]...\n"
     "\n"
     "Keeps a queue of jobs on the disk and runs them in worker processes; or, with --join, lends this machine to\n"
@@ -22,6 +22,8 @@ static const char USAGE[] =
     "  --models DIR     holds a folder for each model that jobs may call by name\n"
     "                   (default: $LATENT_MODELS, or ~/.local/share/latentd/models)\n"
     "  --threads N      cores that the workers share (default: $LATENT_THREADS, or all)\n"
+    "  --http [HOST:]PORT\n"
+    "                   serve a web page, an OpenAI-compatible API and metrics, by default to this machine only\n"
     "  --listen [HOST:]PORT\n"
     "                   admit the nodes and clients that `latent invite` has enrolled; the usual port is 7447\n"
     "  --join URL       be a node: the URL from `latent invite node`, or a file that holds it\n"
@@ -48,6 +50,7 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
                                             {"threads", required_argument, NULL, 't'},
                                             {"private", required_argument, NULL, 'p'},
                                             {"listen", required_argument, NULL, 'l'},
+                                            {"http", required_argument, NULL, 'H'},
                                             {"join", required_argument, NULL, 'j'},
                                             {"roles", required_argument, NULL, 'r'},
                                             {"name", required_argument, NULL, 'n'},
@@ -67,6 +70,7 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
         case 't': flags->threads = optarg; break;
         case 'p': arguments->options.private_name = optarg; break;
         case 'l': flags->listen = optarg; break;
+        case 'H': flags->http = optarg; break;
         case 'j': flags->join = optarg; break;
         case 'r': flags->roles = optarg; break;
         case 'n': flags->name = optarg; break;
@@ -85,8 +89,8 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
     }
     if (optind < argc) return refuse(error, "unexpected argument \"%s\"; see latentd --help", argv[optind]);
     flags->is_private = arguments->options.private_name != NULL;
-    if (flags->is_private && (flags->listen || flags->join || flags->roles || flags->name || flags->advertise ||
-                              flags->parcel_ports || flags->group))
+    if (flags->is_private && (flags->listen || flags->http || flags->join || flags->roles || flags->name ||
+                              flags->advertise || flags->parcel_ports || flags->group))
         return refuse(error,
                       "a --private daemon keeps to itself; leave out the options about other machines and users");
     return !flags->is_private || is_digest(arguments->options.private_name) ||

@@ -42,6 +42,7 @@ static void record_landings(Scheduler *scheduler, Error *trouble) {
     for (Flight *flight = TAILQ_FIRST(&scheduler->flights), *next; flight; flight = next) {
         next = TAILQ_NEXT(flight, in_list);
         if (!flight_has_landed(flight) || !flight_record(flight, trouble)) continue;
+        meters_note_landing(&scheduler->meters, flight);
         if (scheduler->logs) log_landing(scheduler, flight);
         remove_flight(scheduler, flight);
         if (!scheduler->stopping) followers_report(scheduler->followers);
@@ -148,6 +149,7 @@ static Verdict try_job(Scheduler *scheduler, const cJSON *job, bool may_begin, E
     if (!flight) return PLACE_BUSY;
     TAILQ_INSERT_TAIL(&scheduler->flights, flight, in_list);
     scheduler->count++;
+    meters_note_takeoff(&scheduler->meters, flight);
     return PLACED;
 }
 

@@ -6,7 +6,7 @@
 // blamed. In a fleet, a job that no machine could run lets the others pass.
 #pragma once
 
-#include "daemon/flight.h"
+#include "daemon/meters.h"
 
 typedef struct {
     Store *store;
@@ -18,6 +18,7 @@ typedef struct {
     TAILQ_HEAD(, Flight) flights; // oldest first
     int count;
     Waits waits;
+    Meters meters;
     cJSON *appetites; // by job, of those that a node was too small for
     uv_timer_t ticker;
     bool paused, draining, stopping;

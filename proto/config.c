@@ -118,14 +118,17 @@ static bool set_replicas(Config *config, const char *name, const char *value, Er
 static int on_setting(void *context, const char *section, const char *name, const char *given) {
     Reading *reading = context;
     Error *error = &reading->error;
-    const cJSON *earlier;
-    cJSON_ArrayForEach (earlier, reading->seen)
-        if (strcasecmp(earlier->valuestring, name) == 0) return refuse(error, "%s is set twice; keep one", name);
-    cJSON_AddItemToArray(reading->seen, cJSON_CreateString(name));
+    OWNED_TEXT char *place = must_format("[%s] %s", section, name), *folder = folder_of(reading->config->path);
+    if (cJSON_GetObjectItem(reading->seen, place)) return refuse(error, "%s is set twice; keep one", name);
+    cJSON_AddTrueToObject(reading->seen, place);
     int length = (int)strlen(given), quoted = length >= 2 && strchr("\"'", *given) && given[length - 1] == *given;
     OWNED_TEXT char *value = must_format("%.*s", length - 2 * quoted, given + quoted);
     if (name_matches(section, "workers")) return set_replicas(reading->config, name, value, error);
-    if (*section) return refuse(error, "there is no section [%.60s]; the only one is [workers]", section);
+    if (http_settings_has_section(section))
+        return http_settings_set(&reading->config->http, section, name, value, folder, error);
+    if (*section)
+        return refuse(error, "there is no section [%.60s]; there are [workers], [http], [defaults] and [aliases]",
+                      section);
     return set_main(reading->config, name, value, error);
 }
 
@@ -133,7 +136,7 @@ static bool read_file(Config *config, Error *error) {
     size_t size;
     OWNED_TEXT char *text = file_read(config->path, MAX_CONFIG_FILE_BYTES, &size, error);
     if (!text || !text_check(text, size, config->path, error)) return false;
-    OWNED_JSON cJSON *seen = cJSON_CreateArray();
+    OWNED_JSON cJSON *seen = cJSON_CreateObject();
     Reading reading = {.config = config, .seen = seen};
     ini_allow_multiline = false;
     ini_stop_on_first_error = true;
@@ -182,8 +185,8 @@ static bool check_network(const Config *config, bool joins, Error *error) {
     if (!joins)
         return config_listens(config) || !(network->first_port || *network->advertise.host) ||
                refuse(error, "advertise and parcel_ports have no use without --listen or --join");
-    if (config_listens(config) || *network->group)
-        return refuse(error, "a node takes no clients; leave out listen and group, or --join");
+    if (config_listens(config) || *network->group || config_serves_http(config))
+        return refuse(error, "a node takes no clients; leave out listen, http and group, or --join");
     if (network->advertise.port) return refuse(error, "a node advertises a host alone; parcel_ports sets its ports");
     return count_workers(config) > 0 || refuse(error, "a node needs at least one role");
 }
@@ -191,6 +194,7 @@ static bool check_network(const Config *config, bool joins, Error *error) {
 static bool apply_network_flags(Config *config, ConfigFlags flags, Error *error) {
     if (flags.is_private) {
         config->network = (Network){0};
+        config->http.listen = (Endpoint){0};
         return true;
     }
     const char *const given[][2] = {
@@ -200,7 +204,8 @@ static bool apply_network_flags(Config *config, ConfigFlags flags, Error *error)
         if (given[i][1] && !set_network(config, given[i][0], given[i][1], error)) return false;
     for (int i = 0; i < ROLE_COUNT; i++)
         if (config->lacks[i]) config->replicas[i] = 0;
-    return check_network(config, flags.join, error);
+    return (!flags.http || http_settings_set_listen(&config->http, "--http", flags.http, error)) &&
+           http_settings_check(&config->http, error) && check_network(config, flags.join, error);
 }
 
 bool config_load(Config *config, ConfigFlags flags, Error *error) {
@@ -209,6 +214,7 @@ bool config_load(Config *config, ConfigFlags flags, Error *error) {
         .threads = min_int((int)uv_available_parallelism(), MAX_CORES),
         .replicas = {1, 1, 1, 1},
         .memory = 0.9 * fmin((double)uv_get_total_memory(), control_group_limit()),
+        .http = http_settings_new(),
         .keep_size = 10e9,
         .lease = 20,
         .unload_after = 300,
@@ -236,5 +242,6 @@ bool config_load(Config *config, ConfigFlags flags, Error *error) {
 void config_release(Config *config) {
     free(config->path);
     free(config->models);
+    http_settings_release(&config->http);
     *config = (Config){0};
 }

@@ -1,7 +1,7 @@
 // The daemon's settings: defaults, then the config file, then the environment, then flags.
 #pragma once
 
-#include "proto/keys.h"
+#include "proto/http_settings.h"
 
 enum { ROLE_COUNT = 4, MAX_REPLICAS = 64, MAX_NODE_NAME_BYTES = 100 };
 extern const char *const ROLES[ROLE_COUNT];
@@ -24,6 +24,7 @@ typedef struct {
     int replicas[ROLE_COUNT];
     bool lacks[ROLE_COUNT]; // the roles that are left to other machines
     Network network;
+    HttpSettings http;
     double memory, keep_size;                 // bytes
     double lease, unload_after, remove_after; // seconds
 } Config;
@@ -31,7 +32,7 @@ typedef struct {
 // What was given on the command line; each may be NULL.
 typedef struct {
     const char *file, *models, *threads;
-    const char *listen, *join, *roles, *name, *advertise, *parcel_ports, *group;
+    const char *listen, *join, *roles, *name, *advertise, *parcel_ports, *group, *http;
     bool is_private; // such a daemon plays every role and keeps to itself, whatever the file says
 } ConfigFlags;
 
@@ -43,4 +44,8 @@ bool config_has_ports_enough(const Config *config, Error *error);
 
 static inline bool config_listens(const Config *config) {
     return *config->network.listen.host;
+}
+
+static inline bool config_serves_http(const Config *config) {
+    return *config->http.listen.host;
 }

@@ -33,6 +33,10 @@ KeyPair key_pair_of(Key secret) {
     return (KeyPair){key_from_bytes(public_bytes), secret};
 }
 
+bool endpoint_equal(const Endpoint *a, const Endpoint *b) {
+    return strcmp(a->host, b->host) == 0 && a->port == b->port;
+}
+
 static size_t host_length(const char *text) {
     if (*text != '[') return *text == '*' ? 1 : strspn(text, NAME_LETTERS);
     size_t inner = strspn(text + 1, DIGITS "abcdefABCDEF:.");

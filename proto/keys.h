@@ -24,6 +24,8 @@ typedef struct {
     int port;
 } Endpoint;
 
+bool endpoint_equal(const Endpoint *a, const Endpoint *b);
+
 // HOST, PORT or HOST:PORT. What is left out stays as it was. Errors call the value `name`.
 bool endpoint_parse(const char *text, const char *name, Endpoint *endpoint, Error *error);
 

@@ -137,7 +137,8 @@ bool link_send(Link *link, const Peer *peer, const Message *message, Error *erro
 }
 
 bool link_reply(const Peer *peer, const Message *message) {
-    return link_send(peer->link, peer, message, &(Error){0});
+    return peer->courier ? peer->courier->deliver(peer->courier, peer->client, message)
+                         : link_send(peer->link, peer, message, &(Error){0});
 }
 
 static bool receive_frame(Link *link, zmq_msg_t *frame) {

@@ -10,6 +10,11 @@
 
 typedef struct Link Link;
 
+// Takes the answers for clients that live in this process. False if that one has left.
+typedef struct Courier {
+    bool (*deliver)(struct Courier *courier, uint64_t client, const Message *message);
+} Courier;
+
 // Who sent a message to a listener, and where the answer goes.
 typedef struct {
     Link *link;
@@ -18,6 +23,8 @@ typedef struct {
     bool is_owner;               // on this machine, as the listener's user or root
     Digest key;                  // from another machine: the public key that it proved,
     char host[INET6_ADDRSTRLEN]; // and its address
+    Courier *courier;            // in place of a link,
+    uint64_t client;             // and which of its clients
 } Peer;
 
 bool peer_equal(const Peer *a, const Peer *b);

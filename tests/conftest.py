@@ -8,6 +8,7 @@ import pytest
 
 from cluster import Coordinator, Node
 from harness import BUILD, Daemon, Programs, checkpoint
+from web import Web
 
 SUITES = {"full": "published-size checkpoints", "real": "published weights", "deploy": "deployments"}
 
@@ -97,6 +98,20 @@ def join(running):
     return lambda coordinator, name, *arguments, url=None, **options: running.enter_context(
         Node(coordinator, url or coordinator.invite("node"), name, *arguments, **options)
     )
+
+
+@pytest.fixture
+def start_web(programs, tmp_path, running):
+    """As start_daemon, with HTTP on a free port. `models` are installed under their names."""
+
+    def start(config="", using=programs, name="state", models=None, **options):
+        folder = tmp_path / "home/.local/share/latentd/models"
+        folder.mkdir(parents=True, exist_ok=True)
+        for model, path in (models or {}).items():
+            (folder / model).symlink_to(path)
+        return running.enter_context(Web(using, tmp_path / name, config=config, **options))
+
+    return start
 
 
 @pytest.fixture

@@ -224,6 +224,7 @@ static void send_piece(Lending *lending, const Node *node, const cJSON *request)
         fault(&error, "the coordinator does not offer that file");
     }
     if (error.kind != ERROR_NONE) error_to_json(&error, piece->header);
+    lending->sent_bytes += (double)message_blob_bytes(piece);
     link_reply(&node->peer, piece);
 }
 

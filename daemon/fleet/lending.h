@@ -16,6 +16,7 @@ typedef struct {
     const Config *config;
 
     cJSON *offers;
+    double sent_bytes;
 } Lending;
 
 typedef enum { HOLDING_NONE, HOLDING_ASKED, HOLDING_MISSING, HOLDING_FETCHING, HOLDING_READY, HOLDING_REFUSED } Holding;

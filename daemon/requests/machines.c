@@ -43,8 +43,8 @@ Message *handle_node_change(Requests *requests, const Message *request, Error *e
 
 Message *handle_invite(Requests *requests, const Message *request, Error *error) {
     const char *kind = json_text(request->header, "kind", ""), *name = json_text(request->header, "name", NULL);
-    if (strcmp(kind, "node") != 0 && strcmp(kind, "client") != 0)
-        refuse(error, "an invitation is for a node or a client, not \"%.60s\"", kind);
+    if (strcmp(kind, "node") != 0 && strcmp(kind, "client") != 0 && strcmp(kind, "api") != 0)
+        refuse(error, "an invitation is for a node, a client or the api, not \"%.60s\"", kind);
     if (name && (!is_plain_name(name) || strlen(name) > MAX_NODE_NAME_BYTES))
         refuse(error, "a key's name must be up to %d letters, digits and . _ -, not \"%.60s\"", MAX_NODE_NAME_BYTES,
                name);

@@ -23,9 +23,10 @@ static void add_live_figures(const Requests *requests, cJSON *job) {
     if (json_text_is(job, "state", "queued"))
         json_set_text(job, "waiting_for", waits_of(&requests->scheduler->waits, job));
     if (!flight) return;
-    cJSON *route = fleet_is_open(requests->fleet) ? cJSON_AddObjectToObject(job, "route") : NULL;
-    for (const Hop *hop = flight->route; route && hop < flight->route + flight->hop_count; hop++)
+    cJSON *route = cJSON_AddObjectToObject(job, "route");
+    for (const Hop *hop = flight->route; hop < flight->route + flight->hop_count; hop++)
         if (hop->seat->node) json_set_text(route, ROLES[hop->role], hop->seat->node->name);
+    json_set_text(job, "role", flight->busy_role);
     pace_describe(&flight->pace, job);
     json_set_number(job, "memory", flight->memory);
     if (flight->state == FLIGHT_WAITING) json_set_text(job, "stage", "waiting for memory");
@@ -80,6 +81,8 @@ static void add_preview(const Requests *requests, Selection jobs, Message *answe
     TAILQ_FOREACH (flight, &requests->scheduler->flights, in_list) {
         if (flight->id < jobs.first || flight->id > jobs.last || flight->state != FLIGHT_RUNNING) continue;
         flight->looked_at = now_seconds();
+        if (jobs.first == jobs.last && flight->text.size > 0)
+            message_add_bytes(answer, "text", flight->text.bytes, flight->text.size, &(Error){0});
         if (!flight->preview) continue;
         if (message_copy_blobs(answer, flight->preview, &(Error){0}))
             message_set_number(answer, "preview_of", (double)flight->id);
@@ -87,9 +90,13 @@ static void add_preview(const Requests *requests, Selection jobs, Message *answe
     }
 }
 
-static void add_overview(const Requests *requests, cJSON *header) {
+static int limit_of(const cJSON *request) {
+    return max_int(1, min_int(json_int(request, "limit", MAX_PAGE), MAX_PAGE));
+}
+
+static void add_overview(const Requests *requests, const cJSON *request, cJSON *header) {
     fleet_refresh(requests->fleet);
-    json_set(header, "workers", roster_of_workers(requests->fleet, MAX_PAGE));
+    json_set(header, "workers", roster_of_workers(requests->fleet, limit_of(request)));
     double machines = 0, threads = 0, memory = 0, limit = 0;
     const Node *node;
     TAILQ_FOREACH (node, &requests->fleet->nodes, in_list) {
@@ -110,8 +117,8 @@ static cJSON *jobs_of_status(const Requests *requests, const cJSON *request, Sel
     Store *store = requests->store;
     bool more = false, is_lone = !selection.batch && selection.first == selection.last;
     int64_t cursor = json_get(request, "since") ? json_whole(request, "since") : listing_cursor(store);
-    cJSON *jobs = is_lone ? cJSON_CreateArray() : listing_ended(store, selection, &cursor, &more);
-    append_all(jobs, listing_page(store, (Listing){selection, is_lone ? NULL : "running", .limit = MAX_PAGE}));
+    cJSON *jobs = is_lone ? cJSON_CreateArray() : listing_ended(store, selection, limit_of(request), &cursor, &more);
+    append_all(jobs, listing_page(store, (Listing){selection, is_lone ? NULL : "running", .limit = limit_of(request)}));
     if (json_flag(request, "overview")) append_all(jobs, listing_next(store, NEXT_JOBS));
     json_set_number(answer, "cursor", (double)cursor);
     if (more) cJSON_AddTrueToObject(answer, "more");
@@ -131,7 +138,7 @@ Message *handle_status(Requests *requests, const Message *request, Error *error)
     int64_t ahead = json_flag(request->header, "position") ? queue_position(requests->store, selection) : -1;
     if (ahead >= 0) message_set_number(answer, "position", (double)ahead + 1);
     if (json_flag(request->header, "preview")) add_preview(requests, selection, answer);
-    if (json_flag(request->header, "overview")) add_overview(requests, answer->header);
+    if (json_flag(request->header, "overview")) add_overview(requests, request->header, answer->header);
     return with_jobs(requests, answer, jobs_of_status(requests, request->header, selection, answer->header), error);
 }
 

@@ -92,7 +92,7 @@ static const RequestType TYPES[] = {
     {"submit", NULL, " model ", SUBMITTING, "rows"},
     {"run", NULL, " model job ", SUBMITTING "trace fresh preview ", NULL},
     {"list", handle_list, "", " id state after limit newest_first full ", NULL},
-    {"status", handle_status, "", " id since position preview overview ", NULL},
+    {"status", handle_status, "", " id since position preview overview limit ", NULL},
     {"get", handle_get, " id ", " result offset ", NULL},
     {"collect", handle_change, " ids ", "", NULL},
     {"cancel", handle_change, " ids ", "", NULL},

@@ -53,7 +53,8 @@ static void begin(Database *db, void *context) {
 cJSON *attempts_begin(Store *store, int64_t job, const char *kernels, Checkpoint *checkpoint, Error *error) {
     OWNED_JSON cJSON *row = db_row(
         store->db,
-        "SELECT jobs.id, jobs.submission, attempts + 1 AS attempt, priority, suspect, progress, seconds, jobs.seed,"
+        "SELECT jobs.id, jobs.submission, attempts + 1 AS attempt, submitted_at, priority, suspect, progress, seconds, "
+        "jobs.seed,"
         " kernels, job, files, trace, model, fingerprint, precision, plan FROM jobs"
         " JOIN submissions ON submissions.id = jobs.submission JOIN rows USING (submission, row) WHERE jobs.id = ?",
         ARGS(INT(job)));

@@ -48,7 +48,7 @@ static void present(cJSON *job, bool in_full) {
     json_set_copy(job, "prompt", json_get(json_get(job, "job"), "prompt"));
     if (in_full) json_set(job, "record", record_of(job));
     static const char *const hidden[] = {"fingerprint", "job", "files", "stages", "source"};
-    for (int i = 0; i < (in_full ? 3 : COUNT_OF(hidden)); i++) cJSON_DeleteItemFromObjectCaseSensitive(job, hidden[i]);
+    for (int i = 0; i < (in_full ? 2 : COUNT_OF(hidden)); i++) cJSON_DeleteItemFromObjectCaseSensitive(job, hidden[i]);
 }
 
 static cJSON *present_all(cJSON *jobs, bool in_full) {
@@ -88,11 +88,11 @@ int64_t listing_cursor(Store *store) {
     return db_int(store->db, "SELECT seq FROM sqlite_sequence WHERE name = 'endings'", NULL);
 }
 
-cJSON *listing_ended(Store *store, Selection jobs, int64_t *cursor, bool *more) {
+cJSON *listing_ended(Store *store, Selection jobs, int limit, int64_t *cursor, bool *more) {
     cJSON *ended = db_rows(store->db,
                            JOBS_WHERE("endings CROSS JOIN jobs ON jobs.id = endings.job",
                                       "number > ? AND +endings.job BETWEEN ? AND ? ORDER BY number LIMIT ?"),
-                           ARGS(INT(*cursor), INT(jobs.first), INT(jobs.last), INT(MAX_PAGE)));
+                           ARGS(INT(*cursor), INT(jobs.first), INT(jobs.last), INT(limit)));
     int64_t latest = listing_cursor(store);
     *cursor = ended->child ? db_int(store->db, "SELECT number FROM endings WHERE job = ?",
                                     ARGS(INT(json_whole(ended->child->prev, "id"))))

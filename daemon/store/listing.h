@@ -20,9 +20,9 @@ cJSON *listing_job(Store *store, int64_t id, bool in_full);
 // The jobs that will start next, in that order.
 cJSON *listing_next(Store *store, int limit);
 
-// Those of the selection that have ended since `*cursor`, which it moves on: at most a page. True in `*more` means
+// Those of the selection that have ended since `*cursor`, which it moves on: at most `limit`. True in `*more` means
 // that there may be others.
-cJSON *listing_ended(Store *store, Selection jobs, int64_t *cursor, bool *more);
+cJSON *listing_ended(Store *store, Selection jobs, int limit, int64_t *cursor, bool *more);
 int64_t listing_cursor(Store *store);
 
 // {queued, running, done, failed, cancelled}, and how many of the first are `paused` and of the third `uncollected`.

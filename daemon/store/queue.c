@@ -166,6 +166,13 @@ cJSON *queue_kinds(Store *store) {
         ARGS(INT(SUBMISSIONS_SEEN)));
 }
 
+int64_t queue_count_of(Store *store, const char *submitter, int limit) {
+    return db_int(
+        store->db,
+        "SELECT count(*) FROM (SELECT 1 FROM jobs INDEXED BY turns WHERE state = 'queued' AND submitter = ? LIMIT ?)",
+        ARGS(TEXT(submitter), INT(limit)));
+}
+
 int64_t queue_position(Store *store, Selection jobs) {
     OWNED_JSON cJSON *job =
         db_row(store->db,

@@ -44,6 +44,9 @@ cJSON *queue_head(Store *store);
 // The same for the first job of each model, task and kernel set among the oldest submissions, in the queue's order.
 cJSON *queue_kinds(Store *store);
 
+// How many of the submitter's jobs are queued, counting no further than `limit`.
+int64_t queue_count_of(Store *store, const char *submitter, int limit);
+
 // How many queued jobs come before the first queued one of the selection, or -1 if it has none.
 int64_t queue_position(Store *store, Selection jobs);
 

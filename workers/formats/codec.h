@@ -23,7 +23,7 @@ typedef struct {
     bool (*size)(PictureFile file, int *width, int *height);
     bool (*decode)(PictureFile file, Decoded *decoded, Error *error);
     char *(*record)(PictureFile file, Error *error); // NULL without an error if there is none
-    char *(*encode)(const Picture *picture, const char *record, size_t *size, Error *error);
+    char *(*encode)(const Picture *picture, const char *record, int quality, size_t *size, Error *error);
 } Codec;
 
 extern const Codec PNG_CODEC, JPEG_CODEC, WEBP_CODEC;

@@ -139,7 +139,7 @@ static void write_record(j_compress_ptr jpeg, const char *record) {
     }
 }
 
-static bool write_pixels(j_compress_ptr jpeg, FILE *file, const Picture *picture, const char *record) {
+static bool write_pixels(j_compress_ptr jpeg, FILE *file, const Picture *picture, const char *record, int quality) {
     if (setjmp(((Errors *)jpeg->err)->jump)) return false;
     jpeg_create_compress(jpeg);
     jpeg_stdio_dest(jpeg, file);
@@ -148,7 +148,7 @@ static bool write_pixels(j_compress_ptr jpeg, FILE *file, const Picture *picture
     jpeg->input_components = 3;
     jpeg->in_color_space = JCS_RGB;
     jpeg_set_defaults(jpeg);
-    jpeg_set_quality(jpeg, QUALITY, TRUE);
+    jpeg_set_quality(jpeg, quality == BEST_QUALITY ? QUALITY : quality, TRUE);
     jpeg->comp_info[0].h_samp_factor = jpeg->comp_info[0].v_samp_factor = 1; // colour at full resolution
     jpeg_start_compress(jpeg, TRUE);
     write_record(jpeg, record);
@@ -158,12 +158,12 @@ static bool write_pixels(j_compress_ptr jpeg, FILE *file, const Picture *picture
     return true;
 }
 
-static char *encode(const Picture *picture, const char *record, size_t *size, Error *error) {
+static char *encode(const Picture *picture, const char *record, int quality, size_t *size, Error *error) {
     char *bytes = NULL;
     FILE *file = open_memstream(&bytes, size);
     Errors errors = {.error = error};
     struct jpeg_compress_struct jpeg = {.err = handlers_of(&errors)};
-    bool written = file && write_pixels(&jpeg, file, picture, record);
+    bool written = file && write_pixels(&jpeg, file, picture, record, quality);
     jpeg_destroy_compress(&jpeg);
     if (file && fclose(file) == 0 && written) return bytes;
     fault(error, "out of memory encoding the picture");

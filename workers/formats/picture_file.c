@@ -68,9 +68,10 @@ char *picture_file_record(PictureFile file, Error *error) {
     return record;
 }
 
-char *picture_file_encode(const Picture *picture, const char *format, const char *record, size_t *size, Error *error) {
+char *picture_file_encode(const Picture *picture, const char *format, const char *record, int quality, size_t *size,
+                          Error *error) {
     for (int i = 0; i < COUNT_OF(CODECS); i++)
-        if (strcmp(CODECS[i]->format, format) == 0) return CODECS[i]->encode(picture, record, size, error);
+        if (strcmp(CODECS[i]->format, format) == 0) return CODECS[i]->encode(picture, record, quality, size, error);
     refuse(error, "a picture's format is png, jpeg or webp, not \"%.60s\"", format);
     return NULL;
 }

@@ -123,7 +123,8 @@ static bool write_pixels(png_structp png, png_infop info, FILE *file, const Pict
     return true;
 }
 
-static char *encode(const Picture *picture, const char *record, size_t *size, Error *error) {
+static char *encode(const Picture *picture, const char *record, int quality, size_t *size, Error *error) {
+    (void)quality;
     char *bytes = NULL;
     FILE *file = open_memstream(&bytes, size);
     png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, error, on_write_error, on_warning);

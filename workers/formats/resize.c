@@ -96,6 +96,13 @@ bool picture_resize_cropped(Picture *picture, int width, int height, int side, F
            resize_axis(picture, (Axis){filter, picture->height, height, .kept = side}, false, error);
 }
 
+bool picture_resize_to_cover(Picture *picture, int width, int height, Filter filter, Error *error) {
+    double scale = fmax((double)width / picture->width, (double)height / picture->height);
+    Axis across = {filter, picture->width, max_int(width, (int)lrint(scale * picture->width)), .kept = width};
+    Axis down = {filter, picture->height, max_int(height, (int)lrint(scale * picture->height)), .kept = height};
+    return resize_axis(picture, across, true, error) && resize_axis(picture, down, false, error);
+}
+
 bool picture_resize_padded(Picture *picture, int side, uint8_t grey, Error *error) {
     int padded = max_int(picture->width, picture->height);
     return resize_axis(picture, (Axis){FILTER_BICUBIC, padded, side, side, (padded - picture->width) / 2, grey}, true,

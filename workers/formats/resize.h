@@ -11,6 +11,9 @@ bool picture_resize(Picture *picture, int width, int height, Filter filter, Erro
 // Keeps only the square in the middle of the result, whose rest is never computed.
 bool picture_resize_cropped(Picture *picture, int width, int height, int side, Filter filter, Error *error);
 
+// Scales it to cover that size, and keeps the middle.
+bool picture_resize_to_cover(Picture *picture, int width, int height, Filter filter, Error *error);
+
 // As if it were centred on a grey square of its longer side, which is never built, and that were resized bicubically.
 bool picture_resize_padded(Picture *picture, int side, uint8_t grey, Error *error);
 

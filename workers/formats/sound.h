@@ -22,6 +22,6 @@ bool sound_measure(SoundFile file, SoundFacts *facts, Error *error);
 // The mean of its channels, resampled to `rate`. The caller frees it.
 float *sound_decode(SoundFile file, int rate, int *count, Error *error);
 
-// Copies a stream of sound (proto/sound_stream.h) from one descriptor into another, which must be a file, as "wav",
-// "rf64", "flac", "ogg", "opus" or "mp3".
+// Copies a stream of sound (proto/sound_stream.h) from one descriptor into another, as "wav", "rf64", "flac", "ogg",
+// "opus" or "mp3". A pipe gets the last three as they are made, and the others at the end.
 bool sound_convert(int from, int to, const char *format, Error *error);

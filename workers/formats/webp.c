@@ -50,9 +50,12 @@ static char *read_record(PictureFile file, Error *error) {
     return record.bytes;
 }
 
-static char *encode(const Picture *picture, const char *record, size_t *size, Error *error) {
+static char *encode(const Picture *picture, const char *record, int quality, size_t *size, Error *error) {
     uint8_t *bare = NULL;
-    size_t bare_size = WebPEncodeLosslessRGB(picture->rgb, picture->width, picture->height, 3 * picture->width, &bare);
+    int width = picture->width, height = picture->height;
+    size_t bare_size = quality == BEST_QUALITY
+                           ? WebPEncodeLosslessRGB(picture->rgb, width, height, 3 * width, &bare)
+                           : WebPEncodeRGB(picture->rgb, width, height, 3 * width, (float)quality, &bare);
     WebPMux *parts = bare_size ? WebPMuxCreate(&(WebPData){bare, bare_size}, false) : NULL;
     WebPData text = {(const uint8_t *)record, strlen(record)}, whole = {0};
     Buffer file = {0};

@@ -81,6 +81,8 @@ static void extend(Answer *answer, const Writer *writer, Attempt *attempt, Tenso
     text_stream_write(&answer->stream, attempt, bytes, size, answer->finished);
     if (answer->finished && !is_stop(writer, id))
         attempt_notice(attempt, "the %s was cut at max_tokens, %d", answer->is_thought ? "thought" : "answer", limit);
+    if (answer->finished && !answer->is_thought)
+        attempt_usage(attempt, answer->prompt_length, count, !is_stop(writer, id));
     OWNED Tensor ids = written_ids(answer, attempt->ops);
     if (!answer->finished)
         attempt_checkpoint(attempt, answer->is_thought ? 0 : (double)count / limit, &(NamedTensor){"ids", ids}, 1);

@@ -219,6 +219,14 @@ void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_
     attempt->texts += strcmp(kind, "text") == 0;
 }
 
+void attempt_usage(Attempt *attempt, int prompt_tokens, int answer_tokens, bool is_cut) {
+    Message *message = message_new("usage");
+    message_set_number(message, "prompt_tokens", prompt_tokens);
+    message_set_number(message, "answer_tokens", answer_tokens);
+    cJSON_AddBoolToObject(message->header, "cut", is_cut);
+    emit(attempt, NULL, message);
+}
+
 void attempt_finish(Attempt *attempt) {
     emit(attempt, NULL, message_new("finished"));
 }

@@ -85,6 +85,9 @@ void attempt_progress_in_grid(Attempt *attempt, int count, int side, bool is_who
 // Tells the user something that is not an error.
 void attempt_notice(Attempt *attempt, const char *format, ...) PRINTF_LIKE(2);
 
+// Before an answer's job finishes: the positions that its prompt took, its own tokens, and whether a limit cut it.
+void attempt_usage(Attempt *attempt, int prompt_tokens, int answer_tokens, bool is_cut);
+
 // Adds to the trace, if one was asked for. A name that is traced again grows along its first axis.
 bool attempt_is_traced(const Attempt *attempt);
 void attempt_trace(Attempt *attempt, const char *name, int number, Tensor tensor,

@@ -50,7 +50,7 @@ void pictures_output(Attempt *attempt, FeatureMap map, float byte_offset) {
         quantise(&picture, side ? resized : values, byte_offset, &attempt->error)) {
         OWNED_TEXT char *record = cJSON_PrintUnformatted(json_get(attempt->request->header, "record"));
         size_t size;
-        OWNED_TEXT char *file = picture_file_encode(&picture, "png", record, &size, &attempt->error);
+        OWNED_TEXT char *file = picture_file_encode(&picture, "png", record, BEST_QUALITY, &size, &attempt->error);
         if (file) attempt_output(attempt, "png", file, size);
     }
     free(values);

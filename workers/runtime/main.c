@@ -11,6 +11,7 @@
 #include "proto/job.h"
 #include "proto/units.h"
 #include "workers/formats/picture_file.h"
+#include "workers/formats/resize.h"
 #include "workers/formats/sound.h"
 #include "workers/models/model.h"
 #include "workers/models/shipment.h"
@@ -21,7 +22,7 @@ static const char USAGE[] =
     "       latent-worker families\n"
     "       latent-worker record PICTURE\n"
     "       latent-worker measure SOUND\n"
-    "       latent-worker convert png|jpeg|webp\n"
+    "       latent-worker convert png|jpeg|webp [QUALITY [WIDTH HEIGHT]]\n"
     "       latent-worker encode wav|rf64|flac|ogg|opus|mp3\n"
     "       latent-worker ROLE ADDRESS PID [HOST FIRST-PORT LAST-PORT]\n"
     "\n"
@@ -34,7 +35,7 @@ static const char USAGE[] =
     "  record     print the job that a picture records, as JSON\n"
     "  measure    print a sound file's length, as JSON\n"
     "  convert    copy a result from standard input to standard output, in that format\n"
-    "  encode     the same for a sound; standard output must be a file\n"
+    "  encode     the same for a sound\n"
     "  ROLE       work as vision, text, head or vae for the daemon with that address and process id,\n"
     "             sharing the cores through the file that it passes as descriptor 3; with a host,\n"
     "             it also takes parcels from other machines, on the first free one of those ports\n";
@@ -85,14 +86,20 @@ static void measure(const char *path, Error *error) {
     print_json(answer, error);
 }
 
-static void convert(const char *format, Error *error) {
+static void convert(char **arguments, int count, Error *error) {
+    int quality = BEST_QUALITY, width = 0, height = 0;
+    if ((count > 1 && !parse_whole(arguments[1], "the quality", 0, BEST_QUALITY, &quality, error)) ||
+        (count > 3 && !(parse_whole(arguments[2], "the width", 1, MAX_PICTURE_SIDE, &width, error) &&
+                        parse_whole(arguments[3], "the height", 1, MAX_PICTURE_SIDE, &height, error))))
+        return;
     size_t size;
     OWNED_TEXT char *bytes = descriptor_read(STDIN_FILENO, "the result", MAX_INPUT_BYTES, &size, error);
     PictureFile file = {(uint8_t *)bytes, bytes ? size : 0, "the result"};
     OWNED_PICTURE Picture picture = {0};
     OWNED_TEXT char *record = picture_file_record(file, error);
     if (!record || !picture_file_decode(file, ALPHA_DROP, &picture, error)) return;
-    OWNED_TEXT char *converted = picture_file_encode(&picture, format, record, &size, error);
+    if (width && !picture_resize_to_cover(&picture, width, height, FILTER_LANCZOS, error)) return;
+    OWNED_TEXT char *converted = picture_file_encode(&picture, arguments[0], record, quality, &size, error);
     if (converted) descriptor_write(STDOUT_FILENO, converted, size, "the picture", error);
 }
 
@@ -126,8 +133,8 @@ int main(int argc, char **argv) {
         puts("latent-worker " LATENT_VERSION);
     else if (argc == 3 && (strcmp(command, "describe") == 0 || strcmp(command, "inspect") == 0))
         describe(argv[2], strcmp(command, "inspect") == 0, &error);
-    else if (argc == 3 && strcmp(command, "convert") == 0)
-        convert(argv[2], &error);
+    else if ((argc == 3 || argc == 4 || argc == 6) && strcmp(command, "convert") == 0)
+        convert(argv + 2, argc - 2, &error);
     else if (argc == 3 && strcmp(command, "encode") == 0)
         sound_convert(STDIN_FILENO, STDOUT_FILENO, argv[2], &error);
     else if (argc == 2 && strcmp(command, "families") == 0)

@@ -18,6 +18,7 @@ typedef struct Run {
     Phase phase;
     bool in_step, drop_confirmed;
     cJSON *spent; // {stage: {seconds, flops}}
+    size_t parcel_bytes;
     TAILQ_ENTRY(Run) in_list;
 } Run;
 
@@ -52,7 +53,8 @@ static void send_about(Role *role, const Message *about, const char *address, Me
 }
 
 static void sink(void *context, Attempt *attempt, const char *to, Message **message) {
-    const Run *run = (const Run *)attempt;
+    Run *run = (Run *)attempt;
+    if (to) run->parcel_bytes += message_blob_bytes(*message);
     const char *address = to ? json_text(json_get(run->request->header, "route"), to, NULL) : NULL;
     if (to && !address)
         fault(&attempt->error, "the job's route has no %s worker", to);
@@ -113,6 +115,7 @@ static void confirm_drop(Role *role, Run *run, const Message *request) {
     Message *reply = message_new("dropped");
     if (run) {
         json_set_copy(reply->header, "stages", run->spent);
+        message_set_number(reply, "parcel_bytes", (double)run->parcel_bytes);
         run->drop_confirmed = true;
     }
     send_about(role, request, NULL, reply);

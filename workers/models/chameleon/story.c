@@ -99,6 +99,7 @@ static void take_text(Story *story, Attempt *attempt, int32_t id, bool is_new) {
         text_stream_write(&story->stream, attempt, bytes, size, story->is_finished);
     else
         text_stream_skip(&story->stream, bytes, size);
+    if (story->is_finished) attempt_usage(attempt, story->prompt_length, story->chosen.count, is_cut);
     if (is_cut)
         attempt_notice(attempt, "the answer was cut at %s, %d", is_full ? "the model's context" : "max_tokens",
                        is_full ? story->context : story->run);

@@ -1,0 +1,145 @@
+// The durable jobs: /v1/uploads and /v1/jobs. These outlast their clients, and the daemon.
+#include "daemon/http/jobs.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/http/body.h"
+#include "daemon/http/order.h"
+#include "daemon/http/response.h"
+#include "daemon/http/routes.h"
+#include "daemon/store/submissions.h"
+#include "proto/job.h"
+#include "proto/text.h"
+
+enum { EXCERPT_BYTES = 1000, USUAL_PAGE = 100 };
+
+Message *request_about_path(Exchange *exchange, const char *type, Error *error) {
+    OWNED_MESSAGE Message *request = message_new(type);
+    message_set_text(request, "id", exchange->captures[0]);
+    if (selection_find(exchange->http->requests->store, json_get(request->header, "id"), &(Selection){0}, error))
+        return message_move(&request);
+    if (error->kind == ERROR_INPUT) exchange->status = MHD_HTTP_NOT_FOUND;
+    return NULL;
+}
+
+static void present(const Exchange *exchange, cJSON *job, bool in_full) {
+    OWNED_TEXT char *model = must_copy(catalogue_name_of(&exchange->http->catalogue, json_text(job, "model", "")));
+    json_set_text(job, "model", model);
+    char *prompt = cJSON_GetStringValue(json_get(job, "prompt"));
+    if (prompt && !in_full && strlen(prompt) > EXCERPT_BYTES) {
+        prompt[utf8_complete_length(prompt, EXCERPT_BYTES)] = '\0';
+        cJSON_AddTrueToObject(job, "prompt_is_cut");
+    }
+    int number = 0;
+    cJSON *results = (cJSON *)json_get(job, "results"), *result;
+    cJSON_ArrayForEach (result, results) {
+        OWNED_TEXT char *url = must_format("/v1/jobs/%" PRId64 "/results/%d?sha256=%s", json_whole(job, "id"), number++,
+                                           json_text(result, "sha256", ""));
+        json_set_text(result, "url", url);
+    }
+}
+
+cJSON *jobs_of_answer(const Exchange *exchange, const Message *answer, bool in_full) {
+    cJSON *jobs = message_json(answer, "jobs"), *job;
+    cJSON_ArrayForEach (job, jobs) present(exchange, job, in_full);
+    return jobs ? jobs : cJSON_CreateArray();
+}
+
+bool take_count_parameter(const char *name, const char *text, Message *request, Error *error) {
+    enum { MAX_DIGITS = 15 };
+    if (!text) return true;
+    if (!*text || text[strspn(text, "0123456789")] || strlen(text) > MAX_DIGITS)
+        return refuse(error, "%s must be a whole number, not \"%.60s\"", name, text);
+    json_set_number(request->header, name, strtod(text, NULL));
+    return true;
+}
+
+void upload_file(Exchange *exchange, Error *error) {
+    OWNED_MESSAGE Message *request = message_new("upload");
+    if (exchange->raw.size == 0) refuse(error, "the request needs a file as its body");
+    if (error->kind != ERROR_NONE ||
+        !message_add_bytes(request, "data", exchange->raw.bytes, exchange->raw.size, error))
+        return;
+    body_release(exchange);
+    OWNED_MESSAGE Message *answer = exchange_ask(exchange, request, error);
+    if (answer) respond_json(exchange, MHD_HTTP_CREATED, answer->header);
+}
+
+static void await_acceptance(Exchange *exchange, Error *error) {
+    OWNED_MESSAGE Message *answer = order_next(exchange, error);
+    if (!answer) return;
+    cJSON_DeleteItemFromObjectCaseSensitive(answer->header, "v");
+    cJSON_DeleteItemFromObjectCaseSensitive(answer->header, "type");
+    respond_json(exchange, MHD_HTTP_ACCEPTED, answer->header);
+}
+
+void submit_job(Exchange *exchange, Error *error) {
+    exchange->step = await_acceptance;
+    OWNED_TEXT char *task = body_text(exchange, "task", error);
+    OWNED_ORDER Order order;
+    if (!order_begin(&order, exchange, (Need){task, json_get(exchange->body, "prompt") && task ? "prompt" : NULL},
+                     error))
+        return;
+    OWNED_JSON cJSON *files = body_member(exchange, "files");
+    if (files && (!cJSON_IsObject(files) || cJSON_GetArraySize(files) > MAX_BLOBS))
+        refuse(error, "files must map FIELD.0, FIELD.1 and so on to what /v1/uploads answered");
+    else
+        json_merge(order.files, files);
+    OWNED_TEXT char *key = body_text(exchange, "key", error);
+    json_set_text(order.settings, "key", key);
+    int count = body_whole(exchange, "count", 1, MAX_BATCH_JOBS, 0, error);
+    if (count) json_set_number(order.settings, "count", count);
+    if (error->kind == ERROR_NONE) order_send(&order, "submit", max_int(count, 1), error);
+}
+
+static void set_from_query(const Exchange *exchange, const char *parameter, Message *request, const char *member) {
+    const char *text = exchange_query(exchange, parameter);
+    OWNED_TEXT char *valid = text ? utf8_repair(text, strlen(text), NULL) : NULL;
+    message_set_text(request, member, valid);
+}
+
+void list_jobs(Exchange *exchange, Error *error) {
+    OWNED_MESSAGE Message *request = message_new("list");
+    const char *order = exchange_query(exchange, "order");
+    if (order && strcmp(order, "newest") != 0 && strcmp(order, "oldest") != 0)
+        refuse(error, "order must be newest or oldest");
+    cJSON_AddBoolToObject(request->header, "newest_first", !order || strcmp(order, "newest") == 0);
+    message_set_number(request, "limit", USUAL_PAGE);
+    set_from_query(exchange, "state", request, "state");
+    set_from_query(exchange, "batch", request, "id");
+    take_count_parameter("after", exchange_query(exchange, "after"), request, error);
+    take_count_parameter("limit", exchange_query(exchange, "limit"), request, error);
+    OWNED_MESSAGE Message *answer = error->kind ? NULL : exchange_ask(exchange, request, error);
+    if (!answer) return;
+    json_set(answer->header, "jobs", jobs_of_answer(exchange, answer, false));
+    respond_json(exchange, MHD_HTTP_OK, answer->header);
+}
+
+void show_job(Exchange *exchange, Error *error) {
+    OWNED_MESSAGE Message *request = request_about_path(exchange, "list", error);
+    if (!request) return;
+    cJSON_AddTrueToObject(request->header, "full");
+    message_set_number(request, "limit", 1);
+    OWNED_MESSAGE Message *answer = exchange_ask(exchange, request, error);
+    if (!answer) return;
+    OWNED_JSON cJSON *jobs = jobs_of_answer(exchange, answer, true);
+    bool is_batch = json_get(answer->header, "row_count");
+    message_set_text(answer, "id", exchange->captures[0]);
+    respond_json(exchange, MHD_HTTP_OK, is_batch || !jobs->child ? answer->header : jobs->child);
+}
+
+void change_job(Exchange *exchange, Error *error) {
+    const char *action = exchange->captures[1];
+    if (action && strcmp(action, "cancel") != 0 && strcmp(action, "retry") != 0 && strcmp(action, "collect") != 0)
+        deny(exchange, MHD_HTTP_NOT_FOUND, error, "a job takes cancel, retry or collect, not \"%.60s\"", action);
+    OWNED_MESSAGE Message *request =
+        error->kind ? NULL : request_about_path(exchange, action ? action : "remove", error);
+    if (!request) return;
+    cJSON *id = cJSON_DetachItemFromObjectCaseSensitive(request->header, "id");
+    cJSON_AddItemToArray(cJSON_AddArrayToObject(request->header, "ids"), id);
+    OWNED_MESSAGE Message *answer = exchange_ask(exchange, request, error);
+    if (answer) respond_json(exchange, MHD_HTTP_OK, answer->header);
+    if (error->kind == ERROR_INPUT) exchange->status = MHD_HTTP_CONFLICT;
+}

@@ -1,0 +1,88 @@
+#include "daemon/http/pictures.h"
+
+#include <png.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/text.h"
+#include "proto/units.h"
+
+enum { CONVERTERS_AT_ONCE = 4, MAX_PREVIEW_SIDE = 1024 };
+
+const char *const PICTURE_FORMATS[] = {"png", "jpeg", "webp", NULL};
+
+bool rendering_set_size(Rendering *rendering, const char *size, Error *error) {
+    if (!size || !*size || strcasecmp(size, "auto") == 0) return true;
+    OWNED_TEXT char *width = text_replace(size, "×", "x");
+    char *cross = strpbrk(width, "xX");
+    if (!cross) return refuse(error, "size must be WIDTHxHEIGHT, such as 512x512, or auto; not \"%.60s\"", size);
+    *cross = '\0';
+    return parse_whole(width, "the width in size", 1, MAX_ASKED_SIDE, &rendering->width, error) &&
+           parse_whole(cross + 1, "the height in size", 1, MAX_ASKED_SIDE, &rendering->height, error);
+}
+
+bool rendering_is_plain(const Rendering *rendering) {
+    return rendering->format == 0 && rendering->width == 0;
+}
+
+static void wake(void *exchange) {
+    exchange_wake(exchange);
+}
+
+static void start_converter(Exchange *exchange, Rendering rendering, const Blob *stored) {
+    OWNED_TEXT char *quality = must_format("%d", rendering.quality);
+    OWNED_TEXT char *width = must_format("%d", rendering.width), *height = must_format("%d", rendering.height);
+    const char *arguments[] = {
+        "convert", PICTURE_FORMATS[rendering.format], quality, rendering.width ? width : NULL, height, NULL};
+    exchange->converter = converter_start(&exchange->http->converters, arguments, wake, exchange);
+    converter_feed(exchange->converter, stored->data, stored->size);
+    converter_end_input(exchange->converter);
+}
+
+bool picture_render(Exchange *exchange, const cJSON *job, int number, Rendering rendering, Buffer *picture,
+                    Error *error) {
+    if (exchange->converter) {
+        if (!converter_has_ended(exchange->converter, error) || error->kind != ERROR_NONE) return false;
+        *picture = *converter_output(exchange->converter);
+        *converter_output(exchange->converter) = (Buffer){0};
+        converter_abandon(&exchange->converter);
+        return true;
+    }
+    bool is_plain = rendering_is_plain(&rendering);
+    if (!is_plain && converters_count(&exchange->http->converters, "convert") >= CONVERTERS_AT_ONCE) return false;
+    OWNED_MESSAGE Message *request = message_new("get");
+    json_set_copy(request->header, "id", json_get(job, "id"));
+    message_set_number(request, "result", number);
+    OWNED_MESSAGE Message *result = exchange_ask(exchange, request, error);
+    if (result && !is_plain) start_converter(exchange, rendering, result->blobs);
+    return result && is_plain && buffer_append(picture, result->blobs->data, result->blobs->size, error);
+}
+
+bool picture_of_preview(const Blob *rgb, int width, Buffer *png, Error *error) {
+    const int *sizes = rgb->shape.sizes;
+    if (rgb->type != DTYPE_U8 || rgb->shape.rank != 3 || sizes[2] != 3 || rgb->size == 0)
+        return fault(error, "a worker's preview is not a picture");
+    int block = max_int(1, min_int(width / sizes[1], MAX_PREVIEW_SIDE / max_int(sizes[0], sizes[1])));
+    png_image image = {.version = PNG_IMAGE_VERSION,
+                       .width = sizes[1] * block,
+                       .height = sizes[0] * block,
+                       .format = PNG_FORMAT_RGB,
+                       .flags = PNG_IMAGE_FLAG_FAST};
+    png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+    OWNED_TEXT char *pixels = malloc(3 * (size_t)image.width * image.height), *file = malloc(size);
+    if (!pixels || !file) return fault(error, "out of memory for a preview");
+    for (size_t y = 0; y < image.height; y++)
+        for (size_t x = 0; x < image.width; x++)
+            memcpy(pixels + 3 * (y * image.width + x), (const char *)rgb->data + 3 * (y / block * sizes[1] + x / block),
+                   3);
+    return png_image_write_to_memory(&image, file, &size, false, pixels, 0, NULL)
+               ? buffer_append(png, file, size, error)
+               : fault(error, "cannot encode a preview: %s", image.message);
+}
+
+char *picture_size_text(const Buffer *png) {
+    enum { WIDTH_AT = 16, HEIGHT_AT = 20, HEADER_BYTES = 24 };
+    const png_byte *bytes = (const png_byte *)png->bytes;
+    if (png->size < HEADER_BYTES || png_sig_cmp(bytes, 0, 8) != 0) return must_copy("auto");
+    return must_format("%ux%u", png_get_uint_32(bytes + WIDTH_AT), png_get_uint_32(bytes + HEIGHT_AT));
+}

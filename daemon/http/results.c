@@ -1,0 +1,130 @@
+// A job's results, and its preview while it runs.
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/http/guard.h"
+#include "daemon/http/jobs.h"
+#include "daemon/http/pictures.h"
+#include "daemon/http/response.h"
+#include "daemon/http/routes.h"
+#include "daemon/store/listing.h"
+#include "proto/units.h"
+
+#define TEXT_TYPE "text/plain; charset=utf-8"
+
+typedef struct {
+    cJSON *job;
+    int number;
+    Rendering rendering;
+} Serving;
+
+static void release(void *state) {
+    json_free(&((Serving *)state)->job);
+}
+
+// One range of bytes, which players ask for. Anything else gets the whole file, as HTTP allows.
+static bool find_range(const char *range, int64_t size, int64_t *first, int64_t *last) {
+    static const char unit[] = "bytes=";
+    if (!range || strncmp(range, unit, strlen(unit)) != 0 || range[strlen(unit)] == '-') return false;
+    char *end;
+    int64_t from = strtoll(range + strlen(unit), &end, 10), to = size - 1;
+    if (*end++ != '-') return false;
+    if (*end) to = strtoll(end, &end, 10);
+    if (*end || from < 0 || from > to || from >= size) return false;
+    *first = from;
+    *last = to < size ? to : size - 1;
+    return true;
+}
+
+static void send_file(Exchange *exchange, const Serving *serving, const cJSON *result, Error *error) {
+    const char *kind = json_text(result, "kind", "");
+    int64_t id = json_whole(serving->job, "id"), size = json_whole(result, "size"), first = 0, last = size - 1;
+    OWNED_TEXT char *path = store_result_path(exchange->http->requests->store, id, serving->number, kind);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        fault(error, "the result of job %" PRId64 " is lost: %s", id, strerror(errno));
+        return;
+    }
+    bool is_part = find_range(exchange_header(exchange, "Range"), size, &first, &last);
+    struct MHD_Response *response =
+        MHD_create_response_from_fd_at_offset64((uint64_t)(last + 1 - first), descriptor, (uint64_t)first);
+    if (!response) close(descriptor);
+    respond_with(exchange, is_part ? MHD_HTTP_PARTIAL_CONTENT : MHD_HTTP_OK,
+                 strcmp(kind, "png") == 0     ? "image/png"
+                 : strcmp(kind, "sound") == 0 ? "audio/wav"
+                                              : TEXT_TYPE,
+                 response);
+    OWNED_TEXT char *range = must_format("bytes %" PRId64 "-%" PRId64 "/%" PRId64, first, last, size);
+    if (is_part) response_header(exchange, "Content-Range", range);
+    response_header(exchange, "Accept-Ranges", "bytes");
+    response_header(exchange, "Cache-Control",
+                    exchange_query(exchange, "sha256") ? "private, max-age=86400, immutable" : "no-store");
+    exchange->http->sent_bytes += (double)(last + 1 - first);
+}
+
+static void send_rendered(Exchange *exchange, Error *error) {
+    const Serving *serving = exchange->state;
+    Buffer picture = {0};
+    if (!picture_render(exchange, serving->job, serving->number, serving->rendering, &picture, error)) return;
+    OWNED_TEXT char *type = must_format("image/%s", PICTURE_FORMATS[serving->rendering.format]);
+    respond_bytes(exchange, MHD_HTTP_OK, type, picture.bytes, picture.size);
+    buffer_clear(&picture);
+}
+
+static bool read_rendering(const Exchange *exchange, Rendering *rendering, Error *error) {
+    const char *format = exchange_query(exchange, "format"), *quality = exchange_query(exchange, "quality");
+    *rendering = (Rendering){.quality = FULL_QUALITY};
+    while (format && strcasecmp(format, PICTURE_FORMATS[rendering->format]) != 0)
+        if (!PICTURE_FORMATS[++rendering->format]) return refuse(error, "format must be png, jpeg or webp");
+    if (quality && rendering->format == 0) return refuse(error, "quality is for a format of jpeg or webp");
+    return (!quality || parse_whole(quality, "quality", 0, FULL_QUALITY, &rendering->quality, error)) &&
+           rendering_set_size(rendering, exchange_query(exchange, "size"), error);
+}
+
+// A picture's or a sound's digest stands in for a key, since an <img> can send none. A short text's could be guessed.
+static bool is_unlocked(const cJSON *result, const char *digest) {
+    return digest && is_digest(digest) &&
+           (json_text_is(result, "kind", "png") || json_text_is(result, "kind", "sound")) &&
+           is_digest(json_text(result, "sha256", "")) &&
+           sodium_memcmp(digest, json_text(result, "sha256", ""), DIGEST_LENGTH) == 0;
+}
+
+void serve_result(Exchange *exchange, Error *error) {
+    Serving *serving = exchange_continue(exchange, send_rendered, sizeof *serving, release);
+    const char *digest = exchange_query(exchange, "sha256");
+    int id = 0;
+    if (parse_whole(exchange->captures[0], "", 1, INT32_MAX, &id, &(Error){0}) &&
+        parse_whole(exchange->captures[1], "", 0, INT32_MAX, &serving->number, &(Error){0}))
+        serving->job = listing_job(exchange->http->requests->store, id, false);
+    if (!db_finish(exchange->http->requests->store->db, error)) return;
+    const cJSON *result = cJSON_GetArrayItem(json_get(serving->job, "results"), serving->number);
+    if (!is_unlocked(result, digest) && !guard_check_access(exchange, error)) return;
+    if (serving->job && !json_text_is(serving->job, "state", "done"))
+        deny(exchange, MHD_HTTP_CONFLICT, error, "job %d has no results, as its state is %s", id,
+             json_text(serving->job, "state", ""));
+    else if (!result || (digest && !json_text_is(result, "sha256", digest)))
+        deny(exchange, MHD_HTTP_NOT_FOUND, error, "there is no such result; /v1/jobs/ID lists a job's");
+    else if (read_rendering(exchange, &serving->rendering, error) && rendering_is_plain(&serving->rendering))
+        send_file(exchange, serving, result, error);
+    else if (!json_text_is(result, "kind", "png"))
+        refuse(error, "only a picture has another size or format");
+}
+
+void serve_preview(Exchange *exchange, Error *error) {
+    OWNED_MESSAGE Message *request = request_about_path(exchange, "status", error);
+    if (!request) return;
+    cJSON_AddTrueToObject(request->header, "preview");
+    OWNED_MESSAGE Message *status = exchange_ask(exchange, request, error);
+    if (!status) return;
+    const Blob *rgb = message_blob(status, "rgb"), *text = message_blob(status, "text");
+    Buffer png = {0};
+    if (rgb && picture_of_preview(rgb, 0, &png, error))
+        respond_bytes(exchange, MHD_HTTP_OK, "image/png", png.bytes, png.size);
+    if (!rgb && text) respond_bytes(exchange, MHD_HTTP_OK, TEXT_TYPE, text->data, text->size);
+    if (!rgb && !text) respond_bytes(exchange, MHD_HTTP_NO_CONTENT, NULL, "", 0);
+    buffer_clear(&png);
+}
