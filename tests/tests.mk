@@ -7,16 +7,25 @@ LINT_TOOLS = $(BUILD)/lint-tools
 C_FILES = $(shell find client daemon proto tests workers -name '*.[ch]')
 PYTHON_FOLDERS = tests deploy/starter
 
-PYTEST = LATENT_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
+WEB_TOOLS = $(BUILD)/web-tools
+PYTEST = LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(WEB_TOOLS)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
 
 .PHONY: test test-full check-real check-starter test-programs sanitized-programs emulated-programs bench lint format tidy
-.PHONY: check-deploy
+.PHONY: check-deploy web-tools
 
 test: ## run every test, installing missing packages first
 	@deploy/install-packages build test
 	@$(MAKE) test-programs emulated-programs $(BUILD)/small_disk.so
 	@$(MAKE) sanitized-programs
 	@$(PYTEST) --numprocesses $(shell nproc)
+
+web-tools: $(WEB_TOOLS)/installed ## install the openai package, Chromium and promtool; `make test` skips their tests without them
+	@deploy/install-packages web
+
+$(WEB_TOOLS)/installed: tests/web-requirements.txt | $(LINT_TOOLS)/installed
+	@rm -rf $(WEB_TOOLS)
+	$(LINT_TOOLS)/bin/pip install --quiet --ignore-installed --target $(WEB_TOOLS) -r $<
+	@touch $@
 
 test-full: ## run the conformance cases at published size (27 GB of synthetic weights, in the temporary folder)
 	@deploy/install-packages build test

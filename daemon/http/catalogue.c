@@ -9,8 +9,10 @@
 #include "proto/models.h"
 #include "proto/text.h"
 
-// The names that clients send when nobody has told them of ours.
-#define STOCK_NAMES "@(default|auto|dall-e*|gpt-*|chatgpt-*|o[1-9]|o[1-9]-*|tts-1*)"
+// The names that clients send when nobody has told them of ours, and the task that each suggests.
+static const char *const STOCK_NAMES[][2] = {{"@(|default|auto|dall-e*|gpt-image*|chatgpt-image*)", "imagine"},
+                                             {"@(tts-1*|gpt-*-tts*)", "speak"},
+                                             {"@(gpt-*|chatgpt-*|o[1-9]|o[1-9]-*)", "ask"}};
 
 enum { RETRY_SECONDS = 10 }; // for a model that cannot run, whose fault may lie outside its folder
 
@@ -110,9 +112,8 @@ static const cJSON *find_installed(const Catalogue *catalogue, const char *name)
 }
 
 static bool meets(const cJSON *model, Need need) {
-    const cJSON *task = json_get(json_get(json_get(model, "description"), "tasks"), need.task ? need.task : "");
-    return catalogue_can_run(model) &&
-           (!need.task || (task && (!need.field || json_get(json_get(task, "fields"), need.field))));
+    const cJSON *task = json_get(json_get(json_get(model, "description"), "tasks"), need.task);
+    return catalogue_can_run(model) && task && (!need.field || json_get(json_get(task, "fields"), need.field));
 }
 
 static const cJSON *find_configured(const Catalogue *catalogue, const cJSON *setting, const char *section,
@@ -125,22 +126,23 @@ static const cJSON *find_configured(const Catalogue *catalogue, const cJSON *set
 }
 
 static const cJSON *find_default(const Catalogue *catalogue, Need need, Error *error) {
-    const cJSON *setting = json_get(catalogue->config->http.defaults, need.task ? need.task : "imagine"), *model;
+    const cJSON *setting = json_get(catalogue->config->http.defaults, need.task), *model;
     if (setting) return find_configured(catalogue, setting, "defaults", error);
     cJSON_ArrayForEach (model, catalogue->models)
         if (meets(model, need)) return model;
-    refuse(error, "no installed model can %s; `latent pull` lists those that it can fetch",
-           need.task ? need.task : "run");
+    refuse(error, "no installed model can %s; `latent pull` lists those that it can fetch", need.task);
     return NULL;
 }
 
 const cJSON *catalogue_find(const Catalogue *catalogue, const char *name, Need need, Error *error) {
-    if (!name || !*name) return find_default(catalogue, need, error);
+    if (!name) name = "";
     const cJSON *alias = cJSON_GetObjectItem(catalogue->config->http.aliases, name);
     if (alias) return find_configured(catalogue, alias, "aliases", error);
     const cJSON *model = find_installed(catalogue, name);
-    if (model || fnmatch(STOCK_NAMES, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0)
-        return model ? model : find_default(catalogue, need, error);
+    if (model) return model;
+    for (int i = 0; i < COUNT_OF(STOCK_NAMES); i++)
+        if (fnmatch(STOCK_NAMES[i][0], name, FNM_EXTMATCH | FNM_CASEFOLD) == 0)
+            return find_default(catalogue, need.task ? need : (Need){STOCK_NAMES[i][1], "prompt"}, error);
     OWNED_TEXT char *names = json_join(catalogue->models);
     refuse(error, "there is no model \"%.100s\"; there are %s", name, names);
     return NULL;
