@@ -4,6 +4,7 @@ import http.client
 import json
 import re
 from contextlib import closing, contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from harness import PATIENCE, Daemon
@@ -56,6 +57,10 @@ class Web(Daemon):
     def error(self, method, path, body=None, status=400, **headers):
         return self.request(method, path, body, status, **headers).json["error"]["message"]
 
+    def metrics(self):
+        lines = self.get("/metrics").data.decode().splitlines()
+        return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+
     @contextmanager
     def events(self, path, **headers):
         """An iterator of (name, id, data)."""
@@ -73,3 +78,7 @@ def read_events(lines):
         elif "data" in fields:
             yield fields.get("event"), fields.get("id"), json.loads(fields["data"])
             fields = {}
+
+
+def resident_bytes(pid):
+    return 1024 * int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])

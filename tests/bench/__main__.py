@@ -2,7 +2,7 @@
 
 import argparse
 
-from bench import arithmetic, fleet, flow, queueing, speech, tokens
+from bench import arithmetic, fleet, flow, queueing, speech, streams, tokens
 from harness import BUILD
 
 PARTS = [
@@ -17,6 +17,7 @@ PARTS = [
     "recovery",
     "nodes",
     "dispatch",
+    "streams",
 ]
 
 parser = argparse.ArgumentParser(prog="make bench BENCH=", description=__doc__)
@@ -46,3 +47,5 @@ if "nodes" in args.only:
     fleet.measure_split()
 if "dispatch" in args.only:
     fleet.measure_dispatch()
+if "streams" in args.only:
+    streams.measure_streams()

@@ -18,7 +18,7 @@ from PIL import Image
 
 from cluster import Node, free_port
 from harness import ENDLESS, PATIENCE, SMALL, children, random_picture, wait_until
-from web import read_events
+from web import read_events, resident_bytes
 
 ROOT = Path(__file__).parents[2]
 API = json.loads((ROOT / "docs/openapi.json").read_text())
@@ -185,10 +185,6 @@ def test_a_stream_that_resumes_is_told_of_every_ending_once(start, programs):
         assert sorted(job["id"] for _, _, data in events for job in data.get("jobs", [])) == list(range(1, 251))
 
 
-def resident_bytes(pid):
-    return 1024 * int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-
-
 def test_streams_that_are_never_read_hold_little_and_delay_nobody(start, programs):
     web = start(using=programs)
     before = resident_bytes(web.process.pid)
@@ -198,7 +194,7 @@ def test_streams_that_are_never_read_hold_little_and_delay_nobody(start, program
             idler.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
             idler.connect(("127.0.0.1", web.port))
             idler.sendall(b"GET /v1/events HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        wait_until(lambda: b"latent_http_connections 501" in web.get("/metrics").data)
+        wait_until(lambda: web.metrics()["latent_http_connections"] > 500)
         with web.events("/v1/events") as events:
             next(events)
             submit(web, ASKING | {"count": 400, "prompt": "long " * 200})
@@ -207,12 +203,7 @@ def test_streams_that_are_never_read_hold_little_and_delay_nobody(start, program
                 ended |= {job["id"] for job in next(events)[2]["jobs"] if job["state"] == "done"}
         # Each has missed over half a megabyte of events, and may hold the two that it was being sent.
         assert resident_bytes(web.process.pid) - before < 500 * 300e3
-    wait_until(lambda: b"latent_http_connections 1\n" in web.get("/metrics").data)
-
-
-def metrics_of(web):
-    lines = web.get("/metrics").data.decode().splitlines()
-    return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+    wait_until(lambda: web.metrics()["latent_http_connections"] == 1)
 
 
 def test_metrics_count_jobs_roles_restarts_and_bytes(web):
@@ -222,7 +213,7 @@ def test_metrics_count_jobs_roles_restarts_and_bytes(web):
     web("pause")
     submit(web, DRAWING | {"count": 2})
     assert (web.get("/readyz", status=503).data, web.get("/healthz").data) == (b"the queue is paused\n", b"ok\n")
-    metrics = metrics_of(web)
+    metrics = web.metrics()
     assert (metrics['latent_jobs{state="queued"}'], metrics["latent_job_wait_seconds_count"]) == (2, 1)
     assert metrics['latent_job_run_seconds_bucket{le="+Inf"}'] == metrics['latent_attempts_total{ending="done"}'] == 1
     assert metrics['latent_worker_restarts_total{node="local",role="head"}'] == 1
@@ -240,7 +231,7 @@ def test_promtool_accepts_a_fleets_metrics(start_web, tiny):
     web.nodes = lambda: {node["name"]: node for node in json.loads(web.client.ask("nodes")["bytes"])}
     with Node(web, web("invite", "node", "--url").decode().strip(), "far.1", "--models", "."):
         web.post("/v1/images/generations", DRAWING)
-        assert metrics_of(web)["latent_model_sent_bytes_total"] > (tiny / "model.safetensors").stat().st_size
+        assert web.metrics()["latent_model_sent_bytes_total"] > (tiny / "model.safetensors").stat().st_size
         checked = subprocess.run(["promtool", "check", "metrics"], input=web.get("/metrics").data, capture_output=True)
     assert (checked.returncode, checked.stderr) == (0, b"")
 

@@ -78,8 +78,8 @@ def test_the_manual_pages_cover_every_command_option_and_setting(sanitized):
             assert flag in manual
     manual = (ROOT / "docs/latentd.1").read_text().replace("\\-", "-")
     usage = subprocess.check_output([sanitized.bin / "latentd", "--help"], text=True)
-    settings = re.findall(r"^(?:# )?(\w+) =", (ROOT / "deploy/latentd.conf").read_text(), re.M)
-    assert len(settings) == 17
+    settings = re.findall(r"^(?:# )?(\w+) =", (ROOT / "deploy/latentd.conf").read_text().split("[defaults]")[0], re.M)
+    assert len(settings) == 26
     for name in [*settings, *set(re.findall(r"--[a-z]+", usage)) - {"--help", "--version"}]:
         assert name in manual
 
