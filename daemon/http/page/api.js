@@ -1,0 +1,82 @@
+// Requests to the daemon. Paths are relative, as a proxy may serve the page from a folder.
+
+/** @typedef {Record<string, any>} Job as in docs/openapi.json */
+/** @typedef {Record<string, any>} Field as in docs/protocol.md */
+/** @typedef {Record<string, any>} Status an event of v1/events */
+
+// Daemons behind one proxy share an origin, and so its storage.
+const KEY_ITEM = `latentd key ${location.pathname}`;
+const INTERACTIVE_PRIORITY = 1;
+
+let key = null;
+try {
+  key = localStorage.getItem(KEY_ITEM);
+} catch {
+  // With storage blocked, a key lasts as long as the page.
+}
+
+export const hasKey = () => key !== null;
+
+/** @param {string | null} value */
+export function setKey(value) {
+  key = value;
+  try {
+    if (value === null) localStorage.removeItem(KEY_ITEM);
+    else localStorage.setItem(KEY_ITEM, value);
+  } catch {
+    // As above.
+  }
+}
+
+/**
+ * Throws an Error with the daemon's message, its `status`, and perhaps the `param` at fault.
+ * @param {string} path
+ * @param {RequestInit} options
+ * @returns {Promise<Response>}
+ */
+export async function request(path, options = {}) {
+  const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
+  const response = await fetch(path, { ...options, headers }).catch(() => {
+    throw new Error("The daemon cannot be reached.");
+  });
+  if (response.ok) return response;
+  const { error } = await response.json().catch(() => ({}));
+  const message = error?.message ?? `The server answered ${response.status}.`;
+  throw Object.assign(new Error(message), { status: response.status, param: error?.param });
+}
+
+/**
+ * @param {string} path
+ * @param {RequestInit} [options]
+ */
+export const json = async (path, options) => (await request(path, options)).json();
+
+/**
+ * @param {File} file
+ * @returns {Promise<string>} its digest
+ */
+export async function upload(file) {
+  const headers = { "Content-Type": "application/octet-stream" };
+  return (await json("v1/uploads", { method: "POST", headers, body: file })).file;
+}
+
+/**
+ * @param {Record<string, unknown>} job
+ * @returns {Promise<number | string>} the id of the job or the batch
+ */
+export async function submit(job) {
+  const body = JSON.stringify({ ...job, priority: INTERACTIVE_PRIORITY });
+  return (await json("v1/jobs", { method: "POST", headers: { "Content-Type": "application/json" }, body })).id;
+}
+
+/**
+ * @param {Job} job
+ * @param {"cancel" | "retry"} verb
+ */
+export const change = (job, verb) => json(`v1/jobs/${job.id}/${verb}`, { method: "POST" });
+
+/** @param {Job} job */
+export const remove = (job) => json(`v1/jobs/${job.id}`, { method: "DELETE" });
+
+/** @param {{url: string}} result */
+export const urlOf = (result) => result.url.slice(1);

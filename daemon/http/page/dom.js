@@ -1,0 +1,87 @@
+// Making and updating elements. Text only ever enters the page as a text node.
+
+/** @param {string} id */
+export const byId = (id) => document.getElementById(id);
+
+/**
+ * Makes an element. Attributes that are false or absent, and children that are empty, are left out.
+ * @param {string} tag
+ * @param {Record<string, any>} attributes a function is a listener, as `onclick`
+ * @param {...(Node | string | false | null | undefined)} children
+ * @returns {HTMLElement}
+ */
+export function make(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...children.filter(Boolean));
+  return element;
+}
+
+/**
+ * Leaves the same text alone, so that a selection lasts and a live region does not repeat itself.
+ * @param {Element} element
+ * @param {string} [text]
+ */
+export function setText(element, text = "") {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/**
+ * @param {HTMLElement | SVGElement} element
+ * @param {Record<string, string | number>} variables for the style sheet, without their dashes
+ */
+export function setVariables(element, variables) {
+  for (const [name, value] of Object.entries(variables)) element.style.setProperty(`--${name}`, value);
+}
+
+/**
+ * Keeps an element's children in step with a list. An item keeps its element, and with it the focus.
+ * @template T
+ * @param {Element} parent
+ * @param {(item: T) => unknown} keyOf
+ * @param {(item: T) => {element: Element, update?: (item: T) => void}} create
+ * @returns {(items: T[]) => void}
+ */
+export function liveList(parent, keyOf, create) {
+  let views = new Map();
+  return (items) => {
+    const focused = parent.contains(document.activeElement) && document.activeElement;
+    const before = views;
+    views = new Map(items.map((item) => [keyOf(item), before.get(keyOf(item)) ?? create(item)]));
+    for (const [key, view] of before) if (!views.has(key)) view.element.remove();
+    [...views.values()].forEach(({ element }, place) => {
+      if (parent.children[place] !== element) parent.insertBefore(element, parent.children[place] ?? null);
+    });
+    for (const item of items) views.get(keyOf(item)).update?.(item);
+    if (!focused) return;
+    // Not to a neighbour, where a key that was meant for one job would act on another.
+    const heir = focused.isConnected ? focused : parent.closest("section").querySelector("h2");
+    heir.focus({ preventScroll: true });
+  };
+}
+
+/**
+ * Runs an action unless the last is still under way, and shows its failure.
+ * @param {HTMLElement} alert
+ * @param {() => Promise<unknown>} action
+ */
+export async function attempt(alert, action) {
+  if (alert.dataset.busy) return;
+  alert.dataset.busy = "yes";
+  setText(alert);
+  try {
+    await action();
+  } catch (error) {
+    setText(alert, error.message);
+  } finally {
+    delete alert.dataset.busy;
+  }
+}
+
+/** @param {string} text for screen readers */
+export function announce(text) {
+  byId("announcer").textContent = text;
+}

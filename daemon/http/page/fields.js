@@ -1,0 +1,80 @@
+// A control for each type of field. The daemon checks the values, so they are sent as they were typed.
+
+import { make } from "./dom.js";
+import { filePicker } from "./files.js";
+import { turnEditor } from "./turns.js";
+import { dotted, title, typed } from "./words.js";
+
+/**
+ * @typedef {object} Control
+ * @property {HTMLElement} element
+ * @property {() => any} read the value, or undefined while it is the default
+ * @property {(value: any) => void} write undefined restores the default
+ */
+
+const LONGEST_DEFAULT = 24;
+const LONGEST_LINE = 256;
+
+/** @param {import("./api.js").Field} field */
+export const takesFiles = (field) => field.type === "pictures" || field.type === "sound";
+
+function range({ type, min = 0, max, multiple, names }) {
+  const span = `${min} to ${max}`;
+  return {
+    integer: multiple > 1 ? `${span}, in steps of ${multiple}` : span,
+    number: span,
+    label: names ? `a name, or ${span}` : span,
+    ascending: `ascending, ${span}`,
+    interval: `low, high; ${span}`,
+  }[type];
+}
+
+function input(field, attributes) {
+  const choices = field.type === "boolean" ? ["yes", "no"] : field.choices;
+  if (choices) {
+    const unset = field.default === undefined && new Option("automatic", "");
+    return make("select", attributes, unset, ...choices.map((choice) => new Option(choice)));
+  }
+  const placeholder = field.type === "seed" ? "random" : field.type !== "text" && typed(field.default);
+  if (field.type === "text" && field.max > LONGEST_LINE) return make("textarea", { ...attributes, rows: 2 });
+  const keypad = { integer: "numeric", seed: "numeric" }[field.type];
+  return make("input", { ...attributes, placeholder, inputmode: !(field.min < 0) && keypad, autocomplete: "off" });
+}
+
+function plainControl(field, attributes) {
+  const fallback = typed(field.default);
+  const box = input(field, { ...attributes, required: Boolean(field.required && !field.unless && !fallback) });
+  // An empty text is a value of its own, where the default is another.
+  const isUnset = () => box.value === fallback || (field.type !== "text" && !box.value.trim());
+  const names = field.names?.map((name, number) => new Option(name, `${number}`));
+  if (names) box.setAttribute("list", `${box.id}-names`);
+  return {
+    element: make("div", {}, box, names && make("datalist", { id: `${box.id}-names` }, ...names)),
+    read: () => (isUnset() ? undefined : box.value),
+    write: (value) => (box.value = value === undefined ? fallback : typed(value)),
+  };
+}
+
+/**
+ * With its label and its help.
+ * @param {string} name
+ * @param {import("./api.js").Field} field
+ * @returns {Control}
+ */
+export function fieldControl(name, field) {
+  const id = `field-${name}`;
+  const create = takesFiles(field) ? filePicker : field.type === "messages" ? turnEditor : plainControl;
+  const control = create(field, { id, "aria-describedby": `${id}-hint` });
+  const fallback = typed(field.default);
+  const facts = dotted(range(field), fallback && fallback.length <= LONGEST_DEFAULT && `default ${fallback}`);
+  const help = field.help && field.help[0].toUpperCase() + field.help.slice(1);
+  control.write(undefined);
+  const element = make(
+    "div",
+    { class: "field", "data-type": field.type },
+    make("label", { for: id }, title(name)),
+    control.element,
+    make("p", { class: "hint", id: `${id}-hint` }, help, facts && make("span", { class: "facts" }, facts)),
+  );
+  return { ...control, element };
+}

@@ -1,0 +1,111 @@
+// A map with a row for each node and a column for each role. A job is a line along its route, and a marker where it is.
+
+import { byId, liveList, make, setText, setVariables } from "./dom.js";
+import { counted, dotted, hue, size } from "./words.js";
+
+const ROLES = ["vision", "text", "head", "vae"];
+const STATES = ["busy", "idle", "starting", "retiring", "down"];
+const MARKERS_AT_A_STATION = 3;
+const LANE_WIDTH = 0.06;
+
+const sum = (workers, member) => workers.reduce((total, worker) => total + (worker[member] ?? 0), 0);
+
+function station(role) {
+  const [state, memory, held] = [make("b"), make("span"), make("span", { class: "unseen" })];
+  const element = make("div", { class: "station" }, make("span", { class: "unseen" }, role), state, memory, held);
+  const update = (workers, jobs) => {
+    const shown = STATES.find((name) => workers.some((worker) => worker.state === name)) ?? "absent";
+    const restarts = sum(workers, "restarts");
+    element.dataset.state = shown;
+    element.title = dotted(
+      `${sum(workers, "load").toFixed(1)} cores`,
+      restarts && counted(restarts, "restart"),
+      ...new Set(workers.flatMap((worker) => worker.models ?? [])),
+    );
+    setVariables(element, { load: Math.min(1, sum(workers, "load") / (workers.length || 1)) });
+    setText(state, workers.length > 1 ? `${shown} ×${workers.length}` : shown);
+    setText(memory, size(sum(workers, "memory")));
+    setText(held, jobs.map((job) => `job ${job.id}`).join(", "));
+  };
+  return { element, update };
+}
+
+function nodeRow({ name }) {
+  const stations = ROLES.map(station);
+  const label = make("span", { class: "node", title: name }, name);
+  const update = ({ workers, jobs }) =>
+    ROLES.forEach((role, column) => {
+      const inRole = (item) => item.role === role;
+      stations[column].update(workers.filter(inRole), jobs.filter(inRole));
+    });
+  return { element: make("li", {}, label, ...stations.map(({ element }) => element)), update };
+}
+
+function line({ job }) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", "path");
+  setVariables(element, { hue: hue(job) });
+  const update = ({ stops, lane }) => {
+    const points = stops.map(({ column, row }) => [column + 0.5, row + 0.5 + lane]);
+    const curves = points.slice(1).map(([x, y], before) => {
+      const [fromX, fromY] = points[before];
+      const middle = (fromX + x) / 2;
+      return `C${middle},${fromY} ${middle},${y} ${x},${y}`;
+    });
+    element.setAttribute("d", `M${points[0]} ${curves.join(" ")}`);
+  };
+  return { element, update };
+}
+
+function marker({ job }) {
+  const element = make("b", { class: "tag" });
+  const update = ({ at, place, among }) => {
+    const shown = Math.min(among, MARKERS_AT_A_STATION);
+    const standsForRest = among > shown && place === shown - 1;
+    element.hidden = place >= shown;
+    setText(element, standsForRest ? `+${among - place}` : `${job.id}`);
+    setVariables(element, { hue: hue(job), column: at.column, row: at.row, shift: place - (shown - 1) / 2 });
+  };
+  return { element, update };
+}
+
+function journeys(jobs, nodes) {
+  const all = jobs.flatMap((job, number) => {
+    const stops = ROLES.map((role, column) => ({ role, column, row: nodes.indexOf(job.route?.[role]) })).filter(
+      (stop) => stop.row >= 0,
+    );
+    const at = stops.find((stop) => stop.role === job.role) ?? stops[0];
+    const lane = (number - (jobs.length - 1) / 2) * Math.min(LANE_WIDTH, 0.4 / jobs.length);
+    return at ? [{ job, stops, at, lane }] : [];
+  });
+  return all.map((journey) => {
+    const together = all.filter(({ at }) => at.row === journey.at.row && at.column === journey.at.column);
+    return { ...journey, place: together.indexOf(journey), among: together.length };
+  });
+}
+
+const showNodes = liveList(byId("nodes"), (node) => node.name, nodeRow);
+const showLines = liveList(byId("routes"), ({ job }) => job.id, line);
+const showMarkers = liveList(byId("markers"), ({ job }) => job.id, marker);
+
+byId("roles").append(...ROLES.map((role) => make("span", {}, role)));
+
+/** @param {import("./api.js").Status} status */
+export function updatePipeline({ workers, jobs, machines, threads, memory, memory_limit: limit }) {
+  const nodes = [...new Set(workers.map((worker) => worker.node))];
+  const running = jobs.filter((job) => job.state === "running");
+  byId("map").hidden = !nodes.length;
+  byId("pipeline-empty").hidden = nodes.length > 0;
+  byId("routes").setAttribute("viewBox", `0 0 ${ROLES.length} ${nodes.length}`);
+  showNodes(
+    nodes.map((name) => ({
+      name,
+      workers: workers.filter((worker) => worker.node === name),
+      jobs: running.filter((job) => job.route?.[job.role] === name),
+    })),
+  );
+  const underWay = journeys(running, nodes);
+  showLines(underWay);
+  showMarkers(underWay);
+  const use = limit ? `${size(memory)} of ${size(limit)}` : size(memory);
+  setText(byId("pipeline-summary"), machines ? dotted(counted(machines, "node"), counted(threads, "thread"), use) : "");
+}

@@ -1,0 +1,60 @@
+// The running jobs and the next in line.
+
+import { change } from "./api.js";
+import { announce, attempt, byId, liveList, make, setText, setVariables } from "./dom.js";
+import { previewBox } from "./previews.js";
+import { caption, dotted, duration, hue } from "./words.js";
+
+const HOLDS = { paused: "The queue is paused.", draining: "The queue is draining, so no more jobs start." };
+
+function activity(job) {
+  if (job.paused) return "paused";
+  if (job.state === "queued") return job.waiting_for ? `waiting for ${job.waiting_for}` : "queued";
+  const step = job.unit && job.step && `${job.unit} ${job.step}${job.steps ? ` of ${job.steps}` : ""}`;
+  const left = job.seconds_left >= 1 && `${duration(Math.round(job.seconds_left))} left`;
+  return dotted(step || job.stage || "starting", left);
+}
+
+function row(job) {
+  const cancel = () =>
+    attempt(byId("queue-error"), async () => {
+      await change(job, "cancel");
+      announce(`Job ${job.id} is cancelled.`);
+    });
+  const bar = make("progress", { "aria-label": `Progress of job ${job.id}` });
+  const doing = make("span");
+  const element = make(
+    "li",
+    { class: "job", "data-id": job.id },
+    previewBox(job),
+    make(
+      "div",
+      {},
+      make("p", { class: "caption", dir: "auto" }, caption(job)),
+      make("p", { class: "hint" }, make("b", { class: "tag" }, `${job.id}`), `${job.model} · `, doing),
+      bar,
+    ),
+    make("button", { class: "quiet", "aria-label": `Cancel job ${job.id}`, onclick: cancel }, "Cancel"),
+  );
+  setVariables(element, { hue: hue(job) });
+  const update = (now) => {
+    element.dataset.state = now.state;
+    bar.value = now.progress ?? 0;
+    setText(doing, activity(now));
+  };
+  return { element, update };
+}
+
+const showRows = liveList(byId("queue"), (job) => job.id, row);
+
+/** @param {import("./api.js").Status} status */
+export function updateQueue({ jobs, counts, queue, trouble }) {
+  const [running, queued] = ["running", "queued"].map((state) => jobs.filter((job) => job.state === state));
+  const unlisted = counts.queued - queued.length;
+  const tally = (state) => counts[state] && `${counts[state].toLocaleString("en")} ${state}`;
+  showRows([...running, ...queued]);
+  setText(byId("queue-summary"), dotted(tally("running"), tally("queued"), tally("paused")));
+  setText(byId("queue-trouble"), trouble ?? HOLDS[queue]);
+  setText(byId("queue-more"), unlisted > 0 ? `${unlisted.toLocaleString("en")} more, not shown` : "");
+  byId("queue-empty").hidden = running.length + counts.queued > 0;
+}

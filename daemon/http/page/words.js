@@ -1,0 +1,48 @@
+// Numbers, names and values as people read them.
+
+/** @param {string} name as `top_k` */
+export const title = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+
+/** @param {...unknown} parts those that are empty are left out */
+export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+
+/**
+ * @param {number} count
+ * @param {string} noun
+ */
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @param {number} bytes */
+export function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log2(bytes || 1) / 10));
+  const amount = bytes / 1024 ** power;
+  return `${amount.toFixed(power && amount < 10 ? 1 : 0)} ${["B", "KB", "MB", "GB", "TB"][power]}`;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds < 10) return `${Number(seconds.toPrecision(2))} s`;
+  if (seconds < 90) return `${Math.round(seconds)} s`;
+  const minutes = Math.round(seconds / 60);
+  return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+/**
+ * A field's value as it would be typed.
+ * @param {unknown} value
+ * @returns {string}
+ */
+export function typed(value) {
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  if (!Array.isArray(value)) return String(value ?? "");
+  return value[0]?.role ? value.map((turn) => `${turn.role}: ${turn.content}`).join("\n") : value.join(", ");
+}
+
+/** @param {import("./api.js").Job} job */
+export const caption = (job) => job.prompt?.trim() || title(job.task);
+
+/**
+ * A job has one colour in the queue and in the pipeline. The golden angle keeps neighbours apart.
+ * @param {import("./api.js").Job} job
+ */
+export const hue = (job) => Math.round(job.id * 137.5) % 360;
