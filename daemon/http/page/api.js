@@ -70,13 +70,13 @@ export async function submit(job) {
 }
 
 /**
- * @param {Job} job
+ * @param {number | string} id of a job or a batch
  * @param {"cancel" | "retry"} verb
  */
-export const change = (job, verb) => json(`v1/jobs/${job.id}/${verb}`, { method: "POST" });
+export const change = (id, verb) => json(`v1/jobs/${id}/${verb}`, { method: "POST" });
 
-/** @param {Job} job */
-export const remove = (job) => json(`v1/jobs/${job.id}`, { method: "DELETE" });
+/** @param {number} id */
+export const remove = (id) => json(`v1/jobs/${id}`, { method: "DELETE" });
 
 /** @param {{url: string}} result */
 export const urlOf = (result) => result.url.slice(1);

@@ -1,7 +1,7 @@
 // One job in a dialog: what it made, its settings, and ways to run it again.
 
 import { change, json, remove, submit } from "./api.js";
-import { announce, attempt, byId, make, setText } from "./dom.js";
+import { attempt, byId, confirmAction, make, setText } from "./dom.js";
 import { focusForm, loadIntoForm } from "./form.js";
 import { download, output } from "./results.js";
 import { duration, title, typed } from "./words.js";
@@ -32,13 +32,13 @@ async function rerun(job, changes) {
   const { job: fields, precision } = job.record;
   const id = await submit({ model: job.model, ...fields, files: job.files, precision, ...changes });
   dialog.close();
-  announce(`Queued as job ${id}.`);
+  confirmAction(`Queued as job ${id}.`);
 }
 
 async function retry(job) {
-  await change(job, "retry");
+  await change(job.id, "retry");
   dialog.close();
-  announce(`Job ${job.id} is queued again.`);
+  confirmAction(`Job ${job.id} is queued again.`);
 }
 
 async function edit(job) {
@@ -52,10 +52,10 @@ async function erase(job, button) {
     button.classList.add("armed");
     return setText(button, "Delete for good");
   }
-  await remove(job);
+  await remove(job.id);
   dialog.close();
   byId("gallery-title").focus({ preventScroll: true });
-  announce(`Job ${job.id} is deleted.`);
+  confirmAction(`Job ${job.id} is deleted.`);
 }
 
 function actions(job) {

@@ -1,5 +1,7 @@
 // Making and updating elements. Text only ever enters the page as a text node.
 
+const TOAST_MS = 2500;
+
 /** @param {string} id */
 export const byId = (id) => document.getElementById(id);
 
@@ -81,7 +83,21 @@ export async function attempt(alert, action) {
   }
 }
 
+/**
+ * @param {string} text with code between backticks
+ * @returns {(Node | string)[]}
+ */
+export const withCode = (text = "") =>
+  text.split("`").map((part, place) => (place % 2 ? make("code", {}, part) : part));
+
 /** @param {string} text for screen readers */
 export function announce(text) {
   byId("announcer").textContent = text;
+}
+
+/** @param {string} text shown for a moment and read out, as what an action changed may be out of view */
+export function confirmAction(text) {
+  const toast = make("p", {}, text);
+  byId("toast").replaceChildren(toast);
+  setTimeout(() => toast.remove(), TOAST_MS);
 }

@@ -1,6 +1,6 @@
 // A control for each type of field. The daemon checks the values, so they are sent as they were typed.
 
-import { make } from "./dom.js";
+import { make, withCode } from "./dom.js";
 import { filePicker } from "./files.js";
 import { turnEditor } from "./turns.js";
 import { dotted, title, typed } from "./words.js";
@@ -13,7 +13,6 @@ import { dotted, title, typed } from "./words.js";
  */
 
 const LONGEST_DEFAULT = 24;
-const LONGEST_LINE = 256;
 
 /** @param {import("./api.js").Field} field */
 export const takesFiles = (field) => field.type === "pictures" || field.type === "sound";
@@ -35,10 +34,10 @@ function input(field, attributes) {
     const unset = field.default === undefined && new Option("automatic", "");
     return make("select", attributes, unset, ...choices.map((choice) => new Option(choice)));
   }
-  const placeholder = field.type === "seed" ? "random" : field.type !== "text" && typed(field.default);
-  if (field.type === "text" && field.max > LONGEST_LINE) return make("textarea", { ...attributes, rows: 2 });
-  const keypad = { integer: "numeric", seed: "numeric" }[field.type];
-  return make("input", { ...attributes, placeholder, inputmode: !(field.min < 0) && keypad, autocomplete: "off" });
+  if (field.type === "text") return make("textarea", { ...attributes, rows: 2, dir: "auto" });
+  const placeholder = field.type === "seed" ? "random" : typed(field.default) || (!field.required && "automatic");
+  const inputmode = (field.type === "seed" || (field.type === "integer" && field.min >= 0)) && "numeric";
+  return make("input", { ...attributes, placeholder, inputmode, autocomplete: "off" });
 }
 
 function plainControl(field, attributes) {
@@ -74,7 +73,7 @@ export function fieldControl(name, field) {
     { class: "field", "data-type": field.type },
     make("label", { for: id }, title(name)),
     control.element,
-    make("p", { class: "hint", id: `${id}-hint` }, help, facts && make("span", { class: "facts" }, facts)),
+    make("p", { class: "hint", id: `${id}-hint` }, ...withCode(help), make("span", { class: "facts" }, facts)),
   );
   return { ...control, element };
 }

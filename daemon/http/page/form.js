@@ -1,7 +1,7 @@
 // The form for a new job, made from the chosen model's description.
 
 import { json, submit, upload } from "./api.js";
-import { announce, attempt, byId, make, setText } from "./dom.js";
+import { attempt, byId, confirmAction, make, setText, withCode } from "./dom.js";
 import { fieldControl, takesFiles } from "./fields.js";
 import { title } from "./words.js";
 
@@ -53,8 +53,7 @@ function showModel(entry, wantedTask) {
   const names = Object.keys(entry?.description.tasks ?? {});
   const radio = (value) => make("label", {}, make("input", { type: "radio", name: "task", value }), title(value));
   byId("tasks").replaceChildren(...names.map(radio));
-  const parts = (entry?.note ?? "").split("`");
-  byId("note").replaceChildren(...parts.map((part, place) => (place % 2 ? make("code", {}, part) : part)));
+  byId("note").replaceChildren(...withCode(entry?.note));
   showTask(names.includes(wantedTask) ? wantedTask : names[0]);
 }
 
@@ -85,7 +84,7 @@ async function send() {
       job.files[`${name}.${place}`] = item.digest ?? (await upload(item.file));
   }
   const id = await submit(job).catch(blame);
-  announce(`Queued as ${count > 1 ? "batch" : "job"} ${id}.`);
+  confirmAction(`Queued as ${count > 1 ? "batch" : "job"} ${id}.`);
 }
 
 function blame(error) {

@@ -29,7 +29,7 @@ function card(job) {
     "li",
     { class: "card", "data-id": job.id },
     make("div", { class: "face" }, ...output(job, true)),
-    make("button", { class: "caption", dir: "auto", "aria-haspopup": "dialog", onclick }, caption(job)),
+    make("button", { "aria-haspopup": "dialog", onclick }, make("span", { class: "caption" }, caption(job))),
     make("p", { class: "hint" }, dotted(`#${job.id}`, job.model, job.seconds && duration(job.seconds))),
   );
   return { element };

@@ -106,6 +106,6 @@ export function updatePipeline({ workers, jobs, machines, threads, memory, memor
   const underWay = journeys(running, nodes);
   showLines(underWay);
   showMarkers(underWay);
-  const use = limit ? `${size(memory)} of ${size(limit)}` : size(memory);
+  const use = memory > 0 && `${size(memory)}${limit ? ` of ${size(limit)}` : ""} reserved`;
   setText(byId("pipeline-summary"), machines ? dotted(counted(machines, "node"), counted(threads, "thread"), use) : "");
 }

@@ -1,7 +1,7 @@
 // The running jobs and the next in line.
 
 import { change } from "./api.js";
-import { announce, attempt, byId, liveList, make, setText, setVariables } from "./dom.js";
+import { attempt, byId, confirmAction, liveList, make, setText, setVariables } from "./dom.js";
 import { previewBox } from "./previews.js";
 import { caption, dotted, duration, hue } from "./words.js";
 
@@ -15,12 +15,16 @@ function activity(job) {
   return dotted(step || job.stage || "starting", left);
 }
 
-function row(job) {
-  const cancel = () =>
+function cancelButton(label, kind, id) {
+  const onclick = () =>
     attempt(byId("queue-error"), async () => {
-      await change(job, "cancel");
-      announce(`Job ${job.id} is cancelled.`);
+      await change(id, "cancel");
+      confirmAction(`Cancelled ${kind} ${id}.`);
     });
+  return make("button", { class: "quiet", "aria-label": `Cancel ${kind} ${id}`, onclick }, label);
+}
+
+function row(job) {
   const bar = make("progress", { "aria-label": `Progress of job ${job.id}` });
   const doing = make("span");
   const element = make(
@@ -29,18 +33,23 @@ function row(job) {
     previewBox(job),
     make(
       "div",
-      {},
+      { class: "about" },
       make("p", { class: "caption", dir: "auto" }, caption(job)),
-      make("p", { class: "hint" }, make("b", { class: "tag" }, `${job.id}`), `${job.model} · `, doing),
+      make("p", { class: "hint" }, make("b", { class: "tag" }, `${job.id}`), doing),
       bar,
     ),
-    make("button", { class: "quiet", "aria-label": `Cancel job ${job.id}`, onclick: cancel }, "Cancel"),
+    make(
+      "div",
+      { class: "cancels" },
+      cancelButton("Cancel", "job", job.id),
+      job.batch && cancelButton("Cancel batch", "batch", job.batch),
+    ),
   );
   setVariables(element, { hue: hue(job) });
   const update = (now) => {
     element.dataset.state = now.state;
     bar.value = now.progress ?? 0;
-    setText(doing, activity(now));
+    setText(doing, dotted(activity(now), now.model));
   };
   return { element, update };
 }
