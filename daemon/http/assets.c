@@ -5,7 +5,13 @@
 #include "daemon/http/routes.h"
 #include "proto/file.h"
 
-#define PAGE_FILES(FILE) FILE(index, html)
+// clang-format off
+#define PAGE_FILES(FILE) \
+    FILE(index, html) FILE(base, css) FILE(parts, css) FILE(chevron, svg) FILE(icon, svg) FILE(sound, svg) \
+    FILE(api, js) FILE(detail, js) FILE(dom, js) FILE(events, js) FILE(fields, js) FILE(files, js) FILE(form, js) \
+    FILE(gallery, js) FILE(key, js) FILE(main, js) FILE(pipeline, js) FILE(previews, js) FILE(queue, js) \
+    FILE(results, js) FILE(turns, js) FILE(words, js)
+// clang-format on
 
 #define EMBED(symbol, path)                                                                   \
     __asm__(".pushsection .rodata\n" #symbol ": .incbin \"" path "\"\n.byte 0\n.popsection"); \

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cluster import free_port
 from harness import CONFORMANCE, PATIENCE, checkpoint, random_picture, wait_until
 from sounds import chirp, write_wav
 
@@ -115,14 +116,6 @@ def page(browser, start_web):
     assert not [line for line in complaints if not any(words in line for words in page.expected_errors)]
 
 
-def install(name, model):
-    shutil.copytree(model, Path.home() / ".local/share/latentd/models" / name)
-
-
-def settings_of(web, job):
-    return web.jobs(job, full=True)[0]["record"]["job"]
-
-
 def test_a_picture_forms_and_arrives_and_another_job_is_cancelled(page, start_web):
     page.open(web := start_web())
     page.find("#note", "knows only")
@@ -167,7 +160,7 @@ def test_markup_stays_text(page, start_web):
     page.find("#field-images").send_keys(str(Path("<u>bad.png").absolute()))
     page.find(".files", "<u>bad.png")
     page.click("#send")
-    page.find(".card .failed", web.until(wait_until(lambda: web.jobs()[1:])[0]["id"], lambda j: "error" in j)["error"])
+    page.find(".card .failed", "<u>bad.png is not a PNG")
     page.show(2)
     page.find("#detail dd", "<u>bad.png")
     assert page.script("return document.querySelectorAll('u, body script, [onerror]').length") == 0
@@ -175,9 +168,8 @@ def test_markup_stays_text(page, start_web):
 
 
 def test_pictures_and_sounds_go_in_and_every_kind_of_result_comes_out(page, start_web):
-    install("breeze", checkpoint("tiny", "breeze"))
-    install("anole", checkpoint("tiny", "chameleon"))
-    page.open(web := start_web())
+    models = {"breeze": checkpoint("tiny", "breeze"), "anole": checkpoint("tiny", "chameleon")}
+    page.open(web := start_web(models=models))
     Path("shape.png").write_bytes(web("imagine", "a red circle in the centre on white", "-m", "starter", "--seed", 1))
     page.choose("starter", "Ask")
     page.fill(prompt="Describe the picture.")
@@ -291,7 +283,7 @@ def test_a_key_is_asked_for_kept_and_forgotten(page, start_web):
     page.open(web := start_web("http_needs_key = yes"))
     page.find("#key").send_keys("wrong", Keys.ENTER)
     page.find("#key-error", "does not accept")
-    page.find("#key").send_keys(web("invite", "api", "--url").decode().strip(), Keys.ENTER)
+    page.find("#key").send_keys(web.new_key(), Keys.ENTER)
     page.fill(prompt="a yellow circle")
     page.click("#send")
     assert page.picture_width(".card img") == 128
@@ -304,7 +296,7 @@ def test_a_key_is_asked_for_kept_and_forgotten(page, start_web):
 
 def test_the_page_says_that_the_daemon_has_gone_and_finds_it_again(page, start_web):
     page.expected_errors = ["net::ERR_"]
-    page.open(web := start_web())
+    page.open(web := start_web(http=f"127.0.0.1:{free_port()}"))
     page.fill(prompt="half typed")
     web.stop()
     page.find("#connection", "reconnecting")

@@ -84,11 +84,11 @@ export async function attempt(alert, action) {
 }
 
 /**
- * @param {string} text with code between backticks
+ * @param {string} [text] with code between backticks
  * @returns {(Node | string)[]}
  */
-export const withCode = (text = "") =>
-  text.split("`").map((part, place) => (place % 2 ? make("code", {}, part) : part));
+export const withCode = (text) =>
+  (text ?? "").split("`").map((part, place) => (place % 2 ? make("code", {}, part) : part));
 
 /** @param {string} text for screen readers */
 export function announce(text) {

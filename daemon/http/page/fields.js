@@ -20,7 +20,7 @@ export const takesFiles = (field) => field.type === "pictures" || field.type ===
 function range({ type, min = 0, max, multiple, names }) {
   const span = `${min} to ${max}`;
   return {
-    integer: multiple > 1 ? `${span}, in steps of ${multiple}` : span,
+    integer: multiple > 1 ? `${span} by ${multiple}` : span,
     number: span,
     label: names ? `a name, or ${span}` : span,
     ascending: `ascending, ${span}`,

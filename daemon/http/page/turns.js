@@ -24,10 +24,11 @@ export function turnEditor(field, attributes) {
       add.focus();
       changed();
     };
+    const speakers = ROLES.map((name) => make("option", { selected: name === role }, name));
     const element = make(
       "li",
       {},
-      make("select", { "aria-label": "Speaker" }, ...ROLES.map((name) => make("option", { selected: name === role }, name))),
+      make("select", { "aria-label": "Speaker" }, ...speakers),
       make("button", { type: "button", class: "quiet", "aria-label": "Remove this turn", onclick }, "Remove"),
       make("textarea", { "aria-label": "What they say", rows: 2 }, content),
     );
