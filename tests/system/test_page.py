@@ -121,17 +121,17 @@ def test_a_picture_forms_and_arrives_and_another_job_is_cancelled(page, start_we
     page.find("#note", "knows only")
     page.find("#gallery-empty", "No results yet")
     page.click("summary")
-    page.fill(prompt="a red circle", width=256, height=256, steps=96)
+    page.fill(prompt="never finished", width=768, height=768, steps=2048)
     page.click("#send")
-    page.find('.job[data-id="1"]', "a red circle")
-    assert page.picture_width('.job[data-id="1"] .preview img') == 16
-    page.find("#markers .tag", "1")
+    page.find('.job[data-id="1"]', "never finished")
+    page.fill(prompt="a red circle", width=128, height=128, steps=64)  # its rounds take turns with the slow ones
+    page.click("#send")
+    assert page.picture_width('.job[data-id="2"] .preview img') == 8
+    page.find("#markers .tag", "2")
     page.find("#routes path")
-    page.fill(prompt="never finished", width=512, height=512, steps=1024)
-    page.click("#send")
-    page.click('.job[data-id="2"] button')
-    web.until(2, lambda job: job["state"] == "cancelled")
-    assert page.picture_width('.card[data-id="1"] img') == 256
+    page.click('.job[data-id="1"] button')
+    web.until(1, lambda job: job["state"] == "cancelled")
+    assert page.picture_width('.card[data-id="2"] img') == 128
     page.find("#queue-empty")
     page.click("#filters label", "Cancelled")
     page.find(".card", "never finished")
@@ -280,7 +280,7 @@ def test_a_phone_pages_through_results_without_scrolling_sideways(page, start_we
 
 def test_a_key_is_asked_for_kept_and_forgotten(page, start_web):
     page.expected_errors = ["status of 401"]
-    page.open(web := start_web("http_needs_key = yes"))
+    page.open(web := start_web("[http]\nneeds_key = yes"))
     page.find("#key").send_keys("wrong", Keys.ENTER)
     page.find("#key-error", "does not accept")
     page.find("#key").send_keys(web.new_key(), Keys.ENTER)

@@ -2,7 +2,7 @@
 
 import { request } from "./api.js";
 
-const SILENCE_MS = 45_000;
+const SILENCE_MS = 30_000; // the daemon writes at least every 10 s
 const FIRST_RETRY_MS = 250;
 const LAST_RETRY_MS = 4000;
 
