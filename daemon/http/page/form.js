@@ -136,6 +136,10 @@ byId("tasks").addEventListener("change", (event) => {
   setText(alert);
   showTask(event.target.value);
 });
+byId("settings").addEventListener("toggle", ({ target }) => {
+  const isByHand = target.firstElementChild === document.activeElement;
+  if (target.open && isByHand) settings()[0].element.scrollIntoView({ block: "nearest" });
+});
 byId("reset-settings").addEventListener("click", () => {
   for (const { write } of settings()) write(undefined);
   markChanges();

@@ -25,7 +25,8 @@ follow({
     updateGallery(status);
   },
   lost(error) {
-    showConnection("lost", `${error?.status ? error.message : "The daemon is not answering"} — reconnecting`);
+    const reason = error?.status < 500 ? error.message : "The daemon is not answering";
+    showConnection("lost", `${reason} — reconnecting`);
   },
   refused() {
     showConnection("locked", "Signed out");

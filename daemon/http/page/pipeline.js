@@ -32,7 +32,7 @@ function station(role) {
 
 function nodeRow({ name }) {
   const stations = ROLES.map(station);
-  const label = make("span", { class: "node", title: name }, name);
+  const label = make("span", { class: "caption node", title: name }, name);
   const update = ({ workers, jobs }) =>
     ROLES.forEach((role, column) => {
       const inRole = (item) => item.role === role;
