@@ -82,7 +82,10 @@ class Page:
             self.find(f"#field-{name}").send_keys(Keys.CONTROL, "a", Keys.NULL, str(value))
 
     def choose(self, model, task):
-        self.find("#model", model).find_element("css selector", f'[value="{model}"]').click()
+        tasks, menu = self.until(lambda: self.all("#tasks label")), self.find("#model")
+        if menu.get_property("value") != model:
+            menu.find_element("css selector", f'[value="{model}"]').click()
+            self.until(lambda: self.all("#tasks label") != tasks)
         self.click("#tasks label", task)
 
     def picture_width(self, selector):
@@ -256,7 +259,8 @@ def test_the_keyboard_is_enough(page, start_web):
     web("resume")
     page.until(lambda: len(page.all(".card")) == 2)
     page.tab_to('.card[data-id="1"] button')
-    page.find(f'.card[data-id="{web.submit("another", *QUICK)}"]')
+    web.submit("another", *QUICK)
+    page.find(".card", "another")
     page.press(Keys.ENTER)
     page.find("#detail-title", "#1")
     page.press(Keys.ESCAPE)

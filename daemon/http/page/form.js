@@ -102,7 +102,7 @@ export async function loadModels() {
   try {
     const { data, defaults } = await json("v1/models");
     const ids = data.map((entry) => entry.id);
-    const chosen = [menu.value, ...Object.values(defaults), ...ids].find((id) => ids.includes(id));
+    const chosen = [menu.value, defaults.imagine, ...Object.values(defaults), ...ids].find((id) => ids.includes(id));
     menu.replaceChildren(...ids.map((id) => new Option(id, id, false, id === chosen)));
     if (!chosen) throw new Error("No model is installed. `latent pull` fetches one.");
     if (chosen !== model?.id) await chooseModel();
