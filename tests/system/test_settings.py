@@ -45,7 +45,7 @@ def test_check_accepts(content, sanitized):
         ("models = /absent", "is not a folder"),
         ("[workers]\nhead = 0", "line 2: head must be a whole number from 1 to 64"),
         ("[workers]\nlease = 5 s", 'no role "lease"'),
-        ("[http]\nport = 1", "no section [http]"),
+        ("[web]\nport = 1", "no section [web]"),
     ],
 )
 def test_check_names_the_line_at_fault(content, expected, sanitized):

@@ -1,15 +1,17 @@
 """The starter model: trained weights, so that these tests are of quality too."""
 
+import io
 from dataclasses import replace
 from pathlib import Path
 from random import Random
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from conformance.conform import read_tensors
 from evaluate import TARGET, evaluate
-from harness import BUILD, HARMON, relative_error
+from harness import BUILD, HARMON, relative_error, wait_until
 from scenes import COLOURS, SIDE, Scene, Thing, draw, random_scene
 from scorer import read_scene
 
@@ -57,3 +59,19 @@ def test_it_is_small_and_says_what_it_can_do(programs):
     said = programs.run("imagine", "a dog", "--steps", 2, "-o", "out.png").stderr
     assert b"a circle, square or triangle" in said
     assert b"latent pull harmon-0.5b" in said
+
+
+def test_a_preview_has_the_colours_of_its_picture(start_daemon):
+    daemon = start_daemon()
+    rounds = ",".join(map(str, range(950)))  # slow enough to be seen
+    daemon.submit("a red square in the centre on white", "-m", "starter", "--seed", 1, "--diffusion-timesteps", rounds)
+
+    statuses = []
+    wait_until(
+        lambda: statuses.append(daemon.client.ask("status", id=1, preview=True)) or statuses[-1]["counts"]["done"]
+    )
+    last = [status for status in statuses if "preview_of" in status][-1]
+    preview = np.frombuffer(last["bytes"][: 8 * 8 * 3], np.uint8).reshape(8, 8, 3)
+    picture = np.asarray(Image.open(io.BytesIO(daemon("get", 1, "-o", "-"))).reduce(16), float)
+    assert np.median(np.abs(preview - picture)) < 20
+    assert preview[..., 0].astype(int).flat[np.argmin(preview[..., 1])] > preview[..., 1].min() + 100  # red, not green

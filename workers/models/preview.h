@@ -1,7 +1,8 @@
 // Previews: a picture with one pixel for each latent token, at a tiny fraction of the decoder's cost.
 //
-// A token's colour is taken to be linear in its channels. No checkpoint holds that map, so it is measured once, by
-// decoding a small grid of probes with the model's own decoder.
+// A token's colour is taken to be linear in its channels. No checkpoint holds that map, so it is found with the model's
+// own decoder: measured once on a small grid of probes, or fitted to a job's own tokens. Probes suit only a decoder
+// that is nearly linear far from any real picture.
 #pragma once
 
 #include "workers/formats/picture.h"
@@ -17,8 +18,18 @@ typedef struct {
 bool palette_measure(Palette *palette, Ops *ops, const Coder *decoder, int channels, float spread, float scale);
 void palette_free(Palette *palette);
 
-// Colours the pixel at each token's position, and every other pixel like the nearest of those.
-void palette_paint(const Palette *palette, Picture *picture, const float *tokens, const int32_t *positions, int count);
+// Some of a grid's tokens. Every other place counts as the nearest of those.
+typedef struct {
+    int width, height, channels;
+    const float *tokens;
+    const int32_t *positions;
+    int count;
+} Scattering;
+
+// To a thumbnail of the grid, whose tokens the decoder takes times `scale`. False means that `ops` has failed.
+bool palette_fit(Palette *palette, Ops *ops, const Coder *decoder, Scattering grid, float scale);
+// A picture of the grid's size.
+void palette_paint(const Palette *palette, Picture *picture, Scattering grid);
 
 // Colours the first pixels, and leaves the others grey.
 void palette_paint_in_order(const Palette *palette, Picture *picture, const float *tokens, int count);

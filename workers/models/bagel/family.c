@@ -64,7 +64,7 @@ static const Field *const EDIT_FIELDS[] = {
 static const Field *const ASK_FIELDS[] = {
     &QUESTION_FIELD,
     &MESSAGES_FIELD,
-    FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about; repeat the flag for several"),
+    FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about; there may be several"),
     WRITING("reason before answering", "the longest answer"),
     RESIZING,
     NULL,

@@ -6,8 +6,12 @@
 typedef struct {
     int channels;
     Coder decoder;
-    Palette palette;
 } Vae;
+
+typedef struct {
+    Palette palette;
+    int fitted_tokens;
+} State;
 
 static void step(void *self, Attempt *const *attempts, int count) {
     (void)count;
@@ -43,18 +47,26 @@ static void begin(void *self, Attempt *attempt) {
 }
 
 static bool preview(void *self, const Attempt *attempt, const Message *checkpoint, Picture *picture) {
-    Vae *vae = self;
+    const Vae *vae = self;
+    State *state = attempt->state;
     Grid grid = harmon_imagine_grid(attempt);
     const Blob *tokens = checkpoint_tensor(checkpoint, "tokens", DTYPE_F32, ANY, vae->channels);
     const Blob *positions =
         tokens ? checkpoint_tensor(checkpoint, "positions", DTYPE_I32, tokens->shape.sizes[0], 1) : NULL;
     Error ignored = {0};
     if (!positions || !picture_allocate(picture, grid.cols, grid.rows, &ignored)) return false;
-    if (!vae->palette.colours &&
-        !palette_measure(&vae->palette, attempt->ops, &vae->decoder, vae->channels, 1, 1 / HARMON_LATENT_SCALE))
-        return false;
-    palette_paint(&vae->palette, picture, tokens->data, positions->data, tokens->shape.sizes[0]);
+    Scattering known = {grid.cols, grid.rows, vae->channels, tokens->data, positions->data, tokens->shape.sizes[0]};
+    if (!state->palette.colours || known.count >= 2 * state->fitted_tokens) { // so a job pays for only a few fits
+        if (!palette_fit(&state->palette, attempt->ops, &vae->decoder, known, 1 / HARMON_LATENT_SCALE)) return false;
+        state->fitted_tokens = known.count;
+    }
+    palette_paint(&state->palette, picture, known);
     return true;
+}
+
+static void end(void *self, Attempt *attempt) {
+    (void)self;
+    palette_free(&((State *)attempt->state)->palette);
 }
 
 static void bind(void *self, Weights *weights, const Model *model) {
@@ -67,17 +79,18 @@ static void bind(void *self, Weights *weights, const Model *model) {
 static void release(void *self) {
     Vae *vae = self;
     coder_release(&vae->decoder);
-    palette_free(&vae->palette);
 }
 
 const Stage HARMON_VAE = {
     .role = "vae",
     .self_size = sizeof(Vae),
+    .state_size = sizeof(State),
     .batch = 1,
     .bind = bind,
     .release = release,
     .begin = begin,
     .is_ready = is_ready,
     .step = step,
+    .end = end,
     .preview = preview,
 };
