@@ -65,6 +65,7 @@ bool conversation_read(Order *order, const cJSON *messages, Error *error) {
     bool user_has_spoken = false;
     const cJSON *message;
     cJSON_ArrayForEach (message, messages) {
+        if (!cJSON_IsObject(message)) return refuse(error, "each of messages must be {role, content}");
         cJSON_AddItemToArray(turns, read_turn(order, message, user_has_spoken, error));
         if (error->kind != ERROR_NONE) return false;
         user_has_spoken |= json_text_is(message, "role", "user");

@@ -76,12 +76,13 @@ static cJSON *link_to(const Exchange *exchange, const Drawing *drawing, const cJ
     const Rendering *rendering = &drawing->rendering;
     const char *host = exchange_header(exchange, "Host"), *scheme = exchange_header(exchange, "X-Forwarded-Proto");
     bool is_secure = exchange->http->certificate || (scheme && strcmp(scheme, "https") == 0);
-    OWNED_TEXT char *size = must_format(rendering->width ? "&size=%dx%d" : "", rendering->width, rendering->height);
-    OWNED_TEXT char *format = must_format(rendering->format ? "&format=%s&quality=%d" : "",
-                                          PICTURE_FORMATS[rendering->format], rendering->quality);
-    OWNED_TEXT char *url = must_format(
-        "http%s://%s/v1/jobs/%" PRId64 "/results/0?sha256=%s%s%s", is_secure ? "s" : "", host ? host : "localhost",
-        json_whole(job, "id"), json_text(cJSON_GetArrayItem(json_get(job, "results"), 0), "sha256", ""), size, format);
+    OWNED_TEXT char *size = must_format("&size=%dx%d", rendering->width, rendering->height);
+    OWNED_TEXT char *format =
+        must_format("&format=%s&quality=%d", PICTURE_FORMATS[rendering->format], rendering->quality);
+    OWNED_TEXT char *url = must_format("http%s://%s/v1/jobs/%" PRId64 "/results/0?sha256=%s%s%s", is_secure ? "s" : "",
+                                       host ? host : "localhost", json_whole(job, "id"),
+                                       json_text(cJSON_GetArrayItem(json_get(job, "results"), 0), "sha256", ""),
+                                       rendering->width ? size : "", rendering->format ? format : "");
     cJSON *entry = cJSON_CreateObject();
     json_set_text(entry, "url", url);
     return entry;

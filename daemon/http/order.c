@@ -84,13 +84,15 @@ bool order_add_data_url(Order *order, const char *field, const char *url, Error 
                       field);
     digits += strlen(marker);
     size_t length = strlen(digits), size = 0;
-    OWNED_TEXT char *bytes = malloc(length + 1);
+    unsigned char *bytes = malloc(length + 1);
     if (!bytes) return fault(error, "out of memory for %s", field);
     int variant =
         strpbrk(digits, "-_") ? sodium_base64_VARIANT_URLSAFE_NO_PADDING : sodium_base64_VARIANT_ORIGINAL_NO_PADDING;
-    if (sodium_base642bin((unsigned char *)bytes, length, digits, length, " \r\n=", &size, NULL, variant) != 0)
-        return refuse(error, "the data URL for %s is not valid base64", field);
-    return order_add_file(order, field, "", bytes, size, error);
+    bool is_added = sodium_base642bin(bytes, length, digits, length, " \r\n=", &size, NULL, variant) == 0
+                        ? order_add_file(order, field, "", bytes, size, error)
+                        : refuse(error, "the data URL for %s is not valid base64", field);
+    free(bytes);
+    return is_added;
 }
 
 static bool set_files(Order *order, const cJSON *field, const cJSON *value, Error *error) {

@@ -69,15 +69,19 @@ bool picture_of_preview(const Blob *rgb, int width, Buffer *png, Error *error) {
                        .format = PNG_FORMAT_RGB,
                        .flags = PNG_IMAGE_FLAG_FAST};
     png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-    OWNED_TEXT char *pixels = malloc(3 * (size_t)image.width * image.height), *file = malloc(size);
-    if (!pixels || !file) return fault(error, "out of memory for a preview");
+    size_t pixel_bytes = 3 * (size_t)image.width * image.height;
+    char *pixels = malloc(pixel_bytes + size);
+    if (!pixels) return fault(error, "out of memory for a preview");
     for (size_t y = 0; y < image.height; y++)
         for (size_t x = 0; x < image.width; x++)
             memcpy(pixels + 3 * (y * image.width + x), (const char *)rgb->data + 3 * (y / block * sizes[1] + x / block),
                    3);
-    return png_image_write_to_memory(&image, file, &size, false, pixels, 0, NULL)
-               ? buffer_append(png, file, size, error)
-               : fault(error, "cannot encode a preview: %s", image.message);
+    char *file = pixels + pixel_bytes;
+    bool is_made = png_image_write_to_memory(&image, file, &size, false, pixels, 0, NULL)
+                       ? buffer_append(png, file, size, error)
+                       : fault(error, "cannot encode a preview: %s", image.message);
+    free(pixels);
+    return is_made;
 }
 
 char *picture_size_text(const Buffer *png) {

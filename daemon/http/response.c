@@ -172,7 +172,9 @@ void stream_event(Exchange *exchange, const char *name, const cJSON *data) {
 
 bool json_set_base64(cJSON *object, const char *key, const void *bytes, size_t size, Error *error) {
     size_t length = sodium_base64_ENCODED_LEN(size, sodium_base64_VARIANT_ORIGINAL);
-    OWNED_TEXT char *text = malloc(length);
-    if (text) json_set_text(object, key, sodium_bin2base64(text, length, bytes, size, sodium_base64_VARIANT_ORIGINAL));
-    return text || fault(error, "out of memory for the result");
+    char *text = malloc(length);
+    if (!text) return fault(error, "out of memory for the result");
+    json_set_text(object, key, sodium_bin2base64(text, length, bytes, size, sodium_base64_VARIANT_ORIGINAL));
+    free(text);
+    return true;
 }

@@ -6,9 +6,9 @@
 typedef struct Route {
     const char *method, *pattern; // in which * is one part of a path, and ** the rest
     Step *step;
-    enum { BODY_NONE, BODY_MEMBERS, BODY_RAW } body;
     const char
         *query; // the names that it takes, each between spaces; NULL to pass over all, as OpenAI's clients expect
+    enum { BODY_NONE, BODY_MEMBERS, BODY_RAW } body;
     bool reads_models; // its step waits for the catalogue
     bool is_open;      // it needs no key
 } Route;
