@@ -93,6 +93,10 @@ static void on_timer_closed(uv_handle_t *handle) {
     free(child);
 }
 
+static bool is_dismissed(const Child *child) {
+    return child->retiring && child->attempts == 0;
+}
+
 static void dismiss(Child *child) {
     if (child->state != CHILD_DOWN) {
         signal_child(child, SIGTERM);
@@ -147,7 +151,7 @@ static void on_child_exit(uv_process_t *process, int64_t status, int signal) {
     OWNED_TEXT char *how = child->hung ? must_format("made no progress for %g s, its lease, and was killed",
                                                      child->supervisor->config->lease)
                                        : describe_exit(status, signal);
-    bool was_dismissed = child->abandoned || (child->retiring && child->attempts == 0);
+    bool was_dismissed = child->abandoned || is_dismissed(child);
     went_down(child, how, was_dismissed || child->supervisor->stopping || (status == 0 && signal == 0));
 }
 
@@ -306,7 +310,7 @@ void supervisor_configure(Supervisor *supervisor) {
         scale_role(supervisor, ROLES[i], supervisor->config->replicas[i]);
     Child *child;
     TAILQ_FOREACH (child, &supervisor->children, in_list)
-        if (child->state == CHILD_UP) tell_settings(child);
+        if (child->state == CHILD_UP && !is_dismissed(child)) tell_settings(child);
     report_change(supervisor);
 }
 
