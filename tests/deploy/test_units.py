@@ -115,3 +115,12 @@ def test_the_invitation_s_line_makes_a_node_of_a_machine(boot, picture):
     coordinator("latent revoke fleet")
     wait_until(lambda: node.show("latentd-node", "ActiveState") == "failed")
     assert (node.show("latentd-node", "ExecMainStatus"), node.show("latentd-node", "NRestarts")) == ("2", "0")
+
+
+def test_the_sandbox_allows_serving_http_and_converting_a_picture(boot):
+    machine = boot("one")
+    machine("printf '[http]\\nlisten = 7448\\n' >> /etc/latentd/latentd.conf; systemctl restart latentd")
+    body = '{"prompt": "a red circle", "output_format": "jpeg"}'
+    request = f"POST /v1/images/generations HTTP/1.0\\r\\nContent-Length: {len(body)}\\r\\n\\r\\n{body}"
+    machine(f"printf '{request}' > request")
+    assert '"b64_json":"/9j/' in machine("bash -c 'exec 3<>/dev/tcp/127.0.0.1/7448; cat request >&3; cat <&3'")
