@@ -215,14 +215,9 @@ Message *connection_describe(Connection *connection, const char *model, Error *e
     return request ? connection_ask(connection, request, error) : NULL;
 }
 
-void request_set_typed(Message *request, const char *member, const char *typed) {
-    OWNED_TEXT char *valid = typed ? utf8_repair(typed, strlen(typed), NULL) : NULL;
-    message_set_text(request, member, valid);
-}
-
 Message *request_about(const char *type, const char *id) {
     Message *request = message_new(type);
-    request_set_typed(request, "id", id);
+    message_set_typed(request, "id", id);
     return request;
 }
 

@@ -38,9 +38,6 @@ Message *connection_ask_once(const Arguments *arguments, Message *request, Error
 bool connection_receive(Connection *connection, int milliseconds, Message **event, Error *error);
 bool connection_sleep(Connection *connection, int milliseconds, Error *error);
 
-// Sets a member to what the user typed, which may be NULL or not UTF-8.
-void request_set_typed(Message *request, const char *member, const char *typed);
-
 // A request about the job or batch that the user typed, or about all for NULL. The caller frees it.
 Message *request_about(const char *type, const char *id);
 

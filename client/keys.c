@@ -22,8 +22,8 @@ static bool invite(Connection *connection, const Arguments *arguments, Error *er
     bool is_node = name_matches(arguments->operands[0], "node");
     OWNED_MESSAGE Message *request = message_new("invite");
     message_set_text(request, "kind", kind_named(arguments->operands[0]));
-    request_set_typed(request, "name", arguments->operands[1]);
-    request_set_typed(request, "host", options[OPTION_HOST]);
+    message_set_typed(request, "name", arguments->operands[1]);
+    message_set_typed(request, "host", options[OPTION_HOST]);
     OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
     if (!answer) return false;
     const char *url = json_text(answer->header, "url", ""), *name = json_text(answer->header, "name", "");
@@ -87,7 +87,7 @@ bool command_keys(const Arguments *arguments, Error *error) {
 static bool revoke_keys(Connection *connection, const Arguments *arguments, Error *error) {
     for (int i = 0; i < arguments->operand_count; i++) {
         OWNED_MESSAGE Message *request = message_new("revoke");
-        request_set_typed(request, "name", arguments->operands[i]);
+        message_set_typed(request, "name", arguments->operands[i]);
         OWNED_MESSAGE Message *answer = connection_ask(connection, request, error);
         if (!answer) return false;
         if (!arguments->options[OPTION_QUIET]) fprintf(stderr, "revoked %s\n", arguments->operands[i]);

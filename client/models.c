@@ -62,7 +62,7 @@ static bool list(const char *folder, const Arguments *arguments, Error *error) {
                      *entries = cJSON_CreateArray();
     if (!names) return false;
     bool has_only_starter = !names->child;
-    if (!json_lists(names, STARTER_MODEL)) cJSON_AddItemToArray(names, cJSON_CreateString(STARTER_MODEL));
+    models_add_starter(names);
     const cJSON *name;
     cJSON_ArrayForEach (name, names)
         if (!cJSON_AddItemToArray(entries, entry_for(arguments, folder, name->valuestring, error))) return false;

@@ -18,8 +18,7 @@
 #include "proto/text.h"
 #include "proto/units.h"
 
-// Someone is waiting, so it goes before what was submitted and left.
-enum { RUN_PRIORITY = 1, RECEIVE_MS = 100 };
+enum { RECEIVE_MS = 100 };
 
 typedef struct {
     const char *const *options;

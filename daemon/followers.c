@@ -100,8 +100,7 @@ bool followers_check(Followers *followers, int64_t submission, bool evict) {
 }
 
 void followers_expel(Followers *followers, const char *key, const Error *reason) {
-    OWNED_MESSAGE Message *refusal = message_new("refused");
-    error_to_json(reason, refusal->header);
+    OWNED_MESSAGE Message *refusal = message_refusal(reason);
     Follower *follower;
     TAILQ_FOREACH (follower, &followers->list, in_list) {
         if (strcmp(follower->client.key.hex, key) != 0) continue;

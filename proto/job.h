@@ -4,6 +4,10 @@
 #include "proto/json.h"
 
 enum { MAX_BATCH_JOBS = 500000, MAX_PRIORITY = 1000, MAX_INPUT_BYTES = 512 << 20, RECORD_VERSION = 1 };
+// Someone is waiting for a run, so it goes before what was submitted and left.
+enum { RUN_PRIORITY = 1 };
+// Below this, a quality makes a JPEG or a WebP smaller and worse.
+enum { BEST_QUALITY = 100 };
 
 // The description's entry for the task called `name`, or for its first if that is NULL.
 const cJSON *job_find_task(const cJSON *description, const char *name, Error *error);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/text.h"
+
 Message *message_new(const char *type) {
     Message *message = must_alloc(sizeof *message);
     message->header = cJSON_CreateObject();
@@ -39,6 +41,11 @@ bool message_is(const Message *message, const char *type) {
 
 void message_set_text(Message *message, const char *key, const char *text) {
     json_set_text(message->header, key, text);
+}
+
+void message_set_typed(Message *message, const char *key, const char *typed) {
+    OWNED_TEXT char *valid = typed ? utf8_repair(typed, strlen(typed), NULL) : NULL;
+    message_set_text(message, key, valid);
 }
 
 void message_set_number(Message *message, const char *key, double number) {
@@ -129,6 +136,12 @@ bool error_from_json(const cJSON *object, Error *error) {
 
 Message *message_from_error(const Error *error) {
     Message *message = message_new("failed");
+    error_to_json(error, message->header);
+    return message;
+}
+
+Message *message_refusal(const Error *error) {
+    Message *message = message_new("refused");
     error_to_json(error, message->header);
     return message;
 }

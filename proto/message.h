@@ -40,6 +40,8 @@ Message *message_move(Message **message);
 const char *message_type(const Message *message);
 bool message_is(const Message *message, const char *type);
 void message_set_text(Message *message, const char *key, const char *text);
+// For what a user typed, which may be NULL or not UTF-8.
+void message_set_typed(Message *message, const char *key, const char *typed);
 void message_set_number(Message *message, const char *key, double number);
 
 // Adds a blob and returns its data, uninitialised, for the caller to fill.
@@ -64,6 +66,8 @@ void message_copy_attempt(Message *to, const Message *from);
 void error_to_json(const Error *error, cJSON *object);
 bool error_from_json(const cJSON *object, Error *error); // false if there is none
 Message *message_from_error(const Error *error);
+// The same as `refused`, which answers a request.
+Message *message_refusal(const Error *error);
 
 // Queues own their messages. Popping an empty one gives NULL.
 void queue_push(MessageQueue *queue, Message **message);

@@ -22,6 +22,10 @@ cJSON *models_installed(const char *models_folder, Error *error) {
     return names;
 }
 
+void models_add_starter(cJSON *names) {
+    if (!json_lists(names, STARTER_MODEL)) cJSON_AddItemToArray(names, cJSON_CreateString(STARTER_MODEL));
+}
+
 char *model_real_path(const char *path, Error *error) {
     bool is_file = file_exists(path) && !folder_exists(path);
     OWNED_TEXT char *folder = is_file ? folder_of(path) : must_copy(path), *real_folder = realpath(folder, NULL);

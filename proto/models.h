@@ -12,6 +12,8 @@ enum { MAX_SETTINGS_BYTES = 1 << 20 };
 
 // The names in the models folder, which may be NULL or absent. The starter is not among them. The caller frees them.
 cJSON *models_installed(const char *models_folder, Error *error);
+// Adds the starter, unless a model of that name is listed.
+void models_add_starter(cJSON *names);
 
 // The absolute path of a model's folder, or of a weight file. A file that is a link stays one: its config is beside the
 // link, as in the hub's cache.

@@ -72,7 +72,7 @@ void lending_refuse(Node *node, const char *offer, const char *reason) {
 // What a node's own copy would be called. NULL for a model that was given by its path.
 static char *installed_name(const Lending *lending, const char *path) {
     OWNED_JSON cJSON *names = models_installed(lending->config->models, &(Error){0});
-    if (names) cJSON_AddItemToArray(names, cJSON_CreateString(STARTER_MODEL));
+    if (names) models_add_starter(names);
     const cJSON *name;
     cJSON_ArrayForEach (name, names) {
         OWNED_TEXT char *found = model_find(lending->config->models, name->valuestring, &(Error){0});

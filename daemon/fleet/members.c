@@ -46,9 +46,8 @@ void members_init(Members *members, uv_loop_t *loop) {
     members->ticker.data = members;
 }
 
-void members_refuse(const Peer *peer, const Error *reason) {
-    OWNED_MESSAGE Message *message = message_new("refused");
-    error_to_json(reason, message->header);
+static void send_refusal(const Peer *peer, const Error *reason) {
+    OWNED_MESSAGE Message *message = message_refusal(reason);
     link_reply(peer, message);
     log_line("refused %s: %s", peer->host, reason->text);
 }
@@ -107,7 +106,7 @@ static void admit(Members *members, const Peer *peer, const char *key_name, cons
     Error error = {0};
     clear_predecessors(members->fleet, peer, joining);
     if (!check_joining(members->fleet, joining, &error)) {
-        members_refuse(peer, &error);
+        send_refusal(peer, &error);
         return;
     }
     OWNED_TEXT char *name = free_name(members->fleet, json_text(joining, "name", ""));
@@ -127,7 +126,7 @@ void members_hear(Members *members, const Peer *peer, const char *key_name, Mess
     Node *node = node_at(members->fleet, peer);
     if (node) node->silent_seconds = 0;
     if (!*message) {
-        members_refuse(peer, malformed);
+        send_refusal(peer, malformed);
         if (node) remove_node(node, LOG_WARNING, "was dismissed"); // its jobs would wait for the lost message
     } else if (!node && message_is(*message, "join")) {
         admit(members, peer, key_name, (*message)->header);
@@ -145,7 +144,7 @@ void members_expel(Members *members, const char *key, const Error *reason) {
     for (Node *node = TAILQ_NEXT(TAILQ_FIRST(&members->fleet->nodes), in_list), *next; node; node = next) {
         next = TAILQ_NEXT(node, in_list);
         if (strcmp(node->peer.key.hex, key) != 0) continue;
-        members_refuse(&node->peer, reason);
+        send_refusal(&node->peer, reason);
         remove_node(node, LOG_INFO, "was dismissed");
     }
 }

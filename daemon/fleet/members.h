@@ -23,6 +23,3 @@ void members_hear(Members *members, const Peer *peer, const char *key_name, Mess
 
 // Dismisses the nodes that came with that key.
 void members_expel(Members *members, const char *key, const Error *reason);
-
-// Answers with `refused`, and logs that.
-void members_refuse(const Peer *peer, const Error *reason);

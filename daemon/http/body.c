@@ -10,6 +10,8 @@
 #include "proto/units.h"
 
 enum { MAX_MEMBERS = 256, MAX_JSON_VALUES = 100000, FORM_BUFFER_BYTES = 16 << 10, MAX_HELD_MB = 1024 };
+// Read past twice the limit, so that even under a tiny one a refused client gets to see its answer.
+enum { SPARE_BYTES = 1024 };
 
 static bool refuse_size(Exchange *exchange, Error *error) {
     OWNED_TEXT char *limit = size_text(exchange->http->settings->body_size);
@@ -80,7 +82,7 @@ bool body_take(Exchange *exchange, const char *bytes, size_t size) {
     Error *error = &exchange->early;
     exchange->received += (double)size;
     http->received_bytes += (double)size;
-    if (error->kind != ERROR_NONE) return exchange->received <= 2 * http->settings->body_size + MAX_HELD_MB;
+    if (error->kind != ERROR_NONE) return exchange->received <= 2 * http->settings->body_size + SPARE_BYTES;
     exchange->held += (double)size;
     http->held_bytes += (double)size;
     if (exchange->route->body == BODY_NONE && size > strlen("{}\r\n"))
@@ -161,7 +163,8 @@ bool body_finish(Exchange *exchange, Error *error) {
     return error->kind == ERROR_NONE;
 }
 
-cJSON *body_member(Exchange *exchange, const char *name) {
+cJSON *body_member(Exchange *exchange, const char *name, const Error *error) {
+    if (error->kind != ERROR_NONE) return NULL; // so that the error keeps its member
     char *kept = utf8_repair(name, strlen(name), NULL);
     cJSON *member = cJSON_DetachItemFromObjectCaseSensitive(exchange->body, name);
     free(exchange->param);
@@ -170,20 +173,15 @@ cJSON *body_member(Exchange *exchange, const char *name) {
     return member;
 }
 
-// After an error nothing is taken, so that the error keeps its member.
-static cJSON *take(Exchange *exchange, const char *name, const Error *error) {
-    return error->kind == ERROR_NONE ? body_member(exchange, name) : NULL;
-}
-
 char *body_text(Exchange *exchange, const char *name, Error *error) {
-    OWNED_JSON cJSON *member = take(exchange, name, error);
+    OWNED_JSON cJSON *member = body_member(exchange, name, error);
     if (member && !cJSON_IsString(member)) refuse(error, "%s must be a text", name);
     return member && cJSON_IsString(member) ? must_copy(member->valuestring) : NULL;
 }
 
 // As it would be typed in a form; or NULL.
 static char *take_as_text(Exchange *exchange, const char *name, const Error *error) {
-    OWNED_JSON cJSON *member = take(exchange, name, error);
+    OWNED_JSON cJSON *member = body_member(exchange, name, error);
     if (!member) return NULL;
     return cJSON_IsString(member) ? must_copy(member->valuestring) : cJSON_PrintUnformatted(member);
 }

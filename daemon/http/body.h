@@ -10,8 +10,8 @@ bool body_finish(Exchange *exchange, Error *error);
 void body_release(Exchange *exchange);
 
 // Each takes a member out of the body, and makes it the one that an error is about. Null counts as absent, and a form's
-// texts stand for numbers and switches. The caller frees what is returned.
-cJSON *body_member(Exchange *exchange, const char *name);
+// texts stand for numbers and switches. After an error nothing is taken. The caller frees what is returned.
+cJSON *body_member(Exchange *exchange, const char *name, const Error *error);
 char *body_text(Exchange *exchange, const char *name, Error *error);
 bool body_switch(Exchange *exchange, const char *name, Error *error);
 int body_whole(Exchange *exchange, const char *name, int low, int high, int fallback, Error *error);

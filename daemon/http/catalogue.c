@@ -74,7 +74,7 @@ void catalogue_refresh(Catalogue *catalogue) {
     OWNED_JSON cJSON *names = models_installed(catalogue->config->models, &(Error){0}),
                      *known = json_move(&catalogue->models);
     if (!names) names = cJSON_CreateArray();
-    if (!json_lists(names, STARTER_MODEL)) cJSON_AddItemToArray(names, cJSON_CreateString(STARTER_MODEL));
+    models_add_starter(names);
     catalogue->models = cJSON_CreateObject();
     const cJSON *name;
     cJSON_ArrayForEach (name, names) {

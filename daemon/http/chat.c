@@ -170,7 +170,7 @@ static void go_on_chatting(Exchange *exchange, Error *error) {
 }
 
 static cJSON *read_stops(Exchange *exchange, Error *error) {
-    OWNED_JSON cJSON *given = error->kind ? NULL : body_member(exchange, "stop");
+    OWNED_JSON cJSON *given = body_member(exchange, "stop", error);
     cJSON *stops = cJSON_IsArray(given) ? json_move(&given) : cJSON_CreateArray();
     cJSON_AddItemToArray(stops, json_move(&given));
     bool is_sound = cJSON_GetArraySize(stops) <= MAX_STOPS;
@@ -188,7 +188,7 @@ void complete_chat(Exchange *exchange, Error *error) {
     OWNED_ORDER Order order;
     Need need = {"ask", conversation_has_pictures(json_get(exchange->body, "messages")) ? "images" : NULL};
     if (!order_begin(&order, exchange, need, error)) return;
-    OWNED_JSON cJSON *options = body_member(exchange, "stream_options");
+    OWNED_JSON cJSON *options = body_member(exchange, "stream_options", error);
     chat->wants_usage = json_flag(options, "include_usage");
     chat->streams = body_switch(exchange, "stream", error);
     chat->stops = read_stops(exchange, error);
@@ -198,6 +198,6 @@ void complete_chat(Exchange *exchange, Error *error) {
     json_set_text(chat->common, "object", chat->streams ? "chat.completion.chunk" : "chat.completion");
     json_set_number(chat->common, "created", floor(wall_seconds()));
     json_set_text(chat->common, "model", order.model);
-    OWNED_JSON cJSON *messages = body_member(exchange, "messages");
+    OWNED_JSON cJSON *messages = body_member(exchange, "messages", error);
     if (conversation_read(&order, messages, error)) order_send(&order, "run", 1, error);
 }

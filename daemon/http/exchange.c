@@ -58,6 +58,14 @@ void *exchange_continue(Exchange *exchange, Step *step, size_t size, void (*rele
     return exchange->state = must_alloc(size);
 }
 
+static void wake(void *exchange) {
+    exchange_wake(exchange);
+}
+
+void exchange_start_converter(Exchange *exchange, const char *const *arguments) {
+    exchange->converter = converter_start(&exchange->http->converters, arguments, wake, exchange);
+}
+
 const char *exchange_header(const Exchange *exchange, const char *name) {
     return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
 }

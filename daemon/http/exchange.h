@@ -101,6 +101,8 @@ bool exchange_deliver(Courier *courier, uint64_t client, const Message *message)
 void exchange_wake(Exchange *exchange);
 // Zeroed memory that lasts as long as it does, and the step that goes on from here.
 void *exchange_continue(Exchange *exchange, Step *step, size_t size, void (*release)(void *state));
+// Its `converter`, which wakes it. `arguments` are those of converter_start.
+void exchange_start_converter(Exchange *exchange, const char *const *arguments);
 
 // NULL for one that is not there.
 const char *exchange_header(const Exchange *exchange, const char *name);

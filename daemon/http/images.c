@@ -9,6 +9,7 @@
 #include "daemon/http/pictures.h"
 #include "daemon/http/response.h"
 #include "daemon/http/routes.h"
+#include "proto/job.h"
 #include "proto/text.h"
 
 enum { MAX_PICTURES = 10, MAX_PARTIALS = 3, USUAL_WIDTH = 512 };
@@ -169,8 +170,8 @@ static void read_wishes(Exchange *exchange, Drawing *drawing, Error *error) {
     drawing->asked_width = rendering->width;
     drawing->asked_height = rendering->height;
     rendering->format = body_choice(exchange, "output_format", PICTURE_FORMATS, error);
-    rendering->quality = body_whole(exchange, "output_compression", 0, FULL_QUALITY, FULL_QUALITY, error);
-    if (rendering->quality < FULL_QUALITY && rendering->format == 0)
+    rendering->quality = body_whole(exchange, "output_compression", 0, BEST_QUALITY, BEST_QUALITY, error);
+    if (rendering->quality < BEST_QUALITY && rendering->format == 0)
         response_notice(exchange, "output_compression has no effect on a PNG");
     drawing->streams = body_switch(exchange, "stream", error);
     drawing->wants_urls = body_choice(exchange, "response_format", (const char *[]){"b64_json", "url", NULL}, error);
@@ -186,7 +187,7 @@ static void take_listed_pictures(Order *order, Error *error) {
     const Part *part;
     TAILQ_FOREACH (part, &order->exchange->parts, in_list)
         if (strcmp(part->field, "mask") == 0) refuse(error, "no model here edits through a mask; leave out mask");
-    OWNED_JSON cJSON *pictures = error->kind ? NULL : body_member(order->exchange, "images");
+    OWNED_JSON cJSON *pictures = body_member(order->exchange, "images", error);
     if (pictures && !cJSON_IsArray(pictures)) refuse(error, "images must be a list of {\"image_url\": a data URL}");
     const cJSON *picture;
     cJSON_ArrayForEach (picture, pictures)

@@ -82,7 +82,7 @@ void submit_job(Exchange *exchange, Error *error) {
     if (!order_begin(&order, exchange, (Need){task, json_get(exchange->body, "prompt") && task ? "prompt" : NULL},
                      error))
         return;
-    OWNED_JSON cJSON *files = body_member(exchange, "files");
+    OWNED_JSON cJSON *files = body_member(exchange, "files", error);
     if (files && (!cJSON_IsObject(files) || cJSON_GetArraySize(files) > MAX_BLOBS))
         refuse(error, "files must map FIELD.0, FIELD.1 and so on to what /v1/uploads answered");
     else
@@ -94,12 +94,6 @@ void submit_job(Exchange *exchange, Error *error) {
     if (error->kind == ERROR_NONE) order_send(&order, "submit", max_int(count, 1), error);
 }
 
-static void set_from_query(const Exchange *exchange, const char *parameter, Message *request, const char *member) {
-    const char *text = exchange_query(exchange, parameter);
-    OWNED_TEXT char *valid = text ? utf8_repair(text, strlen(text), NULL) : NULL;
-    message_set_text(request, member, valid);
-}
-
 void list_jobs(Exchange *exchange, Error *error) {
     OWNED_MESSAGE Message *request = message_new("list");
     const char *order = exchange_query(exchange, "order");
@@ -107,8 +101,8 @@ void list_jobs(Exchange *exchange, Error *error) {
         refuse(error, "order must be newest or oldest");
     cJSON_AddBoolToObject(request->header, "newest_first", !order || strcmp(order, "newest") == 0);
     message_set_number(request, "limit", USUAL_PAGE);
-    set_from_query(exchange, "state", request, "state");
-    set_from_query(exchange, "batch", request, "id");
+    message_set_typed(request, "state", exchange_query(exchange, "state"));
+    message_set_typed(request, "id", exchange_query(exchange, "batch"));
     take_count_parameter("after", exchange_query(exchange, "after"), request, error);
     take_count_parameter("limit", exchange_query(exchange, "limit"), request, error);
     OWNED_MESSAGE Message *answer = error->kind ? NULL : exchange_ask(exchange, request, error);

@@ -9,9 +9,9 @@
 #include "proto/field.h"
 #include "proto/job.h"
 #include "proto/text.h"
+#include "proto/units.h"
 
-// Someone is waiting for a run, as on the command line.
-enum { RUN_PRIORITY = 1, OVERDUE_SECONDS = 3 };
+enum { OVERDUE_SECONDS = 3 };
 
 // vLLM-Omni's names for our fields, which clients have learnt.
 static const char *const SYNONYMS[][2] = {
@@ -61,9 +61,9 @@ bool order_add_file(Order *order, const char *field, const char *name, const voi
     const cJSON *entry = find_field(order, field, error);
     if (!entry) return false;
     cJSON *names = (cJSON *)json_get(order->job, entry->string);
-    int index = cJSON_GetArraySize(names), most = max_int(json_int(entry, "max_count", 0), 0);
+    int index = cJSON_GetArraySize(names), most = json_int(entry, "max_count", 0);
     if (!json_get(entry, "role")) return refuse(error, "%s takes no file", entry->string);
-    if (index >= most) return refuse(error, "%s takes %d file%s at most", entry->string, most, most == 1 ? "" : "s");
+    if (index >= most) return refuse(error, "%s takes %d file%s at most", entry->string, most, plural(most));
     OWNED_MESSAGE Message *request = message_new("upload");
     OWNED_MESSAGE Message *answer = message_add_bytes(request, "data", size ? bytes : "", size, error)
                                         ? exchange_ask(order->exchange, request, error)
@@ -120,7 +120,7 @@ bool order_set_text(Order *order, const char *field, const char *text, Error *er
 }
 
 bool order_take(Order *order, const char *member, const char *field, Error *error) {
-    OWNED_JSON cJSON *value = error->kind ? NULL : body_member(order->exchange, member);
+    OWNED_JSON cJSON *value = body_member(order->exchange, member, error);
     return order_set(order, field, value, error);
 }
 

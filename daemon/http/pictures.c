@@ -25,16 +25,12 @@ bool rendering_is_plain(const Rendering *rendering) {
     return rendering->format == 0 && rendering->width == 0;
 }
 
-static void wake(void *exchange) {
-    exchange_wake(exchange);
-}
-
 static void start_converter(Exchange *exchange, Rendering rendering, const Blob *stored) {
     OWNED_TEXT char *quality = must_format("%d", rendering.quality);
     OWNED_TEXT char *width = must_format("%d", rendering.width), *height = must_format("%d", rendering.height);
     const char *arguments[] = {
         "convert", PICTURE_FORMATS[rendering.format], quality, rendering.width ? width : NULL, height, NULL};
-    exchange->converter = converter_start(&exchange->http->converters, arguments, wake, exchange);
+    exchange_start_converter(exchange, arguments);
     converter_feed(exchange->converter, stored->data, stored->size);
     converter_end_input(exchange->converter);
 }

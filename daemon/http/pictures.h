@@ -3,7 +3,7 @@
 
 #include "daemon/http/exchange.h"
 
-enum { MAX_ASKED_SIDE = 4096, FULL_QUALITY = 100 };
+enum { MAX_ASKED_SIDE = 4096 };
 extern const char *const PICTURE_FORMATS[]; // ends with NULL
 
 typedef struct {

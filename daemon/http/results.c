@@ -12,6 +12,7 @@
 #include "daemon/http/response.h"
 #include "daemon/http/routes.h"
 #include "daemon/store/listing.h"
+#include "proto/job.h"
 #include "proto/units.h"
 
 #define TEXT_TYPE "text/plain; charset=utf-8"
@@ -77,11 +78,11 @@ static void send_rendered(Exchange *exchange, Error *error) {
 
 static bool read_rendering(const Exchange *exchange, Rendering *rendering, Error *error) {
     const char *format = exchange_query(exchange, "format"), *quality = exchange_query(exchange, "quality");
-    *rendering = (Rendering){.quality = FULL_QUALITY};
+    *rendering = (Rendering){.quality = BEST_QUALITY};
     while (format && strcasecmp(format, PICTURE_FORMATS[rendering->format]) != 0)
         if (!PICTURE_FORMATS[++rendering->format]) return refuse(error, "format must be png, jpeg or webp");
     if (quality && rendering->format == 0) return refuse(error, "quality is for a format of jpeg or webp");
-    return (!quality || parse_whole(quality, "quality", 0, FULL_QUALITY, &rendering->quality, error)) &&
+    return (!quality || parse_whole(quality, "quality", 0, BEST_QUALITY, &rendering->quality, error)) &&
            rendering_set_size(rendering, exchange_query(exchange, "size"), error);
 }
 

@@ -41,7 +41,6 @@ static bool matches(Exchange *exchange, const char *pattern, const char *path) {
         if (*pattern != '*') continue;
         size_t length = pattern[1] == '*' ? strlen(path) : strcspn(path, "/");
         if (length == 0) return false;
-        free(*capture);
         *capture++ = utf8_repair(path, length, NULL);
         path += length;
         pattern += pattern[1] == '*';

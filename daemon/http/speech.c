@@ -48,10 +48,6 @@ static void send_sound(Exchange *exchange, const Speech *speech, const void *byt
     stream_write(exchange, bytes, size);
 }
 
-static void wake(void *exchange) {
-    exchange_wake(exchange);
-}
-
 static void pass_piece(Exchange *exchange, Speech *speech, Error *error) {
     OWNED_MESSAGE Message *request = message_new("get");
     message_set_number(request, "id", speech->job);
@@ -64,8 +60,7 @@ static void pass_piece(Exchange *exchange, Speech *speech, Error *error) {
     if (!piece || piece->size < header || piece->size == 0) return; // a new attempt has cut the file back
     if (header) speech->rate = ((const SoundHeader *)piece->data)->rate;
     if (header && speech->format < FORMAT_WAV)
-        exchange->converter = converter_start(
-            &exchange->http->converters, (const char *[]){"encode", FORMATS[speech->format], NULL}, wake, exchange);
+        exchange_start_converter(exchange, (const char *[]){"encode", FORMATS[speech->format], NULL});
     size_t skipped = speech->format == FORMAT_PCM ? header : 0;
     if (exchange->converter)
         converter_feed(exchange->converter, piece->data, piece->size);
@@ -119,7 +114,7 @@ static bool choose_voice(Order *order, Error *error) {
     const cJSON *body = order->exchange->body;
     bool has_reference =
         json_get(body, "ref_audio") || json_get(body, "reference_audio") || !TAILQ_EMPTY(&order->exchange->parts);
-    OWNED_JSON cJSON *given = body_member(order->exchange, "voice");
+    OWNED_JSON cJSON *given = body_member(order->exchange, "voice", error);
     const char *name = given ? json_text(given, "id", cJSON_GetStringValue(given)) : "";
     if (!name) return refuse(error, "voice must be a name, or {\"id\": a name}");
     if (!*name || strcasecmp(name, OWN_VOICE) == 0) return true;

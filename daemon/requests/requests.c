@@ -133,10 +133,7 @@ static bool check_request(const RequestType *type, const Message *request, Error
 
 void requests_reply(Requests *requests, const Peer *client, const Message *request, Message *answer, Error *error) {
     if (!db_finish(requests->store->db, error)) message_free(&answer);
-    if (!answer) {
-        answer = message_new("refused");
-        error_to_json(error, answer->header);
-    }
+    if (!answer) answer = message_refusal(error);
     if (request) json_set_copy(answer->header, "tag", json_get(request->header, "tag"));
     link_reply(client, answer); // a client that has left needs no answer
     message_free(&answer);

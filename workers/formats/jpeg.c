@@ -7,6 +7,7 @@
 #include <jerror.h>
 #include <jpeglib.h>
 
+#include "proto/job.h"
 #include "workers/formats/codec.h"
 
 // Every scan of a progressive file is a pass over the whole picture, and encoders write about ten.

@@ -21,9 +21,6 @@ bool picture_file_size(PictureFile file, int *width, int *height);
 // The text that it was encoded with. The caller frees it.
 char *picture_file_record(PictureFile file, Error *error);
 
-// Below this, a quality makes a JPEG or a WebP smaller and worse.
-enum { BEST_QUALITY = 100 };
-
 // A file in `format`, "png", "jpeg" or "webp", that holds the picture and `record`, UTF-8 text. The caller frees it.
 char *picture_file_encode(const Picture *picture, const char *format, const char *record, int quality, size_t *size,
                           Error *error);

@@ -5,6 +5,7 @@
 #include <webp/encode.h>
 #include <webp/mux.h>
 
+#include "proto/job.h"
 #include "workers/formats/codec.h"
 
 #define RECORD_CHUNK "LTNT"

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "proto/job.h"
 #include "workers/formats/resize.h"
 
 bool pictures_read(Attempt *attempt, int index, AlphaRule over_white, Picture *picture) {
