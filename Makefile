@@ -31,11 +31,14 @@ LINK = $(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -o $@ $^
 
 AVX2 = -mavx2 -mfma -mf16c
 AVX512 = $(AVX2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
-AVX512BF16 = $(AVX512) -mavx512bf16
+AVX512BF16 = $(AVX512) -mavx512bf16 -mavx512vnni
+NEONDOT = -march=armv8.2-a+dotprod
 X86_SOURCES = $(wildcard workers/kernels/cpu/set_avx*.c)
-IS_X86 := $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null))
+ARM_SOURCES = $(wildcard workers/kernels/cpu/set_neon*.c)
+MACHINE := $(shell $(CC) -dumpmachine 2>/dev/null)
+OWN_SETS := $(if $(filter x86_64%,$(MACHINE)),$(X86_SOURCES))$(if $(filter aarch64%,$(MACHINE)),$(ARM_SOURCES))
 
-sources = $(filter-out $(if $(IS_X86),,$(X86_SOURCES)),$(sort $(shell find $(1) -name '*.c')))
+sources = $(filter-out $(filter-out $(OWN_SETS),$(X86_SOURCES) $(ARM_SOURCES)),$(sort $(shell find $(1) -name '*.c')))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 PROTO := $(call objects,$(call sources,proto))
 WORKER_MAIN := $(call objects,workers/runtime/main.c)
@@ -63,6 +66,7 @@ deps: ## install the Debian or Ubuntu packages that building needs
 $(BUILD)/obj/%/set_avx2.o: ISA = $(AVX2)
 $(BUILD)/obj/%/set_avx512.o: ISA = $(AVX512)
 $(BUILD)/obj/%/set_avx512bf16.o: ISA = $(AVX512BF16)
+$(BUILD)/obj/%/set_neondot.o: ISA = $(NEONDOT)
 # Tracking variables through the unrolled kernels doubles the time to compile them.
 $(call objects,$(wildcard workers/kernels/cpu/set_*.c)): CFLAGS += -g1
 $(BUILD)/obj/%.o: %.c Makefile | libraries

@@ -5,15 +5,16 @@
 
 #include "proto/field.h"
 #include "proto/job.h"
+#include "proto/precision.h"
 #include "proto/text.h"
 #include "proto/units.h"
 
 enum { MAX_NAME_BYTES = 256, MAX_ROW_BYTES = 2 << 20 };
 
 static const char *resolve_precision(const char *asked, Error *error) {
-    if (name_matches(asked, "auto") || name_matches(asked, "bf16")) return "bf16";
-    if (name_matches(asked, "f32")) return "f32";
-    refuse(error, "precision must be auto, bf16 or f32, not \"%.60s\"", asked);
+    Precision precision = name_matches(asked, "auto") ? PRECISION_BF16 : precision_named(asked);
+    if (precision != PRECISION_COUNT) return precision_name(precision);
+    refuse(error, "precision must be auto, f32, bf16, int8 or int4, not \"%.60s\"", asked);
     return NULL;
 }
 

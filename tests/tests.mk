@@ -49,10 +49,10 @@ check-starter: ## score the starter model on 200 unseen prompts; OPTIONS go to l
 
 test-programs: all $(UNIT_TESTS)
 
-# Instrumented, the x86 kernel sets would double the tests' time. The portable and emulated sets, which are built from the
+# Instrumented, the CPU's own kernel sets would double the tests' time. The portable and emulated sets, which are built from the
 # same loops, stand for them.
-sanitized-programs: $(call objects,$(if $(IS_X86),$(X86_SOURCES)))
-	@$(MAKE) test-programs BUILD=$(BUILD)/sanitized SANITIZE='$(SANITIZERS)' CFLAGS='-O1 -g1' IS_X86= PREBUILT='$^'
+sanitized-programs: $(call objects,$(OWN_SETS))
+	@$(MAKE) test-programs BUILD=$(BUILD)/sanitized SANITIZE='$(SANITIZERS)' CFLAGS='-O1 -g1' OWN_SETS= PREBUILT='$^'
 
 $(BUILD)/small_disk.so: tests/system/small_disk.c Makefile
 	@mkdir -p $(@D)
@@ -62,7 +62,8 @@ $(BUILD)/small_disk.so: tests/system/small_disk.c Makefile
 $(EMULATED_SET): workers/kernels/cpu/set_avx512bf16.c tests/unit/emulated/immintrin.h Makefile | libraries
 	@mkdir -p $(@D)
 	@echo "CC $< (emulated)"
-	@$(COMPILE) -Itests/unit/emulated -DKERNELS_AVX512BF16=KERNELS_EMULATED -Wno-psabi -c -o $@ $<
+	@$(COMPILE) -Itests/unit/emulated -DKERNELS_AVX512BF16=KERNELS_EMULATED -DBANDS_VNNI=BANDS_EMULATED \
+		-Wno-psabi -c -o $@ $<
 
 # The three programs, with a worker that takes the emulated set for the real one.
 emulated-programs: $(PROGRAMS:$(BUILD)/%=$(BUILD)/emulated/%) $(BUILD)/emulated/$(STARTER)
@@ -80,13 +81,13 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/support.o 
 	@echo "LD $@"
 	@$(LINK) $(WORKER_LIBS) -lcmocka -lz
 
-$(BUILD)/bench/kernels: $(call objects,$(wildcard tests/bench/*.c)) $(WORKERS) $(PROTO)
+$(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(call objects,tests/bench/ceiling.c) $(WORKERS) $(PROTO)
 	@mkdir -p $(@D)
 	@$(LINK) $(WORKER_LIBS)
 
 bench: ## time the kernels, the default picture and the queue; BENCH=--help lists options
 	@deploy/install-packages build test
-	@$(MAKE) all $(BUILD)/bench/kernels
+	@$(MAKE) all $(BUILD)/bench/kernels $(BUILD)/bench/language
 	@LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -Bu -m bench $(BENCH)
 
 # Debian 12 has no ruff, so the Python linters come from PyPI.

@@ -24,6 +24,7 @@ typedef struct {
     int weight_megabytes;      // cycled through, so that they come from where the job's would
     int head_size;
     bool by_steps; // as the stage that it stands for
+    int band_bits;
 } Case;
 
 static const Case CASES[] = {
@@ -44,6 +45,7 @@ static const Case CASES[] = {
     {"flow down, 1024 rows", LINEAR, 1024, 18944, 1792, .weight_megabytes = 768},
     {"flow attention, 4096 rows", ATTENTION, 4096, 896, 128, .head_size = 128},
     {"SigLIP attention, 4900 rows", ATTENTION, 4900, 288, 288, .head_size = 72},
+    {"decoding 576 wide, 1 row", LINEAR, 1, 576, 576, .weight_megabytes = 768},
     {"decoding 896 wide, 1 row", GATED, 1, 896, 4864, .weight_megabytes = 768},
     {"decoding 896 wide, 2 rows", GATED, 2, 896, 4864, .weight_megabytes = 768},
     {"decoding 1280 wide, 2 rows", GATED, 2, 1280, 3584, .weight_megabytes = 768, .by_steps = true},
@@ -54,6 +56,21 @@ static const Case CASES[] = {
     {"decoding's prompt, 4096 wide, 256 rows", LINEAR, 256, 4096, 4096, .weight_megabytes = 768, .by_steps = true},
     {"depth decoding up, 1 row", LINEAR, 1, 1024, 8192, .weight_megabytes = 768, .by_steps = true},
     {"depth decoding down, 1 row", LINEAR, 1, 8192, 1024, .weight_megabytes = 768, .by_steps = true},
+    {"int8 text gate and up, 1200 rows", GATED, 1200, 896, 4864, .weight_megabytes = 768, .band_bits = 8},
+    {"int8 text down, 1200 rows", LINEAR, 1200, 4864, 896, .weight_megabytes = 768, .band_bits = 8},
+    {"int8 text gate and up, 160 rows", GATED, 160, 896, 4864, .weight_megabytes = 768, .band_bits = 8},
+    {"int8 decoder output, 1088 rows", LINEAR, 1088, 768, 768, .weight_megabytes = 768, .band_bits = 8},
+    {"int8 decoder fc1, 1088 rows", GELU, 1088, 768, 3072, .weight_megabytes = 768, .band_bits = 8},
+    {"int8 decoder fc2, 1088 rows", LINEAR, 1088, 3072, 768, .weight_megabytes = 768, .band_bits = 8},
+    {"int8 flow down, 1024 rows", LINEAR, 1024, 18944, 1792, .weight_megabytes = 768, .band_bits = 8},
+    {"int8 decoding 576 wide, 1 row", LINEAR, 1, 576, 576, .weight_megabytes = 768, .band_bits = 8},
+    {"int8 decoding 1280 wide, 2 rows", GATED, 2, 1280, 3584, .weight_megabytes = 768, .band_bits = 8},
+    {"int8 decoding 1280 wide, 16 rows", GATED, 16, 1280, 3584, .weight_megabytes = 768, .band_bits = 8},
+    {"int4 prompt, 4096 wide, 256 rows", LINEAR, 256, 4096, 4096, .weight_megabytes = 768, .band_bits = 4},
+    {"int4 decoding 4096 wide, 1 row", LINEAR, 1, 4096, 4096, .weight_megabytes = 768, .band_bits = 4},
+    {"int4 decoding 4096 wide, 2 rows", LINEAR, 2, 4096, 4096, .weight_megabytes = 768, .band_bits = 4},
+    {"int4 decoding 4096 wide, 3 rows", LINEAR, 3, 4096, 4096, .weight_megabytes = 768, .band_bits = 4},
+    {"int4 decoding 4096 wide, 16 rows", LINEAR, 16, 4096, 4096, .weight_megabytes = 768, .band_bits = 4},
     {"mxfp4 up, 1 row", MXFP4, 1, 1024, 8192, .weight_megabytes = 768},
     {"mxfp4 down, 1 row", MXFP4, 1, 8192, 1024, .weight_megabytes = 768},
     {"mxfp4 up, 2 rows", MXFP4, 2, 1024, 8192, .weight_megabytes = 768},
@@ -86,6 +103,11 @@ static size_t run_packed(Ops *ops, const Case *c, const uint16_t *weights, Tenso
     return (size_t)codes.rows * codes.cols * 2;
 }
 
+static Tensor weight_of(Ops *ops, const Case *c, const uint16_t *bytes, int cols) {
+    return c->band_bits ? tensor_banded(ops, bytes, c->outputs, cols, c->band_bits)
+                        : tensor_weight(ops, bytes, DTYPE_BF16, c->outputs, cols);
+}
+
 // Returns how many pairs of bytes of weights it read.
 static size_t run_once(Ops *ops, const Case *c, const uint16_t *weights, Tensor out, Tensor x) {
     if (c->kind >= MXFP4) return run_packed(ops, c, weights, out, x);
@@ -95,9 +117,10 @@ static size_t run_once(Ops *ops, const Case *c, const uint16_t *weights, Tensor 
         return 0;
     }
     int depth = c->kind == CONV ? 9 * c->inputs : c->inputs;
-    size_t count = (size_t)c->outputs * depth;
-    Linear linear = {.weight = tensor_weight(ops, weights, DTYPE_BF16, c->outputs, depth)};
-    Linear gate = {.weight = tensor_weight(ops, weights + count, DTYPE_BF16, c->outputs, depth)};
+    size_t count =
+        c->band_bits ? c->outputs / BAND_ROWS * band_bytes(depth, c->band_bits) / 2 : (size_t)c->outputs * depth;
+    Linear linear = {.weight = weight_of(ops, c, weights, depth)};
+    Linear gate = {.weight = weight_of(ops, c, weights + count, depth)};
     Activation activation = c->kind == GATED ? ACTIVATION_SILU : c->kind == GELU ? ACTIVATION_GELU : ACTIVATION_NONE;
     if (c->kind == CONV)
         op_conv(ops, out, x, &linear, (ConvOptions){.height = c->rows, .width = c->rows});
@@ -147,14 +170,15 @@ static void time_cases(Pool *pool, const char *choice, const char *part, Error *
     const char *set = blas ? ops_kernel_set(0) : choice;
     Ops *ops = ops_open(set, blas ? PRECISION_F32 : PRECISION_BF16, (OpsHost){.threads = all_cores}, error);
     if (!ops) return;
-    uint16_t *weights = must_alloc(WEIGHT_BYTES);
+    char *memory = must_alloc(WEIGHT_BYTES + BAND_LINE);
+    uint16_t *weights = (uint16_t *)(memory + -(uintptr_t)memory % BAND_LINE);
     for (uint32_t i = 0; i < WEIGHT_BYTES / sizeof *weights; i++)
         weights[i] = 0x3C00 | ((i * 2654435761U >> 16) & 0x81FF);
     for (int i = 0; i < COUNT_OF(CASES); i++)
         if (strstr(CASES[i].name, part)) time_case(ops, pool, set, &CASES[i], weights);
     ops_finish(ops, error);
     ops_close(&ops);
-    free(weights);
+    free(memory);
 }
 
 static double best_ceiling(Pool *pool, const char *set, double seconds) {

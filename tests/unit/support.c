@@ -114,6 +114,10 @@ static int hand_out_rig(void **state) {
     return 0;
 }
 
+Ops *open_portable(void) {
+    return ops_open("portable", PRECISION_BF16, rig.ops->host, &(Error){0});
+}
+
 static int run_on(const KernelSet *set, const char *label, Precision precision, const struct CMUnitTest *tests,
                   int count) {
     bool uses_blas = precision == PRECISION_F32;

@@ -49,3 +49,6 @@ typedef struct {
 } Rig;
 
 int run_on_every_kernel_set(const struct CMUnitTest *tests, int count);
+
+// Another backend, on the running test's threads.
+Ops *open_portable(void);

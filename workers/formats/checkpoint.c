@@ -50,7 +50,7 @@ void checkpoint_prefer_huge_pages(const Checkpoint *checkpoint, const bool *want
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     for (int i = 0; i < checkpoint->index.count; i++) {
         const StoredTensor *tensor = &checkpoint->index.tensors[i];
-        if (!wanted[i] || !tensor->data || tensor->copy) continue;
+        if (!wanted[i] || !tensor->data || tensor->copy || tensor->bands) continue;
         size_t before = (uintptr_t)tensor->data % page;
         // Advice: a kernel or a file system without them is only slower.
         (void)madvise((void *)(tensor->data - before), before + stored_bytes(tensor), MADV_HUGEPAGE);

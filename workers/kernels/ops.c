@@ -80,12 +80,12 @@ static bool absent_or_row(Tensor tensor, int cols) {
 }
 
 static bool holds_floats(Tensor tensor) {
-    return dtype_is_float(tensor.type) || tensor.packing.mode;
+    return dtype_is_float(tensor.type) || (tensor.packing.mode && tensor.packing.mode != PACKING_BANDS);
 }
 
 static bool maps(const Linear *linear, int inputs, int outputs) {
-    return holds_floats(linear->weight) && linear->weight.rows == outputs && linear->weight.cols == inputs &&
-           absent_or_row(linear->bias, outputs);
+    return (holds_floats(linear->weight) || linear->weight.packing.mode) && linear->weight.rows == outputs &&
+           linear->weight.cols == inputs && absent_or_row(linear->bias, outputs);
 }
 
 static bool is_index_column(Tensor indices, int rows) {
@@ -105,6 +105,13 @@ void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue ep
     if (!should_run(ops, out)) return;
     ops->flops += (epilogue.gate ? 4.0 : 2.0) * out.rows * out.cols * x.cols;
     ops->backend->linear(ops, out, x, linear, epilogue);
+}
+
+void op_quantise(Ops *ops, Tensor out, Tensor weight, int bits) {
+    assert(holds_floats(weight) && weight.cols <= MAX_PACKED_COLS && (bits == 8 || bits == 4));
+    assert(out.type == DTYPE_U8 && out.rows == ceil_div(weight.rows, BAND_ROWS) &&
+           (size_t)out.cols == band_bytes(weight.cols, bits));
+    if (out.rows > 0 && !ops_failed(ops)) ops->backend->quantise(ops, out, weight, bits);
 }
 
 static bool suits_groups(const Norm *norm, int groups, Tensor x) {

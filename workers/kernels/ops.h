@@ -10,9 +10,9 @@
 #pragma once
 
 #include "proto/error.h"
+#include "proto/precision.h"
+#include "workers/kernels/bands.h"
 #include "workers/kernels/tensor.h"
-
-typedef enum { PRECISION_BF16, PRECISION_F32 } Precision;
 
 // How the process that runs operations governs them. Both are called often, on the thread that calls the operations.
 typedef struct {
@@ -68,6 +68,9 @@ typedef struct {
 
 // out = epilogue(x * weight^T + bias). `out` may not overlap `x`.
 void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
+
+// Rounds a weight, which may be packed, to 8 or 4 bits. `out` is U8, with a row of band_bytes for each band.
+void op_quantise(Ops *ops, Tensor out, Tensor weight, int bits);
 
 typedef struct {
     Tensor weight, bias; // [1, channels]; either may be absent

@@ -61,6 +61,14 @@ Tensor tensor_packed(Tensor codes, Tensor scales, Tensor biases, PackingMode mod
     return codes;
 }
 
+Tensor tensor_banded(Ops *ops, const void *mapped, int rows, int cols, int bits) {
+    int row_words = (int)(band_bytes(cols, bits) / BAND_LINE);
+    Tensor tensor = tensor_rows(tensor_weight(ops, mapped, DTYPE_U32, round_up(rows, BAND_ROWS), row_words), 0, rows);
+    tensor.cols = cols;
+    tensor.packing = (Packing){.mode = PACKING_BANDS, .bits = bits};
+    return tensor;
+}
+
 Tensor tensor_upload(Ops *ops, const void *values, DType type, int rows, int cols) {
     Tensor tensor = tensor_new_typed(ops, type, rows, cols);
     if (tensor.memory) ops->backend->upload(ops, tensor, values);

@@ -187,10 +187,10 @@ static void run_conv(Ops *ops, const Linear *filter, ConvMode mode, FeatureMap *
 
 // Replaces the first columns of x with its projection, and returns them.
 static Tensor project_in_place(Ops *ops, Tensor x, const Linear *projection) {
-    enum { BAND_ROWS = 16384 };
+    enum { ROWS_AT_ONCE = 16384 };
     Tensor out = tensor_cols(x, 0, projection->weight.rows);
-    for (int first = 0; first < x.rows; first += BAND_ROWS) {
-        int rows = min_int(BAND_ROWS, x.rows - first);
+    for (int first = 0; first < x.rows; first += ROWS_AT_ONCE) {
+        int rows = min_int(ROWS_AT_ONCE, x.rows - first);
         OWNED Tensor band = linear_apply(ops, tensor_rows(x, first, rows), projection, (Epilogue){0});
         op_copy(ops, tensor_rows(out, first, rows), band);
     }

@@ -27,11 +27,11 @@ static void refuse_other_architectures(Config config, LanguageKind kind) {
 // A fine-tune with embeddings of its own and no head has tied the two, whatever its base holds.
 static void bind_head(LanguageModel *model, Weights *weights, const char *prefix, const char *embeddings) {
     OWNED_TEXT char *name = must_format("%slm_head.weight", prefix);
-    model->head = (Linear){.weight = model->embeddings};
-    if (weights_borrows(weights, name) && !weights_borrows(weights, embeddings)) return;
-    if (weights_has(weights, "%s", name))
-        model->head =
-            weights_linear_maybe_biased(weights, model->embeddings.rows, model->embeddings.cols, "%slm_head", prefix);
+    bool is_tied =
+        !weights_has(weights, "%s", name) || (weights_borrows(weights, name) && !weights_borrows(weights, embeddings));
+    model->head = is_tied ? weights_tied(weights, embeddings)
+                          : weights_linear_maybe_biased(weights, model->embeddings.rows, model->embeddings.cols,
+                                                        "%slm_head", prefix);
 }
 
 void language_model_bind(LanguageModel *model, Weights *weights, const char *prefix, const cJSON *json,

@@ -22,12 +22,14 @@ Weights weights_begin(const Checkpoint *checkpoint, Ops *ops) {
                      .ops = ops,
                      .bound = must_alloc(sizeof(bool) * checkpoint->index.count),
                      .read = must_alloc(sizeof(bool) * checkpoint->index.count),
+                     .multiplied = must_alloc(sizeof(bool) * checkpoint->index.count),
                      .missing = cJSON_CreateArray()};
 }
 
 void weights_end(Weights *weights) {
     free(weights->bound);
     free(weights->read);
+    free(weights->multiplied);
     json_free(&weights->missing);
 }
 
@@ -134,27 +136,44 @@ Tensor weights_tensor(Weights *weights, Shape shape, const char *format, ...) {
     return bind_tensor(weights, shape, shape.rank == 4, name);
 }
 
-Tensor weights_table(Weights *weights, int rows, int cols, const char *format, ...) {
-    FORMAT_NAME(module);
-    OWNED_TEXT char *name = must_format("%s.weight", module), *scales_name = must_format("%s.scales", module),
-                    *biases_name = must_format("%s.biases", module);
-    const StoredTensor *stored = claim(weights, name), *scales = claim(weights, scales_name),
-                       *biases = claim(weights, biases_name);
-    if (!check_stored(weights, stored, SHAPE(rows, cols), name, true)) return as_matrix(SHAPE(rows, cols), false);
+// Another tensor of the module whose weight that is.
+static char *beside(const char *weight, const char *part) {
+    return must_format("%.*s%s", (int)(strlen(weight) - strlen("weight")), weight, part);
+}
+
+Tensor weights_as_stored(const Weights *weights, const StoredTensor *stored) {
     Tensor table = adopt(weights, stored, false);
     if (!stored->packed_bits) return table;
+    OWNED_TEXT char *scales_name = beside(stored->name, "scales"), *biases_name = beside(stored->name, "biases");
+    const StoredTensor *scales = find(weights, scales_name);
     PackingMode mode = scales->type != DTYPE_U8   ? PACKING_AFFINE
                        : stored->packed_bits == 4 ? PACKING_MXFP4
                                                   : PACKING_MXFP8;
     return tensor_packed(table, adopt(weights, scales, false),
-                         mode == PACKING_AFFINE ? adopt(weights, biases, false) : (Tensor){0}, mode,
+                         mode == PACKING_AFFINE ? adopt(weights, find(weights, biases_name), false) : (Tensor){0}, mode,
                          stored->packed_bits);
+}
+
+static Tensor bind_table(Weights *weights, Shape shape, bool is_multiplied, const char *name) {
+    OWNED_TEXT char *scales = beside(name, "scales"), *biases = beside(name, "biases");
+    const StoredTensor *stored = claim(weights, name);
+    claim(weights, scales), claim(weights, biases);
+    if (!check_stored(weights, stored, shape, name, true)) return as_matrix(shape, false);
+    weights->multiplied[stored - weights->checkpoint->index.tensors] |= is_multiplied;
+    if (!is_multiplied || !stored->bands) return weights_as_stored(weights, stored);
+    shape = stored_shape(stored);
+    return tensor_banded(weights->ops, stored->bands, shape.sizes[0], shape.sizes[1], stored->band_bits);
+}
+
+Tensor weights_table(Weights *weights, int rows, int cols, const char *format, ...) {
+    FORMAT_NAME(module);
+    OWNED_TEXT char *name = must_format("%s.weight", module);
+    return bind_table(weights, SHAPE(rows, cols), false, name);
 }
 
 static Linear bind_linear(Weights *weights, Shape shape, bool biased, const char *name) {
     OWNED_TEXT char *weight = must_format("%s.weight", name);
-    Linear linear = {.weight = shape.rank == 2 ? weights_table(weights, shape.sizes[0], shape.sizes[1], "%s", name)
-                                               : bind_tensor(weights, shape, true, weight)};
+    Linear linear = {.weight = (shape.rank == 2 ? bind_table : bind_tensor)(weights, shape, true, weight)};
     if (biased) linear.bias = weights_tensor(weights, SHAPE(linear.weight.rows), "%s.bias", name);
     return linear;
 }
@@ -167,6 +186,13 @@ Linear weights_linear(Weights *weights, int outputs, int inputs, const char *for
 Linear weights_linear_maybe_biased(Weights *weights, int outputs, int inputs, const char *format, ...) {
     FORMAT_NAME(name);
     return bind_linear(weights, SHAPE(outputs, inputs), weights_has(weights, "%s.bias", name), name);
+}
+
+Linear weights_tied(Weights *weights, const char *table) {
+    size_t bytes = weights->bytes, parameters = weights->parameters;
+    Linear linear = {.weight = bind_table(weights, SHAPE(ANY, ANY), true, table)};
+    weights->bytes = bytes, weights->parameters = parameters;
+    return linear;
 }
 
 Linear weights_filter(Weights *weights, int outputs, int inputs, int side, const char *format, ...) {

@@ -18,6 +18,7 @@ typedef struct {
     Ops *ops;
     bool *bound;              // for each tensor of the checkpoint
     bool *read;               // the same without those that are only accounted for
+    bool *multiplied;         // the weights of linear layers
     cJSON *missing;           // names
     size_t bytes, parameters; // bound so far
     Error error;
@@ -41,6 +42,9 @@ Tensor weights_tensor(Weights *weights, Shape shape, const char *format, ...) PR
 // NAME.weight, which may be quantised, as may the weight of any linear layer below.
 Tensor weights_table(Weights *weights, int rows, int cols, const char *format, ...) PRINTF_LIKE(4);
 
+// The same for a tensor that has been bound so, whatever copy of it there is.
+Tensor weights_as_stored(const Weights *weights, const StoredTensor *stored);
+
 // A filter along time, [O, I, taps], as [O, I * taps].
 Linear weights_taps(Weights *weights, int outputs, int inputs, int taps, bool biased, const char *format, ...)
     PRINTF_LIKE(6);
@@ -56,6 +60,9 @@ Norm weights_rms_norm(Weights *weights, int channels, float epsilon, const char 
 
 // NAME.weight alone.
 Linear weights_matrix(Weights *weights, int outputs, int inputs, const char *format, ...) PRINTF_LIKE(4);
+
+// A table that is bound already, by its whole name, as a linear layer too.
+Linear weights_tied(Weights *weights, const char *table);
 
 // Account for tensors that a published checkpoint holds but nothing reads.
 void weights_ignore(Weights *weights, const char *name);

@@ -3,7 +3,7 @@
 
 #include "proto/models.h"
 #include "workers/formats/picture.h"
-#include "workers/layers/weights.h"
+#include "workers/layers/conversion.h"
 #include "workers/models/attempt.h"
 
 typedef struct Family Family;
@@ -89,6 +89,7 @@ struct Family {
     const Task *tasks;
     int task_count;
     const Stage *const *stages; // ends with NULL
+    Quantisable quantisable;
     // Optional: why a checkpoint that is whole cannot play a role, or NULL if it can.
     const char *(*lacks)(const Model *model, const char *role);
     // Optional: fits the description's tasks and fields to this checkpoint.

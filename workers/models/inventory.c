@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "workers/formats/narrowed.h"
-
 static int one_thread(void *context) {
     (void)context;
     return 1;
@@ -20,35 +18,36 @@ static bool takes_part(const Task *task, const Stage *stage) {
 }
 
 // What a host must hold for a task, or for one role of it. Roles share what they both read.
-static cJSON *weigh_task(const Model *model, const Task *task, const char *role, const Readers *readers) {
+static cJSON *weigh_task(const Model *model, const Task *task, const char *role, const Weights *weights,
+                         const Readers *readers) {
     Readers taking_part = 0, narrowing = 0;
     for (int i = 0; model->family->stages[i]; i++) {
         const Stage *stage = model->family->stages[i];
         taking_part |= (Readers)(role ? strcmp(role, stage->role) == 0 : takes_part(task, stage)) << i;
         narrowing |= (Readers)stage->streams_weights << i;
     }
-    double stored = 0, narrowed = 0;
-    for (int i = 0; i < model->checkpoint->index.count; i++) {
-        const StoredTensor *tensor = &model->checkpoint->index.tensors[i];
-        Readers own = readers[i] & taking_part;
-        if (!own || (task->unread && strstr(tensor->name, task->unread))) continue;
-        stored += (double)stored_bytes(tensor);
-        narrowed += (double)stored_bytes(tensor) / (own & narrowing && tensor_can_narrow(tensor) ? 2 : 1);
-    }
     cJSON *bytes = cJSON_CreateObject();
-    json_set_number(bytes, "f32", stored);
-    json_set_number(bytes, "bf16", narrowed);
+    for (Precision precision = 0; precision < PRECISION_COUNT; precision++) {
+        double sum = 0;
+        for (int i = 0; i < model->checkpoint->index.count; i++) {
+            Readers own = readers[i] & taking_part;
+            if (!own || (task->unread && strstr(model->checkpoint->index.tensors[i].name, task->unread))) continue;
+            Conversion conversion = {precision, model->family->quantisable, own & narrowing};
+            sum += (double)conversion_bytes(conversion, weights, i);
+        }
+        json_set_number(bytes, precision_name(precision), sum);
+    }
     return bytes;
 }
 
-static void weigh_tasks(cJSON *description, const Model *model, const Readers *readers) {
+static void weigh_tasks(cJSON *description, const Model *model, const Weights *weights, const Readers *readers) {
     for (const Task *task = model->family->tasks; task < model->family->tasks + model->family->task_count; task++) {
         cJSON *entry = (cJSON *)json_get(json_get(description, "tasks"), task->name);
         if (!entry) continue;
-        json_set(entry, "weight_bytes", weigh_task(model, task, NULL, readers));
+        json_set(entry, "weight_bytes", weigh_task(model, task, NULL, weights, readers));
         cJSON *by_role = cJSON_AddObjectToObject(entry, "role_bytes");
         for (const char *const *role = task->roles; *role; role++)
-            json_set(by_role, *role, weigh_task(model, task, *role, readers));
+            json_set(by_role, *role, weigh_task(model, task, *role, weights, readers));
     }
 }
 
@@ -70,7 +69,7 @@ static void bind_roles(cJSON *description, const Model *model, Weights *weights)
         json_set_number(role, "weight_bytes", (double)weights->bytes);
         json_set_number(role, "parameters", (double)weights->parameters);
     }
-    if (weights_have_shapes(weights)) weigh_tasks(description, model, readers);
+    if (weights_have_shapes(weights)) weigh_tasks(description, model, weights, readers);
     free(readers);
 }
 

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "workers/formats/narrowed.h"
-
 enum { MAX_IDLE_MODELS = 4 };
 
 static void unload(Loaded *loaded) {
@@ -48,13 +46,16 @@ static bool bind_stage(Loaded *loaded, Weights *weights, Error *error) {
     return error->kind == ERROR_NONE && ops_finish(loaded->ops, error);
 }
 
-static void keep_alive(void *context) {
-    const OpsHost *host = context;
-    if (host->should_stop) (void)host->should_stop(host->context); // converting is never in vain, so it goes on
+static void announce_conversion(void *context) {
+    Attempt *attempt = context;
+    const char *stage = attempt->stage;
+    attempt_enter(attempt, "converting");
+    attempt->stage = stage;
 }
 
-static bool load(Loaded *loaded, const char *role, const cJSON *request, const char *revision, OpsHost host,
-                 Error *error) {
+static bool load(Loaded *loaded, const char *role, Attempt *attempt, const char *revision, OpsHost host) {
+    const cJSON *request = attempt->request->header;
+    Error *error = &attempt->error;
     const char *folder = json_text(request, "model", "");
     loaded->model = model_open(folder, error);
     if (!loaded->model) return false;
@@ -65,26 +66,29 @@ static bool load(Loaded *loaded, const char *role, const cJSON *request, const c
                      folder);
     loaded->stage = model_stage(loaded->model, role);
     if (!loaded->stage) return fault(error, "%s has no %s role", folder, role);
-    Precision precision = json_text_is(request, "precision", "f32") ? PRECISION_F32 : PRECISION_BF16;
+    Precision precision = precision_named(json_text(request, "precision", "bf16"));
+    if (precision == PRECISION_COUNT) return fault(error, "this worker is too old for the job's precision; upgrade it");
     loaded->ops = ops_open(json_text(request, "kernels", ""), precision, host, error);
     if (!loaded->ops) return false;
     ops_favour_steps(loaded->ops, loaded->stage->favours_steps);
 
     Weights weights = weights_begin(loaded->model->checkpoint, loaded->ops);
     // The first binding shows which tensors are the role's.
-    if (bind_stage(loaded, &weights, error) && loaded->stage->streams_weights && precision == PRECISION_BF16) {
-        OWNED_TEXT char *version = must_format("%s %s", revision, fingerprint);
-        if (checkpoint_narrow(loaded->model->checkpoint, weights.bound, (Narrowing){version, keep_alive, &host}, error))
-            bind_stage(loaded, &weights, error);
-    }
+    OWNED_TEXT char *version = must_format("%s %s", revision, fingerprint);
+    Conversion conversion = {precision, loaded->model->family->quantisable, loaded->stage->streams_weights};
+    if (bind_stage(loaded, &weights, error) &&
+        conversion_apply(conversion, loaded->model->checkpoint, &weights,
+                         (ConversionSetting){version, host, announce_conversion, attempt}, error))
+        bind_stage(loaded, &weights, error);
     if (loaded->stage->streams_weights) checkpoint_prefer_huge_pages(loaded->model->checkpoint, weights.bound);
     weights_end(&weights);
     return error->kind == ERROR_NONE &&
            (!loaded->stage->load || loaded->stage->load(loaded->self, loaded->model, error));
 }
 
-Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request, OpsHost host, Error *error) {
-    OWNED_TEXT char *revision = checkpoint_revision(json_text(request, "model", ""), error);
+Loaded *loaded_acquire(LoadedList *list, const char *role, Attempt *attempt, OpsHost host) {
+    const cJSON *request = attempt->request->header;
+    OWNED_TEXT char *revision = checkpoint_revision(json_text(request, "model", ""), &attempt->error);
     if (!revision) return NULL;
     OWNED_TEXT char *key = must_format("%s %s %s %s", revision, json_text(request, "fingerprint", ""),
                                        json_text(request, "precision", ""), json_text(request, "kernels", ""));
@@ -98,7 +102,7 @@ Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request,
         if (idle >= MAX_IDLE_MODELS) loaded_evict(list, now_seconds() - loaded_idle_since(list));
         loaded = must_alloc(sizeof *loaded);
         loaded->key = must_copy(key);
-        if (!load(loaded, role, request, revision, host, error)) {
+        if (!load(loaded, role, attempt, revision, host)) {
             unload(loaded);
             return NULL;
         }

@@ -16,8 +16,8 @@ typedef struct Loaded {
 
 typedef TAILQ_HEAD(LoadedList, Loaded) LoadedList;
 
-// The model that a `prepare` header asks for, loaded if need be, with one more user.
-Loaded *loaded_acquire(LoadedList *list, const char *role, const cJSON *request, OpsHost host, Error *error);
+// The model that an attempt asks for, loaded if need be, with one more user. NULL means that the attempt has failed.
+Loaded *loaded_acquire(LoadedList *list, const char *role, Attempt *attempt, OpsHost host);
 void loaded_release(Loaded *loaded);
 
 // Unloads the models that nobody has used for `seconds`, and returns their number.

@@ -84,7 +84,9 @@ static void prepare(Role *role, Message **message) {
                          .stage = role->name,
                          .sink = sink,
                          .sink_context = role};
-    run->loaded = loaded_acquire(&role->models, role->name, run->request->header, role->host.ops, &attempt->error);
+    role->stepping = run->in_step = true; // converting weights may take minutes, and is cut short as a step is
+    run->loaded = loaded_acquire(&role->models, role->name, attempt, role->host.ops);
+    role->stepping = run->in_step = false;
     if (run->loaded) {
         const Stage *stage = run->loaded->stage;
         attempt->ops = run->loaded->ops;

@@ -9,6 +9,7 @@
 #define SIMDE_NO_NATIVE
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbf16.h>
+#include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/maddubs.h>
@@ -28,6 +29,7 @@ typedef simde__m512bh __m512bh;
 
 #define _mm512_broadcast_i32x4 simde_mm512_broadcast_i32x4
 #define _mm512_dpbf16_ps simde_mm512_dpbf16_ps
+#define _mm512_dpbusd_epi32 simde_mm512_dpbusd_epi32
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_maddubs_epi16 simde_mm512_maddubs_epi16

@@ -10,7 +10,7 @@
 enum { TILE_ROWS = 6, STREAM_ROWS = 4, BATCH_ROWS = 16, MAX_LANES = 16, CACHE_LINE = 64 };
 
 // A tile sums this many inputs in one turn of its loop, and can prefetch up to MAX_AHEAD_STEP bytes meanwhile.
-enum { TILE_TURN = 8, MAX_AHEAD_STEP = 4 * CACHE_LINE };
+enum { TILE_TURN = 8, BYTE_TILE_TURN = 16, MAX_AHEAD_STEP = 4 * CACHE_LINE };
 
 static inline void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr): it may point anywhere
@@ -68,6 +68,20 @@ static inline Matrix matrix_at(Matrix matrix, int row, int col, int rows, int co
     return (Matrix){data, matrix.stride, rows, cols, matrix.type};
 }
 
+// What follows the words of a row of inputs that meets banded weights.
+typedef struct __attribute__((may_alias)) {
+    float scale;
+    uint32_t sum, group_sums[]; // of its bytes; the second only for 4-bit weights
+} ByteFacts;
+
+static inline int byte_words(int cols) {
+    return ceil_div(cols, CHUNK_INPUTS) * CHUNK_WORDS;
+}
+
+static inline const ByteFacts *byte_facts(Operand x, int row, int cols) {
+    return (const ByteFacts *)operand_at(x, row, byte_words(cols)).data;
+}
+
 // sums[rows, cols] = x[rows, depth] * panel, written in whole vectors.
 typedef struct {
     int rows, cols, depth; // at most TILE_ROWS, at most panel_width, in words
@@ -95,6 +109,20 @@ typedef struct {
     float epsilon;
     bool rms;
 } RowNorm;
+
+// Banded weights, where a word is four bytes. Their matrix starts at a band, and its stride is a band's share.
+typedef struct {
+    // to_band spoils its BAND_ROWS rows. Those, and the scratch of to_bytes, have room for whole chunks.
+    void (*to_band)(char *band, Floats rows, int cols, int bits);
+    void (*to_bytes)(Word *words, const float *x, int count, int bits, float *scratch);
+    // The panel that starts at output `first`, for `depth` words from `word`, both in whole chunks.
+    void (*pack_bands)(Word *panel, Matrix weights, int bits, int first, int word, int depth);
+    void (*byte_tile)(const Tile *tile);
+    // The same sums straight from the weights, in whole bands.
+    void (*stream_bands)(Floats sums, Operand x, int rows, Matrix weights, int bits);
+    // Turns the integers that those two leave into floats.
+    void (*scale_sums)(Floats sums, Operand x, int rows, Matrix weights);
+} BandKernels;
 
 typedef struct KernelSet {
     const char *name;
@@ -127,6 +155,7 @@ typedef struct KernelSet {
     void (*to_fixed)(Word *words, const float *x, const PackedMatrix *weights);
     void (*stream_fixed)(Floats sums, Operand x, int rows, const PackedMatrix *weights);
     void (*finish)(const Finish *finish);
+    const BandKernels *bands;
 
     void (*widen)(float *out, const void *values, DType type, int count);
     // out = activation(a + factor * b); `a` may be NULL.
@@ -145,7 +174,9 @@ typedef struct KernelSet {
     float (*exponentiate)(float *scores, int visible, int count, float scale);
 } KernelSet;
 
-extern const KernelSet KERNELS_PORTABLE, KERNELS_AVX2, KERNELS_AVX512, KERNELS_AVX512BF16;
+extern const KernelSet KERNELS_PORTABLE, KERNELS_AVX2, KERNELS_AVX512, KERNELS_AVX512VNNI, KERNELS_AVX512BF16,
+    KERNELS_NEON, KERNELS_NEONDOT;
+extern const BandKernels BANDS_VNNI;
 
 // The sets that this CPU can run, best first; NULL past the last, or for any other name.
 const KernelSet *kernel_set_available(int index);

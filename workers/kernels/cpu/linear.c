@@ -20,12 +20,14 @@ typedef struct {
 } LinearTasks;
 
 static void convert_row(const void *context, int row, int thread) {
-    (void)thread;
     const LinearTasks *tasks = context;
     Word *words = (Word *)operand_at(tasks->product.x, row, 0).data;
     const float *values = floats_row(tasks->unconverted, row);
     if (tasks->product.packed.mode)
         packed_arrange(tasks->cpu, words, values, &tasks->product.packed);
+    else if (tasks->product.band_bits)
+        tasks->cpu->kernels->bands->to_bytes(words, values, tasks->product.weight.cols, tasks->product.band_bits,
+                                             cpu_thread_scratch(tasks->cpu, thread));
     else if (tasks->product.by_steps)
         tasks->cpu->kernels->to_halves(words, values, tasks->product.weight.cols);
     else
@@ -35,6 +37,8 @@ static void convert_row(const void *context, int row, int thread) {
 // 0 if the inputs serve as they are.
 static int converted_words(const Cpu *cpu, const Product *product) {
     if (product->packed.mode) return packed_input_words(cpu, &product->packed);
+    int words = byte_words(product->weight.cols);
+    if (product->band_bits) return words + (int)(sizeof(ByteFacts) / sizeof(Word)) + words / GROUP_WORDS;
     return product_converts(cpu) || product->by_steps ? product_words(cpu, product->weight.cols) : 0;
 }
 
@@ -43,7 +47,7 @@ static int first_output(const LinearTasks *tasks, int column) {
     int outputs = tasks->product.weight.rows;
     if (tasks->task_cols) return min_int(column * tasks->task_cols, outputs);
     double left = 1 - (double)column / tasks->col_tasks;
-    return min_int(round_up((int)(outputs * (1 - left * left)), tasks->cpu->kernels->panel_width), outputs);
+    return min_int(round_up((int)(outputs * (1 - left * left)), product_grain(tasks->cpu, &tasks->product)), outputs);
 }
 
 static void run_task(const void *context, int task, int thread) {
@@ -77,6 +81,27 @@ static int plan(LinearTasks *tasks) {
     return ceil_div(rows, tasks->task_rows) * tasks->col_tasks;
 }
 
+static int band_bits(Tensor weight) {
+    return weight.packing.mode == PACKING_BANDS ? weight.packing.bits : 0;
+}
+
+// A view of banded weights may start inside a band.
+static int skipped_rows(Tensor weight) {
+    return band_bits(weight) ? (int)(weight.offset / weight.stride % BAND_ROWS) : 0;
+}
+
+static Matrix whole_bands(Tensor weight) {
+    int skipped = skipped_rows(weight);
+    weight.offset -= skipped * weight.stride;
+    weight.rows += skipped;
+    return matrix_of(weight);
+}
+
+static bool go_together(Tensor weight, Tensor gate) {
+    return band_bits(weight) ? band_bits(gate) == band_bits(weight) && skipped_rows(gate) == skipped_rows(weight)
+                             : !weight.packing.mode && !gate.packing.mode;
+}
+
 // The two sides may be packed in different ways, and so need their inputs in different orders.
 static void gate_separately(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
     OWNED Tensor gated = tensor_new(ops, out.rows, out.cols);
@@ -92,7 +117,7 @@ static bool goes_by_steps(const Cpu *cpu, Tensor weight, Tensor gate) {
 }
 
 void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
-    if (epilogue.gate && (linear->weight.packing.mode || epilogue.gate->weight.packing.mode)) {
+    if (epilogue.gate && !go_together(linear->weight, epilogue.gate->weight)) {
         gate_separately(ops, out, x, linear, epilogue);
         return;
     }
@@ -103,11 +128,13 @@ void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue e
     tasks.product = (Product){
         .x = {(const Word *)tasks.unconverted.data, tasks.unconverted.stride},
         .rows = x.rows,
-        .weight = matrix_of(linear->weight),
+        .weight = whole_bands(linear->weight),
         .bias = matrix_of(linear->bias),
-        .gate_weight = matrix_of(gate.weight),
+        .gate_weight = whole_bands(gate.weight),
         .gate_bias = matrix_of(gate.bias),
         .packed = packed_matrix_of(linear->weight),
+        .band_bits = band_bits(linear->weight),
+        .skipped = skipped_rows(linear->weight),
         .by_steps = goes_by_steps(cpu, linear->weight, gate.weight),
         .activation = epilogue.activation,
         .scale = floats_of(epilogue.scale),
@@ -116,7 +143,8 @@ void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue e
     };
     int count = plan(&tasks);
     size_t row_bytes = whole_lines(converted_words(cpu, &tasks.product) * sizeof(Word));
-    if (!cpu_reserve(cpu, row_bytes * x.rows, product_scratch_bytes(cpu, tasks.task_rows))) return;
+    size_t turning_bytes = sizeof(float) * round_up(x.cols, CHUNK_INPUTS);
+    if (!cpu_reserve(cpu, row_bytes * x.rows, product_scratch_bytes(cpu, tasks.task_rows) + turning_bytes)) return;
     if (row_bytes > 0) {
         tasks.product.x = (Operand){(const Word *)cpu->shared.data, row_bytes / sizeof(Word)};
         if (!cpu_for_rows(cpu, x.rows, x.cols, convert_row, &tasks)) return;

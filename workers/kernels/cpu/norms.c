@@ -54,7 +54,7 @@ void cpu_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modul
 }
 
 // Moments are summed in bands of a fixed height and then band after band, whatever the number of threads.
-enum { BAND_ROWS = 1024 };
+enum { BAND_HEIGHT = 1024 };
 
 typedef struct {
     const KernelSet *kernels;
@@ -70,7 +70,7 @@ static GroupNormTasks group_norm_tasks(const Cpu *cpu, Tensor x, Tensor affine) 
                             .x = floats_of(x),
                             .rows = x.rows,
                             .cols = x.cols,
-                            .bands = ceil_div(x.rows, BAND_ROWS),
+                            .bands = ceil_div(x.rows, BAND_HEIGHT),
                             .scale = floats_row(floats_of(affine), 0),
                             .shift = floats_row(floats_of(affine), 1)};
 }
@@ -80,7 +80,7 @@ static void measure_band(const void *context, int band, int thread) {
     const GroupNormTasks *tasks = context;
     double *sums = tasks->moments + (size_t)band * 2 * tasks->cols;
     memset(sums, 0, 2 * sizeof(double) * tasks->cols);
-    for (int row = band * BAND_ROWS; row < min_int((band + 1) * BAND_ROWS, tasks->rows); row++)
+    for (int row = band * BAND_HEIGHT; row < min_int((band + 1) * BAND_HEIGHT, tasks->rows); row++)
         tasks->kernels->add_moments(sums, sums + tasks->cols, floats_row(tasks->x, row), tasks->cols);
 }
 

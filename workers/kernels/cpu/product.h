@@ -12,6 +12,8 @@ typedef struct {
     Matrix weight, bias;
     Matrix gate_weight, gate_bias; // absent without a gate
     PackedMatrix packed;           // if the weight is; there is then no gate, and `x` is as packed_arrange leaves it
+    int band_bits;                 // if both weights are banded; `x` is then as to_bytes leaves it
+    int skipped;                   // outputs of their first band that are not the product's
     bool by_steps;                 // `x` is as to_halves leaves it
     Activation activation;
     Floats scale, residual, out;
@@ -23,6 +25,9 @@ Product product_rows(Product product, int first, int count);
 
 // The outputs that product_compute takes at a time. A share is best a multiple of it.
 int product_block_width(const Cpu *cpu, const Product *product);
+
+// A share must start at a multiple of this.
+int product_grain(const Cpu *cpu, const Product *product);
 
 size_t product_scratch_bytes(const Cpu *cpu, int rows);
 

@@ -4,6 +4,7 @@
 #define LANES 8
 #define PANEL_VECTORS 2
 #define STREAM_CHAINS 2
+#define WEIGHT_ZERO BAND_ZERO
 #define VALUES_PER_WORD 1
 #include "workers/kernels/cpu/vector.h"
 
@@ -80,6 +81,19 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
     }
 }
 
+// Given intrinsics, GCC would keep the ones in a register that a tile cannot spare.
+ALWAYS_INLINE BitVec vec_dot_bytes(BitVec sums, BitVec inputs, BitVec weights) {
+    static const BitVec ones = {0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001};
+    BitVec pairs;
+    __asm__("vpmaddubsw %2, %3, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+            : "+x"(sums), "=&x"(pairs)
+            : "x"(inputs), "x"(weights), "m"(ones));
+    return sums;
+}
+
+#include "workers/kernels/cpu/vector_pairs.h"
+// The others build on that one.
+#include "workers/kernels/cpu/vector_bands.h"
 #include "workers/kernels/cpu/vector_nibbles.h"
 #include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_products.h"
@@ -123,10 +137,13 @@ ALWAYS_INLINE BitVec vec_bytes(const char *bytes) {
     return (BitVec)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
 }
 
+static const BandKernels BANDS = {BAND_KERNELS};
+
 const KernelSet KERNELS_AVX2 = {.name = "avx2",
                                 .block_depth = 1024,
                                 .block_width = 64,
                                 PRODUCT_KERNELS,
+                                .bands = &BANDS,
                                 PACKED_KERNELS,
                                 STEP_KERNELS,
                                 NIBBLE_KERNELS,

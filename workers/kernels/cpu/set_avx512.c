@@ -40,6 +40,13 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
     }
 }
 
+#include "workers/kernels/cpu/vector_pairs.h"
+
+ALWAYS_INLINE BitVec vec_dot_bytes(BitVec sums, BitVec inputs, BitVec weights) {
+    return (BitVec)vec_settled((PairVec)(sums + vec_code_total((BitVec)vec_multiply_bytes(weights, inputs))));
+}
+
+#include "workers/kernels/cpu/vector_bands.h"
 #include "workers/kernels/cpu/vector_batches.h"
 #include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_rows.h"
@@ -48,11 +55,11 @@ ALWAYS_INLINE BitVec vec_bytes(const char *bytes) {
     return (BitVec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i_u *)bytes));
 }
 
-const KernelSet KERNELS_AVX512 = {.name = "avx512",
-                                  .block_depth = 512,
-                                  .block_width = 128,
-                                  .stream_batch = stream_batch,
-                                  PRODUCT_KERNELS,
-                                  PACKED_KERNELS,
-                                  NIBBLE_KERNELS,
-                                  ROW_KERNELS};
+static const BandKernels BANDS = {BAND_KERNELS};
+
+#define AVX512_KERNELS                                                                                     \
+    .block_depth = 512, .block_width = 128, .stream_batch = stream_batch, PRODUCT_KERNELS, PACKED_KERNELS, \
+    NIBBLE_KERNELS, ROW_KERNELS
+
+const KernelSet KERNELS_AVX512 = {.name = "avx512", .bands = &BANDS, AVX512_KERNELS};
+const KernelSet KERNELS_AVX512VNNI = {.name = "avx512vnni", .bands = &BANDS_VNNI, AVX512_KERNELS};

@@ -31,13 +31,27 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
     transpose_words(words, rows, stride, type);
 }
 
+ALWAYS_INLINE BitVec vec_dot_bytes(BitVec sums, BitVec inputs, BitVec weights) {
+#ifdef __AVX512VNNI__ // given the intrinsic, GCC moves the sums from register to register
+    __asm__("vpdpbusd %1, %2, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+    return sums;
+#else
+    return (BitVec)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
+#endif
+}
+
+#include "workers/kernels/cpu/vector_bands.h"
 #include "workers/kernels/cpu/vector_batches.h"
 #include "workers/kernels/cpu/vector_rows.h"
+
+// These use no BF16 instruction, and serve avx512vnni too.
+const BandKernels BANDS_VNNI = {BAND_KERNELS};
 
 const KernelSet KERNELS_AVX512BF16 = {.name = "avx512bf16",
                                       .block_depth = 512,
                                       .block_width = 256,
                                       .stream_batch = stream_batch,
                                       PRODUCT_KERNELS,
+                                      .bands = &BANDS_VNNI,
                                       NIBBLE_KERNELS,
                                       ROW_KERNELS};

@@ -2,25 +2,22 @@
 #define LANES 4
 #define PANEL_VECTORS 2
 #define STREAM_CHAINS 2
+#define WEIGHT_ZERO BAND_ZERO
 #define VALUES_PER_WORD 1
 #include "workers/kernels/cpu/vector.h"
 
 typedef uint16_t HalfVec __attribute__((vector_size(2 * LANES)));
-
-ALWAYS_INLINE Vec choose(IntVec mask, Vec a, Vec b) {
-    return (Vec)(((IntVec)a & mask) | ((IntVec)b & ~mask));
-}
 
 ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
     return a * b + c;
 }
 
 ALWAYS_INLINE Vec vec_max(Vec a, Vec b) {
-    return choose(a > b, a, b);
+    return vec_choose(a > b, a, b);
 }
 
 ALWAYS_INLINE Vec vec_min(Vec a, Vec b) {
-    return choose(a < b, a, b);
+    return vec_choose(a < b, a, b);
 }
 
 ALWAYS_INLINE Vec vec_widen(const char *values, DType type) {
@@ -31,12 +28,20 @@ ALWAYS_INLINE Vec vec_widen(const char *values, DType type) {
     if (type == DTYPE_BF16) return (Vec)(bits << 16);
     // Multiplying moves the exponent to its new bias and normalises small values. Infinities and NaNs stay so.
     BitVec shifted = (bits & 0x7FFFU) << 13;
-    Vec magnitude = choose((bits & 0x7C00U) == 0x7C00U, (Vec)(shifted | 0x7F800000U), (Vec)shifted * 0x1p112F);
+    Vec magnitude = vec_choose((bits & 0x7C00U) == 0x7C00U, (Vec)(shifted | 0x7F800000U), (Vec)shifted * 0x1p112F);
     return (Vec)((BitVec)magnitude | (bits & 0x8000U) << 16);
 }
 
 ALWAYS_INLINE Vec vec_dot(Vec sums, Vec a, Vec b) {
     return vec_fma(a, b, sums);
+}
+
+// The sum of two neighbours' products fits 16 bits (vector_rounding.h), so all of it can be done in those.
+ALWAYS_INLINE BitVec vec_dot_bytes(BitVec sums, BitVec inputs, BitVec weights) {
+    typedef int16_t SignedPairVec __attribute__((vector_size(4 * LANES)));
+    PairVec even = (PairVec)((SignedPairVec)((PairVec)inputs << 8) >> 8), odd = (PairVec)((SignedPairVec)inputs >> 8);
+    BitVec pairs = (BitVec)(even * ((PairVec)weights & 0xFF) + odd * ((PairVec)weights >> 8));
+    return sums + (BitVec)(((IntVec)(pairs << 16) >> 16) + ((IntVec)pairs >> 16));
 }
 
 ALWAYS_INLINE Vec vec_words(const char *values, DType type) {
@@ -59,6 +64,7 @@ ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DT
     transpose_in_quarters(words);
 }
 
+#include "workers/kernels/cpu/vector_bands.h"
 #include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_products.h"
 #include "workers/kernels/cpu/vector_rows.h"
@@ -77,10 +83,13 @@ ALWAYS_INLINE BitVec vec_bytes(const char *bytes) {
     return (BitVec){(uint8_t)bytes[0], (uint8_t)bytes[1], (uint8_t)bytes[2], (uint8_t)bytes[3]};
 }
 
+static const BandKernels BANDS = {BAND_KERNELS};
+
 const KernelSet KERNELS_PORTABLE = {.name = "portable",
                                     .block_depth = 512,
                                     .block_width = 64,
                                     PRODUCT_KERNELS,
+                                    .bands = &BANDS,
                                     PACKED_KERNELS,
                                     STEP_KERNELS,
                                     ROW_KERNELS};

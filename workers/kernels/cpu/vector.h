@@ -1,7 +1,8 @@
 // Vectors of LANES floats, and what an instruction set must supply for them.
 //
-// A set's file defines LANES, PANEL_VECTORS, STREAM_CHAINS (1 or 2) and VALUES_PER_WORD, includes this header, defines
-// the functions declared at its end, and includes the vector_*.h files, which build the kernels from them.
+// A set's file defines LANES, PANEL_VECTORS, STREAM_CHAINS (1 or 2), WEIGHT_ZERO and VALUES_PER_WORD, includes this
+// header, defines the functions declared at its end, and includes the vector_*.h files, which build the kernels from
+// them.
 #pragma once
 
 #include <string.h>
@@ -16,6 +17,7 @@
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t IntVec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t BitVec __attribute__((vector_size(4 * LANES)));
+typedef uint16_t PairVec __attribute__((vector_size(4 * LANES)));
 typedef float Quarter __attribute__((vector_size(16)));
 
 enum { QUARTERS = LANES / 4, PANEL_WIDTH = LANES * PANEL_VECTORS, VALUES_PER_VECTOR = LANES * VALUES_PER_WORD };
@@ -57,10 +59,13 @@ ALWAYS_INLINE IntVec vec_lane_numbers(void) {
     return (IntVec)vec_load(numbers);
 }
 
+ALWAYS_INLINE Vec vec_choose(IntVec mask, Vec a, Vec b) {
+    return (Vec)(((IntVec)a & mask) | ((IntVec)b & ~mask));
+}
+
 // Lanes before `count` from `a`, the others from `b`.
 ALWAYS_INLINE Vec vec_first(int count, Vec a, Vec b) {
-    IntVec mask = vec_lane_numbers() < count;
-    return (Vec)(((IntVec)a & mask) | ((IntVec)b & ~mask));
+    return vec_choose(vec_lane_numbers() < count, a, b);
 }
 
 ALWAYS_INLINE float vec_sum(Vec value) {
@@ -83,6 +88,9 @@ ALWAYS_INLINE Vec vec_min(Vec a, Vec b);
 ALWAYS_INLINE Vec vec_permute(Vec from, IntVec places);
 // LANES values of a float type.
 ALWAYS_INLINE Vec vec_widen(const char *values, DType type);
+// sums + the products of each lane's four signed bytes of inputs and its four weights, which stand for WEIGHT_ZERO
+// less: they are unsigned where that is BAND_ZERO, and signed where it is 0.
+ALWAYS_INLINE BitVec vec_dot_bytes(BitVec sums, BitVec inputs, BitVec weights);
 // sums + the products of the values in each lane's two words.
 ALWAYS_INLINE Vec vec_dot(Vec sums, Vec a, Vec b);
 // VALUES_PER_VECTOR consecutive values as words.
@@ -93,6 +101,17 @@ ALWAYS_INLINE Vec vec_interleave(const Vec *vectors);
 ALWAYS_INLINE void transpose_in_quarters(Vec *four);
 // words[j] = word j of each of LANES rows of VALUES_PER_VECTOR values.
 ALWAYS_INLINE void vec_transpose(Vec *words, const char *rows, size_t stride, DType type);
+
+// Each lane takes the one whose number differs in that bit.
+ALWAYS_INLINE Vec vec_swap_lanes(Vec from, int bit) {
+    return vec_permute(from, vec_lane_numbers() ^ bit);
+}
+
+ALWAYS_INLINE float vec_largest(Vec value) {
+    UNROLL
+    for (int bit = 1; bit < LANES; bit *= 2) value = vec_max(value, vec_swap_lanes(value, bit));
+    return value[0];
+}
 
 // The first `count` lanes; the others are zero.
 ALWAYS_INLINE Vec vec_widen_some(const char *values, DType type, int count) {

@@ -7,8 +7,6 @@
 
 #include "workers/kernels/cpu/vector.h"
 
-typedef uint16_t PairVec __attribute__((vector_size(4 * LANES)));
-
 enum { STEP_INPUTS = FIXED_GROUP * LANES, NIBBLES_AHEAD_BYTES = 2048 };
 
 // The vectors of one step's inputs. Bytes and starts come in twos, low and high.

@@ -132,8 +132,8 @@ static void mix(float *sums, const Word *x, Matrix values) {
     }
 }
 
-ALWAYS_INLINE void tile_step(int rows, int vectors, Vec sums[][PANEL_VECTORS], const Word *const *x, size_t word,
-                             const Word *panel) {
+ALWAYS_INLINE void tile_step(bool of_bytes, int rows, int vectors, Vec sums[][PANEL_VECTORS], const Word *const *x,
+                             size_t word, const Word *panel) {
     Vec weights[PANEL_VECTORS];
     UNROLL
     for (int v = 0; v < vectors; v++) weights[v] = vec_load(panel + v * LANES);
@@ -141,12 +141,14 @@ ALWAYS_INLINE void tile_step(int rows, int vectors, Vec sums[][PANEL_VECTORS], c
     for (int r = 0; r < rows; r++) {
         Vec input = vec_repeat_word(x[r] + word);
         UNROLL
-        for (int v = 0; v < vectors; v++) sums[r][v] = vec_dot(sums[r][v], input, weights[v]);
+        for (int v = 0; v < vectors; v++)
+            sums[r][v] = of_bytes ? (Vec)vec_dot_bytes((BitVec)sums[r][v], (BitVec)input, (BitVec)weights[v])
+                                  : vec_dot(sums[r][v], input, weights[v]);
     }
 }
 
-ALWAYS_INLINE void tile_of(int rows, int vectors, int prefetches, const Tile *tile) {
-    enum { WORDS_PER_TURN = TILE_TURN / VALUES_PER_WORD };
+ALWAYS_INLINE void tile_of(bool of_bytes, int rows, int vectors, int prefetches, const Tile *tile) {
+    const int turn = of_bytes ? BYTE_TILE_TURN / 4 : TILE_TURN / VALUES_PER_WORD;
     Floats out = tile->sums;
     Vec sums[TILE_ROWS][PANEL_VECTORS];
     const Word *x[TILE_ROWS], *panel = tile->panel;
@@ -159,14 +161,14 @@ ALWAYS_INLINE void tile_of(int rows, int vectors, int prefetches, const Tile *ti
     }
     uintptr_t ahead = tile->ahead;
     size_t ahead_step = tile->ahead_step / prefetches, depth = tile->depth, word = 0;
-    for (size_t whole = depth - depth % WORDS_PER_TURN; word < whole; word += WORDS_PER_TURN) {
+    for (size_t whole = depth - depth % turn; word < whole; word += turn) {
         UNROLL
-        for (int i = 0; i < WORDS_PER_TURN; i++, panel += PANEL_WIDTH) {
-            if (i % (WORDS_PER_TURN / prefetches) == 0) prefetch(ahead += ahead_step);
-            tile_step(rows, vectors, sums, x, word + i, panel);
+        for (int i = 0; i < turn; i++, panel += PANEL_WIDTH) {
+            if (i % (turn / prefetches) == 0) prefetch(ahead += ahead_step);
+            tile_step(of_bytes, rows, vectors, sums, x, word + i, panel);
         }
     }
-    for (; word < depth; word++, panel += PANEL_WIDTH) tile_step(rows, vectors, sums, x, word, panel);
+    for (; word < depth; word++, panel += PANEL_WIDTH) tile_step(of_bytes, rows, vectors, sums, x, word, panel);
     UNROLL
     for (int r = 0; r < rows; r++) {
         UNROLL
@@ -174,25 +176,29 @@ ALWAYS_INLINE void tile_of(int rows, int vectors, int prefetches, const Tile *ti
     }
 }
 
-ALWAYS_INLINE void tile_of_width(int vectors, const Tile *tile) {
+ALWAYS_INLINE void tile_of_width(bool of_bytes, int vectors, const Tile *tile) {
     switch (tile->rows) {
-    case 1: tile_of(1, vectors, 4, tile); break;
-    case 2: tile_of(2, vectors, 4, tile); break;
-    case 3: tile_of(3, vectors, 4, tile); break;
-    case 4: tile_of(4, vectors, 4, tile); break;
-    case 5: tile_of(5, vectors, 4, tile); break;
-    default: tile_of(TILE_ROWS, vectors, 4, tile);
+    case 1: tile_of(of_bytes, 1, vectors, 4, tile); break;
+    case 2: tile_of(of_bytes, 2, vectors, 4, tile); break;
+    case 3: tile_of(of_bytes, 3, vectors, 4, tile); break;
+    case 4: tile_of(of_bytes, 4, vectors, 4, tile); break;
+    case 5: tile_of(of_bytes, 5, vectors, 4, tile); break;
+    default: tile_of(of_bytes, TILE_ROWS, vectors, 4, tile);
     }
 }
 
-static void multiply_tile(const Tile *tile) {
+ALWAYS_INLINE void tile_of_kind(bool of_bytes, const Tile *tile) {
     // The common case gets the fewest instructions, which counts when another thread shares the core.
     if (tile->rows == TILE_ROWS && tile->cols > PANEL_WIDTH / 2 && tile->ahead_step <= CACHE_LINE)
-        tile_of(TILE_ROWS, PANEL_VECTORS, 1, tile);
+        tile_of(of_bytes, TILE_ROWS, PANEL_VECTORS, 1, tile);
     else if (tile->cols > PANEL_WIDTH / 2)
-        tile_of_width(PANEL_VECTORS, tile);
+        tile_of_width(of_bytes, PANEL_VECTORS, tile);
     else
-        tile_of_width(PANEL_VECTORS / 2, tile);
+        tile_of_width(of_bytes, PANEL_VECTORS / 2, tile);
+}
+
+static void multiply_tile(const Tile *tile) {
+    tile_of_kind(false, tile);
 }
 
 ALWAYS_INLINE void stream_words(int rows, Vec *sums, Operand x, const Vec *words, int count) {

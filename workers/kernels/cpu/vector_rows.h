@@ -197,11 +197,7 @@ static float largest_of(const float *scores, int count) {
         other = vec_max(other, vec_load(scores + at + LANES));
     }
     for (; at < count; at += LANES) largest = vec_max(largest, vec_first(count - at, vec_load(scores + at), largest));
-    largest = vec_max(largest, other);
-    float result = largest[0];
-    UNROLL
-    for (int i = 1; i < LANES; i++) result = largest[i] > result ? largest[i] : result;
-    return result;
+    return vec_largest(vec_max(largest, other));
 }
 
 static float exponentiate(float *scores, int visible, int count, float scale) {

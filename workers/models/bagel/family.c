@@ -115,5 +115,6 @@ const Family BAGEL = {
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
     .stages = (const Stage *const[]){&BAGEL_VISION, &BAGEL_TEXT, &BAGEL_HEAD, &BAGEL_VAE, NULL},
+    .quantisable = {"language_model.model.layers.*", "@(language_model.lm_head|vit_model.*.layers).*"},
     .adapt = adapt,
 };

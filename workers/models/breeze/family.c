@@ -77,5 +77,7 @@ const Family BREEZE = {
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
     .stages = (const Stage *const[]){&BREEZE_VISION, &BREEZE_TEXT, &BREEZE_HEAD, &BREEZE_VAE, NULL},
+    .quantisable = {"@(backbone_model|depth_decoder.model).layers.*",
+                    "@(text_encoder.layers|depth_decoder.model.inputs_embeds_projector|lm_head).*"},
     .find_companions = find_companions,
 };

@@ -127,6 +127,7 @@ const Family CHAMELEON = {
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
     .stages = (const Stage *const[]){&CHAMELEON_VISION, &CHAMELEON_TEXT, &CHAMELEON_VAE, NULL},
+    .quantisable = {"model.layers.*", "@(lm_head|model.embed_tokens).*"},
     .lacks = lacks,
     .adapt = adapt,
 };

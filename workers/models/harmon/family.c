@@ -96,6 +96,7 @@ const Family HARMON = {
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
     .stages = (const Stage *const[]){&HARMON_VISION, &HARMON_TEXT, &HARMON_HEAD, &HARMON_VAE, NULL},
+    .quantisable = {"llm.model.layers.*", "@(mar.??coder_blocks|llm.lm_head|llm.model.embed_tokens).*"},
     .lacks = lacks,
     .read_defaults = read_defaults,
     .prefix_for = prefix_for,

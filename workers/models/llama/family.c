@@ -35,5 +35,6 @@ const Family LLAMA = {
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
     .stages = (const Stage *const[]){&LLAMA_TEXT, NULL},
+    .quantisable = {"model.layers.*", "@(lm_head|model.embed_tokens).*"},
     .read_defaults = read_defaults,
 };

@@ -176,6 +176,7 @@ const Family LLAMAGEN = {
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
     .stages = (const Stage *const[]){&LLAMAGEN_VISION, &LLAMAGEN_TEXT, &LLAMAGEN_VAE, NULL},
+    .quantisable = {GPT "layers.*", GPT "output.*"},
     .lacks = lacks,
     .adapt = adapt,
     .read_defaults = read_defaults,
