@@ -81,9 +81,10 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/support.o 
 	@echo "LD $@"
 	@$(LINK) $(WORKER_LIBS) -lcmocka -lz
 
-$(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(call objects,tests/bench/ceiling.c) $(WORKERS) $(PROTO)
+$(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(call objects,tests/bench/simulated_cores.c) \
+		$(WORKERS) $(PROTO)
 	@mkdir -p $(@D)
-	@$(LINK) $(WORKER_LIBS)
+	@$(LINK) $(WORKER_LIBS) -Wl,--wrap=pool_run
 
 bench: ## time the kernels, the default picture and the queue; BENCH=--help lists options
 	@deploy/install-packages build test

@@ -1,15 +1,16 @@
 // Times the heavy operations on the published models' shapes, against the ceiling that bounds each.
 //
 //     kernels cases [KERNEL_SET|openblas [PART_OF_A_NAME]]   prints name, rate, ceiling and unit, with tabs between
+//     kernels split CORES [PART_OF_A_NAME]                   prints name and speed-up on so many simulated cores
 //     kernels ceiling KERNEL_SET SECONDS                     prints the best of five tries, in GFLOP/s
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <uv.h>
 
-#include "tests/bench/ceiling.h"
+#include "tests/bench/simulated_cores.h"
+#include "workers/kernels/cpu/ceiling.h"
 #include "workers/kernels/ops.h"
 
 #define SECONDS_PER_TRY 0.04
@@ -81,7 +82,7 @@ static const Case CASES[] = {
 
 static int all_cores(void *context) {
     (void)context;
-    return (int)uv_available_parallelism();
+    return cores_in_use();
 }
 
 static Tensor filled(Ops *ops, const uint16_t *weights, int rows, int cols) {
@@ -138,34 +139,59 @@ static int compare_shares(const void *first, const void *second) {
     return (a->rate * b->ceiling > b->rate * a->ceiling) - (a->rate * b->ceiling < b->rate * a->ceiling);
 }
 
-// Each try measures the ceiling and then the operation, and the try with the median share counts.
-static void time_case(Ops *ops, Pool *pool, const char *set, const Case *c, const uint16_t *weights) {
+typedef struct {
+    Ops *ops;
+    Pool *pool;
+    const char *set;
+    const uint16_t *weights;
+    size_t at;
+    Tensor x, out;
+} Bench;
+
+static bool streams(const Case *c) {
+    return c->rows <= 3;
+}
+
+// In GB/s or GFLOP/s.
+static double rate_of(Bench *bench, const Case *c) {
+    double start = now_seconds(), simulated_start = simulated_seconds(), flops = ops_flops(bench->ops), bytes = 0;
+    while (now_seconds() - start < SECONDS_PER_TRY) {
+        size_t count = run_once(bench->ops, c, bench->weights + bench->at, bench->out, bench->x);
+        bytes += (double)(count * sizeof *bench->weights);
+        bool fits = (bench->at + 2 * count) * sizeof *bench->weights <= (size_t)c->weight_megabytes << 20;
+        bench->at = fits ? bench->at + count : 0;
+    }
+    return 1e-9 * (streams(c) ? bytes : ops_flops(bench->ops) - flops) / (simulated_seconds() - simulated_start);
+}
+
+// Each try measures the ceiling, or one core, and then the operation. The try with the median share counts.
+static void time_case(Bench bench, const Case *c, int cores) {
     int rows = c->kind == CONV ? c->rows * c->rows : c->rows;
-    bool streams = rows <= 3;
-    ops_favour_steps(ops, c->by_steps);
-    OWNED Tensor x = filled(ops, weights, rows, c->inputs);
-    OWNED Tensor out = tensor_new(ops, rows, c->kind == ATTENTION || c->kind == CAUSAL ? c->inputs : c->outputs);
+    ops_favour_steps(bench.ops, c->by_steps);
+    OWNED Tensor x = filled(bench.ops, bench.weights, rows, c->inputs);
+    OWNED Tensor out = tensor_new(bench.ops, rows, c->kind == ATTENTION || c->kind == CAUSAL ? c->inputs : c->outputs);
+    bench.x = x, bench.out = out;
     Try tries[TRIES];
-    size_t at = 0;
     for (Try *try = tries; try < tries + TRIES; try++) {
+        simulate_cores(cores > 0);
         try->ceiling =
-            streams ? memory_ceiling(pool, weights, WEIGHT_BYTES) : arithmetic_ceiling(pool, set, SECONDS_PER_TRY / 2);
+            cores        ? rate_of(&bench, c)
+            : streams(c) ? memory_ceiling(bench.pool, cores_in_use(), bench.weights, WEIGHT_BYTES)
+                         : arithmetic_ceiling(bench.pool, cores_in_use(), bench.set, c->band_bits, SECONDS_PER_TRY / 2);
+        simulate_cores(cores);
         usleep(1000); // until the pool's threads have stopped spinning
-        double start = now_seconds(), flops = ops_flops(ops), bytes = 0;
-        while (now_seconds() - start < SECONDS_PER_TRY) {
-            size_t count = run_once(ops, c, weights + at, out, x);
-            bytes += (double)(count * sizeof *weights);
-            at = (at + 2 * count) * sizeof *weights <= (size_t)c->weight_megabytes << 20 ? at + count : 0;
-        }
-        try->rate = 1e-9 * (streams ? bytes : ops_flops(ops) - flops) / (now_seconds() - start);
+        try->rate = rate_of(&bench, c);
         usleep(1000);
     }
     qsort(tries, TRIES, sizeof *tries, compare_shares);
-    printf("%s\t%.1f\t%.1f\t%s\n", c->name, tries[TRIES / 2].rate, tries[TRIES / 2].ceiling,
-           streams ? "GB/s" : "GFLOP/s");
+    Try median = tries[TRIES / 2];
+    if (cores)
+        printf("%s\t%.1f\n", c->name, median.rate / median.ceiling);
+    else
+        printf("%s\t%.1f\t%.1f\t%s\n", c->name, median.rate, median.ceiling, streams(c) ? "GB/s" : "GFLOP/s");
 }
 
-static void time_cases(Pool *pool, const char *choice, const char *part, Error *error) {
+static void time_cases(Pool *pool, const char *choice, const char *part, int cores, Error *error) {
     bool blas = strcmp(choice, "openblas") == 0;
     const char *set = blas ? ops_kernel_set(0) : choice;
     Ops *ops = ops_open(set, blas ? PRECISION_F32 : PRECISION_BF16, (OpsHost){.threads = all_cores}, error);
@@ -175,7 +201,7 @@ static void time_cases(Pool *pool, const char *choice, const char *part, Error *
     for (uint32_t i = 0; i < WEIGHT_BYTES / sizeof *weights; i++)
         weights[i] = 0x3C00 | ((i * 2654435761U >> 16) & 0x81FF);
     for (int i = 0; i < COUNT_OF(CASES); i++)
-        if (strstr(CASES[i].name, part)) time_case(ops, pool, set, &CASES[i], weights);
+        if (strstr(CASES[i].name, part)) time_case((Bench){ops, pool, set, .weights = weights}, &CASES[i], cores);
     ops_finish(ops, error);
     ops_close(&ops);
     free(memory);
@@ -183,14 +209,14 @@ static void time_cases(Pool *pool, const char *choice, const char *part, Error *
 
 static double best_ceiling(Pool *pool, const char *set, double seconds) {
     double best = 0;
-    for (int try = 0; try < 5; try++) best = fmax(best, arithmetic_ceiling(pool, set, seconds));
+    for (int try = 0; try < 5; try++) best = fmax(best, arithmetic_ceiling(pool, cores_in_use(), set, false, seconds));
     return best;
 }
 
 static double best_memory_ceiling(Pool *pool) {
     char *bytes = memset(must_alloc(WEIGHT_BYTES), 1, WEIGHT_BYTES);
     double best = 0;
-    for (int try = 0; try < 5; try++) best = fmax(best, memory_ceiling(pool, bytes, WEIGHT_BYTES));
+    for (int try = 0; try < 5; try++) best = fmax(best, memory_ceiling(pool, cores_in_use(), bytes, WEIGHT_BYTES));
     free(bytes);
     return best;
 }
@@ -203,11 +229,12 @@ int main(int argc, char **argv) {
     else if (argc == 2 && strcmp(argv[1], "memory") == 0)
         printf("%.1f\n", best_memory_ceiling(pool));
     else if (argc >= 2 && strcmp(argv[1], "cases") == 0)
-        time_cases(pool, argc > 2 ? argv[2] : ops_kernel_set(0), argc > 3 ? argv[3] : "", &error);
+        time_cases(pool, argc > 2 ? argv[2] : ops_kernel_set(0), argc > 3 ? argv[3] : "", 0, &error);
+    else if (argc >= 3 && strcmp(argv[1], "split") == 0)
+        time_cases(pool, ops_kernel_set(0), argc > 3 ? argv[3] : "", (int)strtol(argv[2], NULL, 10), &error);
     else
-        refuse(
-            &error,
-            "usage: kernels cases [KERNEL_SET|openblas [NAME]], kernels ceiling KERNEL_SET SECONDS, or kernels memory");
+        refuse(&error, "usage: kernels cases [KERNEL_SET|openblas [NAME]], kernels split CORES [NAME], kernels ceiling "
+                       "KERNEL_SET SECONDS, or kernels memory");
     pool_free(pool);
     if (error.kind != ERROR_NONE) log_line("%s", error.text);
     return (int)error.kind;

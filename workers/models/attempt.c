@@ -11,7 +11,7 @@
 #define CHECKPOINT_PREFIX "checkpoint/"
 
 bool attempt_failed(const Attempt *attempt) {
-    return attempt->error.kind != ERROR_NONE || ops_failed(attempt->ops);
+    return attempt->error.kind != ERROR_NONE || (attempt->ops && ops_failed(attempt->ops));
 }
 
 bool attempt_task_is(const Attempt *attempt, const char *task) {

@@ -12,6 +12,11 @@ enum { TILE_ROWS = 6, STREAM_ROWS = 4, BATCH_ROWS = 16, MAX_LANES = 16, CACHE_LI
 // A tile sums this many inputs in one turn of its loop, and can prefetch up to MAX_AHEAD_STEP bytes meanwhile.
 enum { TILE_TURN = 8, BYTE_TILE_TURN = 16, MAX_AHEAD_STEP = 4 * CACHE_LINE };
 
+// Into the first-level cache, and into the second.
+static inline void prefetch_close(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 3); // NOLINT(performance-no-int-to-ptr): it may point anywhere
+}
+
 static inline void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr): it may point anywhere
 }

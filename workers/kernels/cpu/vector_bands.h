@@ -5,12 +5,7 @@
 #include "workers/kernels/cpu/vector_products.h"
 #include "workers/kernels/cpu/vector_rounding.h"
 
-#ifndef BAND_RUNS
-#define BAND_RUNS 4
-#endif
-#ifndef BANDS_AHEAD_BYTES
-#define BANDS_AHEAD_BYTES 2048
-#endif
+enum { BANDS_AHEAD_BYTES = 3072 };
 
 // A group's codes are so small that a set may sum their products in a narrower form, which vec_code_total ends.
 #ifndef HAS_VEC_DOT_CODES
@@ -118,26 +113,25 @@ ALWAYS_INLINE void add_chunk(int bits, int rows, Floats out, Operand x, Operand 
     }
 }
 
-// Memory is quickest in a few long runs, so bands from BAND_RUNS parts of the weights take turns. The rows are `strips`
-// whole strips and `rest` more.
+// The rows are `strips` whole strips and `rest` more.
 ALWAYS_INLINE void stream_bands_of(int bits, int strips, int rest, Floats sums, Operand x, Matrix weights) {
-    int chunks = ceil_div(weights.cols, CHUNK_INPUTS), run = BAND_ROWS * ceil_div(weights.rows, BAND_RUNS * BAND_ROWS);
+    int chunks = ceil_div(weights.cols, CHUNK_INPUTS);
     Operand group_sums = {byte_facts(x, 0, weights.cols)->group_sums, x.stride};
-    for (int start = 0; start < run; start += BAND_ROWS)
-        for (int at = 0; at < chunks; at++)
-            for (int first = start; first < weights.rows; first += run) {
-                const char *chunk = weights.data + first * weights.stride + BAND_LINE + at * chunk_bytes(bits);
-                UNROLL
-                for (size_t line = 0; line < chunk_bytes(bits); line += CACHE_LINE)
-                    prefetch((uintptr_t)chunk + BANDS_AHEAD_BYTES + line);
-                int row = 0;
-                for (; row < strips * STREAM_ROWS; row += STREAM_ROWS)
-                    add_chunk(bits, STREAM_ROWS, floats_at(sums, row, first), operand_at(x, row, at * CHUNK_WORDS),
-                              operand_at(group_sums, row, 2 * at), chunk);
-                if (rest)
-                    add_chunk(bits, rest, floats_at(sums, row, first), operand_at(x, row, at * CHUNK_WORDS),
-                              operand_at(group_sums, row, 2 * at), chunk);
-            }
+    for (int first = 0; first < weights.rows; first += BAND_ROWS) {
+        const char *chunk = band_lane(weights, first) + BAND_LINE;
+        for (int at = 0; at < chunks; at++, chunk += chunk_bytes(bits)) {
+            UNROLL
+            for (size_t line = 0; line < chunk_bytes(bits); line += CACHE_LINE)
+                prefetch_close((uintptr_t)chunk + BANDS_AHEAD_BYTES + line);
+            int row = 0;
+            for (; row < strips * STREAM_ROWS; row += STREAM_ROWS)
+                add_chunk(bits, STREAM_ROWS, floats_at(sums, row, first), operand_at(x, row, at * CHUNK_WORDS),
+                          operand_at(group_sums, row, 2 * at), chunk);
+            if (rest)
+                add_chunk(bits, rest, floats_at(sums, row, first), operand_at(x, row, at * CHUNK_WORDS),
+                          operand_at(group_sums, row, 2 * at), chunk);
+        }
+    }
 }
 
 ALWAYS_INLINE void stream_bands_of_bits(int bits, Floats sums, Operand x, int rows, Matrix weights) {
