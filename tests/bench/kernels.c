@@ -152,43 +152,59 @@ static bool streams(const Case *c) {
     return c->rows <= 3;
 }
 
-// In GB/s or GFLOP/s.
-static double rate_of(Bench *bench, const Case *c) {
-    double start = now_seconds(), simulated_start = simulated_seconds(), flops = ops_flops(bench->ops), bytes = 0;
-    while (now_seconds() - start < SECONDS_PER_TRY) {
-        size_t count = run_once(bench->ops, c, bench->weights + bench->at, bench->out, bench->x);
-        bytes += (double)(count * sizeof *bench->weights);
-        bool fits = (bench->at + 2 * count) * sizeof *bench->weights <= (size_t)c->weight_megabytes << 20;
-        bench->at = fits ? bench->at + count : 0;
-    }
-    return 1e-9 * (streams(c) ? bytes : ops_flops(bench->ops) - flops) / (simulated_seconds() - simulated_start);
+// Returns the bytes of weights that it read.
+static double run_next(Bench *bench, const Case *c) {
+    size_t count = run_once(bench->ops, c, bench->weights + bench->at, bench->out, bench->x);
+    bool fits = (bench->at + 2 * count) * sizeof *bench->weights <= (size_t)c->weight_megabytes << 20;
+    bench->at = fits ? bench->at + count : 0;
+    return (double)(count * sizeof *bench->weights);
 }
 
-// Each try measures the ceiling, or one core, and then the operation. The try with the median share counts.
+// In GB/s or GFLOP/s.
+static double rate_of(Bench *bench, const Case *c) {
+    double start = now_seconds(), flops = ops_flops(bench->ops), bytes = 0;
+    while (now_seconds() - start < SECONDS_PER_TRY) bytes += run_next(bench, c);
+    return 1e-9 * (streams(c) ? bytes : ops_flops(bench->ops) - flops) / (now_seconds() - start);
+}
+
+// Each try measures the ceiling and then the operation. The try with the median share counts.
+static void print_share(Bench *bench, const Case *c) {
+    Try tries[TRIES];
+    for (Try *try = tries; try < tries + TRIES; try++) {
+        try->ceiling =
+            streams(c) ? memory_ceiling(bench->pool, cores_in_use(), bench->weights, WEIGHT_BYTES)
+                       : arithmetic_ceiling(bench->pool, cores_in_use(), bench->set, c->band_bits, SECONDS_PER_TRY / 2);
+        usleep(1000); // until the pool's threads have stopped spinning
+        try->rate = rate_of(bench, c);
+        usleep(1000);
+    }
+    qsort(tries, TRIES, sizeof *tries, compare_shares);
+    Try median = tries[TRIES / 2];
+    printf("%s\t%.1f\t%.1f\t%s\n", c->name, median.rate, median.ceiling, streams(c) ? "GB/s" : "GFLOP/s");
+}
+
+// The quickest try counts: one interrupt would lengthen a simulated run by as much as a real one.
+static double seconds_on(Bench *bench, const Case *c, int cores) {
+    simulate_cores(cores);
+    double best = INFINITY;
+    for (int try = 0; try < TRIES; try++) {
+        double start = simulated_seconds();
+        run_next(bench, c);
+        best = fmin(best, simulated_seconds() - start);
+    }
+    return best;
+}
+
 static void time_case(Bench bench, const Case *c, int cores) {
     int rows = c->kind == CONV ? c->rows * c->rows : c->rows;
     ops_favour_steps(bench.ops, c->by_steps);
     OWNED Tensor x = filled(bench.ops, bench.weights, rows, c->inputs);
     OWNED Tensor out = tensor_new(bench.ops, rows, c->kind == ATTENTION || c->kind == CAUSAL ? c->inputs : c->outputs);
     bench.x = x, bench.out = out;
-    Try tries[TRIES];
-    for (Try *try = tries; try < tries + TRIES; try++) {
-        simulate_cores(cores > 0);
-        try->ceiling =
-            cores        ? rate_of(&bench, c)
-            : streams(c) ? memory_ceiling(bench.pool, cores_in_use(), bench.weights, WEIGHT_BYTES)
-                         : arithmetic_ceiling(bench.pool, cores_in_use(), bench.set, c->band_bits, SECONDS_PER_TRY / 2);
-        simulate_cores(cores);
-        usleep(1000); // until the pool's threads have stopped spinning
-        try->rate = rate_of(&bench, c);
-        usleep(1000);
-    }
-    qsort(tries, TRIES, sizeof *tries, compare_shares);
-    Try median = tries[TRIES / 2];
     if (cores)
-        printf("%s\t%.1f\n", c->name, median.rate / median.ceiling);
+        printf("%s\t%.1f\n", c->name, seconds_on(&bench, c, 1) / seconds_on(&bench, c, cores));
     else
-        printf("%s\t%.1f\t%.1f\t%s\n", c->name, median.rate, median.ceiling, streams(c) ? "GB/s" : "GFLOP/s");
+        print_share(&bench, c);
 }
 
 static void time_cases(Pool *pool, const char *choice, const char *part, int cores, Error *error) {

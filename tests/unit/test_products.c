@@ -93,7 +93,7 @@ static void check_rows_alone(Rig *rig, DType type, int inputs, int outputs) {
     op_linear(rig->ops, all, x.tensor, &linear, epilogue);
     static const int counts[] = {1, 2, 3, 4, 5, 7, 11, 16, 64, 97};
     for (int i = 0; i < COUNT_OF(counts); i++) {
-        rig->threads = 1 + i % 3;
+        rig->threads = i % 4 == 0 ? 64 : i % 4;
         int first = next_int(0, ROWS - counts[i]);
         OWNED Tensor some = tensor_new(rig->ops, counts[i], outputs);
         op_linear(rig->ops, some, tensor_rows(x.tensor, first, counts[i]), &linear, epilogue);
@@ -120,6 +120,36 @@ static void linear_holds_to_both_when_it_favours_steps(void **state) {
         check_linear(rig, rows, 32, 5003, DTYPE_BF16, rows % 2 ? 15 : 1, ACTIVATION_SILU);
     if (!rig->uses_blas) check_rows_alone(rig, DTYPE_BF16, 160, 69);
     ops_favour_steps(rig->ops, false);
+}
+
+// The three weights are of different kinds in turn, which take their inputs in different forms.
+static void projections_equal_separate_products(void **state) {
+    Rig *rig = *state;
+    Ops *ops = rig->ops;
+    if (rig->uses_blas) skip();
+    static const int row_counts[] = {1, 7, 40, 300}, outputs[] = {21, 70, 150};
+    for (int i = 0; i < 16; i++) {
+        SAMPLE x = sample_rows(ops, row_counts[i % 4], 96, 1);
+        Sample weights[MAX_PROJECTIONS];
+        Linear linears[MAX_PROJECTIONS];
+        Projection projections[MAX_PROJECTIONS];
+        for (int j = 0; j < MAX_PROJECTIONS; j++) {
+            weights[j] = sample_weight(ops, j == i / 4 ? DTYPE_F32 : DTYPE_BF16, outputs[j], 96, 0.1);
+            linears[j] = (Linear){.weight = weights[j].tensor};
+            projections[j] = (Projection){tensor_new(ops, x.tensor.rows, outputs[j]), &linears[j]};
+        }
+        ops_favour_steps(ops, true);
+        rig->threads = i % 3 ? 2 : 64;
+        op_project(ops, x.tensor, projections, MAX_PROJECTIONS);
+        rig->threads = 1;
+        for (int j = 0; j < MAX_PROJECTIONS; j++) {
+            OWNED Tensor alone = tensor_new(ops, x.tensor.rows, outputs[j]), together = projections[j].out;
+            op_linear(ops, alone, x.tensor, &linears[j], (Epilogue){0});
+            assert_same_bytes(ops, alone, together);
+            sample_free(&weights[j]);
+        }
+        ops_favour_steps(ops, false);
+    }
 }
 
 // The input at (y, x) of the map that the 3 x 3 window slides over.
@@ -307,6 +337,7 @@ int main(void) {
         cmocka_unit_test(linear_matches_naive_on_batches_of_whole_vectors),
         cmocka_unit_test(linear_rows_are_the_same_alone_or_among_others),
         cmocka_unit_test(linear_holds_to_both_when_it_favours_steps),
+        cmocka_unit_test(projections_equal_separate_products),
         cmocka_unit_test(attention_is_the_same_decoded_or_prefilled),
         cmocka_unit_test(attention_is_the_same_on_a_cache),
         cmocka_unit_test(a_stop_sticks_until_it_is_collected),

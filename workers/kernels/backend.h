@@ -14,6 +14,7 @@ typedef struct {
     void (*download)(Ops *ops, Tensor tensor, void *values);
 
     void (*linear)(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
+    void (*project)(Ops *ops, Tensor x, const Projection *projections, int count);
     void (*quantise)(Ops *ops, Tensor out, Tensor weight, int bits);
     void (*conv)(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
     void (*unfold)(Ops *ops, Tensor out, Tensor x, Taps taps);

@@ -107,6 +107,16 @@ void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue ep
     ops->backend->linear(ops, out, x, linear, epilogue);
 }
 
+void op_project(Ops *ops, Tensor x, const Projection *projections, int count) {
+    assert(count > 0 && count <= MAX_PROJECTIONS);
+    for (const Projection *each = projections; each < projections + count; each++) {
+        assert(is_f32(each->out, x.rows, each->out.cols) && maps(each->linear, x.cols, each->out.cols));
+        if (!should_run(ops, x)) return;
+        ops->flops += 2.0 * x.rows * each->out.cols * x.cols;
+    }
+    ops->backend->project(ops, x, projections, count);
+}
+
 void op_quantise(Ops *ops, Tensor out, Tensor weight, int bits) {
     assert(holds_floats(weight) && weight.cols <= MAX_PACKED_COLS && (bits == 8 || bits == 4));
     assert(out.type == DTYPE_U8 && out.rows == ceil_div(weight.rows, BAND_ROWS) &&

@@ -69,6 +69,16 @@ typedef struct {
 // out = epilogue(x * weight^T + bias). `out` may not overlap `x`.
 void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
 
+typedef struct {
+    Tensor out;
+    const Linear *linear;
+} Projection;
+
+enum { MAX_PROJECTIONS = 3 };
+
+// op_linear without an epilogue for each of them, with the same bytes. Together they prepare `x` only once.
+void op_project(Ops *ops, Tensor x, const Projection *projections, int count);
+
 // Rounds a weight, which may be packed, to 8 or 4 bits. `out` is U8, with a row of band_bytes for each band.
 void op_quantise(Ops *ops, Tensor out, Tensor weight, int bits);
 

@@ -66,6 +66,7 @@ typedef struct {
     const Transformer *transformer;
     const Sequence *sequences;
     int count;
+    bool is_last;  // of the layers
     bool narrowed; // only the wanted rows are left in `x`, `normed` and `turns`
     bool is_inner; // this is the second expert's share of a pass
     Tensor x, normed, turns;
@@ -218,10 +219,9 @@ static bool share_of(const Pass *pass, int expert, Pass *share) {
     return expert < 1 + has_both;
 }
 
-static void project_heads(const Pass *pass, Tensor out, const Linear *projection, const Norm *norm) {
-    op_linear(pass->ops, out, pass->normed, projection, (Epilogue){0});
-    if (norm->heads) op_norm(pass->ops, out, out, norm, (Modulation){0});
-    if (tensor_present(pass->turns)) op_rope(pass->ops, out, pass->turns, pass->transformer->rope_pairs);
+static void turn_heads(const Pass *pass, Tensor heads, const Norm *norm) {
+    if (norm->heads) op_norm(pass->ops, heads, heads, norm, (Modulation){0});
+    if (tensor_present(pass->turns)) op_rope(pass->ops, heads, pass->turns, pass->transformer->rope_pairs);
 }
 
 static void enter_block(const Pass *pass, const Norm *norm) {
@@ -241,15 +241,20 @@ static void leave_block(const Pass *pass, Tensor inner, const Linear *projection
     op_add(pass->ops, pass->x, pass->x, pass->normed, ACTIVATION_NONE);
 }
 
-static void make_keys_and_values(const Pass *pass, const TransformerLayer *layer) {
+static void make_heads(const Pass *pass, const TransformerLayer *layer) {
     int width = key_width(pass->transformer);
+    Projection heads[] = {{tensor_cols(pass->keys_values, 0, width), &layer->key},
+                          {tensor_cols(pass->keys_values, width, width), &layer->value},
+                          {pass->queries, &layer->query}};
     enter_block(pass, &layer->attention_norm);
-    project_heads(pass, tensor_cols(pass->keys_values, 0, width), &layer->key, &layer->key_norm);
-    op_linear(pass->ops, tensor_cols(pass->keys_values, width, width), pass->normed, &layer->value, (Epilogue){0});
+    op_project(pass->ops, pass->normed, heads, COUNT_OF(heads) - pass->is_last);
+    turn_heads(pass, heads->out, &layer->key_norm);
+    if (!pass->is_last) turn_heads(pass, pass->queries, &layer->query_norm);
 }
 
-static void make_queries(const Pass *pass, const TransformerLayer *layer) {
-    project_heads(pass, pass->queries, &layer->query, &layer->query_norm);
+static void make_wanted_queries(const Pass *pass, const TransformerLayer *layer) {
+    op_linear(pass->ops, pass->queries, pass->normed, &layer->query, (Epilogue){0});
+    turn_heads(pass, pass->queries, &layer->query_norm);
 }
 
 static void finish_layer(const Pass *pass, const TransformerLayer *layer) {
@@ -271,9 +276,12 @@ static void for_each_expert(const Pass *pass, int index,
 }
 
 static void run_layer(Pass *pass, int index) {
-    for_each_expert(pass, index, make_keys_and_values);
-    if (index == pass->transformer->layer_count - 1) keep_wanted_rows(pass);
-    for_each_expert(pass, index, make_queries);
+    pass->is_last = index == pass->transformer->layer_count - 1;
+    for_each_expert(pass, index, make_heads);
+    if (pass->is_last) {
+        keep_wanted_rows(pass);
+        for_each_expert(pass, index, make_wanted_queries);
+    }
     attend_all(pass, index);
     for_each_expert(pass, index, finish_layer);
     if (index == 0) fill_probes(pass);

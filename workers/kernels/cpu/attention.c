@@ -9,7 +9,7 @@
 
 #include "workers/kernels/cpu/product.h"
 
-enum { BLOCK_QUERIES = 48, PACK_KEYS = 256, FEW_QUERIES = 8 };
+enum { BLOCK_QUERIES = 48, MAX_PACK_KEYS = 256, FEW_QUERIES = 8 };
 
 typedef struct {
     const Cpu *cpu;
@@ -24,6 +24,7 @@ typedef struct {
     Word *packed_keys;            // [key head][panel of keys][head_words][panel width]
     Word *packed_values;          // [key head][panel of channels][key_words][panel width]
     int block_queries, blocks;    // per key head
+    int pack_keys;                // in a task
     size_t score_stride;
 } Attention;
 
@@ -48,7 +49,8 @@ static void pack_some_keys(const void *context, int task, int thread) {
     (void)thread;
     const Attention *a = context;
     const KernelSet *kernels = a->cpu->kernels;
-    int head = task % a->key_heads, first = task / a->key_heads * PACK_KEYS, end = min_int(first + PACK_KEYS, a->keys);
+    int head = task % a->key_heads, first = task / a->key_heads * a->pack_keys,
+        end = min_int(first + a->pack_keys, a->keys);
     int width = kernels->panel_width;
     for (int key = first; key < end; key += width) {
         int count = min_int(width, end - key);
@@ -162,7 +164,6 @@ static void attend_block(const void *context, int task, int thread) {
         prefetch_rows(head_of(a, a->out, &block, i), 0, 1, a->head_size * sizeof(float));
         if (a->bias.data) add_bias(a, &block, i, keys);
         totals[i] = kernels->exponentiate(row, visible_keys(a, &block, i), keys, a->scale);
-        if (product_converts(a->cpu)) kernels->to_words((Word *)row, row, keys);
     }
     (a->is_packed ? mix_values : stream_values)(a, &block, keys);
     for (int i = 0; i < block.count; i++)
@@ -196,7 +197,8 @@ void cpu_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, Attention
     };
     int queries = a.tokens * a.group;
     a.is_packed = !options.by_head || queries > FEW_QUERIES;
-    a.block_queries = min_int(BLOCK_QUERIES, round_up(ceil_div(queries * a.key_heads, cpu->threads), TILE_ROWS));
+    a.block_queries = min_int(
+        BLOCK_QUERIES, round_up(ceil_div(queries * a.key_heads, (a.is_packed ? 4 : 1) * cpu->threads), TILE_ROWS));
     a.blocks = ceil_div(queries, a.block_queries);
     a.score_stride = (size_t)round_up(a.padded_keys, 32) + 16; // an odd number of lines spreads rows over the cache
 
@@ -208,7 +210,9 @@ void cpu_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, Attention
     if (a.is_packed) {
         a.packed_keys = (Word *)cpu->shared.data;
         a.packed_values = a.packed_keys + key_words;
-        if (!cpu_run(cpu, a.key_heads * ceil_div(keys, PACK_KEYS), pack_some_keys, &a)) return;
+        a.pack_keys = round_up(min_int(MAX_PACK_KEYS, ceil_div(keys, ceil_div(2 * cpu->threads, key_heads))),
+                               cpu->kernels->panel_width);
+        if (!cpu_run(cpu, a.key_heads * ceil_div(keys, a.pack_keys), pack_some_keys, &a)) return;
     }
     cpu_run(cpu, a.key_heads * a.blocks, attend_block, &a);
 }

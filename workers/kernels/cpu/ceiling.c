@@ -47,7 +47,7 @@ static const Loops LOOPS[] = {{"avx512bf16", {halves_512, 32}, {bytes_vnni, 64}}
                               {"avx2", {floats_256, 8}, {bytes_256, 32}},
                               {0}};
 #elif defined(__aarch64__)
-#define BEFORE ".arch_extension dotprod\n.irp n,0,1,2,3,4,5,6,7,8,9,10,11,14,15\nmovi v\\n\\().4s, 0\n.endr"
+#define BEFORE ".arch armv8.2-a+dotprod\n.irp n,0,1,2,3,4,5,6,7,8,9,10,11,14,15\nmovi v\\n\\().4s, 0\n.endr"
 #define AFTER "subs %w0, %w0, 1\nb.ne 1b"
 #define SPOILT SIXTEEN("v")
 SPIN(floats, "fmla v\\n\\().4s, v14.4s, v15.4s")

@@ -69,6 +69,7 @@ static const Backend CPU_BACKEND = {
     .upload = upload,
     .download = download,
     .linear = cpu_linear,
+    .project = cpu_project,
     .quantise = cpu_quantise,
     .conv = cpu_conv,
     .unfold = cpu_unfold,

@@ -71,6 +71,7 @@ bool cpu_apply_groups(Cpu *cpu, Floats out, Tensor x, Tensor affine, Activation 
 
 // The operations, each in the file of its kind.
 void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
+void cpu_project(Ops *ops, Tensor x, const Projection *projections, int count);
 void cpu_quantise(Ops *ops, Tensor out, Tensor weight, int bits);
 void cpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
 void cpu_unfold(Ops *ops, Tensor out, Tensor x, Taps taps);

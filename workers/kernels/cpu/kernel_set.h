@@ -175,7 +175,7 @@ typedef struct KernelSet {
     void (*snake)(float *out, const float *x, const float *half_turns, const float *gains, int count);
     void (*rotate)(float *head, const float *turns, int half);
     // Turns the first `visible` scores into exp(scale * (score - largest)) and the others, up to `count` rounded up to
-    // whole vectors, into zeros. Returns the sum.
+    // whole vectors, into zeros, all as words. Returns the sum.
     float (*exponentiate)(float *scores, int visible, int count, float scale);
 } KernelSet;
 

@@ -4,34 +4,43 @@
 #include "workers/kernels/cpu/product.h"
 
 enum {
-    MAX_TASK_ROWS = 1152,   // bounds a task's partial sums, and the time until it can be stopped
-    MAX_TASK_BLOCKS = 16,   // bounds that time too, where the rows are few
-    MIN_TASK_ROWS = 144,    // below this, packing the weights again costs more than another task gains
-    TASKS_PER_THREAD = 4,   // lets a thread that was held up leave work to the others
-    MIN_TASK_WORK = 1 << 16 // multiplications worth handing to another thread
+    MAX_TASK_ROWS = 1152,    // bounds a task's partial sums, and the time until it can be stopped
+    MAX_TASK_BLOCKS = 16,    // bounds that time too, where the rows are few
+    MANY_ROWS = 288,         // from here on the rows are worth cutting, however few the threads
+    TASKS_PER_THREAD = 4,    // lets a thread that was held up leave work to the others
+    MIN_TASK_WORK = 1 << 16, // multiplications worth handing to another thread
+    // Packing a task's weights takes as long as so many more rows, and fetching its inputs as so many more outputs.
+    PACKING_ROWS = 20,
+    FETCHING_COLS = 16
 };
 
+// One product, as a grid of tasks.
+typedef struct {
+    Product product;
+    int task_rows, col_tasks, count;
+    int task_cols; // 0 if they taper
+} Grid;
+
+// Products that take the same inputs in the same form.
 typedef struct {
     const Cpu *cpu;
-    Product product;
     Floats unconverted;
-    int task_rows, col_tasks;
-    int task_cols; // 0 if they taper
+    Grid grids[MAX_PROJECTIONS];
 } LinearTasks;
 
 static void convert_row(const void *context, int row, int thread) {
     const LinearTasks *tasks = context;
-    Word *words = (Word *)operand_at(tasks->product.x, row, 0).data;
+    const Product *product = &tasks->grids->product;
+    const KernelSet *kernels = tasks->cpu->kernels;
+    Word *words = (Word *)operand_at(product->x, row, 0).data;
     const float *values = floats_row(tasks->unconverted, row);
-    if (tasks->product.packed.mode)
-        packed_arrange(tasks->cpu, words, values, &tasks->product.packed);
-    else if (tasks->product.band_bits)
-        tasks->cpu->kernels->bands->to_bytes(words, values, tasks->product.weight.cols, tasks->product.band_bits,
-                                             cpu_thread_scratch(tasks->cpu, thread));
-    else if (tasks->product.by_steps)
-        tasks->cpu->kernels->to_halves(words, values, tasks->product.weight.cols);
+    if (product->packed.mode)
+        packed_arrange(tasks->cpu, words, values, &product->packed);
+    else if (product->band_bits)
+        kernels->bands->to_bytes(words, values, product->weight.cols, product->band_bits,
+                                 cpu_thread_scratch(tasks->cpu, thread));
     else
-        tasks->cpu->kernels->to_words(words, values, tasks->product.weight.cols);
+        (product->by_steps ? kernels->to_halves : kernels->to_words)(words, values, product->weight.cols);
 }
 
 // 0 if the inputs serve as they are.
@@ -43,42 +52,73 @@ static int converted_words(const Cpu *cpu, const Product *product) {
 }
 
 // Where a column of tasks starts. Tapering ones shrink towards the end, so that the threads finish together.
-static int first_output(const LinearTasks *tasks, int column) {
-    int outputs = tasks->product.weight.rows;
-    if (tasks->task_cols) return min_int(column * tasks->task_cols, outputs);
-    double left = 1 - (double)column / tasks->col_tasks;
-    return min_int(round_up((int)(outputs * (1 - left * left)), product_grain(tasks->cpu, &tasks->product)), outputs);
+static int first_output(const Cpu *cpu, const Grid *grid, int column) {
+    int outputs = grid->product.weight.rows;
+    if (grid->task_cols) return min_int(column * grid->task_cols, outputs);
+    double left = 1 - (double)column / grid->col_tasks;
+    return min_int(round_up((int)(outputs * (1 - left * left)), product_grain(cpu, &grid->product)), outputs);
 }
 
 static void run_task(const void *context, int task, int thread) {
     const LinearTasks *tasks = context;
-    int row = task / tasks->col_tasks * tasks->task_rows, column = task % tasks->col_tasks;
-    int first = first_output(tasks, column), end = first_output(tasks, column + 1);
-    Product share = product_rows(tasks->product, row, min_int(tasks->task_rows, tasks->product.rows - row));
+    const Grid *grid = tasks->grids;
+    while (task >= grid->count) task -= grid++->count;
+    int row = task / grid->col_tasks * grid->task_rows, column = task % grid->col_tasks;
+    int first = first_output(tasks->cpu, grid, column), end = first_output(tasks->cpu, grid, column + 1);
+    Product share = product_rows(grid->product, row, min_int(grid->task_rows, grid->product.rows - row));
     product_compute(tasks->cpu, &share, first, end - first, cpu_thread_scratch(tasks->cpu, thread));
 }
 
-// Returns the number of tasks.
-static int plan(LinearTasks *tasks) {
-    const Cpu *cpu = tasks->cpu;
-    Product *product = &tasks->product;
-    int rows = product->rows, outputs = product->weight.rows, block = product_block_width(cpu, product);
-    int wanted = TASKS_PER_THREAD * cpu->threads, row_tasks = ceil_div(rows, MAX_TASK_ROWS);
-    if (rows < 2 * MIN_TASK_ROWS) {
-        // Long runs of weights, so that prefetching seldom starts afresh.
-        int worthwhile = (int)fmin((double)rows * outputs * product->weight.cols / MIN_TASK_WORK + 1, wanted);
-        tasks->col_tasks = max_int(worthwhile, ceil_div(outputs, MAX_TASK_BLOCKS * block));
-        product->next_block = block;
-    } else {
-        tasks->task_cols = block;
-        tasks->col_tasks = ceil_div(outputs, block);
-        product->next_block = block * cpu->threads;
-        // Few tasks must also come out even, or a thread idles through the last one.
-        for (int count; (count = row_tasks * tasks->col_tasks) < 4 * wanted; row_tasks++)
-            if ((count >= wanted && count % cpu->threads == 0) || rows / (row_tasks + 1) < MIN_TASK_ROWS) break;
+// Long runs of weights, so that prefetching seldom starts afresh.
+static void plan_runs(const Cpu *cpu, Grid *grid) {
+    Product *product = &grid->product;
+    int outputs = product->weight.rows, block = product_block_width(cpu, product);
+    double worthwhile = (double)product->rows * outputs * product->weight.cols / MIN_TASK_WORK + 1;
+    grid->task_rows = round_up(product->rows, TILE_ROWS);
+    grid->col_tasks =
+        max_int((int)fmin(worthwhile, TASKS_PER_THREAD * cpu->threads), ceil_div(outputs, MAX_TASK_BLOCKS * block));
+    product->next_block = block;
+}
+
+// The blocks that end soonest, if the last thread is half a task late.
+static void plan_blocks(const Cpu *cpu, Grid *grid) {
+    Product *product = &grid->product;
+    int rows = product->rows, grain = product_grain(cpu, product), fewest = ceil_div(rows, MAX_TASK_ROWS);
+    int most = min_int(fewest + TASKS_PER_THREAD * cpu->threads, ceil_div(rows, TILE_ROWS));
+    double best = INFINITY;
+    for (int cols = product_block_width(cpu, product); cols >= grain && cols % grain == 0; cols /= 2)
+        for (int row_tasks = fewest; row_tasks <= most; row_tasks++) {
+            int height = round_up(ceil_div(rows, row_tasks), TILE_ROWS), columns = ceil_div(product->weight.rows, cols);
+            int turns = ceil_div(ceil_div(rows, height) * columns, cpu->threads);
+            double time =
+                (turns + 0.5) * (height + PACKING_ROWS) * (min_int(cols, product->weight.rows) + FETCHING_COLS);
+            if (time < best) best = time, grid->task_rows = height, grid->task_cols = cols, grid->col_tasks = columns;
+        }
+    product->next_block = grid->task_cols * cpu->threads;
+}
+
+static void plan(const Cpu *cpu, Grid *grid) {
+    const Product *product = &grid->product;
+    bool lacks_columns = product->weight.rows < 2 * cpu->threads * product_grain(cpu, product);
+    (product->rows >= MANY_ROWS || (lacks_columns && product->rows > BATCH_ROWS) ? plan_blocks : plan_runs)(cpu, grid);
+    grid->count = ceil_div(product->rows, grid->task_rows) * grid->col_tasks;
+}
+
+static void run_products(Cpu *cpu, LinearTasks *tasks, int products) {
+    const Product *first = &tasks->grids->product;
+    int count = 0, task_rows = 0, cols = first->weight.cols;
+    for (Grid *grid = tasks->grids; grid < tasks->grids + products; grid++) {
+        plan(cpu, grid);
+        count += grid->count;
+        task_rows = max_int(task_rows, grid->task_rows);
     }
-    tasks->task_rows = round_up(ceil_div(rows, row_tasks), TILE_ROWS);
-    return ceil_div(rows, tasks->task_rows) * tasks->col_tasks;
+    size_t row_bytes = whole_lines(converted_words(cpu, first) * sizeof(Word));
+    size_t turning_bytes = sizeof(float) * round_up(cols, CHUNK_INPUTS);
+    if (!cpu_reserve(cpu, row_bytes * first->rows, product_scratch_bytes(cpu, task_rows) + turning_bytes)) return;
+    for (int i = 0; i < products && row_bytes > 0; i++)
+        tasks->grids[i].product.x = (Operand){(const Word *)cpu->shared.data, row_bytes / sizeof(Word)};
+    if (row_bytes == 0 || cpu_for_rows(cpu, first->rows, cols, convert_row, tasks))
+        cpu_run(cpu, count, run_task, tasks);
 }
 
 static int band_bits(Tensor weight) {
@@ -116,17 +156,11 @@ static bool goes_by_steps(const Cpu *cpu, Tensor weight, Tensor gate) {
            (!tensor_present(gate) || gate.type == DTYPE_BF16) && weight.cols % STEP_COLS == 0;
 }
 
-void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
-    if (epilogue.gate && !go_together(linear->weight, epilogue.gate->weight)) {
-        gate_separately(ops, out, x, linear, epilogue);
-        return;
-    }
-    if (epilogue.scale.rows == 1) epilogue.scale.stride = 0;
-    Cpu *cpu = cpu_begin(ops);
+static Product product_of(const Cpu *cpu, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
     Linear gate = epilogue.gate ? *epilogue.gate : (Linear){0};
-    LinearTasks tasks = {.cpu = cpu, .unconverted = floats_of(x)};
-    tasks.product = (Product){
-        .x = {(const Word *)tasks.unconverted.data, tasks.unconverted.stride},
+    if (epilogue.scale.rows == 1) epilogue.scale.stride = 0;
+    return (Product){
+        .x = {(const Word *)floats_of(x).data, floats_of(x).stride},
         .rows = x.rows,
         .weight = whole_bands(linear->weight),
         .bias = matrix_of(linear->bias),
@@ -141,13 +175,31 @@ void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue e
         .residual = floats_of(epilogue.residual),
         .out = floats_of(out),
     };
-    int count = plan(&tasks);
-    size_t row_bytes = whole_lines(converted_words(cpu, &tasks.product) * sizeof(Word));
-    size_t turning_bytes = sizeof(float) * round_up(x.cols, CHUNK_INPUTS);
-    if (!cpu_reserve(cpu, row_bytes * x.rows, product_scratch_bytes(cpu, tasks.task_rows) + turning_bytes)) return;
-    if (row_bytes > 0) {
-        tasks.product.x = (Operand){(const Word *)cpu->shared.data, row_bytes / sizeof(Word)};
-        if (!cpu_for_rows(cpu, x.rows, x.cols, convert_row, &tasks)) return;
+}
+
+void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+    if (epilogue.gate && !go_together(linear->weight, epilogue.gate->weight)) {
+        gate_separately(ops, out, x, linear, epilogue);
+        return;
     }
-    cpu_run(cpu, count, run_task, &tasks);
+    Cpu *cpu = cpu_begin(ops);
+    run_products(cpu, &(LinearTasks){cpu, floats_of(x), {{.product = product_of(cpu, out, x, linear, epilogue)}}}, 1);
+}
+
+static bool share_inputs(const Product *a, const Product *b) {
+    return a->band_bits == b->band_bits && a->by_steps == b->by_steps && a->packed.mode == b->packed.mode &&
+           a->packed.bits == b->packed.bits && a->packed.group == b->packed.group;
+}
+
+void cpu_project(Ops *ops, Tensor x, const Projection *projections, int count) {
+    Cpu *cpu = cpu_begin(ops);
+    for (int done = 0, taken; done < count && !ops_failed(ops); done += taken) {
+        LinearTasks tasks = {cpu, .unconverted = floats_of(x)};
+        for (taken = 0; done + taken < count; taken++) {
+            const Projection *next = &projections[done + taken];
+            tasks.grids[taken].product = product_of(cpu, next->out, x, next->linear, (Epilogue){0});
+            if (!share_inputs(&tasks.grids->product, &tasks.grids[taken].product)) break;
+        }
+        run_products(cpu, &tasks, taken);
+    }
 }

@@ -11,6 +11,7 @@
 
 // A sampler step is a chain of sub-millisecond operations, and waking a thread costs a good part of one.
 #define SPIN_SECONDS 500e-6
+enum { WAKES_EACH = 4 };
 
 typedef struct {
     Pool *pool;
@@ -22,6 +23,7 @@ typedef struct {
 
 struct Pool {
     _Atomic uint64_t offer; // allowed threads << 32 | unclaimed tasks
+    char apart[64];         // threads that spin on the one do not slow those that count down the other
     atomic_int unfinished;
     atomic_bool closing;
     Tasks tasks;
@@ -67,16 +69,27 @@ static void wait_until_needed(Helper *helper) {
     }
 }
 
-static void *help(void *argument) {
-    Helper *helper = argument;
-    while (!atomic_load(&helper->pool->closing))
-        if (!run_one(helper->pool, helper->index)) wait_until_needed(helper);
-    return NULL;
-}
-
 static void wake(Helper *helper) {
     if (atomic_load(&helper->asleep) && atomic_exchange(&helper->asleep, false) && sem_post(&helper->wake) != 0)
         abort();
+}
+
+// A wake-up costs its sender microseconds, so each thread sends only a few, and those that it wakes send the rest.
+static void wake_next(Pool *pool, int thread) {
+    uint64_t offer = atomic_load(&pool->offer);
+    for (int next = WAKES_EACH * thread + 1; next <= WAKES_EACH * (thread + 1) && is_open_to(offer, next); next++)
+        wake(pool->helpers[next]);
+}
+
+static void *help(void *argument) {
+    Helper *helper = argument;
+    while (!atomic_load(&helper->pool->closing)) {
+        wait_until_needed(helper);
+        wake_next(helper->pool, helper->index);
+        while (run_one(helper->pool, helper->index)) {
+        }
+    }
+    return NULL;
 }
 
 static bool add_helper(Pool *pool) {
@@ -117,7 +130,7 @@ bool pool_run(Pool *pool, int threads, Tasks tasks) {
     pool->tasks = tasks;
     atomic_store(&pool->unfinished, tasks.count);
     atomic_store(&pool->offer, (uint64_t)threads * (UINT64_C(1) << 32) + (uint32_t)tasks.count);
-    for (int i = 1; i < threads; i++) wake(pool->helpers[i]);
+    wake_next(pool, 0);
 
     bool stopped = false;
     while (!stopped && run_one(pool, 0)) stopped = tasks.should_stop && tasks.should_stop(tasks.stop_context);

@@ -254,8 +254,17 @@ int product_block_width(const Cpu *cpu, const Product *product) {
     return (is_one_strip(product) ? STRIP_WIDTH : widest_block(cpu)) / (product->gate_weight.data ? 2 : 1);
 }
 
-int product_grain(const Cpu *cpu, const Product *product) {
+static bool streams(const Cpu *cpu, const Product *product) {
+    if (product->band_bits) return product->rows <= (cpu->kernels->stream_batch ? BATCH_ROWS : 2 * STREAM_ROWS);
+    return product->rows <= STREAM_ROWS || product->by_steps;
+}
+
+static int padding_of(const Cpu *cpu, const Product *product) {
     return max_int(cpu->kernels->panel_width, product->band_bits ? BAND_ROWS : 0);
+}
+
+int product_grain(const Cpu *cpu, const Product *product) {
+    return streams(cpu, product) ? MAX_LANES : padding_of(cpu, product);
 }
 
 size_t product_scratch_bytes(const Cpu *cpu, int rows) {
@@ -267,11 +276,6 @@ static void load_bias(const Cpu *cpu, const Block *block, int side, Matrix bias)
     int skipped = skipped_in(block), count = block->count - skipped;
     if (bias.data) bias = matrix_at(bias, 0, block->first + skipped - block->product->skipped, 1, count);
     cpu_widen_row(cpu, widened, bias, 0, count, 0);
-}
-
-static bool streams(const Cpu *cpu, const Product *product) {
-    if (product->band_bits) return product->rows <= (cpu->kernels->stream_batch ? BATCH_ROWS : 2 * STREAM_ROWS);
-    return product->rows <= STREAM_ROWS || product->by_steps;
 }
 
 void product_compute(const Cpu *cpu, const Product *product, int first, int count, void *scratch) {
@@ -288,7 +292,7 @@ void product_compute(const Cpu *cpu, const Product *product, int first, int coun
     block.biases = (float *)scratch + (is_one_strip(product) ? 0 : packed_words(cpu));
     for (block.first = first; block.first < first + count; block.first += width) {
         block.count = min_int(width, first + count - block.first);
-        block.padded = round_up(block.count, product_grain(cpu, product));
+        block.padded = round_up(block.count, padding_of(cpu, product));
         block.sums = (Floats){block.biases + block.sides * width, (size_t)block.sides * block.padded};
         for (int side = 0; side < block.sides; side++)
             load_bias(cpu, &block, side, side ? product->gate_bias : product->bias);

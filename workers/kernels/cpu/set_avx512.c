@@ -50,6 +50,12 @@ ALWAYS_INLINE BitVec vec_dot_bytes(BitVec sums, BitVec inputs, BitVec weights) {
 #include "workers/kernels/cpu/vector_batches.h"
 #include "workers/kernels/cpu/vector_packed.h"
 #include "workers/kernels/cpu/vector_rows.h"
+#include "workers/kernels/cpu/vector_steps.h"
+
+ALWAYS_INLINE Vec vec_half_of_pairs(const char *pairs, bool second) {
+    BitVec both = (BitVec)vec_load(pairs);
+    return (Vec)(second ? both & 0xFFFF0000U : both << 16);
+}
 
 ALWAYS_INLINE BitVec vec_bytes(const char *bytes) {
     return (BitVec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i_u *)bytes));
@@ -59,7 +65,7 @@ static const BandKernels BANDS = {BAND_KERNELS};
 
 #define AVX512_KERNELS                                                                                     \
     .block_depth = 512, .block_width = 128, .stream_batch = stream_batch, PRODUCT_KERNELS, PACKED_KERNELS, \
-    NIBBLE_KERNELS, ROW_KERNELS
+    STEP_KERNELS, NIBBLE_KERNELS, ROW_KERNELS
 
 const KernelSet KERNELS_AVX512 = {.name = "avx512", .bands = &BANDS, AVX512_KERNELS};
 const KernelSet KERNELS_AVX512VNNI = {.name = "avx512vnni", .bands = &BANDS_VNNI, AVX512_KERNELS};

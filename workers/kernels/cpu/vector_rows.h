@@ -200,17 +200,29 @@ static float largest_of(const float *scores, int count) {
     return vec_largest(vec_max(largest, other));
 }
 
+// Weights stop at 2^-80: smaller ones change nothing, and their products would be slow subnormals.
+ALWAYS_INLINE Vec vec_weights(const float *scores, int lanes, Vec largest, float scale) {
+    if (lanes <= 0) return (Vec){0};
+    Vec weights = vec_exp2(vec_max(vec_all(-80), (vec_load(scores) - largest) * scale));
+    return lanes < LANES ? vec_first(lanes, weights, (Vec){0}) : weights;
+}
+
+ALWAYS_INLINE Vec add_weights(Vec sum, float *scores, int at, int visible, Vec largest, float scale) {
+    Vec weights[VALUES_PER_WORD];
+    UNROLL
+    for (int i = 0; i < VALUES_PER_WORD; i++)
+        sum += weights[i] = vec_weights(scores + at + i * LANES, visible - i * LANES, largest, scale);
+    vec_store(scores + at / VALUES_PER_WORD, vec_words((const char *)weights, DTYPE_F32));
+    return sum;
+}
+
 static float exponentiate(float *scores, int visible, int count, float scale) {
-    // Weights stop at 2^-80: smaller ones change nothing, and their products would be slow subnormals.
-    Vec largest = vec_all(largest_of(scores, visible)), lowest = vec_all(-80), sum = {0};
+    Vec largest = vec_all(largest_of(scores, visible)), sum = {0};
     scale *= LOG2_E;
-    FOR_VECTORS(visible, {
-        Vec weight = vec_exp2(vec_max(lowest, (vec_load(scores + i) - largest) * scale));
-        if (lanes < LANES) weight = vec_first(lanes, weight, (Vec){0});
-        vec_store(scores + i, weight);
-        sum += weight;
-    });
-    for (int i = round_up(visible, LANES); i < count; i += LANES) vec_store(scores + i, (Vec){0});
+    int at = 0;
+    for (; at + VALUES_PER_VECTOR <= visible; at += VALUES_PER_VECTOR)
+        sum = add_weights(sum, scores, at, VALUES_PER_VECTOR, largest, scale);
+    for (; at < count; at += VALUES_PER_VECTOR) sum = add_weights(sum, scores, at, visible - at, largest, scale);
     return vec_sum(sum);
 }
 

@@ -5,7 +5,8 @@
 
 #include "workers/kernels/cpu/vector.h"
 
-enum { BAND_OUTPUTS = 16, STEPS_AHEAD_BYTES = 1024 };
+enum { BAND_OUTPUTS = LANES > 8 ? 32 : 16, STEPS_AHEAD_BYTES = 1024 };
+enum { STEP_ROWS = LANES > 8 ? 2 * STRIP_ROWS : STRIP_ROWS }; // as the registers allow
 
 // A vector of weights holds pairs, so the inputs that meet their first halves come before the others.
 static void to_halves(Word *words, const float *x, int count) {
@@ -27,7 +28,7 @@ typedef struct {
 // Outputs `first`, `first + apart` and so on.
 ALWAYS_INLINE void four_outputs(int rows, Floats out, Operand x, Matrix weights, int first, int apart, Fetch *next) {
     const char *pairs[4];
-    Vec sums[STRIP_ROWS][4];
+    Vec sums[STEP_ROWS][4];
     UNROLL
     for (int o = 0; o < 4; o++) {
         pairs[o] = weights.data + min_int(first + o * apart, weights.rows - 1) * weights.stride;
@@ -39,7 +40,7 @@ ALWAYS_INLINE void four_outputs(int rows, Floats out, Operand x, Matrix weights,
         for (int i = 0; i < 4; i++) prefetch(next->at + i * next->apart);
         UNROLL
         for (size_t turn = 0; turn < STEP_COLS / LANES; turn++) {
-            Vec inputs[STRIP_ROWS];
+            Vec inputs[STEP_ROWS];
             UNROLL
             for (int r = 0; r < rows; r++) inputs[r] = vec_load(x.data + r * x.stride + col + turn * LANES);
             UNROLL
@@ -67,16 +68,14 @@ ALWAYS_INLINE void strip_of(int rows, Floats out, Operand x, Matrix weights, Fet
 
 static void multiply_strip(Floats out, Operand x, int rows, Matrix weights, Fetch *next) {
     Fetch own = *next;
-    switch (rows) {
-    case 1: strip_of(1, out, x, weights, &own); break;
-    case 2: strip_of(2, out, x, weights, &own); break;
-    default: strip_of(STRIP_ROWS, out, x, weights, &own);
-    }
+    UNROLL
+    for (int height = 1; height <= STEP_ROWS; height++)
+        if (height == rows) strip_of(height, out, x, weights, &own);
     *next = own;
 }
 
 static void stream_steps(Floats sums, Operand x, int rows, Matrix weights) {
-    int strips = ceil_div(rows, STRIP_ROWS);
+    int strips = ceil_div(rows, STEP_ROWS);
     if (strips == 1) {
         Fetch next = {(uintptr_t)weights.data + STEPS_AHEAD_BYTES, ceil_div(weights.rows, 4) * weights.stride,
                       CACHE_LINE};
