@@ -99,5 +99,5 @@ demo: ## draw a picture with the starter model and describe it, installing missi
 clean: ## remove the build folder
 	rm -rf $(BUILD)
 
-include deploy/deploy.mk tests/tests.mk
+include deploy/deploy.mk tests/tests.mk tests/arm/arm.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

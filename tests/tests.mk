@@ -104,11 +104,12 @@ lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff, mypy and sh
 	$(LINT_TOOLS)/bin/ruff check --quiet --no-cache $(PYTHON_FOLDERS)
 	$(LINT_TOOLS)/bin/ruff format --quiet --no-cache --check $(PYTHON_FOLDERS)
 	$(LINT_TOOLS)/bin/mypy --cache-dir $(BUILD)/mypy --ignore-missing-imports --disallow-untyped-defs deploy/starter
-	shellcheck .ci/run deploy/install-packages deploy/completion/latent.bash
+	shellcheck .ci/run deploy/install-packages tests/arm/run deploy/completion/latent.bash
 	shellcheck $(addprefix deploy/debian/,pack postinst prerm postrm) deploy/slurm/latentd-node.sbatch
 	@$(MAKE) tidy
 
-tidy: $(addprefix tidy/,$(call sources,client daemon proto tests workers))
+tidy: $(addprefix tidy/,$(sort $(call sources,client daemon proto tests workers) $(ARM_SOURCES)))
+tidy/%/set_neon.c tidy/%/set_neondot.c: ISA = --target=aarch64-linux-gnu -isystem /usr/aarch64-linux-gnu/include $(NEONDOT)
 tidy/%/set_avx2.c: ISA = $(AVX2)
 tidy/%/set_avx512.c: ISA = $(AVX512)
 tidy/%/set_avx512bf16.c: ISA = $(AVX512BF16)

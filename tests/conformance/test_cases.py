@@ -146,3 +146,34 @@ def test_breeze_s_codec_stays_in_f32_where_the_rest_rounds_to_bf16():
     traced = run_in_bf16("emulated", "breeze/reconstruct")
     for name, want in expected_of("breeze/reconstruct").items():
         assert relative_error(traced[name], want) <= (1e-4 if want.dtype.kind == "f" else 0), name
+
+
+# A tensor that has passed through a backbone, and the rows of it that follow from no choice of the model's.
+BACKBONE_OUTPUTS = {
+    "harmon/ask-wide": ("hidden", 1),
+    "harmon/imagine-linear": ("llm_out.0", None),
+    "llamagen/text": ("hidden", 1),
+    "chameleon/ask-text": ("hidden", 1),
+    "bagel/edit": ("v_full", 1),
+    "breeze/speak": ("backbone_hidden", 1),
+    "breeze/mxfp4": ("backbone_hidden", 1),
+}
+
+
+@pytest.mark.parametrize("kernels", ["native", "sanitized"])
+@pytest.mark.parametrize("case", BACKBONE_OUTPUTS)
+def test_integers_drift_as_their_rounding_does(case, kernels, programs):
+    """On random weights a product is off by about 1% at int8 and 8% at int4, and a few of them add up."""
+    name, rows = BACKBONE_OUTPUTS[case]
+    exact = run_case(programs, case, "--precision", "f32")[name][:rows]
+    build, kernel_set = {"native": (".", "auto"), "sanitized": ("sanitized", "portable")}[kernels]
+    errors = [
+        relative_error(
+            run_case(Programs(BUILD / build), case, "--precision", precision, "--kernels", kernel_set)[name][:rows],
+            exact,
+        )
+        for precision in ("int8", "int4")
+    ]
+    print(errors)
+    assert 0.002 < errors[0] < 0.04
+    assert 2 * errors[0] < errors[1] < 0.3
