@@ -1,18 +1,24 @@
 """Measure latentd on synthetic weights. Run it on a quiet machine."""
 
 import argparse
+import os
+import tempfile
+from pathlib import Path
 
-from bench import arithmetic, fleet, flow, queueing, speech, streams, tokens
+from bench import arithmetic, fleet, flow, language, queueing, speech, streams, tokens
 from harness import BUILD
 
 PARTS = [
     "operations",
+    "split",
     "picture",
     "llamagen",
     "anole",
     "bagel",
+    "bagel-edit",
     "breeze",
     "breeze-mxfp4",
+    "language",
     "queue",
     "recovery",
     "nodes",
@@ -26,7 +32,13 @@ parser.add_argument("--rounds", type=int, default=64, help="of the picture; fewe
 parser.add_argument("--tokens", type=int, default=1024, help="of Anole's picture; fewer make a shorter job")
 parser.add_argument("--frames", type=int, default=125, help="of Breeze's speech, 80 ms each")
 parser.add_argument("--kernels", default="auto", help="for the operations and the pictures")
+parser.add_argument("--language-model", type=Path, help="the folder of a Llama or Qwen2 model, which `language` needs")
+parser.add_argument("--peer", type=Path, help="a folder with llama-bench and that model as bf16, Q8_0 and Q4_0.gguf")
 args = parser.parse_args()
+# Synthetic weights are converted beside themselves, not into the user's cache.
+os.environ["XDG_CACHE_HOME"] = f"{tempfile.gettempdir()}/latent-conformance"
+if "split" in args.only:
+    arithmetic.time_splitting(BUILD / "bench/kernels", 64)
 if "operations" in args.only or "picture" in args.only:
     arithmetic.measure(BUILD, args.kernels, "operations" in args.only, args.rounds * ("picture" in args.only))
 if "llamagen" in args.only:
@@ -34,7 +46,11 @@ if "llamagen" in args.only:
 if "anole" in args.only:
     tokens.time_anole(BUILD / "bench/kernels", args.kernels, args.tokens)
 if "bagel" in args.only:
-    flow.time_bagel(BUILD / "bench/kernels", args.kernels)
+    flow.time_flow(BUILD / "bench/kernels", args.kernels)
+if "bagel-edit" in args.only:
+    flow.time_edit(BUILD / "bench/kernels", args.kernels)
+if "language" in args.only and args.language_model:
+    language.measure(BUILD / "bench/language", args.kernels, args.language_model, args.peer)
 for part, recipe in {"breeze": "3b", "breeze-mxfp4": "3b-mxfp4"}.items():
     if part in args.only:
         speech.time_recipe(BUILD / "bench/kernels", args.kernels, recipe, args.frames)

@@ -16,7 +16,8 @@ from harness import checkpoint, children
 
 PROMPT = "a dog on the left and a cat on the right"
 PUBLISHED_TFLOP = 91  # the default job as the architecture defines it, before our exact shortcuts
-TARGET_SHARES = {"avx512bf16": 0.55, "avx2": 0.80}
+TARGET_SHARES = {"avx2": 0.85}
+TARGET_SHARE = 0.75
 SAMPLE_SECONDS = 10
 
 
@@ -42,6 +43,12 @@ def time_operations(kernels, kernel_set):
     for (name, rate, ceiling, unit), (_, peer_rate, _, _) in zip(rows(kernel_set), rows("openblas"), strict=True):
         share = float(rate) / float(ceiling) if float(ceiling) else float("nan")
         print(f"{name:32}{rate:>12} {unit:7}{ceiling:>9}{share:7.0%}{float(rate) / float(peer_rate):24.2f}x")
+
+
+def time_splitting(kernels, cores):
+    print(f"{'operation':42}speed-up on {cores} simulated cores")
+    for line in output_of(kernels, "split", str(cores)).splitlines():
+        print("{:42}{}x".format(*line.split("\t")))
 
 
 def ceiling_now(kernels, kernel_set):
@@ -113,6 +120,14 @@ def verdict(met):
     return "met" if met else "MISSED"
 
 
+def print_gain(title, gain, target):
+    print(f"  {title}: {gain:.2f}x (target {target}x): {verdict(gain >= target)}")
+
+
+def print_int8_gain(gain, kernel_set):
+    print_gain("int8 against bf16, each as a share of its run's ceiling", gain, 1.3 if kernel_set == "avx2" else 1.5)
+
+
 def print_job(report, measured, is_default):
     seconds = measured.seconds - measured.paused
     ceiling = statistics.median(measured.ceilings) or float("nan")
@@ -131,8 +146,8 @@ def print_job(report, measured, is_default):
         f"from {min(measured.ceilings):.0f} to {max(measured.ceilings):.0f}"
     )
     print(f"work done      {done:.1f} TFLOP: {1e3 * done / seconds / ceiling:.1%} of the ceiling")
-    target = TARGET_SHARES.get(report["record"]["kernels"])
-    if is_default and target:
+    target = TARGET_SHARES.get(report["record"]["kernels"], TARGET_SHARE)
+    if is_default and report["record"]["precision"] == "bf16":
         share = 1e3 * PUBLISHED_TFLOP / seconds / ceiling
         goal = f"target {target:.0%}: {verdict(share >= target)}"
         print(f"work defined   {PUBLISHED_TFLOP} TFLOP: {share:.1%} of the ceiling ({goal})")
@@ -142,6 +157,7 @@ def print_job(report, measured, is_default):
     gigabytes = measured.peak_bytes / 1e9
     print(f"memory         {gigabytes:.2f} GB PSS in all (under 2.5: {verdict(gigabytes < 2.5)})")
     print(f"first round    after {measured.first_round:.2f} s (within 1 s: {verdict(measured.first_round < 1)})")
+    return seconds * ceiling
 
 
 def measure(build, kernels_asked, operations, rounds):
@@ -150,12 +166,20 @@ def measure(build, kernels_asked, operations, rounds):
         report = Path(scratch, "report.json")
         command = [build / "bin/latent", "imagine", PROMPT, "--model", checkpoint("0.5b"), "--seed", "1"]
         command += ["--kernels", kernels_asked, "--state", scratch, "--report", report, "-o", f"{scratch}/"]
-        # A one-token picture brings the weights into the page cache, and tells which kernels are in use.
-        output_of(*command, "--width", "16", "--height", "16", "--diffusion-steps", "2")
+        # A one-token picture converts the weights, brings them into the page cache, and tells which kernels are in use.
+        one_token = ["--width", "16", "--height", "16", "--diffusion-steps", "2"]
+        output_of(*command, *one_token)
         kernel_set = json.loads(report.read_text())["record"]["kernels"]
-        print(f"{len(os.sched_getaffinity(0))} cores, {kernel_set} kernels, synthetic weights\n")
+        print(f"{len(os.sched_getaffinity(0))} cores, {kernel_set} kernels, synthetic weights")
         if operations:
             time_operations(kernels, kernel_set)
-        if rounds:
-            measured = time_job([*command, "--steps", str(rounds)], rounds, kernels, kernel_set)
-            print_job(json.loads(report.read_text()), measured, rounds == 64)
+        if not rounds:
+            return
+        costs = []
+        for precision in "bf16", "int8":
+            print(f"\nHarmon 0.5B at {precision}")
+            output_of(*command, *one_token, "--precision", precision)
+            job = [*command, "--precision", precision, "--steps", str(rounds)]
+            measured = time_job(job, rounds, kernels, kernel_set)
+            costs.append(print_job(json.loads(report.read_text()), measured, rounds == 64))
+        print_int8_gain(costs[0] / costs[1], kernel_set)

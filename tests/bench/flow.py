@@ -4,12 +4,12 @@ import re
 import tempfile
 from pathlib import Path
 
-from bench.arithmetic import ceiling_now, verdict
+from bench.arithmetic import ceiling_now, print_int8_gain, verdict
 from bench.queueing import new_daemon
 from bench.tokens import watch
 from harness import checkpoint, random_picture
 
-TARGET_SHARE, MOST_HAND_OVER, MOST_VAE_GB = 0.75, 0.01, 2
+TARGET_SHARE, MOST_HAND_OVER, MOST_VAE_GB = 0.78, 0.01, 2
 
 
 def peak_gigabytes(pid):
@@ -17,7 +17,7 @@ def peak_gigabytes(pid):
 
 
 def time_job(daemon, kernels, title, *job):
-    """Prints each stage, and returns the job."""
+    """Prints each stage, and returns the job with the `share` of the ceiling in each."""
     which = daemon.submit(*job)
     kernel_set = daemon.until(which, lambda now: now["state"] != "queued")["kernels"]
     seconds, ceiling, _ = watch(daemon, which, lambda: ceiling_now(kernels, kernel_set))
@@ -27,22 +27,35 @@ def time_job(daemon, kernels, title, *job):
     for role, stages in done["stages"].items():
         for name, spent in stages.items():
             own = spent["seconds"] * seconds / done["seconds"]  # less its share of the pauses
-            share = spent["flops"] / own / 1e9 / ceiling
+            share = spent["share"] = spent["flops"] / own / 1e9 / ceiling
             goal = f" (target {TARGET_SHARE:.0%}: {verdict(share >= TARGET_SHARE)})" if name == "flow" else ""
             print(f"  {role:8}{name:19}{own:7.2f} s{spent['flops'] / 1e12:7.2f} TFLOP{share:6.0%}{goal}")
     return done
 
 
-def time_bagel(kernels, kernel_set):
-    job = ["a red fox under an old oak", "-m", checkpoint("7b-2layer", "bagel"), "--kernels", kernel_set]
+def job_for(kernel_set):
+    return ["a red fox under an old oak", "-m", checkpoint("7b-2layer", "bagel"), "--kernels", kernel_set]
+
+
+def time_flow(kernels, kernel_set):
+    shares = []
+    for precision in "bf16", "int8":
+        job = [*job_for(kernel_set), "--precision", precision, "--steps", 2]
+        with new_daemon() as daemon:
+            daemon("imagine", *job, "--width", 32, "--height", 32)  # converts the weights, and reads them in
+            title = f"BAGEL at {precision}, 1024 x 1024, 2 steps"
+            done = time_job(daemon, kernels, title, *job, "--width", 1024, "--height", 1024)
+        shares += [stages["flow"]["share"] for stages in done["stages"].values() if "flow" in stages]
+    print_int8_gain(shares[1] / shares[0], done["kernels"])
+
+
+def time_edit(kernels, kernel_set):
+    job = job_for(kernel_set)
     with new_daemon() as daemon, tempfile.TemporaryDirectory() as scratch:
         picture = Path(scratch, "in.png")
         random_picture(1024, 1024).save(picture)
         edit = ["--task", "edit", *job, "--image", picture, "--steps", 2]
         daemon("run", *edit, "--vae-max-size", 32, "--vit-max-size", 28)  # reads the weights in
-        for side, steps in (512, 5), (1024, 2):
-            title = f"BAGEL, {side} x {side}, {steps} steps"
-            time_job(daemon, kernels, title, *job, "--width", side, "--height", side, "--steps", steps)
         done = time_job(daemon, kernels, "BAGEL, an edit of 1024 x 1024, 2 steps", *edit)
         # The stages of one edit follow each other, so whatever they leave includes all of the transport.
         stages = [stage for stages in done["stages"].values() for stage in stages.items()]

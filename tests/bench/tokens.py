@@ -5,12 +5,13 @@ import signal
 import statistics
 import time
 
-from bench.arithmetic import family_of, output_of, proportional_bytes, verdict
+from bench.arithmetic import family_of, output_of, print_gain, proportional_bytes, verdict
 from bench.queueing import new_daemon
 from harness import checkpoint
 
-TARGET_SHARE, TOGETHER, MOST_ANOLE_GB = 0.75, 8, 17
-TARGET_GAINS = {"avx512bf16": 3.5, "avx512": 2.4, "avx2": 2.4}
+TARGET_SHARE, TOGETHER = 0.8, 8
+MOST_ANOLE_GB = {"bf16": 17, "int4": 6}
+BYTES_A_WEIGHT = {"bf16": 2, "int8": 1, "int4": 4.5 / 8}
 SAMPLE_SECONDS = 10
 
 # Values that one token's pass reads: the blocks, and the head's rows for codes.
@@ -40,41 +41,55 @@ def memory_ceiling(kernels):
     return lambda: float(output_of(kernels, "memory"))
 
 
-def report_rate(name, values, tokens, seconds, ceiling):
-    rate = 2 * values * tokens / seconds / 1e9
-    print(f"{name}: {1000 * seconds / tokens:.1f} ms a token, weights at {rate:.1f} GB/s of a ceiling of {ceiling:.1f}")
+def report_rate(values, precision, tokens, seconds, ceiling):
+    rate = BYTES_A_WEIGHT[precision] * values * tokens / seconds / 1e9
+    print(f"  {1000 * seconds / tokens:.1f} ms a token, weights at {rate:.1f} GB/s of a ceiling of {ceiling:.1f}")
     share = rate / ceiling
-    print(f"  {share:.1%} of the memory ceiling (target {TARGET_SHARE:.0%}): {verdict(share >= TARGET_SHARE)}")
+    goal = f" (target {TARGET_SHARE:.0%}): {verdict(share >= TARGET_SHARE)}" if precision == "bf16" else ""
+    print(f"  {share:.1%} of the memory ceiling{goal}")
 
 
-def time_llamagen(kernels, kernel_set):
-    job = ["207", "-m", checkpoint("xl", "llamagen"), "--kernels", kernel_set]
-    memory = memory_ceiling(kernels)
+def time_llamagen_at(precision, memory, kernel_set):
+    """Returns the seconds of one picture."""
+    job = ["207", "-m", checkpoint("xl", "llamagen"), "--kernels", kernel_set, "--precision", precision]
     with new_daemon() as daemon:
         daemon("imagine", *job, "--width", 32)  # converts the weights, and reads them in
         one, ceiling, peak = watch(daemon, alone := daemon.submit(*job), memory)
         decoding = daemon.jobs(alone, full=True)[0]["stages"]["vae"]["picture decoder"]["seconds"]
-        print(
-            f"LlamaGen XL, 384 x 384, guided: {one:.1f} s, of which the decoder {decoding:.1f} s; {peak / 1e9:.2f} GB"
-        )
-        report_rate("LlamaGen XL", XL_VALUES, 576, one - decoding, ceiling)
+        print(f"LlamaGen XL at {precision}: {one:.1f} s, of which the decoder {decoding:.1f} s; {peak / 1e9:.2f} GB")
+        report_rate(XL_VALUES, precision, 576, one - decoding, ceiling)
         several, _, peak = watch(daemon, daemon.submit(*job, "--count", TOGETHER), memory)
-        gain, target = TOGETHER * one / several, TARGET_GAINS.get(daemon.job(alone)["kernels"], 0)
-        print(f"{TOGETHER} at once: {several:.1f} s, {peak / 1e9:.2f} GB")
-        print(f"  {gain:.2f}x the pictures per minute of one (target {target}x): {verdict(gain >= target)}")
+        print(f"  {TOGETHER} at once: {several:.1f} s, {peak / 1e9:.2f} GB")
+        target = 3.5 if daemon.job(alone)["kernels"] == "avx512bf16" else 2.4
+        print_gain("pictures a minute, against one at a time", TOGETHER * one / several, target)
+    return one
 
 
-def time_anole(kernels, kernel_set, tokens):
+def time_llamagen(kernels, kernel_set):
+    wide, narrow = (time_llamagen_at(precision, memory_ceiling(kernels), kernel_set) for precision in ("bf16", "int8"))
+    print_gain("int8 against bf16", wide / narrow, 1.6)
+
+
+def time_anole_at(precision, memory, kernel_set, tokens):
+    """Returns the seconds of one token, and the kernel set."""
     job = ["a red fox under an old oak", "-m", checkpoint("7b", "chameleon"), "--kernels", kernel_set]
-    memory = memory_ceiling(kernels)
     with new_daemon() as daemon:
-        which = daemon.submit(*job)
-        watch(daemon, which, memory, lambda job: job.get("step", 0) >= 2)  # reads the weights in
+        which = daemon.submit(*job, "--precision", precision)
+        watch(daemon, which, memory, lambda job: job.get("stage") != "converting" and job.get("step", 0) >= 2)
         first = daemon.job(which)["step"]
         seconds, ceiling, peak = watch(daemon, which, memory, lambda job: job.get("step", 0) >= tokens)
-        report_rate(f"Anole 7B, tokens {first} to {tokens} of 1024", ANOLE_VALUES, tokens - first, seconds, ceiling)
+        print(f"Anole 7B at {precision}, tokens {first} to {tokens} of 1024")
+        report_rate(ANOLE_VALUES, precision, tokens - first, seconds, ceiling)
         if tokens == 1024:
             rest, _, decoding_peak = watch(daemon, which, memory)
             peak = max(peak, decoding_peak)
             print(f"  the decoder: {rest:.1f} s")
-        print(f"  {peak / 1e9:.2f} GB (target under {MOST_ANOLE_GB}): {verdict(peak < MOST_ANOLE_GB * 1e9)}")
+        most = MOST_ANOLE_GB[precision]
+        print(f"  {peak / 1e9:.2f} GB (target under {most}): {verdict(peak < most * 1e9)}")
+        return seconds / (tokens - first), daemon.job(which)["kernels"]
+
+
+def time_anole(kernels, kernel_set, tokens):
+    wide, kernel_set = time_anole_at("bf16", memory_ceiling(kernels), kernel_set, tokens)
+    narrow, _ = time_anole_at("int4", memory_ceiling(kernels), kernel_set, tokens)
+    print_gain("int4 against bf16", wide / narrow, 2.5 if kernel_set == "avx2" else 3)
