@@ -33,12 +33,15 @@ const Option OPTIONS[OPTION_TOTAL] = {
                     NULL},
     [OPTION_SUBMITTER] = {"submitter", "NAME", "whose turns these jobs take (default: your user name)", 0, NULL},
     [OPTION_FRESH] = {"fresh", NULL, "start from the beginning, and not from where the job stopped", 0, NULL},
-    [OPTION_PRECISION] = {"precision", "NAME", "auto, f32, bf16, int8 or int4 (default: auto, which is bf16)", 0,
+    [OPTION_PRECISION] = {"precision", "NAME",
+                          "auto, f32, bf16, int8 or int4 (default: auto, which is the preset's, or else bf16)", 0,
                           "auto f32 bf16 int8 int4"},
-    [OPTION_KERNELS] = {"kernels", "NAME",
-                        "auto, avx512bf16, avx512, avx2 or portable (default: $LATENT_KERNELS, or auto)", 0,
-                        "auto avx512bf16 avx512 avx2 portable"},
-    [OPTION_THREADS] = {"threads", "N", "cores for a private daemon (default: $LATENT_THREADS, or all)", 0, NULL},
+    [OPTION_KERNELS] =
+        {"kernels", "NAME",
+         "auto, avx512bf16, avx512vnni, avx512, avx2, neondot, neon or portable (default: $LATENT_KERNELS, or auto)", 0,
+         "auto avx512bf16 avx512vnni avx512 avx2 neondot neon portable"},
+    [OPTION_THREADS] = {"threads", "N", "cores for a private daemon, or to measure (default: $LATENT_THREADS, or all)",
+                        0, NULL},
     [OPTION_REPORT] = {"report", "FILE", "save the job's settings and its time per stage, as JSON", 0, NULL},
     [OPTION_TRACE] = {"trace", "FILE", "save intermediate tensors, as safetensors", 0, NULL},
     [OPTION_NOISE] = {"noise", "FILE", "take the random draws from a safetensors file", 0, NULL},
@@ -167,6 +170,9 @@ const Command COMMANDS[] = {
      "Lists its family, tasks, weights by role, and the tensors that it lacks or that nothing reads. Exits with 2 if "
      "the model cannot run.",
      command_inspect, WITH(MODEL) | WITH(NAMES) | LISTING, 0, 1, false},
+    {"bench", "", "measure this machine at each precision",
+     "Takes a few seconds and 800 MB, and needs no model. Run it while nothing else does.", command_bench,
+     WITH(KERNELS) | WITH(THREADS) | WITH(JSON), 0, 0, false},
     {0},
 };
 

@@ -7,7 +7,7 @@ typedef bool CommandHandler(const Arguments *arguments, Error *error);
 
 CommandHandler command_run; // and the commands that are `run` with a task
 CommandHandler command_submit, command_get;
-CommandHandler command_pull, command_models, command_voices, command_inspect;
+CommandHandler command_pull, command_models, command_voices, command_inspect, command_bench;
 CommandHandler command_wait, command_watch, command_drain;
 CommandHandler command_jobs, command_workers, command_top;
 CommandHandler command_change, command_scale; // the first sends a request of its own name

@@ -106,6 +106,7 @@ bool draft_read(Draft *draft, const Arguments *arguments, Error *error) {
     json_set_text(arguments->fields, "voice", options[OPTION_VOICE]);
     if (!voice_expand(arguments->fields, error) || !voice_expand(draft->file, error)) return false;
     choose_task(draft, error);
+    if (cJSON_GetObjectItem(arguments->fields, "preset")) cJSON_Delete(take_member(draft->file, "precision", error));
     draft->precision = take_setting(draft, "precision", options[OPTION_PRECISION], error);
     draft->kernels = take_setting(draft, "kernels", options[OPTION_KERNELS], error);
     OWNED_TEXT char *model = take_setting(draft, "model", options[OPTION_MODEL], error);
@@ -255,6 +256,8 @@ cJSON *draft_job(Draft *draft, const cJSON *task, const cJSON *row, const char *
     if (!flags || !add_layer(merged, folders, task, row, row_folder, error) ||
         !add_layer(merged, folders, task, flags, NULL, error))
         return NULL;
+    // A preset on the command line overrides the file, as the flags that it stands for would.
+    if (json_get(flags, "preset")) json_merge(folders, json_get(job_preset(task, flags), "fields"));
     OWNED_JSON cJSON *overridden = cJSON_Duplicate(folders, true);
     if (!add_layer(merged, folders, task, draft->file, draft->file_folder, error))
         error_prefix(error, draft->file_name);

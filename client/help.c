@@ -89,7 +89,7 @@ void print_overview(void) {
     fputs("Usage: latent COMMAND [ARGUMENTS] [OPTIONS]\n\n", stdout);
     for (const Command *command = COMMANDS; command->name; command++)
         printf("  %-13s %s\n", command->name, command->summary);
-    printf("\n%s\nThe first seven commands and the last four need no daemon; the others talk to latentd.\n"
+    printf("\n%s\nThe first seven commands and the last five need no daemon; the others talk to latentd.\n"
            "`latent COMMAND --help` lists a command's options; `latent --version` prints the version.\n"
            "Exit status: %s\n",
            EXAMPLES, EXIT_STATUS);

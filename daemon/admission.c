@@ -11,8 +11,17 @@
 
 enum { MAX_NAME_BYTES = 256, MAX_ROW_BYTES = 2 << 20 };
 
+static const char *precision_of_preset(const cJSON *description, const cJSON *job) {
+    const cJSON *task = job_find_task(description, json_text(job, "task", NULL), &(Error){0});
+    return json_text(job_preset(task, job), "precision", "bf16");
+}
+
+static bool is_automatic(const Message *request, const char *setting) {
+    return name_matches(json_text(request->header, setting, "auto"), "auto");
+}
+
 static const char *resolve_precision(const char *asked, Error *error) {
-    Precision precision = name_matches(asked, "auto") ? PRECISION_BF16 : precision_named(asked);
+    Precision precision = precision_named(asked);
     if (precision != PRECISION_COUNT) return precision_name(precision);
     refuse(error, "precision must be auto, f32, bf16, int8 or int4, not \"%.60s\"", asked);
     return NULL;
@@ -75,12 +84,22 @@ static bool check_weights(const Admission *admission, const cJSON *task, Error *
                   needed, admission->submission.precision, limit, remedy);
 }
 
+static bool check_preset(const Admission *admission, const cJSON *job, Error *error) {
+    const char *own = precision_of_preset(admission->description, job), *shared = admission->submission.precision;
+    return !is_automatic(admission->request, "precision") || strcmp(own, shared) == 0 ||
+           refuse(error,
+                  "by their presets it runs at %s and the first row at %s, but a batch has one precision; "
+                  "give --precision, or split the batch",
+                  own, shared);
+}
+
 static cJSON *check_row(const Admission *admission, const cJSON *given, Error *error) {
     const cJSON *description = admission->description;
     if (!cJSON_IsObject(json_get(given, "job"))) refuse(error, "its job must be a map");
     OWNED_JSON cJSON *job = error->kind ? NULL : job_resolve(description, json_get(given, "job"), error);
     const cJSON *task = job ? job_find_task(description, json_text(job, "task", NULL), error) : NULL;
-    if (!task || !check_files(json_get(given, "files"), task, job, error) || !check_weights(admission, task, error))
+    if (!task || !check_files(json_get(given, "files"), task, job, error) || !check_preset(admission, job, error) ||
+        !check_weights(admission, task, error))
         return NULL;
     cJSON *row = cJSON_CreateObject();
     json_set(row, "job", json_move(&job));
@@ -118,6 +137,17 @@ static cJSON *read_row(void *context, int number, Error *error) {
     OWNED_TEXT char *place = row ? NULL : must_format("row %d", number);
     if (place) error_prefix(error, place);
     return row;
+}
+
+// A fault in the first row is reported when the rows are read.
+static const char *asked_precision(const Message *request, const cJSON *description) {
+    if (!is_automatic(request, "precision")) return json_text(request->header, "precision", "");
+    const Blob *rows = message_blob(request, "rows");
+    OWNED_JSON cJSON *first =
+        rows && rows->size
+            ? parse_row(rows->data, (size_t)(end_of_row(rows, rows->data) - (const char *)rows->data), &(Error){0})
+            : NULL;
+    return precision_of_preset(description, json_get(rows ? first : request->header, "job"));
 }
 
 static int count_rows(const Blob *rows) {
@@ -183,7 +213,7 @@ bool admission_begin(Admission *admission, const Message *request, const char *f
     const Blob *rows = message_blob(request, "rows");
     if (!rows == !json_get(header, "job") || (rows && json_get(header, "files")))
         return refuse(error, "a %s request needs a job, with its files, or else a blob of rows", message_type(request));
-    admission->plan = make_plan(description, name_matches(json_text(header, "kernels", "auto"), "auto"));
+    admission->plan = make_plan(description, is_automatic(request, "kernels"));
     Submission *submission = &admission->submission;
     *submission = (Submission){
         .submitter = json_text(header, "submitter", ""),
@@ -193,7 +223,7 @@ bool admission_begin(Admission *admission, const Message *request, const char *f
         .trace = json_flag(header, "trace"),
         .model = folder,
         .fingerprint = json_text(description, "fingerprint", ""),
-        .precision = resolve_precision(json_text(header, "precision", "auto"), error),
+        .precision = resolve_precision(asked_precision(request, description), error),
         .kernels = resolve_kernels(json_text(header, "kernels", "auto"), means, error),
         .plan = admission->plan,
         .seed = random_word(), // short enough to retype

@@ -29,6 +29,14 @@ const cJSON *job_find_field(const cJSON *task, const char *typed, Error *error) 
     return NULL;
 }
 
+const cJSON *job_preset(const cJSON *task, const cJSON *job) {
+    const cJSON *field = json_get(json_get(task, "fields"), "preset"), *presets = json_get(field, "presets"), *preset;
+    const char *name = cJSON_GetStringValue(cJSON_GetObjectItem(job, "preset"));
+    cJSON_ArrayForEach (preset, presets)
+        if (name_matches(name ? name : json_text(field, "default", ""), preset->string)) return preset;
+    return NULL;
+}
+
 static cJSON *check_given(const cJSON *task, const cJSON *job, Error *error) {
     OWNED_JSON cJSON *given = cJSON_CreateObject();
     const cJSON *value;
@@ -57,6 +65,7 @@ static bool fill_field(cJSON *resolved, const cJSON *task, const cJSON *field, c
     if (given && needed && !json_get(all_given, needed))
         return refuse(error, "%s needs the field %s too: %s", field->string, needed,
                       json_text(json_get(json_get(task, "fields"), needed), "help", ""));
+    if (!given) given = json_get(json_get(job_preset(task, all_given), "fields"), field->string);
     if (!given) given = json_get(field, "default");
     if (given) {
         json_set_copy(resolved, field->string, given);

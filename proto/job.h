@@ -15,7 +15,11 @@ const cJSON *job_find_task(const cJSON *description, const char *name, Error *er
 // The task's field that `typed` names, by its name or its flag.
 const cJSON *job_find_field(const cJSON *task, const char *typed, Error *error);
 
-// The job with every field checked and defaults filled in. A seed that was not given stays absent. The caller frees it.
+// The description's entry for the preset that a job or a part of one names, or else for the model's own; or NULL.
+const cJSON *job_preset(const cJSON *task, const cJSON *job);
+
+// The job with every field checked, and its preset's values and then the defaults filled in. A seed that was not given
+// stays absent. The caller frees it.
 cJSON *job_resolve(const cJSON *description, const cJSON *job, Error *error);
 
 // The seed of one sample of one row of a batch, both counted from 0. No two in a batch are equal, and the very first is

@@ -162,6 +162,7 @@ def test_a_model_that_cannot_fit_is_refused_with_a_precision_that_would(start_da
     daemon.reload(f"memory = {sizes['bf16']} B")
     refusal = daemon.refusal("ask", "x", "-m", model, "--precision", "f32")
     assert re.search(r"ask needs [\d.]+ MB .* at f32.*--precision bf16 needs [\d.]+ MB and would fit", refusal)
+    daemon.reload(f"memory = {sizes['int4']} B")
     assert "no precision would fit" in daemon.refusal("imagine", "x", "-m", model)
     assert (daemon.jobs(), [worker["models"] for worker in daemon.workers()]) == ([], [[]] * 4)
 

@@ -36,7 +36,7 @@ REFUSALS = [
     (["imagine", "x", "--seed", "-1"], "seed must be"),
     (["imagine", "x", "--seed", str(2**64)], "seed must be"),
     (["imagine", "x", "--max-tokens", "5"], 'imagine has no field "max-tokens"; its fields are: prompt,'),
-    (["imagine", "x", "--precision", "int8"], "precision must be"),
+    (["imagine", "x", "--precision", "int3"], "precision must be"),
     (["imagine", "x", "--kernels", "neon9"], "kernels must be"),
     (["imagine", "x", "--threads", "0"], "--threads must be"),
     (["imagine", "x", "-o", "out.gif"], "must end in .png"),

@@ -140,6 +140,21 @@ def test_a_picture_forms_and_arrives_and_another_job_is_cancelled(page, start_we
     page.find(".card", "never finished")
 
 
+def test_a_preset_fills_the_form_in_and_may_be_overridden(page, start_web):
+    page.open(web := start_web())
+    web("pause")
+    page.click("summary")
+    page.click("#field-preset option", "fast")
+    assert page.find("#field-steps").get_attribute("value") == "8"
+    page.fill(prompt="a red circle", steps=32)
+    page.click("#send")
+    page.find('.job[data-id="1"]')
+    web("resume")
+    web("wait", 1)
+    record = web.client.ask("get", id=1)["record"]
+    assert (record["precision"], record["job"]["steps"]) == ("int8", 32)
+
+
 def test_markup_stays_text(page, start_web):
     page.expected_errors = ["status of 400"]
     page.open(web := start_web())

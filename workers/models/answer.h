@@ -11,7 +11,7 @@
         FIELD(TOKEN_TEMPERATURE, .fallback = "0", .help = "0 always takes the likeliest token"),                       \
         FIELD(TOP_K, .fallback = "0"), FIELD(TOP_P, .fallback = "1"),                                                  \
         FIELD(REPETITION_PENALTY, .fallback = "1", .help = "above 1, discourages tokens that the answer already has"), \
-        &SEED_FIELD
+        &TOKEN_PRESET_FIELD, &SEED_FIELD
 
 typedef struct {
     Reader reader;

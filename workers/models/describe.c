@@ -5,6 +5,7 @@
 #include "proto/field.h"
 #include "proto/job.h"
 #include "workers/models/inventory.h"
+#include "workers/models/presets.h"
 
 const Field SEED_FIELD = {.name = "seed", .type = "seed", .help = "names the result; drawn at random if not given"};
 
@@ -60,6 +61,7 @@ cJSON *family_describe(const Family *family) {
         cJSON *fields = cJSON_AddObjectToObject(entry, "fields");
         for (const Field *const *field = task->fields; *field; field++) describe_field(fields, *field);
     }
+    presets_describe(description, family);
     return description;
 }
 
@@ -112,6 +114,7 @@ cJSON *model_describe(const char *path, Error *error) {
     if (model->family->adapt) model->family->adapt(model, description);
     if (model->family->read_defaults) model->family->read_defaults(model, defaults);
     if (apply_defaults(description, defaults, model->config_path, error)) apply_settings(description, model, error);
+    presets_describe(description, model->family);
     remove_unavailable_tasks(description, model);
     inventory_describe(description, model, error);
     model_close(&model);

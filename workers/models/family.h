@@ -31,9 +31,10 @@ typedef struct {
     const char *needs;  // a field that must be given with this one
     double min, max;
     int multiple, min_count, max_count;
-    const char *const *choices; // ends with NULL
-    const char *role;           // that reads the field's files
-    const char *replaces;       // a field that has no effect when this one has a value
+    const char *const *choices;  // ends with NULL
+    const char *role;            // that reads the field's files
+    const char *replaces;        // a field that has no effect when this one has a value
+    const char *fast, *balanced; // in those presets: a value, or a share of the default such as "25%"
 } Field;
 
 #define FIELD(...) (&(const Field){__VA_ARGS__})

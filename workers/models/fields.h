@@ -1,7 +1,7 @@
 // Fields that several families have. The macros leave the default, and anything else, to the family.
 #pragma once
 
-#include "workers/models/family.h"
+#include "workers/models/presets.h"
 
 enum { MAX_SIDE = 2048, MAX_INPUT_PICTURES = 64 };
 

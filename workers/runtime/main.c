@@ -15,11 +15,13 @@
 #include "workers/formats/sound.h"
 #include "workers/models/model.h"
 #include "workers/models/shipment.h"
+#include "workers/runtime/bench.h"
 #include "workers/runtime/serve.h"
 
 static const char USAGE[] =
     "Usage: latent-worker describe|inspect|files MODEL\n"
     "       latent-worker families\n"
+    "       latent-worker bench THREADS:KERNELS\n"
     "       latent-worker record PICTURE\n"
     "       latent-worker measure SOUND\n"
     "       latent-worker convert png|jpeg|webp [QUALITY [WIDTH HEIGHT]]\n"
@@ -32,6 +34,7 @@ static const char USAGE[] =
     "  inspect    the same, or that of a bare listing of tensors\n"
     "  files      print the files that another machine needs to run a model, as JSON\n"
     "  families   print the tasks and fields of every model family as JSON\n"
+    "  bench      print this machine's speeds as JSON\n"
     "  record     print the job that a picture records, as JSON\n"
     "  measure    print a sound file's length, as JSON\n"
     "  convert    copy a result from standard input to standard output, in that format\n"
@@ -109,6 +112,15 @@ static void list_families(Error *error) {
     print_json(families, error);
 }
 
+static void bench(char *setting, Error *error) {
+    Error problem = {0};
+    int threads;
+    bool is_parsed = parse_whole(strsep(&setting, ":"), "the number of threads", 1, MAX_CORES, &threads, &problem);
+    OWNED_JSON cJSON *figures = is_parsed ? bench_machine(setting ? setting : "auto", threads, &problem) : NULL;
+    if (!figures) error_to_json(&problem, figures = cJSON_CreateObject());
+    print_json(figures, error);
+}
+
 static bool work(char **arguments, Error *error) {
     log_to_journal_if_there();
     long daemon = strtol(arguments[2], NULL, 10);
@@ -139,6 +151,8 @@ int main(int argc, char **argv) {
         sound_convert(STDIN_FILENO, STDOUT_FILENO, argv[2], &error);
     else if (argc == 2 && strcmp(command, "families") == 0)
         list_families(&error);
+    else if (argc == 3 && strcmp(command, "bench") == 0)
+        bench(argv[2], &error);
     else if (argc == 3 && strcmp(command, "record") == 0)
         print_record(argv[2], &error);
     else if (argc == 3 && strcmp(command, "measure") == 0)

@@ -18,6 +18,12 @@ const draft = new Map();
 
 const settings = () => [...controls.values()].filter((control) => control.isSetting);
 
+/** The values that the chosen preset stands for, or else those of `fallback`. */
+function presetFields(fallback) {
+  const control = controls.get("preset");
+  return control?.field.presets[control.read() ?? control.field.default ?? fallback]?.fields ?? {};
+}
+
 function markChanges() {
   for (const { element, read } of settings()) element.classList.toggle("changed", read() !== undefined);
   const count = settings().filter(({ read }) => read() !== undefined).length;
@@ -77,7 +83,7 @@ async function send() {
   const count = byId("count").valueAsNumber;
   const job = { model: model.id, task, files: {}, ...(count > 1 && { count }) };
   for (const [name, { field, read }] of controls) {
-    const value = (job[name] = read());
+    const value = (job[name] = read() ?? (name in presetFields() ? field.default : undefined));
     if (!value || !takesFiles(field)) continue;
     job[name] = value.map((item) => item.name);
     for (const [place, item] of value.entries())
@@ -145,6 +151,11 @@ byId("reset-settings").addEventListener("click", () => {
   markChanges();
 });
 form.addEventListener("input", markChanges);
+form.addEventListener("change", ({ target }) => {
+  if (target.id !== "field-preset") return;
+  for (const [name, value] of Object.entries(presetFields("best"))) controls.get(name).write(value);
+  markChanges();
+});
 form.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
   event.preventDefault();

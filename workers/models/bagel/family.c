@@ -9,10 +9,10 @@ enum { DRAWINGS_AT_ONCE = 2, LEAST_VIT_SIDE = 224 };
 #define SIDE .type = "integer", .min = BAGEL_TOKEN_PIXELS, .max = MAX_SIDE
 #define PROMPT .name = "prompt", TEXT_FIELD, .required = true
 
-#define FLOW(image_strength, interval, renorm)                                                                   \
+#define FLOW(image_strength, interval, fast_interval, renorm)                                                    \
     FIELD(.name = "negative_prompt", TEXT_FIELD, .help = "what guidance steers away from"),                      \
-        FIELD(.name = "steps", .type = "integer", .min = 2, .max = 1000, .fallback = "50",                       \
-              .help = "times of the flow, with an update between each two"),                                     \
+        FIELD(.name = "steps", .type = "integer", .min = 2, .max = 1000, .fallback = "50", .fast = "30%",        \
+              .balanced = "50%", .help = "times of the flow, with an update between each two"),                  \
         FIELD(.name = "timestep_shift", .type = "number", .min = 0.01, .max = 100, .fallback = "3",              \
               .help = "higher spends more steps on the layout, and lower on detail"),                            \
         FIELD(.name = "cfg", .type = "number", .max = 100, .fallback = "4",                                      \
@@ -20,7 +20,8 @@ enum { DRAWINGS_AT_ONCE = 2, LEAST_VIT_SIDE = 224 };
         FIELD(.name = "cfg_image", .type = "number", .max = 100, .fallback = (image_strength),                   \
               .help = "how strongly it follows the pictures and the thought; 1 saves a pass"),                   \
         FIELD(.name = "cfg_interval", .type = "interval", .max = 1, .min_count = 2, .max_count = 2,              \
-              .fallback = (interval), .help = "the times that are guided, where 1 is the first"),                \
+              .fallback = (interval), .fast = (fast_interval),                                                   \
+              .help = "the times that are guided, where 1 is the first"),                                        \
         FIELD(.name = "cfg_renorm_type", .type = "choice", .choices = LIST("global", "channel", "text_channel"), \
               .fallback = (renorm),                                                                              \
               .help = "shortens guided velocities as a whole, by token, or by token before cfg_image"),          \
@@ -46,7 +47,8 @@ static const Field *const IMAGINE_FIELDS[] = {
     FIELD(PROMPT, .help = "what to draw"),
     FIELD(.name = "width", SIDE, .help = "in pixels, rounded down to a multiple of 16"),
     FIELD(.name = "height", SIDE, .help = "the same"),
-    FLOW("1", "0.4,1", "global"),
+    FLOW("1", "0.4,1", "0.75,1", "global"),
+    &PRESET_FIELD,
     PLANNING,
     NULL,
 };
@@ -55,7 +57,8 @@ static const Field *const EDIT_FIELDS[] = {
     FIELD(PROMPT, .help = "what to change"),
     FIELD(IMAGES, .required = true, .min_count = 1, .max_count = MAX_INPUT_PICTURES,
           .help = "a picture to start from; of several, the last gives the result its shape"),
-    FLOW("2", "0,1", "text_channel"),
+    FLOW("2", "0,1", "0.4,1", "text_channel"),
+    &PRESET_FIELD,
     PLANNING,
     RESIZING,
     NULL,
@@ -66,6 +69,7 @@ static const Field *const ASK_FIELDS[] = {
     &MESSAGES_FIELD,
     FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about; there may be several"),
     WRITING("reason before answering", "the longest answer"),
+    &TOKEN_PRESET_FIELD,
     RESIZING,
     NULL,
 };

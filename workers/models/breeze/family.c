@@ -36,6 +36,7 @@ static const Field *const SPEAK_FIELDS[] = {
     FIELD(REPETITION_PENALTY, .fallback = "1.1", .help = "above 1, discourages a frame's first code from recurring"),
     FIELD(MAX_TOKENS, .fallback = "1500", .help = "the most frames of 80 ms; in prose, for each segment"),
     &CHUNK_FIELD,
+    &TOKEN_PRESET_FIELD,
     &SEED_FIELD,
     NULL,
 };

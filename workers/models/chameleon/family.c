@@ -27,7 +27,7 @@
           .help = "false has the model continue the prompt, and not answer it"),                     \
         FIELD(TOKEN_TEMPERATURE,                                                                     \
               .help = "if not given, 1 for text and 0.7 for pictures, which tend to be blank at 0"), \
-        FIELD(TOP_K, .fallback = "0"), FIELD(TOP_P, .fallback = "0.9"), &SEED_FIELD
+        FIELD(TOP_K, .fallback = "0"), FIELD(TOP_P, .fallback = "0.9"), &TOKEN_PRESET_FIELD, &SEED_FIELD
 
 const CodeStyle CHAMELEON_CODES = {VQ,
                                    NAMES_LATENT_DIFFUSION,

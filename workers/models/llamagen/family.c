@@ -46,6 +46,7 @@ static const Field *const IMAGINE_FIELDS[] = {
     FIELD(TOKEN_TEMPERATURE, .fallback = "1", .help = "0 always takes the likeliest token"),
     FIELD(TOP_K, .fallback = "2000"),
     FIELD(TOP_P, .fallback = "1"),
+    &TOKEN_PRESET_FIELD,
     &SEED_FIELD,
     NULL,
 };

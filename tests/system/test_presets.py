@@ -1,0 +1,55 @@
+"""What a preset sets, and what overrides it."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from harness import BUILD, edit_json, record_of
+
+TINY_PICTURE = ["--width", 32, "--height", 32, "--seed", 1]
+
+
+def settings(programs, *arguments):
+    programs.run("imagine", *arguments, "-o", "out.png")
+    record = record_of("out.png")
+    return record["precision"], record["job"]["steps"], record["job"]["diffusion_steps"]
+
+
+def test_a_preset_scales_the_model_s_defaults_and_yields_to_what_is_given(sanitized, model_copy):
+    (model_copy / "latent.json").write_text('{"defaults": {"imagine": {"steps": 10, "diffusion_steps": 6}}}')
+    job = ["x", "-m", model_copy, *TINY_PICTURE]
+    assert settings(sanitized, *job) == settings(sanitized, *job, "--preset", "best") == ("bf16", 10, 6)
+    assert settings(sanitized, *job, "--preset", "Balanced") == ("int8", 5, 3)
+    assert settings(sanitized, *job, "--preset", "fast", "--steps", 4, "--precision", "f32") == ("f32", 4, 2)
+    assert settings(sanitized, *job, "--preset", "fast") == ("int8", 3, 2)
+    assert settings(sanitized, "--from", "out.png", "-m", model_copy, "--preset", "best") == ("bf16", 10, 6)
+    Path("job.json").write_text('{"Preset": "fast", "diffusion_steps": 5}')
+    assert settings(sanitized, *job, "--job", "job.json") == ("int8", 3, 5)
+    assert "preset must be one of fast, balanced, best" in sanitized.refusal("imagine", *job, "--preset", "quick")
+    assert "balanced: int8, steps 5," in " ".join(sanitized.run("imagine", *job, "--help").stdout.decode().split())
+    edit_json(model_copy / "latent.json", lambda file: file["defaults"]["imagine"].update(preset="balanced"))
+    assert settings(sanitized, *job) == ("int8", 5, 3)
+
+
+def test_a_batch_has_one_precision(daemon, tiny):
+    def precisions(batch):
+        daemon("wait", batch)
+        return [daemon.client.ask("get", id=job["id"])["record"]["precision"] for job in daemon.jobs(batch)]
+
+    job = ["--batch", "rows.csv", "-m", tiny, *TINY_PICTURE, "--steps", 2, "--diffusion-steps", 2]
+    Path("rows.csv").write_text("prompt,preset\na,fast\nb,balanced\n")
+    assert precisions(daemon.submit(*job)) == ["int8", "int8"]
+    Path("rows.csv").write_text("prompt,preset\na,fast\nb,\n")
+    assert "runs at bf16 and the first row at int8" in daemon.refusal("submit", *job)
+    assert precisions(daemon.submit(*job, "--precision", "int4")) == ["int4", "int4"]
+
+
+def test_every_task_that_generates_has_presets_and_best_is_its_defaults():
+    families = json.loads(subprocess.check_output([BUILD / "bin/latent-worker", "families"]))
+    for family in families.values():
+        for name, task in family["tasks"].items():
+            assert ("preset" in task["fields"]) == (name != "reconstruct")
+            if name != "reconstruct":
+                best = task["fields"]["preset"]["presets"]["best"]
+                defaults = {field: task["fields"][field]["default"] for field in best["fields"]}
+                assert best == {"fields": defaults, "precision": "bf16"}
