@@ -30,9 +30,14 @@ static char *time_text(const RunView *view) {
     return must_format("%s %s", duration, is_known ? "left" : "so far");
 }
 
+// It may take minutes, and has no steps.
+static bool is_converting(const cJSON *job) {
+    return json_text_is(job, "stage", "converting");
+}
+
 static void print_plain(RunView *view) {
     OWNED_TEXT char *place = progress_place(view->job), *time = time_text(view);
-    fprintf(stderr, "%s, %s\n", place, time);
+    fprintf(stderr, "%s, %s\n", is_converting(view->job) ? "converting the weights" : place, time);
     view->drawn_at = now_seconds();
 }
 
@@ -51,8 +56,8 @@ void run_view_update(RunView *view, Message **event) {
                    !json_text_is(view->job, "waiting_for", json_text(header, "waiting_for", "")));
     } else if (message_is(*event, "progress") && is_about_shown_job(view, header)) {
         bool is_due = now_seconds() - fmax(view->drawn_at, view->started_at) > PLAIN_SECONDS;
-        is_news =
-            json_flag(header, "milestone") || (is_due && json_whole(header, "step") != json_whole(view->job, "step"));
+        is_news = (is_converting(header) && !is_converting(view->job)) || json_flag(header, "milestone") ||
+                  (is_due && json_whole(header, "step") != json_whole(view->job, "step"));
     } else {
         if (!message_is(*event, "preview") || !is_about_shown_job(view, header)) return;
         message_free(&view->preview);

@@ -160,20 +160,19 @@ BACKBONE_OUTPUTS = {
 }
 
 
-@pytest.mark.parametrize("kernels", ["native", "sanitized"])
 @pytest.mark.parametrize("case", BACKBONE_OUTPUTS)
-def test_integers_drift_as_their_rounding_does(case, kernels, programs):
-    """On random weights a product is off by about 1% at int8 and 8% at int4, and a few of them add up."""
+def test_integers_drift_as_their_rounding_does(case, programs, sanitized):
+    """How far a case amplifies rounding is its own affair, so the measure is what it makes of bf16's.
+
+    Rounding its inputs to bf16 puts a product off by 0.0017, and int8 by up to 0.015: 9 times as much.
+    """
     name, rows = BACKBONE_OUTPUTS[case]
     exact = run_case(programs, case, "--precision", "f32")[name][:rows]
-    build, kernel_set = {"native": (".", "auto"), "sanitized": ("sanitized", "portable")}[kernels]
-    errors = [
-        relative_error(
-            run_case(Programs(BUILD / build), case, "--precision", precision, "--kernels", kernel_set)[name][:rows],
-            exact,
+    bf16 = relative_error(run_in_bf16("emulated", case)[name][:rows], exact)
+    for build, kernels in (programs, "auto"), (sanitized, "portable"):
+        int8, int4 = (
+            relative_error(run_case(build, case, "--precision", precision, "--kernels", kernels)[name][:rows], exact)
+            for precision in ("int8", "int4")
         )
-        for precision in ("int8", "int4")
-    ]
-    print(errors)
-    assert 0.002 < errors[0] < 0.04
-    assert 2 * errors[0] < errors[1] < 0.3
+        assert bf16 < int8 < 10 * bf16
+        assert 2 * int8 < int4 < 0.3

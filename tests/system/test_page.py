@@ -144,14 +144,14 @@ def test_a_preset_fills_the_form_in_and_may_be_overridden(page, start_web):
     page.open(web := start_web())
     web("pause")
     page.click("summary")
-    page.click("#field-preset option", "fast")
+    page.find("#field-preset").find_element("xpath", "option[.='fast']").click()
     assert page.find("#field-steps").get_attribute("value") == "8"
     page.fill(prompt="a red circle", steps=32)
     page.click("#send")
     page.find('.job[data-id="1"]')
     web("resume")
     web("wait", 1)
-    record = web.client.ask("get", id=1)["record"]
+    record = web.client.ask("get", id=1)["job"]["record"]
     assert (record["precision"], record["job"]["steps"]) == ("int8", 32)
 
 

@@ -34,7 +34,7 @@ def test_a_preset_scales_the_model_s_defaults_and_yields_to_what_is_given(saniti
 def test_a_batch_has_one_precision(daemon, tiny):
     def precisions(batch):
         daemon("wait", batch)
-        return [daemon.client.ask("get", id=job["id"])["record"]["precision"] for job in daemon.jobs(batch)]
+        return [job["record"]["precision"] for job in daemon.jobs(batch, full=True)]
 
     job = ["--batch", "rows.csv", "-m", tiny, *TINY_PICTURE, "--steps", 2, "--diffusion-steps", 2]
     Path("rows.csv").write_text("prompt,preset\na,fast\nb,balanced\n")

@@ -31,11 +31,11 @@ def test_a_store_of_a_later_release_or_a_damaged_one_is_left_alone(daemon):
 def test_a_damaged_checkpoint_or_missing_kernels_cost_only_time(start_daemon, tiny):
     daemon = start_daemon()
     daemon.submit("x", "-m", tiny, "--steps", 1024)
-    daemon.until(1, lambda job: job["progress"] > 0)
+    kernels = daemon.until(1, lambda job: job["progress"] > 0)["kernels"]
     daemon.stop()
     on_store(daemon, "UPDATE checkpoints SET tensors = x'00'", "UPDATE jobs SET kernels = 'another machine''s'")
     daemon.start()
-    assert daemon.until(1, lambda job: "step" in job)["kernels"] in ("avx512bf16", "avx512", "avx2", "portable")
+    assert daemon.until(1, lambda job: "step" in job)["kernels"] == kernels
     assert "its checkpoint is damaged" in daemon.log.read_text()
 
 

@@ -26,7 +26,7 @@ ALWAYS_INLINE Vec vec_min(Vec a, Vec b) {
 ALWAYS_INLINE Vec vec_widen(const char *values, DType type) {
     if (type == DTYPE_F32) return vec_load(values);
     uint8x8_t halves = vld1_u8((const uint8_t *)values);
-    return type == DTYPE_F16 ? vcvt_f32_f16((float16x4_t)halves) : (Vec)vshll_n_u16((uint16x4_t)halves, 16);
+    return type == DTYPE_F16 ? (Vec)vcvt_f32_f16((float16x4_t)halves) : (Vec)vshll_n_u16((uint16x4_t)halves, 16);
 }
 
 ALWAYS_INLINE Vec vec_dot(Vec sums, Vec a, Vec b) {
