@@ -110,6 +110,7 @@ lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff, mypy and sh
 
 tidy: $(addprefix tidy/,$(sort $(call sources,client daemon proto tests workers) $(ARM_SOURCES)))
 tidy/%/set_neon.c tidy/%/set_neondot.c: ISA = --target=aarch64-linux-gnu -isystem /usr/aarch64-linux-gnu/include $(NEONDOT)
+tidy/%/set_neon.c tidy/%/set_neondot.c: PACKAGE_CFLAGS =
 tidy/%/set_avx2.c: ISA = $(AVX2)
 tidy/%/set_avx512.c: ISA = $(AVX512)
 tidy/%/set_avx512bf16.c: ISA = $(AVX512BF16)

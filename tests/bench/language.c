@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <uv.h>
 
 #include "proto/file.h"
@@ -99,7 +100,8 @@ int main(int argc, char **argv) {
     Precision precision = argc == 4 || argc == 5 ? precision_named(argv[3]) : PRECISION_COUNT;
     if (precision == PRECISION_COUNT) refuse(&error, "usage: language MODEL KERNEL_SET PRECISION [TEXT]");
     Model *model = error.kind ? NULL : model_open(argv[1], &error);
-    Ops *ops = model ? ops_open(argv[2], precision, (OpsHost){.threads = all_cores}, &error) : NULL;
+    const char *kernel_set = model && strcmp(argv[2], "auto") != 0 ? argv[2] : ops_kernel_set(0);
+    Ops *ops = model ? ops_open(kernel_set, precision, (OpsHost){.threads = all_cores}, &error) : NULL;
     Reader reader = {0};
     if (ops && bind_model(&reader, model, ops, precision, &error)) {
         if (argc == 5)

@@ -136,6 +136,25 @@ static bool work(char **arguments, Error *error) {
            serve(options, error);
 }
 
+// The commands that take one argument. False if it is none of them.
+static bool answer(const char *command, char *argument, Error *error) {
+    if (strcmp(command, "describe") == 0 || strcmp(command, "inspect") == 0)
+        describe(argument, strcmp(command, "inspect") == 0, error);
+    else if (strcmp(command, "encode") == 0)
+        sound_convert(STDIN_FILENO, STDOUT_FILENO, argument, error);
+    else if (strcmp(command, "bench") == 0)
+        bench(argument, error);
+    else if (strcmp(command, "record") == 0)
+        print_record(argument, error);
+    else if (strcmp(command, "measure") == 0)
+        measure(argument, error);
+    else if (strcmp(command, "files") == 0)
+        list_files(argument, error);
+    else
+        return false;
+    return true;
+}
+
 int main(int argc, char **argv) {
     Error error = {0};
     const char *command = argc > 1 ? argv[1] : "";
@@ -143,25 +162,13 @@ int main(int argc, char **argv) {
         fputs(USAGE, stdout);
     else if (strcmp(command, "--version") == 0)
         puts("latent-worker " LATENT_VERSION);
-    else if (argc == 3 && (strcmp(command, "describe") == 0 || strcmp(command, "inspect") == 0))
-        describe(argv[2], strcmp(command, "inspect") == 0, &error);
     else if ((argc == 3 || argc == 4 || argc == 6) && strcmp(command, "convert") == 0)
         convert(argv + 2, argc - 2, &error);
-    else if (argc == 3 && strcmp(command, "encode") == 0)
-        sound_convert(STDIN_FILENO, STDOUT_FILENO, argv[2], &error);
     else if (argc == 2 && strcmp(command, "families") == 0)
         list_families(&error);
-    else if (argc == 3 && strcmp(command, "bench") == 0)
-        bench(argv[2], &error);
-    else if (argc == 3 && strcmp(command, "record") == 0)
-        print_record(argv[2], &error);
-    else if (argc == 3 && strcmp(command, "measure") == 0)
-        measure(argv[2], &error);
-    else if (argc == 3 && strcmp(command, "files") == 0)
-        list_files(argv[2], &error);
     else if (argc == 4 || argc == 7)
         work(argv + 1, &error);
-    else
+    else if (argc != 3 || !answer(command, argv[2], &error))
         refuse(&error, "bad arguments; see latent-worker --help");
     if (error.kind != ERROR_NONE) log_failure("%s", error.text);
     return (int)error.kind;

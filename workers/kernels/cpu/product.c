@@ -260,7 +260,7 @@ static bool streams(const Cpu *cpu, const Product *product) {
 }
 
 static int padding_of(const Cpu *cpu, const Product *product) {
-    return max_int(cpu->kernels->panel_width, product->band_bits ? BAND_ROWS : 0);
+    return max_int(cpu->kernels->panel_width, product->band_bits ? BAND_ROWS : 1);
 }
 
 int product_grain(const Cpu *cpu, const Product *product) {

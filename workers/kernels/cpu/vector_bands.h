@@ -18,9 +18,11 @@ ALWAYS_INLINE BitVec vec_code_total(BitVec sums) {
 }
 #endif
 
+#define STORED_EXCESS (WEIGHT_ZERO ? 0 : BAND_ZERO)
+
 // Stored bytes as vec_dot_bytes takes them.
 ALWAYS_INLINE BitVec vec_weight_bytes(BitVec stored) {
-    return stored ^ 0x01010101U * (BAND_ZERO - WEIGHT_ZERO);
+    return stored ^ 0x01010101U * STORED_EXCESS;
 }
 
 ALWAYS_INLINE BitVec vec_codes_of(const char *chunk, int word) {
@@ -91,7 +93,7 @@ ALWAYS_INLINE void add_nibbles(int rows, BitVec *totals, Operand x, Operand grou
             for (int r = 0; r < rows; r++)
                 sums[r] = vec_dot_codes(sums[r], (BitVec)vec_repeat_word(operand_at(x, r, word).data), codes);
         }
-        BitVec step = vec_ladder_of(chunk, group, 0), base = vec_ladder_of(chunk, group, 1) - (BAND_ZERO - WEIGHT_ZERO);
+        BitVec step = vec_ladder_of(chunk, group, 0), base = vec_ladder_of(chunk, group, 1) - STORED_EXCESS;
         UNROLL
         for (int r = 0; r < rows; r++)
             totals[r] += vec_code_total(sums[r]) * step + base * *operand_at(group_sums, r, group).data;
