@@ -11,7 +11,7 @@ check-arm: ## build for 64-bit Arm, and test the kernels and the conformance cas
 	@$(MAKE) all $(ARM)/root/unpacked
 	@PKG_CONFIG_SYSROOT_DIR=$(ARM)/root \
 		PKG_CONFIG_LIBDIR=$(ARM_LIBRARIES)/pkgconfig:$(ARM_LIBRARIES)/openblas-pthread/pkgconfig:$(ARM)/root/usr/share/pkgconfig \
-		$(MAKE) BUILD=$(ARM)/cross CC='aarch64-linux-gnu-gcc --sysroot=$(ARM)/root' LDFLAGS=-Wl,-rpath-link,$(ARM_RUNTIME) \
+		$(MAKE) BUILD=$(ARM)/cross NVCC= CC='aarch64-linux-gnu-gcc --sysroot=$(ARM)/root' LDFLAGS=-Wl,-rpath-link,$(ARM_RUNTIME) \
 		$(addprefix $(ARM)/cross/,bin/latent-worker $(ARM_UNIT_TESTS))
 	@install -D -t $(ARM)/bin $(BUILD)/bin/latent $(BUILD)/bin/latentd
 	@mkdir -p $(ARM)/tests

@@ -27,9 +27,10 @@ def test_f32_matches_upstream(case):
 
 @pytest.mark.parametrize("precision", ["bf16", "int8", "int4"])
 @pytest.mark.parametrize("case", BACKBONE_OUTPUTS)
-def test_each_precision_agrees_with_the_portable_kernels_here(case, precision, programs):
+def test_each_precision_agrees_with_the_avx2_kernels_here(case, precision, programs):
+    """Both fuse multiplications with additions. The portable set does not, and integers amplify those last bits."""
     name, rows = BACKBONE_OUTPUTS[case]
-    expected = run_case(programs, case, "--precision", precision, "--kernels", "portable")[name][:rows]
+    expected = run_case(programs, case, "--precision", precision, "--kernels", "avx2")[name][:rows]
     for kernels in ("neondot", "neon"):
         traced = run_case(ARM, case, "--precision", precision, "--kernels", kernels)[name][:rows]
         assert relative_error(traced, expected) <= UPSTREAM_DRIFT["hidden"]

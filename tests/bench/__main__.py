@@ -16,6 +16,7 @@ PARTS = [
     "anole",
     "bagel",
     "bagel-edit",
+    "bagel-whole",
     "breeze",
     "breeze-mxfp4",
     "language",
@@ -27,7 +28,7 @@ PARTS = [
 ]
 
 parser = argparse.ArgumentParser(prog="make bench BENCH=", description=__doc__)
-parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--only", nargs="+", choices=PARTS, default=set(PARTS) - {"bagel-whole"})
 parser.add_argument("--rounds", type=int, default=64, help="of the picture; fewer make a shorter job")
 parser.add_argument("--tokens", type=int, default=1024, help="of Anole's picture; fewer make a shorter job")
 parser.add_argument("--frames", type=int, default=125, help="of Breeze's speech, 80 ms each")
@@ -49,6 +50,8 @@ if "bagel" in args.only:
     flow.time_flow(BUILD / "bench/kernels", args.kernels)
 if "bagel-edit" in args.only:
     flow.time_edit(BUILD / "bench/kernels", args.kernels)
+if "bagel-whole" in args.only:
+    flow.time_whole(BUILD / "bench/kernels", args.kernels)
 if "language" in args.only and args.language_model:
     language.measure(BUILD / "bench/language", args.kernels, args.language_model, args.peer)
 for part, recipe in {"breeze": "3b", "breeze-mxfp4": "3b-mxfp4"}.items():

@@ -1,4 +1,4 @@
-"""BAGEL at the 7B's widths, with two of its layers, against the arithmetic ceiling."""
+"""BAGEL against the arithmetic ceiling: two layers at the 7B's widths, and the whole model."""
 
 import re
 import tempfile
@@ -9,7 +9,7 @@ from bench.queueing import new_daemon
 from bench.tokens import watch
 from harness import checkpoint, random_picture
 
-TARGET_SHARE, MOST_HAND_OVER, MOST_VAE_GB = 0.78, 0.01, 2
+TARGET_SHARE, MOST_HAND_OVER, MOST_VAE_GB, MOST_WHOLE_GB = 0.78, 0.01, 2, 18
 
 
 def peak_gigabytes(pid):
@@ -17,10 +17,10 @@ def peak_gigabytes(pid):
 
 
 def time_job(daemon, kernels, title, *job):
-    """Prints each stage, and returns the job with the `share` of the ceiling in each."""
+    """Prints each stage, and returns the job with the `share` of the ceiling in each, and its peak memory."""
     which = daemon.submit(*job)
     kernel_set = daemon.until(which, lambda now: now["state"] != "queued")["kernels"]
-    seconds, ceiling, _ = watch(daemon, which, lambda: ceiling_now(kernels, kernel_set))
+    seconds, ceiling, peak = watch(daemon, which, lambda: ceiling_now(kernels, kernel_set))
     (done,) = daemon.jobs(which, full=True)
     assert done["state"] == "done", done["error"]
     print(f"{title}: {seconds:.1f} s, at a ceiling of {ceiling:.0f} GFLOP/s")
@@ -30,7 +30,7 @@ def time_job(daemon, kernels, title, *job):
             share = spent["share"] = spent["flops"] / own / 1e9 / ceiling
             goal = f" (target {TARGET_SHARE:.0%}: {verdict(share >= TARGET_SHARE)})" if name == "flow" else ""
             print(f"  {role:8}{name:19}{own:7.2f} s{spent['flops'] / 1e12:7.2f} TFLOP{share:6.0%}{goal}")
-    return done
+    return done | {"gigabytes": peak / 1e9}
 
 
 def job_for(kernel_set):
@@ -47,6 +47,17 @@ def time_flow(kernels, kernel_set):
             done = time_job(daemon, kernels, title, *job, "--width", 1024, "--height", 1024)
         shares += [stages["flow"]["share"] for stages in done["stages"].values() if "flow" in stages]
     print_int8_gain(shares[1] / shares[0], done["kernels"])
+
+
+def time_whole(kernels, kernel_set):
+    job = ["a red fox under an old oak", "-m", checkpoint("7b", "bagel"), "--kernels", kernel_set]
+    job += ["--precision", "int8", "--steps", 2]
+    with new_daemon() as daemon:
+        # Converting the weights takes longer than the harness waits for a command.
+        watch(daemon, daemon.submit(*job, "--width", 32, "--height", 32), lambda: 0)
+        done = time_job(daemon, kernels, "BAGEL 7B at int8, 512 x 512, 2 steps", *job, "--width", 512, "--height", 512)
+    peak = done["gigabytes"]
+    print(f"memory: {peak:.2f} GB PSS in all (under {MOST_WHOLE_GB}: {verdict(peak < MOST_WHOLE_GB)})")
 
 
 def time_edit(kernels, kernel_set):
