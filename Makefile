@@ -21,7 +21,8 @@ PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAG
 COMMON_LIBS = -Wl,--as-needed $(shell pkg-config --libs $(COMMON_PACKAGES)) -lm -pthread
 CLIENT_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(CLIENT_PACKAGES)) -lcsv
 DAEMON_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(DAEMON_PACKAGES))
-WORKER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES))
+# The CUDA module calls the worker's functions.
+WORKER_LIBS = -rdynamic $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES))
 
 # The compiler may not fuse multiplications and additions on its own: a seed names one result.
 LANGUAGE = -std=c11 -D_GNU_SOURCE -I. $(PACKAGE_CFLAGS) -ffp-contract=off -fno-math-errno
@@ -38,7 +39,8 @@ ARM_SOURCES = $(wildcard workers/kernels/cpu/set_neon*.c)
 MACHINE := $(shell $(CC) -dumpmachine 2>/dev/null)
 OWN_SETS := $(if $(filter x86_64%,$(MACHINE)),$(X86_SOURCES))$(if $(filter aarch64%,$(MACHINE)),$(ARM_SOURCES))
 
-sources = $(filter-out $(filter-out $(OWN_SETS),$(X86_SOURCES) $(ARM_SOURCES)),$(sort $(shell find $(1) -name '*.c')))
+sources = $(filter-out $(filter-out $(OWN_SETS),$(X86_SOURCES) $(ARM_SOURCES)), \
+	$(sort $(shell find $(1) -name '*.c' -not -path '*/cuda/*' -not -path 'tests/gpu/*')))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 PROTO := $(call objects,$(call sources,proto))
 WORKER_MAIN := $(call objects,workers/runtime/main.c)
@@ -99,5 +101,5 @@ demo: ## draw a picture with the starter model and describe it, installing missi
 clean: ## remove the build folder
 	rm -rf $(BUILD)
 
-include deploy/deploy.mk tests/tests.mk tests/arm/arm.mk
+include workers/kernels/cuda/cuda.mk deploy/deploy.mk tests/tests.mk tests/arm/arm.mk tests/gpu/gpu.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

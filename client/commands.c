@@ -36,12 +36,16 @@ const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_PRECISION] = {"precision", "NAME",
                           "auto, f32, bf16, int8 or int4 (default: auto, which is the preset's, or else bf16)", 0,
                           "auto f32 bf16 int8 int4"},
-    [OPTION_KERNELS] =
-        {"kernels", "NAME",
-         "auto, avx512bf16, avx512vnni, avx512, avx2, neondot, neon or portable (default: $LATENT_KERNELS, or auto)", 0,
-         "auto avx512bf16 avx512vnni avx512 avx2 neondot neon portable"},
+    [OPTION_KERNELS] = {"kernels", "NAME",
+                        "auto, cuda, avx512bf16, avx512vnni, avx512, avx2, neondot, neon or portable (default: "
+                        "$LATENT_KERNELS, or auto)",
+                        0, "auto cuda avx512bf16 avx512vnni avx512 avx2 neondot neon portable"},
     [OPTION_THREADS] = {"threads", "N", "cores for a private daemon, or to measure (default: $LATENT_THREADS, or all)",
                         0, NULL},
+    [OPTION_DEVICE] = {"device", "DEVICE",
+                       "for a private daemon: auto, cpu or cuda:N, or a list such as cuda:0,vae=cpu (default: "
+                       "$LATENT_DEVICE, or auto, which is the CPU)",
+                       0, "auto cpu cuda:0"},
     [OPTION_REPORT] = {"report", "FILE", "save the job's settings and its time per stage, as JSON", 0, NULL},
     [OPTION_TRACE] = {"trace", "FILE", "save intermediate tensors, as safetensors", 0, NULL},
     [OPTION_NOISE] = {"noise", "FILE", "take the random draws from a safetensors file", 0, NULL},
@@ -90,8 +94,10 @@ const Option OPTIONS[OPTION_TOTAL] = {
 #define ANY_JOB                                                                                              \
     (WITH(MODEL) | WITH(JOB) | WITH(FROM) | WITH(PROMPT_FILE) | WITH(VOICE) | WITH(COUNT) | WITH(PRIORITY) | \
      WITH(SUBMITTER) | WITH(PRECISION) | WITH(KERNELS) | WITH(NOISE) | DAEMON | WITH(QUIET))
-#define RUNS                                                                                                           \
-    command_run, ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(REPORT) | WITH(TRACE) | WITH(NO_PREVIEW), \
+#define RUNS                                                                                               \
+    command_run,                                                                                           \
+        ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(DEVICE) | WITH(REPORT) | WITH(TRACE) | \
+            WITH(NO_PREVIEW),                                                                              \
         0, 1, true
 #define PLAIN (DAEMON | WITH(QUIET))
 #define LISTING (DAEMON | WITH(JSON))

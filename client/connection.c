@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "proto/config.h"
@@ -16,12 +17,13 @@
 
 enum { WAIT_MS = 200, RECONNECT_MS = 50, HANDSHAKE_MS = 2, REDIAL_MS = 250, PATIENCE_SECONDS = 30 };
 
-static char *start_private_daemon(Connection *connection, const char *name, const char *threads, Error *error) {
+static char *start_private_daemon(Connection *connection, const char *name, ConfigFlags flags, Error *error) {
     Config config; // read here as well, so that a fault in it is one line and the right exit status
-    bool is_valid = config_load(&config, (ConfigFlags){.threads = threads, .is_private = true}, error);
+    bool is_valid = config_load(&config, flags, error);
     config_release(&config);
-    const char *arguments[8] = {"latentd", "--private", name}, **next = arguments + 3;
-    if (threads) *next++ = "--threads", *next++ = threads;
+    const char *arguments[10] = {"latentd", "--private", name}, **next = arguments + 3;
+    if (flags.threads) *next++ = "--threads", *next++ = flags.threads;
+    if (flags.device) *next++ = "--device", *next++ = flags.device;
     if (connection->destination.state) *next++ = "--state", *next++ = connection->destination.state;
     if (!is_valid || !child_start(&connection->private_daemon, arguments, error)) return NULL;
     char line[128]; // written at once, and shorter than a pipe ever splits
@@ -29,7 +31,11 @@ static char *start_private_daemon(Connection *connection, const char *name, cons
     while ((size = read(connection->private_daemon.output, line, sizeof line)) < 0 && errno == EINTR) {
     }
     if (size > 0) return must_format("%.*s", (int)size - 1, line);
-    fault(error, "the private daemon did not start");
+    // It has said why, and its exit status says whose fault that is.
+    siginfo_t end = {0};
+    bool is_refused = size == 0 && waitid(P_PID, (id_t)connection->private_daemon.pid, &end, WEXITED | WNOWAIT) == 0 &&
+                      end.si_code == CLD_EXITED && end.si_status == ERROR_INPUT;
+    error_set(error, is_refused ? ERROR_INPUT : ERROR_FAILED, "the private daemon did not start");
     return NULL;
 }
 
@@ -59,7 +65,9 @@ static bool is_running(const Destination *destination) {
 }
 
 bool connection_open(Connection *connection, const Arguments *arguments, const char *private_name, Error *error) {
-    const char *threads = arguments->options[OPTION_THREADS], *patience = environment_setting("LATENT_RECONNECT");
+    ConfigFlags flags = {
+        .threads = arguments->options[OPTION_THREADS], .device = arguments->options[OPTION_DEVICE], .is_private = true};
+    const char *patience = environment_setting("LATENT_RECONNECT");
     *connection = (Connection){.signals = -1, .patience = PATIENCE_SECONDS};
     TAILQ_INIT(&connection->events);
     Destination *destination = &connection->destination;
@@ -70,12 +78,12 @@ bool connection_open(Connection *connection, const Arguments *arguments, const c
         return fault(error, "no latentd is running on %s; %s",
                      destination->state ? destination->state : "a state folder",
                      destination->hint ? destination->hint : "start one with `latentd`, or give its --state");
-    if (is_running(destination) && threads)
-        return refuse(error,
-                      "--threads sizes a private daemon, but one is running; give that latentd the option instead");
+    if (is_running(destination) && (flags.threads || flags.device))
+        return refuse(error, "%s a private daemon, but one is running; give that latentd the option instead",
+                      flags.threads ? "--threads sizes" : "--device is for");
     if (destination->is_remote) return catch_signals(connection, error) && dial(connection, error);
     OWNED_TEXT char *address = destination->instance ? state_socket_address(destination->folder)
-                                                     : start_private_daemon(connection, private_name, threads, error);
+                                                     : start_private_daemon(connection, private_name, flags, error);
     if (address && catch_signals(connection, error)) connection->link = link_connect(address, error);
     return connection->link != NULL;
 }

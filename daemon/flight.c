@@ -53,10 +53,13 @@ static Message *preparation(const Flight *flight, const Placement *placement, co
     json_set_copy(message->header, "job", json_get(record, "job"));
     json_set(message->header, "record", record);
     cJSON *route = cJSON_AddObjectToObject(message->header, "route");
+    cJSON *same_device = cJSON_AddArrayToObject(message->header, "same_device");
     for (int role = 0; role < ROLE_COUNT; role++) {
-        OWNED_TEXT char *address =
-            placement->workers[role] ? worker_address(placement->workers[role], worker->node) : NULL;
+        const Worker *other = placement->workers[role];
+        OWNED_TEXT char *address = other ? worker_address(other, worker->node) : NULL;
         json_set_text(route, ROLES[role], address);
+        if (other && other->node == worker->node && strcmp(worker_device(other), worker_device(worker)) == 0)
+            cJSON_AddItemToArray(same_device, cJSON_CreateString(ROLES[role]));
     }
     bool whole = attach_files(flight, message, ROLES[worker->role], error) &&
                  (!flight->checkpoint || message_copy_blobs(message, flight->checkpoint, error));
@@ -69,15 +72,26 @@ static Seat *seat_on(Flight *flight, const Node *node) {
     return seat;
 }
 
+// Idle models hold a GPU's memory, which may be what the job lacked.
+static void clear_gpus(const Node *node) {
+    OWNED_MESSAGE Message *message = message_new("unload");
+    const Worker *worker;
+    TAILQ_FOREACH (worker, &node->workers, in_list)
+        if (worker->pid && strcmp(worker_device(worker), "cpu") != 0) worker_send(worker, message);
+}
+
 static void prepare(Flight *flight, const Placement *placement) {
     for (; flight->seat_count < placement->seat_count; flight->seat_count++) {
         Seat *seat = &flight->seats[flight->seat_count];
         *seat = placement->seats[flight->seat_count];
         seat->flight = flight;
         seat_take(seat);
+        if (flight->suspect) clear_gpus(seat->node);
     }
     Error error = {0};
     if (flight->seat_count == 0) fault(&error, "the store's row for this job is damaged; submit it again");
+    if (strcmp(placement->kernels, GPU_KERNELS) == 0 && !placement_has_gpu(placement))
+        fault(&error, "the job asked for a GPU, and latentd now has none; start it with --device cuda:0, and retry");
     for (int role = 0; role < ROLE_COUNT && error.kind == ERROR_NONE; role++) {
         Worker *worker = placement->workers[role];
         OWNED_MESSAGE Message *message = worker ? preparation(flight, placement, worker, &error) : NULL;
@@ -339,6 +353,10 @@ static void take_unreachable(Flight *flight, const Hop *hop, const cJSON *report
 
 // A model that a node cannot load is that node's trouble, and not the job's.
 static void take_failure(Flight *flight, const Hop *hop, const cJSON *report, Error *error) {
+    if (json_flag(report, "may_pass") && !flight->suspect) {
+        flight_close(flight, ENDING_SHARED_DEATH, error);
+        return;
+    }
     Node *node = hop->seat->node;
     bool is_the_nodes = json_flag(report, "unloadable") && !node_is_local(node);
     if (is_the_nodes) lending_refuse(node, flight->offer, error->text);

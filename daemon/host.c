@@ -50,11 +50,13 @@ void host_stop(Host *host) {
     uv_prepare_start(&host->until_stopped, close_once_children_are_gone);
 }
 
-static bool check_same_network(const Config *fresh, const Config *old, Error *error) {
+static bool check_needs_no_restart(const Config *fresh, const Config *old, Error *error) {
     const Network *a = &fresh->network, *b = &old->network;
     if (!http_settings_start_alike(&fresh->http, &old->http))
         return refuse(error,
                       "a change to listen, certificate, private_key or connections under [http] needs a restart");
+    if (memcmp(fresh->devices, old->devices, sizeof old->devices) != 0)
+        return refuse(error, "a change to device needs a restart");
     return (endpoint_equal(&a->listen, &b->listen) && endpoint_equal(&a->advertise, &b->advertise) &&
             a->first_port == b->first_port && a->last_port == b->last_port && strcmp(a->name, b->name) == 0 &&
             strcmp(a->group, b->group) == 0) ||
@@ -64,7 +66,7 @@ static bool check_same_network(const Config *fresh, const Config *old, Error *er
 static void reload(Host *host) {
     Config fresh;
     Error error = {0};
-    if (!config_load(&fresh, host->flags, &error) || !check_same_network(&fresh, &host->config, &error)) {
+    if (!config_load(&fresh, host->flags, &error) || !check_needs_no_restart(&fresh, &host->config, &error)) {
         log_line("keeping the old settings: %s", error.text);
         config_release(&fresh);
         return;
@@ -108,7 +110,7 @@ static void on_report(void *context, Message **message) {
 
 static void on_gave_up(void *context, const Error *error) {
     Host *host = context;
-    fault(host->error, "%s", error->text);
+    error_set(host->error, error->kind, "%s", error->text);
     host_stop(host);
 }
 

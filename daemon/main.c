@@ -22,6 +22,8 @@ static const char USAGE[] =
     "  --models DIR     holds a folder for each model that jobs may call by name\n"
     "                   (default: $LATENT_MODELS, or ~/.local/share/latentd/models)\n"
     "  --threads N      cores that the workers share (default: $LATENT_THREADS, or all)\n"
+    "  --device DEVICE  auto, cpu or cuda:N; for each role, a list such as cuda:0,vae=cpu\n"
+    "                   (default: $LATENT_DEVICE, or auto, which is the CPU)\n"
     "  --http [HOST:]PORT\n"
     "                   serve a web page, an OpenAI-compatible API and metrics, by default to this machine only\n"
     "  --listen [HOST:]PORT\n"
@@ -48,6 +50,7 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
                                             {"config", required_argument, NULL, 'c'},
                                             {"models", required_argument, NULL, 'm'},
                                             {"threads", required_argument, NULL, 't'},
+                                            {"device", required_argument, NULL, 'd'},
                                             {"private", required_argument, NULL, 'p'},
                                             {"listen", required_argument, NULL, 'l'},
                                             {"http", required_argument, NULL, 'H'},
@@ -68,6 +71,7 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
         case 'c': flags->file = optarg; break;
         case 'm': flags->models = optarg; break;
         case 't': flags->threads = optarg; break;
+        case 'd': flags->device = optarg; break;
         case 'p': arguments->options.private_name = optarg; break;
         case 'l': flags->listen = optarg; break;
         case 'H': flags->http = optarg; break;

@@ -19,6 +19,7 @@ typedef enum { CHILD_DOWN, CHILD_STARTING, CHILD_UP } ChildState;
 typedef struct Child {
     int slot;
     const char *role;
+    int device;
     ChildState state;
     Supervisor *supervisor;
     Peer peer;
@@ -161,8 +162,10 @@ static void spawn(Child *child) {
     const Network *network = &supervisor->config->network;
     OWNED_TEXT char *first_port = must_format("%d", network->first_port);
     OWNED_TEXT char *last_port = must_format("%d", network->last_port);
+    OWNED_TEXT char *device = device_name(child->device);
+    OWNED_TEXT char *role = must_format(child->device == DEVICE_CPU ? "%s" : "%s@%s", child->role, device);
     const char *arguments[] = {
-        supervisor->program, child->role, link_address(supervisor->link), parent, supervisor->parcel_host, first_port,
+        supervisor->program, role, link_address(supervisor->link), parent, supervisor->parcel_host, first_port,
         last_port,           NULL};
     uv_stdio_container_t descriptors[] = {
         [STDERR_FILENO] = {UV_INHERIT_FD, .data.fd = STDERR_FILENO},
@@ -216,11 +219,23 @@ static void welcome(Supervisor *supervisor, const Peer *peer, const cJSON *hello
     TAILQ_FOREACH (child, &supervisor->children, in_list)
         if (child->state == CHILD_STARTING && json_int(hello, "pid", 0) == child->process.pid) break;
     if (!child || child->retiring) return;
+    Error lack = {0};
+    if (error_from_json(hello, &lack)) { // of its GPU. Once its lease is over, another will try.
+        if (supervisor->is_ready)
+            log_line("the %s worker %s", child->role, lack.text);
+        else
+            supervisor->events.gave_up(supervisor->events.context, &lack);
+        return;
+    }
     child->state = CHILD_UP;
     child->up_since = now_seconds();
     child->peer = *peer;
     child->hello = cJSON_Duplicate(hello, true);
-    if (!supervisor->kernel_sets) supervisor->kernel_sets = cJSON_Duplicate(json_get(hello, "kernels"), true);
+    if (!supervisor->kernel_sets) {
+        supervisor->kernel_sets = cJSON_Duplicate(json_get(hello, "kernels"), true);
+        if (config_has_gpu(supervisor->config))
+            cJSON_InsertItemInArray(supervisor->kernel_sets, 0, cJSON_CreateString(GPU_KERNELS));
+    }
     tell_settings(child);
     report_change(supervisor);
 }
@@ -290,14 +305,14 @@ static void retire(Child *child) {
     if (child->attempts == 0) dismiss(child);
 }
 
-static void scale_role(Supervisor *supervisor, const char *role, int wanted) {
+static void scale_role(Supervisor *supervisor, const char *role, int wanted, int device) {
     int count = 0;
     Child *child;
     TAILQ_FOREACH (child, &supervisor->children, in_list)
         if (child->role == role && !child->retiring && ++count > wanted) retire(child);
     for (; count < wanted; count++) {
         child = must_alloc(sizeof *child);
-        *child = (Child){.slot = ++supervisor->last_slot, .role = role, .supervisor = supervisor};
+        *child = (Child){.slot = ++supervisor->last_slot, .role = role, .device = device, .supervisor = supervisor};
         uv_timer_init(supervisor->loop, &child->timer);
         child->timer.data = child;
         TAILQ_INSERT_TAIL(&supervisor->children, child, in_list);
@@ -307,7 +322,7 @@ static void scale_role(Supervisor *supervisor, const char *role, int wanted) {
 
 void supervisor_configure(Supervisor *supervisor) {
     for (int i = 0; i < ROLE_COUNT && !supervisor->stopping; i++)
-        scale_role(supervisor, ROLES[i], supervisor->config->replicas[i]);
+        scale_role(supervisor, ROLES[i], supervisor->config->replicas[i], supervisor->config->devices[i]);
     Child *child;
     TAILQ_FOREACH (child, &supervisor->children, in_list)
         if (child->state == CHILD_UP && !is_dismissed(child)) tell_settings(child);
@@ -358,6 +373,8 @@ static cJSON *describe_child(const Child *child) {
     json_set_number(entry, "slot", child->slot);
     json_set_text(entry, "role", child->role);
     json_set_text(entry, "state", state_name(child));
+    OWNED_TEXT char *device = device_name(child->device);
+    json_set_text(entry, "device", device);
     if (child->state != CHILD_DOWN) json_set_number(entry, "pid", child->process.pid);
     json_set_number(entry, "load",
                     round(100 * child->load * exp(fmin(0, 0.5 + child->beaten_at - now_seconds()))) / 100);

@@ -12,6 +12,8 @@ $(BUILD)/latent.1: $(PROGRAMS)
 
 install: all $(BUILD)/latent.1 ## install under PREFIX (default /usr/local), inside DESTDIR if given
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(PROGRAMS)
+	$(if $(NVCC),install -D -m 644 -t "$(LIB)/latentd" $(BUILD)/$(CUDA_MODULE))
+	install -D -m 644 -t "$(SHARE)/latentd" deploy/systemd/gpu.conf
 	install -D -m 644 -t "$(SHARE)/latentd/starter" deploy/starter/model/*
 	install -D -m 755 -t "$(SHARE)/latentd" deploy/slurm/latentd-node.sbatch
 	install -D -m 644 -t "$(SHARE)/man/man1" $(BUILD)/latent.1 docs/latentd.1
@@ -31,6 +33,7 @@ uninstall: ## remove what install put there
 	rm -f "$(SHARE)/zsh/site-functions/_latent" "$(SHARE)/fish/vendor_completions.d/latent.fish"
 	rm -f $(UNITS:%="$(LIB)/systemd/system/%") "$(LIB)/sysusers.d/latentd.conf" "$(LIB)/tmpfiles.d/latentd.conf"
 	rm -rf "$(SHARE)/doc/latentd" "$(SHARE)/latentd/starter" "$(SHARE)/latentd/latentd-node.sbatch"
+	rm -rf "$(SHARE)/latentd/gpu.conf" "$(LIB)/latentd"
 
 deb: ## build a package for this release of Debian or Ubuntu, in build/
 	@deploy/install-packages build

@@ -54,6 +54,34 @@ static bool set_roles(Config *config, const char *value, Error *error) {
     return true;
 }
 
+// A device for every role, ROLE=DEVICE for some, or both. The others have `auto`.
+static bool set_devices(Config *config, const char *name, const char *value, Error *error) {
+    OWNED_TEXT char *list = must_copy(value);
+    bool is_named[ROLE_COUNT + 1] = {false}; // the last stands for all the others
+    int devices[ROLE_COUNT + 1] = {[ROLE_COUNT] = DEVICE_CPU};
+    char *rest, *word = strtok_r(list, ",; \t", &rest);
+    if (!word) return device_parse(value, name, devices, error);
+    for (; word; word = strtok_r(NULL, ",; \t", &rest)) {
+        char *device = strchr(word + 1, '=');
+        if (device) *device++ = '\0';
+        int role = device ? role_named(word, error) : ROLE_COUNT;
+        if (role < 0) error_prefix(error, name);
+        if (role < 0 || !device_parse(device ? device : word, name, &devices[role], error)) return false;
+        if (is_named[role])
+            return refuse(
+                error, "%s gives a role two devices; write each as ROLE=DEVICE, as in text=cuda:0,head=cuda:1", name);
+        is_named[role] = true;
+    }
+    for (int i = 0; i < ROLE_COUNT; i++) config->devices[i] = devices[is_named[i] ? i : ROLE_COUNT];
+    return true;
+}
+
+bool config_has_gpu(const Config *config) {
+    for (int i = 0; i < ROLE_COUNT; i++)
+        if (config->devices[i] != DEVICE_CPU) return true;
+    return false;
+}
+
 static bool set_ports(Network *network, const char *name, const char *value, Error *error) {
     const char *dash = strchr(value, '-');
     if (!dash) return refuse(error, "%s must be a range such as 7450-7469, with a port for each worker", name);
@@ -89,7 +117,7 @@ static bool set_network(Config *config, const char *name, const char *value, Err
     if (name_matches(bare, "name")) return set_name(network->name, name, value, error);
     if (name_matches(bare, "group")) return set_name(network->group, name, value, error);
     return refuse(error,
-                  "there is no setting \"%.60s\"; there are models, threads, jobs_at_once, memory, lease, "
+                  "there is no setting \"%.60s\"; there are models, threads, device, jobs_at_once, memory, lease, "
                   "unload_after, remove_after, keep_size, listen, advertise, roles, parcel_ports, name and group, and "
                   "the roles under [workers]",
                   name);
@@ -98,6 +126,7 @@ static bool set_network(Config *config, const char *name, const char *value, Err
 static bool set_main(Config *config, const char *name, const char *value, Error *error) {
     if (name_matches(name, "models")) return set_models(config, value, error);
     if (name_matches(name, "threads")) return parse_whole(value, name, 1, MAX_CORES, &config->threads, error);
+    if (name_matches(name, "device")) return set_devices(config, name, value, error);
     if (name_matches(name, "jobs_at_once"))
         return parse_whole(value, name, 1, MAX_JOBS_AT_ONCE, &config->jobs_at_once, error);
     if (name_matches(name, "memory")) return parse_bytes(value, name, &config->memory, error);
@@ -213,6 +242,7 @@ bool config_load(Config *config, ConfigFlags flags, Error *error) {
         .models = default_models_folder(),
         .threads = min_int((int)uv_available_parallelism(), MAX_CORES),
         .replicas = {1, 1, 1, 1},
+        .devices = {DEVICE_CPU, DEVICE_CPU, DEVICE_CPU, DEVICE_CPU},
         .memory = 0.9 * fmin((double)uv_get_total_memory(), control_group_limit()),
         .http = http_settings_new(),
         .keep_size = 10e9,
@@ -234,6 +264,8 @@ bool config_load(Config *config, ConfigFlags flags, Error *error) {
     if (flags.models && !folder_exists(models)) return refuse(error, "--models: %s is not a folder", models);
     const char *memory = environment_setting("LATENT_MEMORY");
     if (memory && !parse_bytes(memory, "LATENT_MEMORY", &config->memory, error)) return false;
+    const char *device = flags.device ? flags.device : environment_setting("LATENT_DEVICE");
+    if (device && !set_devices(config, flags.device ? "--device" : "LATENT_DEVICE", device, error)) return false;
     const char *threads = flags.threads ? flags.threads : environment_setting("LATENT_THREADS");
     return !threads ||
            parse_whole(threads, flags.threads ? "--threads" : "LATENT_THREADS", 1, MAX_CORES, &config->threads, error);

@@ -1,6 +1,7 @@
 // The daemon's settings: defaults, then the config file, then the environment, then flags.
 #pragma once
 
+#include "proto/device.h"
 #include "proto/http_settings.h"
 
 enum { ROLE_COUNT = 4, MAX_REPLICAS = 64, MAX_NODE_NAME_BYTES = 100 };
@@ -22,6 +23,7 @@ typedef struct {
     int threads;
     int jobs_at_once; // 0 leaves it to the jobs' tasks
     int replicas[ROLE_COUNT];
+    int devices[ROLE_COUNT];
     bool lacks[ROLE_COUNT]; // the roles that are left to other machines
     Network network;
     HttpSettings http;
@@ -31,7 +33,7 @@ typedef struct {
 
 // What was given on the command line; each may be NULL.
 typedef struct {
-    const char *file, *models, *threads;
+    const char *file, *models, *threads, *device;
     const char *listen, *join, *roles, *name, *advertise, *parcel_ports, *group, *http;
     bool is_private; // such a daemon plays every role and keeps to itself, whatever the file says
 } ConfigFlags;
@@ -41,6 +43,7 @@ bool config_load(Config *config, ConfigFlags flags, Error *error);
 void config_release(Config *config);
 
 bool config_has_ports_enough(const Config *config, Error *error);
+bool config_has_gpu(const Config *config);
 
 static inline bool config_listens(const Config *config) {
     return *config->network.listen.host;

@@ -33,6 +33,7 @@ void error_prefix(Error *error, const char *context) {
     Error cause = *error;
     *error = (Error){0};
     error_set(error, cause.kind, "%s: %s", context, cause.text);
+    error->may_pass = cause.may_pass;
 }
 
 static bool logs_to_journal;

@@ -4,7 +4,7 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/t
 EMULATED_SET = $(BUILD)/obj/emulated_avx512bf16.o
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 LINT_TOOLS = $(BUILD)/lint-tools
-C_FILES = $(shell find client daemon proto tests workers -name '*.[ch]')
+C_FILES = $(shell find client daemon proto tests workers -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 PYTHON_FOLDERS = tests deploy/starter
 
 WEB_TOOLS = $(BUILD)/web-tools
@@ -52,7 +52,8 @@ test-programs: all $(UNIT_TESTS)
 # Instrumented, the CPU's own kernel sets would double the tests' time. The portable and emulated sets, which are built from the
 # same loops, stand for them.
 sanitized-programs: $(call objects,$(OWN_SETS))
-	@$(MAKE) test-programs BUILD=$(BUILD)/sanitized SANITIZE='$(SANITIZERS)' CFLAGS='-O1 -g1' OWN_SETS= PREBUILT='$^'
+	@$(MAKE) test-programs BUILD=$(BUILD)/sanitized SANITIZE='$(SANITIZERS)' CFLAGS='-O1 -g1' OWN_SETS= PREBUILT='$^' \
+		NVCC= EMULATES_CUDA=yes
 
 $(BUILD)/small_disk.so: tests/system/small_disk.c Makefile
 	@mkdir -p $(@D)
@@ -66,7 +67,8 @@ $(EMULATED_SET): workers/kernels/cpu/set_avx512bf16.c tests/unit/emulated/immint
 		-Wno-psabi -c -o $@ $<
 
 # The three programs, with a worker that takes the emulated set for the real one.
-emulated-programs: $(PROGRAMS:$(BUILD)/%=$(BUILD)/emulated/%) $(BUILD)/emulated/$(STARTER)
+emulated-programs: $(PROGRAMS:$(BUILD)/%=$(BUILD)/emulated/%) $(BUILD)/emulated/$(STARTER) \
+	$(BUILD)/emulated/$(CUDA_MODULE)
 
 $(BUILD)/emulated/bin/latent-worker: $(WORKER_MAIN) $(filter-out %/detect.o,$(WORKERS)) $(PROTO) \
 		$(call objects,tests/unit/emulated/detect.c) $(EMULATED_SET)
@@ -104,7 +106,7 @@ lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff, mypy and sh
 	$(LINT_TOOLS)/bin/ruff check --quiet --no-cache $(PYTHON_FOLDERS)
 	$(LINT_TOOLS)/bin/ruff format --quiet --no-cache --check $(PYTHON_FOLDERS)
 	$(LINT_TOOLS)/bin/mypy --cache-dir $(BUILD)/mypy --ignore-missing-imports --disallow-untyped-defs deploy/starter
-	shellcheck .ci/run deploy/install-packages tests/arm/run deploy/completion/latent.bash
+	shellcheck .ci/run deploy/install-packages tests/arm/run tests/gpu/pack deploy/completion/latent.bash
 	shellcheck $(addprefix deploy/debian/,pack postinst prerm postrm) deploy/slurm/latentd-node.sbatch
 	@$(MAKE) tidy
 

@@ -222,6 +222,14 @@ void worker_send(const Worker *worker, Message *message) {
     link_reply(&worker->node->peer, message); // a node that has gone is found by the next ping
 }
 
+const char *worker_device(const Worker *worker) {
+    return json_text(worker->facts, "device", "cpu");
+}
+
+bool node_has_gpu(const Node *node) {
+    return json_lists(json_get(node->report, "kernels"), GPU_KERNELS);
+}
+
 char *worker_address(const Worker *worker, const Node *from) {
     const Node *node = worker->node;
     if (node == from) return must_copy(json_text(worker->facts, "address", ""));

@@ -106,3 +106,7 @@ void seat_leave(Seat *seat);
 void worker_send(const Worker *worker, Message *message);
 // Where the workers of a node reach it. The caller frees it.
 char *worker_address(const Worker *worker, const Node *from);
+
+// "cpu", or such as "cuda:0".
+const char *worker_device(const Worker *worker);
+bool node_has_gpu(const Node *node);

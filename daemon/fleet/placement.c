@@ -8,6 +8,7 @@
 
 // How long a job that has begun waits for machines with its kernel set, after a restart or the loss of a node.
 enum { RETURN_SECONDS = 10 };
+enum { CORES_IN_A_GPU = 1000 }; // so that it is given all the jobs that it has room for
 
 typedef unsigned Roles; // a bit for each
 
@@ -140,7 +141,7 @@ static bool has_loaded(const Needs *needs, const Node *node) {
 
 // With one more job.
 static double load_of(const Node *node) {
-    return (node->seat_count + 1.0) / node->threads;
+    return (node->seat_count + 1.0) / (node->threads + node_has_gpu(node) * CORES_IN_A_GPU);
 }
 
 static int compare_candidates(const void *first, const void *second) {
@@ -184,8 +185,15 @@ static bool find_route(const Needs *needs, const Candidate *candidates, int coun
     return false;
 }
 
+bool placement_has_gpu(const Placement *placement) {
+    for (int i = 0; i < placement->seat_count; i++)
+        if (node_has_gpu(placement->seats[i].node)) return true;
+    return false;
+}
+
 // The best that every node of the route can run.
 static const char *common_kernels(const Placement *placement) {
+    if (placement_has_gpu(placement)) return GPU_KERNELS;
     const cJSON *sets = json_get(placement->seats[0].node->report, "kernels"), *set;
     cJSON_ArrayForEach (set, sets) {
         bool is_common = cJSON_IsString(set);
@@ -268,6 +276,10 @@ Verdict place(Lending *lending, Applicant applicant, Placement *placement) {
     *placement = (Placement){.kernels = json_text(applicant.job, "kernels", "")};
     // A row that names no roles is damaged, and its flight says so.
     Verdict verdict = needs.roles ? judge(lending->fleet, &needs, placement) : PLACED;
+    // A job that asked for a GPU is never moved to the CPU. Without one, its flight fails.
+    if (json_text_is(applicant.job, "kernels", GPU_KERNELS) &&
+        !json_flag(json_get(applicant.job, "plan"), "any_kernels"))
+        placement->kernels = GPU_KERNELS;
     bool is_settled =
         verdict == PLACED && (!needs.roles || is_best_possible(lending->fleet, &needs, placement->seats[0].node));
     if (!is_settled && spread_model(lending, &needs) && verdict != PLACE_BLOCKED) verdict = PLACE_SOON;

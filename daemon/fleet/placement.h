@@ -30,3 +30,5 @@ typedef enum {
 Verdict place(Lending *lending, Applicant applicant, Placement *placement);
 // Whether the node could play any part in the job, if it had room.
 bool could_take_part(const Node *node, Applicant applicant);
+
+bool placement_has_gpu(const Placement *placement);

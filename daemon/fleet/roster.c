@@ -13,6 +13,7 @@ static cJSON *describe_worker(const Worker *worker) {
     json_set_text(entry, "node", worker->node->name);
     json_set(entry, "pid", worker->pid ? cJSON_CreateNumber(worker->pid) : cJSON_CreateNull());
     json_set_text(entry, "state", !worker->takes_work ? state : worker->attempts > 0 ? "busy" : "idle");
+    json_set_text(entry, "device", worker_device(worker));
     json_set_number(entry, "jobs", worker->attempts);
     static const char *const numbers[] = {"load", "memory", "restarts"};
     for (int i = 0; i < COUNT_OF(numbers); i++) json_set_number(entry, numbers[i], json_number(facts, numbers[i], 0));

@@ -94,12 +94,19 @@ def assert_within_drift(traced, expected):
             assert error <= UPSTREAM_DRIFT[kind], name
 
 
-KERNELS = {"native": (".", "auto"), "portable": (".", "portable"), "emulated": ("emulated", "auto")}
+KERNELS = {
+    "native": (".", "--kernels=auto"),
+    "portable": (".", "--kernels=portable"),
+    "emulated": ("emulated", "--kernels=auto"),
+    "emulated-cuda": ("emulated", "--device=cuda:0"),
+}
 
 
 def run_in_bf16(kernels, case):
-    build, kernel_set = KERNELS[kernels]
-    return run_case(Programs(BUILD / build), case, "--precision", "bf16", "--kernels", kernel_set)
+    build, option = KERNELS[kernels]
+    if "cuda" in option and case not in TINY:
+        pytest.skip("the emulation would take days")
+    return run_case(Programs(BUILD / build), case, "--precision", "bf16", option)
 
 
 @pytest.mark.parametrize("kernels", KERNELS)

@@ -4,7 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/device.h"
+#include "proto/environment.h"
 #include "workers/kernels/cpu/cpu.h"
+#include "workers/kernels/gpu_module.h"
 #include "workers/kernels/random.h"
 
 extern const KernelSet KERNELS_EMULATED;
@@ -118,20 +121,43 @@ Ops *open_portable(void) {
     return ops_open("portable", PRECISION_BF16, rig.ops->host, &(Error){0});
 }
 
-static int run_on(const KernelSet *set, const char *label, Precision precision, const struct CMUnitTest *tests,
-                  int count) {
-    bool uses_blas = precision == PRECISION_F32;
-    rig = (Rig){cpu_open(set, precision), 3, set->values_per_word == 2 && !uses_blas, uses_blas, false};
+static int run_on(Rig chosen, const char *label, const struct CMUnitTest *tests, int count) {
+    rig = chosen;
+    rig.threads = 3;
     rig.ops->host = (OpsHost){&rig, rig_threads, rig_should_stop};
     int failures = _cmocka_run_group_tests(label, tests, (size_t)count, hand_out_rig, NULL);
     ops_close(&rig.ops);
     return failures;
 }
 
+static Rig cpu_rig(const KernelSet *set, Precision precision) {
+    bool uses_blas = precision == PRECISION_F32;
+    return (Rig){cpu_open(set, precision), .rounds_to_bf16 = set->values_per_word == 2 && !uses_blas, uses_blas};
+}
+
+Ops *open_gpu(Precision precision) {
+    Error error = {0};
+    int device;
+    bool is_there = device_parse(environment_setting("LATENT_TEST_DEVICE"), "LATENT_TEST_DEVICE", &device, &error) &&
+                    gpu_choose(device, &error);
+    Ops *ops =
+        is_there ? ops_open(GPU_KERNELS, precision, (OpsHost){&rig, rig_threads, rig_should_stop}, &error) : NULL;
+    if (ops) return ops;
+    log_line("%s", error.text);
+    exit(EXIT_FAILURE);
+}
+
+int run_on_gpu(const struct CMUnitTest *tests, int count) {
+    int failures =
+        run_on((Rig){open_gpu(PRECISION_BF16), .rounds_to_bf16 = true, .uses_blas = true}, "cuda", tests, count);
+    return failures + run_on((Rig){open_gpu(PRECISION_F32), .uses_blas = true}, "cuda-f32", tests, count);
+}
+
 int run_on_every_kernel_set(const struct CMUnitTest *tests, int count) {
-    int failures = run_on(&KERNELS_EMULATED, "emulated-avx512bf16", PRECISION_BF16, tests, count);
+    if (environment_setting("LATENT_TEST_DEVICE")) return run_on_gpu(tests, count);
+    int failures = run_on(cpu_rig(&KERNELS_EMULATED, PRECISION_BF16), "emulated-avx512bf16", tests, count);
     const KernelSet *set;
     for (int i = 0; (set = kernel_set_available(i)); i++)
-        failures += run_on(set, set->name, PRECISION_BF16, tests, count);
-    return failures + run_on(kernel_set_available(0), "openblas", PRECISION_F32, tests, count);
+        failures += run_on(cpu_rig(set, PRECISION_BF16), set->name, tests, count);
+    return failures + run_on(cpu_rig(kernel_set_available(0), PRECISION_F32), "openblas", tests, count);
 }

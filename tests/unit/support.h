@@ -50,5 +50,9 @@ typedef struct {
 
 int run_on_every_kernel_set(const struct CMUnitTest *tests, int count);
 
+// On the one in $LATENT_TEST_DEVICE, in bf16 and in f32. When that is set, the above runs this instead.
+int run_on_gpu(const struct CMUnitTest *tests, int count);
+Ops *open_gpu(Precision precision);
+
 // Another backend, on the running test's threads.
 Ops *open_portable(void);

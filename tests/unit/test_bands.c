@@ -223,12 +223,16 @@ static void every_kernel_set_makes_the_same_bytes_as_the_portable_one(void **sta
     SAMPLE x = sample_rows(rig->ops, 3, 333, 1);
     for (int bits = 4; bits <= 8; bits += 4) {
         BANDED own = quantise(both[0], weight.tensor, bits);
-        BANDED portable = quantise(both[1], weight.tensor, bits);
+        BANDED portable = quantise(both[1], tensor_weight(both[1], weight.values, DTYPE_F32, 35, 333), bits);
         assert_memory_equal(own.bytes, portable.bytes, own.size);
-        OWNED Tensor out = tensor_new(rig->ops, 6, 35);
-        for (int i = 0; i < 2; i++)
-            op_linear(both[i], tensor_rows(out, 3 * i, 3), x.tensor, &(Linear){.weight = own.tensor}, (Epilogue){0});
-        assert_same_bytes(rig->ops, tensor_rows(out, 0, 3), tensor_rows(out, 3, 3));
+        float results[2][3 * 35];
+        for (int i = 0; i < 2; i++) {
+            OWNED Tensor inputs = tensor_upload(both[i], x.values, DTYPE_F32, 3, 333), out = tensor_new(both[i], 3, 35);
+            op_linear(both[i], out, inputs, &(Linear){.weight = (i ? portable : own).tensor}, (Epilogue){0});
+            tensor_download(both[i], out, results[i]);
+            assert_false(ops_failed(both[i]));
+        }
+        assert_memory_equal(results[0], results[1], sizeof results[0]);
     }
     ops_close(&both[1]);
 }

@@ -8,8 +8,11 @@ import pytest
 from harness import BUILD, CONFORMANCE
 
 
+NAMES = {source.stem for source in Path(__file__).parent.glob("test_*.c")} - {"test_gpu"}  # tests/gpu runs that
+
+
 @pytest.mark.parametrize("build", [".", "sanitized"])
-@pytest.mark.parametrize("name", sorted(source.stem for source in Path(__file__).parent.glob("test_*.c")))
+@pytest.mark.parametrize("name", sorted(NAMES))
 def test_unit(name, build, tiny, monkeypatch):
     monkeypatch.setenv("LATENT_TEST_MODEL", str(tiny))
     monkeypatch.setenv("LATENT_TEST_LLAMAGEN", str(CONFORMANCE / "llamagen"))

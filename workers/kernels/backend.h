@@ -3,15 +3,23 @@
 
 #include "workers/kernels/ops.h"
 
+#define BAD_LOGITS "the model's logits are not finite; the checkpoint may be damaged"
+#define BAD_INDEX "row %d is outside a table of %d"
+
 typedef struct {
     void (*close)(Ops *ops);
     void (*trim)(Ops *ops);
+    void (*wait)(Ops *ops); // optional: until the work so far is done, and its failures are known
 
     TensorMemory *(*allocate)(Ops *ops, size_t size); // NULL when memory is short
     void (*release)(Ops *ops, TensorMemory *memory);
     TensorMemory *(*adopt)(Ops *ops, const void *mapped, size_t size); // lasts until close
     void (*upload)(Ops *ops, Tensor tensor, const void *values);
     void (*download)(Ops *ops, Tensor tensor, void *values);
+    // All three or none. A ticket that nobody holds is NULL without a failure.
+    bool (*lend)(Ops *ops, Tensor tensor, const char *ticket, const void *lender);
+    TensorMemory *(*borrow)(Ops *ops, const char *ticket, size_t size);
+    void (*recall)(Ops *ops, const void *lender);
 
     void (*linear)(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
     void (*project)(Ops *ops, Tensor x, const Projection *projections, int count);
@@ -44,7 +52,7 @@ struct Ops {
     const Backend *backend;
     OpsHost host;
     Precision precision;
-    bool keeps_f32, favours_steps;
+    bool keeps_f32, favours_steps, is_on_gpu;
     Error error;
     double flops;
 };

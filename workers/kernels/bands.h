@@ -17,6 +17,10 @@
 
 enum { BAND_ROWS = 16, BAND_LINE = 64, CHUNK_INPUTS = 64, CHUNK_WORDS = 16, GROUP_WORDS = 8, BAND_ZERO = 128 };
 
+// A row is scaled so that its range, which is no less than the second, becomes the first.
+#define LARGEST_BYTE 127.0F
+#define LEAST_RANGE 0x1p-100F
+
 // Part of the names of converted files. It changes with the layout, and with how values are rounded.
 enum { BANDS_VERSION = 1 };
 

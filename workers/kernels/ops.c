@@ -3,9 +3,12 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "proto/device.h"
 #include "workers/kernels/backend.h"
 #include "workers/kernels/cpu/cpu.h"
+#include "workers/kernels/gpu_module.h"
 
 const char *ops_kernel_set(int index) {
     const KernelSet *set = kernel_set_available(index);
@@ -13,12 +16,15 @@ const char *ops_kernel_set(int index) {
 }
 
 Ops *ops_open(const char *kernel_set, Precision precision, OpsHost host, Error *error) {
-    const KernelSet *set = kernel_set_named(kernel_set);
+    bool wants_gpu = strcmp(kernel_set, GPU_KERNELS) == 0, is_on_gpu = wants_gpu && gpu_is_chosen();
+    const KernelSet *set = wants_gpu ? kernel_set_available(0) : kernel_set_named(kernel_set);
     if (!set) {
         refuse(error, "this machine cannot run the kernel set \"%s\"", kernel_set);
         return NULL;
     }
-    Ops *ops = cpu_open(set, precision);
+    Ops *ops = is_on_gpu ? gpu_open(error) : cpu_open(set, precision);
+    if (!ops) return NULL;
+    ops->is_on_gpu = is_on_gpu;
     ops->host = host;
     ops->precision = precision;
     return ops;
@@ -27,6 +33,10 @@ Ops *ops_open(const char *kernel_set, Precision precision, OpsHost host, Error *
 void ops_close(Ops **ops) {
     if (*ops) (*ops)->backend->close(*ops);
     *ops = NULL;
+}
+
+bool ops_is_on_gpu(const Ops *ops) {
+    return ops->is_on_gpu;
 }
 
 void ops_trim(Ops *ops) {
@@ -45,9 +55,10 @@ void *ops_host_alloc(Ops *ops, size_t count, size_t size) {
 }
 
 bool ops_finish(Ops *ops, Error *error) {
+    if (ops->backend->wait) ops->backend->wait(ops);
     if (!ops_failed(ops)) return true;
     if (error->kind == ERROR_NONE) *error = ops->error;
-    ops->error.kind = ERROR_NONE;
+    ops->error = (Error){0};
     return false;
 }
 

@@ -6,7 +6,7 @@
 // Outputs and activations are F32; weights, and tables where it says so, may be any float type, and those
 // of op_linear, op_gather and op_copy may be packed. On one kernel set, the
 // bytes of an output row depend on that row's inputs alone: not on the other rows, nor on the number of threads.
-// Products at PRECISION_F32 go through OpenBLAS and are exempt.
+// Products through OpenBLAS, at PRECISION_F32, and those on a GPU are exempt.
 #pragma once
 
 #include "proto/error.h"
@@ -21,11 +21,14 @@ typedef struct {
     bool (*should_stop)(void *context); // optional; true abandons the work, even inside an operation
 } OpsHost;
 
-// The kernel sets that this machine can run, best first; NULL past the last.
+// The kernel sets that this machine's CPU can run, best first; NULL past the last.
 const char *ops_kernel_set(int index);
 
+// With one of those, or with GPU_KERNELS (gpu_module.h).
 Ops *ops_open(const char *kernel_set, Precision precision, OpsHost host, Error *error);
 void ops_close(Ops **ops);
+
+bool ops_is_on_gpu(const Ops *ops);
 
 // Gives working memory back to the system.
 void ops_trim(Ops *ops);
@@ -35,7 +38,8 @@ bool ops_failed(const Ops *ops);
 // Host memory for an upload or a download, zeroed, which the caller frees. NULL means that `ops` has failed.
 void *ops_host_alloc(Ops *ops, size_t count, size_t size);
 
-// Moves the sticky error, if any, to `error` and makes `ops` usable again. False if there was one.
+// Waits for the work so far, as a GPU may find a failure late. Moves the sticky error, if any, to `error` and makes
+// `ops` usable again. False if there was one.
 bool ops_finish(Ops *ops, Error *error);
 
 // From now on products are in f32, still by our own kernels, and so are attention caches. For a part of a model that

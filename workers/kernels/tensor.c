@@ -87,6 +87,27 @@ void tensor_download(Ops *ops, Tensor tensor, void *values) {
         ops->backend->download(ops, tensor, values);
 }
 
+bool tensor_lend(Ops *ops, Tensor tensor, const char *ticket, const void *lender) {
+    return ops->backend->lend && !ops_failed(ops) && ops->backend->lend(ops, tensor, ticket, lender);
+}
+
+Tensor tensor_borrow(Ops *ops, const char *ticket, DType type, int rows, int cols) {
+    Tensor tensor = describe(type, rows, cols);
+    if (ops->backend->borrow && !ops_failed(ops))
+        tensor.memory = ops->backend->borrow(ops, ticket, (size_t)rows * tensor.stride);
+    if (tensor.memory) {
+        tensor.owner = ops;
+    } else if (!ops_failed(ops)) {
+        fault(&ops->error, "a tensor has gone with the worker that left it on the GPU");
+        ops->error.may_pass = true;
+    }
+    return tensor;
+}
+
+void tensor_recall_loans(Ops *ops, const void *lender) {
+    if (ops->backend->recall) ops->backend->recall(ops, lender);
+}
+
 Tensor tensor_rows(Tensor tensor, int first, int count) {
     assert(first >= 0 && count >= 0 && first + count <= tensor.rows);
     tensor.offset += (size_t)first * tensor.stride;

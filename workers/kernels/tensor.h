@@ -65,6 +65,12 @@ Tensor tensor_indices(Ops *ops, const int32_t *indices, int count);
 // Copies the values out, row after row, in the tensor's own type. Gives zeros once `ops` has failed.
 void tensor_download(Ops *ops, Tensor tensor, void *values);
 
+// Leaves a copy on the GPU for one other worker there to borrow, under a name that nobody could guess. False where
+// downloading it would do as well. The copies that were never borrowed last until their lender recalls them.
+bool tensor_lend(Ops *ops, Tensor tensor, const char *ticket, const void *lender);
+Tensor tensor_borrow(Ops *ops, const char *ticket, DType type, int rows, int cols);
+void tensor_recall_loans(Ops *ops, const void *lender);
+
 Tensor tensor_rows(Tensor tensor, int first, int count);
 Tensor tensor_cols(Tensor tensor, int first, int count);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/digest.h"
 #include "proto/field.h"
 #include "proto/text.h"
 
@@ -44,11 +45,26 @@ static void add_tensor(Attempt *attempt, Message *message, const char *name, Ten
     if (values) tensor_download(attempt->ops, tensor, values);
 }
 
+static void add_to_parcel(Attempt *attempt, Message *parcel, const char *role, const char *name, Tensor tensor) {
+    bool is_near = ops_is_on_gpu(attempt->ops) && json_lists(json_get(attempt->request->header, "same_device"), role);
+    Digest ticket = is_near ? digest_random() : (Digest){0};
+    if (!is_near || !tensor_lend(attempt->ops, tensor, ticket.hex, attempt)) {
+        add_tensor(attempt, parcel, name, tensor, SHAPE(tensor.rows, tensor.cols));
+        return;
+    }
+    cJSON *loans = (cJSON *)json_get(parcel->header, "loans");
+    cJSON *loan = cJSON_AddObjectToObject(loans ? loans : cJSON_AddObjectToObject(parcel->header, "loans"), name);
+    json_set_text(loan, "ticket", ticket.hex);
+    json_set_text(loan, "type", dtype_name(tensor.type));
+    json_set_number(loan, "rows", tensor.rows);
+    json_set_number(loan, "cols", tensor.cols);
+}
+
 void attempt_send(Attempt *attempt, const char *role, int round, const NamedTensor *tensors, int count) {
     Message *parcel = message_new("parcel");
     message_set_number(parcel, "round", round);
     for (const NamedTensor *named = tensors; named < tensors + count; named++)
-        add_tensor(attempt, parcel, named->name, named->tensor, SHAPE(named->tensor.rows, named->tensor.cols));
+        add_to_parcel(attempt, parcel, role, named->name, named->tensor);
     emit(attempt, role, parcel);
 }
 
@@ -56,7 +72,7 @@ void attempt_send_numbered(Attempt *attempt, const char *role, int number, const
     Message *parcel = message_new("parcel");
     for (const NamedTensor *named = tensors; named < tensors + count; named++) {
         OWNED_TEXT char *name = must_format("%s.%d", named->name, number);
-        add_tensor(attempt, parcel, name, named->tensor, SHAPE(named->tensor.rows, named->tensor.cols));
+        add_to_parcel(attempt, parcel, role, name, named->tensor);
     }
     emit(attempt, role, parcel);
 }
@@ -103,19 +119,34 @@ static Tensor empty_slot(Attempt *attempt, int slot) {
     return taken.tensor;
 }
 
+// NULL, with the attempt failed, unless such a tensor may come now.
+static Tensor *add_slot(Attempt *attempt, const char *name, DType type, Shape shape) {
+    if (attempt_has(attempt, name) || type == DTYPE_UNKNOWN || shape.rank != 2 || shape.sizes[0] < 0 ||
+        shape.sizes[1] < 1) {
+        fault(&attempt->error, "another worker sent tensor %s out of turn or out of shape", name);
+        return NULL;
+    }
+    attempt->delivered = must_resize(attempt->delivered, (size_t)attempt->delivered_count + 1, sizeof(Delivered));
+    attempt->delivered[attempt->delivered_count] = (Delivered){.name = must_copy(name)};
+    return &attempt->delivered[attempt->delivered_count++].tensor;
+}
+
 void attempt_deliver(Attempt *attempt, const Message *parcel) {
     attempt->round = json_int(parcel->header, "round", 0);
     attempt->texts = max_int(attempt->texts, json_int(parcel->header, "after_texts", 0));
     for (int i = 0; i < parcel->blob_count; i++) {
         const Blob *blob = &parcel->blobs[i];
-        if (attempt_has(attempt, blob->name) || blob->shape.rank != 2 || blob->shape.sizes[1] == 0) {
-            fault(&attempt->error, "another worker sent tensor %s out of turn or out of shape", blob->name);
-            return;
-        }
-        attempt->delivered = must_resize(attempt->delivered, (size_t)attempt->delivered_count + 1, sizeof(Delivered));
-        attempt->delivered[attempt->delivered_count++] =
-            (Delivered){must_copy(blob->name), tensor_upload(attempt->ops, blob->data, blob->type, blob->shape.sizes[0],
-                                                             blob->shape.sizes[1])};
+        Tensor *slot = add_slot(attempt, blob->name, blob->type, blob->shape);
+        if (!slot) return;
+        *slot = tensor_upload(attempt->ops, blob->data, blob->type, blob->shape.sizes[0], blob->shape.sizes[1]);
+    }
+    const cJSON *loans = json_get(parcel->header, "loans"), *loan;
+    cJSON_ArrayForEach (loan, loans) {
+        DType type = dtype_named(json_text(loan, "type", ""));
+        int rows = json_int(loan, "rows", -1), cols = json_int(loan, "cols", 0);
+        Tensor *slot = add_slot(attempt, loan->string ? loan->string : "", type, SHAPE(rows, cols));
+        if (!slot) return;
+        *slot = tensor_borrow(attempt->ops, json_text(loan, "ticket", ""), type, rows, cols);
     }
 }
 
@@ -125,6 +156,7 @@ void attempt_discard_delivered(Attempt *attempt) {
     }
     free(attempt->delivered);
     attempt->delivered = NULL;
+    if (attempt->ops) tensor_recall_loans(attempt->ops, attempt);
 }
 
 bool attempt_has(const Attempt *attempt, const char *name) {

@@ -102,6 +102,6 @@ void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_
 // The job is done.
 void attempt_finish(Attempt *attempt);
 
-// For the runtime: takes in a parcel's tensors, and frees those that were never taken.
+// For the runtime: takes in a parcel's tensors, and frees those that were never taken, here or by the next role.
 void attempt_deliver(Attempt *attempt, const Message *parcel);
 void attempt_discard_delivered(Attempt *attempt);

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "proto/device.h"
 #include "proto/environment.h"
 #include "proto/file.h"
 #include "proto/job.h"
@@ -26,7 +27,7 @@ static const char USAGE[] =
     "       latent-worker measure SOUND\n"
     "       latent-worker convert png|jpeg|webp [QUALITY [WIDTH HEIGHT]]\n"
     "       latent-worker encode wav|rf64|flac|ogg|opus|mp3\n"
-    "       latent-worker ROLE ADDRESS PID [HOST FIRST-PORT LAST-PORT]\n"
+    "       latent-worker ROLE[@DEVICE] ADDRESS PID [HOST FIRST-PORT LAST-PORT]\n"
     "\n"
     "The process in which models run. latentd and latent start it; you should not need to.\n"
     "\n"
@@ -130,8 +131,11 @@ static bool work(char **arguments, Error *error) {
         signal(SIGPIPE, SIG_IGN) == SIG_ERR)
         return fault(error, "cannot set up signals: %s", strerror(errno));
     if (getppid() != daemon) return fault(error, "the daemon, process %ld, is not this worker's parent", daemon);
-    ServeOptions options = {arguments[0], arguments[1], CORES_DESCRIPTOR, .host = arguments[3]};
-    return (!options.host || (parse_whole(arguments[4], "a port", 0, UINT16_MAX, &options.first_port, error) &&
+    OWNED_TEXT char *role = must_copy(arguments[0]);
+    char *device = role;
+    ServeOptions options = {strsep(&device, "@"), arguments[1], CORES_DESCRIPTOR, .host = arguments[3]};
+    return device_parse(device ? device : "cpu", "the device", &options.device, error) &&
+           (!options.host || (parse_whole(arguments[4], "a port", 0, UINT16_MAX, &options.first_port, error) &&
                               parse_whole(arguments[5], "a port", 0, UINT16_MAX, &options.last_port, error))) &&
            serve(options, error);
 }

@@ -68,6 +68,7 @@ static void settle(Role *role, Run *run) {
     if (run->attempt.error.kind == ERROR_NONE || run->phase == OVER) return;
     run->phase = OVER;
     Message *failure = message_from_error(&run->attempt.error);
+    if (run->attempt.error.may_pass) cJSON_AddTrueToObject(failure->header, "may_pass");
     if (!run->loaded) cJSON_AddTrueToObject(failure->header, "unloadable");
     send_about(role, run->request, NULL, failure);
 }
@@ -142,6 +143,8 @@ void role_handle(Role *role, Message **message) {
     Run *run = find_run(role, *message);
     if (message_is(*message, "prepare") && !run) {
         prepare(role, message);
+    } else if (message_is(*message, "unload")) {
+        loaded_evict(&role->models, 0);
     } else if (message_is(*message, "drop")) {
         confirm_drop(role, run, *message);
         if (run) run_free(role, run);
@@ -191,14 +194,14 @@ bool role_step(Role *role) {
     if (count == 0) return false;
     Loaded *loaded = ((Run *)batch[0])->loaded;
     role->stepping = true;
-    role->host.ops.threads(role->host.ops.context); // waiting for cores is not the stage's time
+    // Waiting for cores is not the stage's time.
+    if (!ops_is_on_gpu(loaded->ops)) role->host.ops.threads(role->host.ops.context);
     double start = now_seconds(), flops = ops_flops(loaded->ops);
     loaded->stage->step(loaded->self, batch, count);
     role->stepping = false;
-    double seconds = now_seconds() - start;
-
     Error shared = {0};
     ops_finish(loaded->ops, &shared);
+    double seconds = now_seconds() - start;
     for (int i = 0; i < count; i++) {
         Run *run = (Run *)batch[i];
         run->in_step = false;

@@ -12,7 +12,9 @@
 #include <unistd.h>
 #include <uv.h>
 
+#include "proto/device.h"
 #include "proto/gate.h"
+#include "workers/kernels/gpu_module.h"
 #include "workers/runtime/cores.h"
 #include "workers/runtime/neighbours.h"
 #include "workers/runtime/role.h"
@@ -188,8 +190,10 @@ static int catch_termination(Error *error) {
     return descriptor;
 }
 
-static bool say_hello(Worker *worker) {
+static bool say_hello(Worker *worker, int device) {
     OWNED_MESSAGE Message *hello = message_new("hello");
+    Error lack = {0};
+    if (device != DEVICE_CPU && !gpu_choose(device, &lack)) error_to_json(&lack, hello->header);
     message_set_number(hello, "pid", getpid());
     message_set_text(hello, "address", link_address(worker->inbound));
     if (worker->from_afar) {
@@ -214,7 +218,7 @@ bool serve(ServeOptions options, Error *error) {
     worker.daemon = link_connect(options.daemon_address, error);
     if (options.host)
         worker.from_afar = link_listen_tcp(options.host, options.first_port, options.last_port, &worker.keys, error);
-    if (error->kind == ERROR_NONE && say_hello(&worker)) run(&worker);
+    if (error->kind == ERROR_NONE && say_hello(&worker, options.device)) run(&worker);
     role_free(worker.role);
     queue_clear(&worker.inbox);
     neighbours_forget(&worker.neighbours, NULL, NULL);

@@ -9,6 +9,7 @@ typedef struct {
     int cores_descriptor; // see cores.h
     const char *host;     // on which to listen for other machines' workers, or NULL
     int first_port, last_port;
+    int device;
 } ServeOptions;
 
 // Returns on SIGTERM, or false when a link breaks.

@@ -88,8 +88,7 @@ void cpu_duplicate(Ops *ops, Tensor out, Tensor x) {
 }
 
 static bool check_index(Ops *ops, int index, Tensor table) {
-    return (index >= 0 && index < table.rows) ||
-           fault(&ops->error, "row %d is outside a table of %d", index, table.rows);
+    return (index >= 0 && index < table.rows) || fault(&ops->error, BAD_INDEX, index, table.rows);
 }
 
 void cpu_gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {

@@ -85,7 +85,7 @@ void cpu_choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice) {
     int likeliest = 0;
     for (int i = 0; i < logits.cols; i++) {
         if (!isfinite(adjusted[i])) {
-            fault(&ops->error, "the model's logits are not finite; the checkpoint may be damaged");
+            fault(&ops->error, BAD_LOGITS);
             return;
         }
         if (mask) adjusted[i] += mask[i];

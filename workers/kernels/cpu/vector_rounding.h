@@ -6,8 +6,6 @@
 
 enum { CHUNK_VECTORS = CHUNK_INPUTS / LANES, LINE_VECTORS = BAND_ROWS / LANES, GROUP_INPUTS = 4 * GROUP_WORDS };
 
-#define LARGEST_BYTE 127.0F
-#define LEAST_RANGE 0x1p-100F
 #define ROUNDER 0x1.8p23F // adding it leaves the nearest integer in a float's low bits
 
 ALWAYS_INLINE Vec vec_size(Vec x) {

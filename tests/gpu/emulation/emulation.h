@@ -1,0 +1,17 @@
+// What the emulation's files share.
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <stdbool.h>
+
+void run_grid(void (*kernel)(const void *arguments), dim3 grid, dim3 block, const void *arguments);
+
+// Has the stream call `run` in its turn, with a copy of the context.
+void enqueue(cudaStream_t stream, void (*run)(const void *context), const void *context, size_t size);
+
+// Each allocation may have a gigabyte, or $EMULATED_GPU_BYTES. NaNs stand for what fresh memory may hold.
+bool fits_device(size_t size);
+enum { FRESH_BYTE = 0xFF };
+
+// Adds a line to the file in $EMULATED_GPU_LOG.
+void note_call(const char *what, size_t size);

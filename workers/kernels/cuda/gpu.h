@@ -1,0 +1,114 @@
+// The CUDA backend's state, and what its files share. All of it is a module that ../gpu_module.c loads.
+#pragma once
+
+#include <cublasLt.h>
+#include <cuda_runtime_api.h>
+
+#include "workers/kernels/backend.h"
+#include "workers/kernels/cuda/kernels.h"
+
+// The tests' emulation lowers it, to cut small products into slabs.
+#ifndef SLAB_VALUES
+#define SLAB_VALUES (64 << 20)
+#endif
+
+typedef struct Queue Queue;
+
+// A side of a product. They keep their addresses, which are part of a recorded call of cuBLAS.
+typedef enum { SCRATCH_INPUTS, SCRATCH_WEIGHTS, SCRATCH_SUMS, SCRATCH_COUNT } Scratch;
+
+typedef struct {
+    Ops ops;
+    int device;
+    cudaStream_t stream;
+    cublasLtHandle_t blas;
+    void *blas_workspace;
+    Faults *faults;
+    Queue *queue;
+    size_t granule; // of memory that processes can share
+    TensorMemory *scratch[SCRATCH_COUNT];
+    TensorMemory *weights, *released; // lists
+    size_t released_bytes;
+} Gpu;
+
+// status.c. Each is false if the device's memory has run out. After any other failure the device is of no more use to
+// this process, which ends, and so is replaced.
+bool runtime_succeeds(cudaError_t status, const char *call);
+bool blas_succeeds(cublasStatus_t status, const char *call);
+bool driver_succeeds(int status, const char *call);
+_Noreturn void gpu_give_up(const char *call, const char *reason);
+#define CUDA(function, ...) runtime_succeeds(function(__VA_ARGS__), #function)
+#define BLAS(function, ...) blas_succeeds(function(__VA_ARGS__), #function)
+#define DRIVER(function, ...) driver_succeeds(function(__VA_ARGS__), #function)
+// For a call that cannot be done without.
+#define MUST(succeeds) ((succeeds) ? (void)0 : gpu_give_up(#succeeds, "out of memory"))
+
+// Always false.
+bool gpu_lacks_memory(Error *error, int device, size_t wanted);
+
+// memory.c
+TensorMemory *gpu_allocate(Ops *ops, size_t size);
+void gpu_release(Ops *ops, TensorMemory *memory);
+TensorMemory *gpu_adopt(Ops *ops, const void *mapped, size_t size);
+void gpu_upload(Ops *ops, Tensor tensor, const void *values);
+void gpu_download(Ops *ops, Tensor tensor, void *values);
+bool gpu_lend(Ops *ops, Tensor tensor, const char *ticket, const void *lender);
+TensorMemory *gpu_borrow(Ops *ops, const char *ticket, size_t size);
+void gpu_recall(Ops *ops, const void *lender);
+void gpu_trim(Ops *ops);
+void gpu_free_released(Gpu *gpu); // once all that is queued has been launched
+void gpu_free_weights(Gpu *gpu);
+
+// These two put a weight on the device when it is first used, which may fail the operation.
+View view_of(Gpu *gpu, Tensor tensor);
+Table table_of(Gpu *gpu, Tensor tensor);
+// A weight as the CPU backend takes it. Absent for any other tensor.
+Tensor gpu_as_mapped(Tensor tensor);
+// Rows of whole octets. What the scratch held is lost.
+View gpu_scratch(Gpu *gpu, Scratch scratch, DType type, int rows, int cols);
+
+// blas.c: sums = inputs * weights^T
+typedef struct {
+    View sums, inputs, weights;
+} Gemm;
+
+enum { BLAS_WORKSPACE_BYTES = 32 << 20 }; // as NVIDIA advises for Hopper
+void blas_multiply(const Gpu *gpu, const Gemm *gemm);
+
+// queue.c. Nothing is queued once an operation has failed.
+typedef struct {
+    int x, y, threads;
+} Grid;
+
+Queue *queue_open(Gpu *gpu);
+void queue_close(Gpu *gpu);
+void queue_kernel(Gpu *gpu, void (*kernel)(void), Grid grid, const void *arguments, size_t size);
+void queue_gemm(Gpu *gpu, Gemm gemm);
+void queue_launch(Gpu *gpu);
+// Launches, waits for the device, and takes up what the kernels have found wrong.
+void queue_drain(Gpu *gpu);
+
+#define LAUNCH(gpu, kernel, grid, ...)                                                  \
+    do {                                                                                \
+        __auto_type arguments = (__VA_ARGS__);                                          \
+        void (*fitting)(const __typeof__(arguments) *) = kernel;                        \
+        queue_kernel(gpu, (void (*)(void))fitting, grid, &arguments, sizeof arguments); \
+    } while (0)
+
+// For FOR_CELLS; and blocks that each share out so many values.
+Grid grid_of_cells(int rows, int cols);
+Grid grid_of_blocks(int blocks, int values);
+
+// Before an operation that may be long: false if the host wants the work stopped, which fails it.
+bool gpu_may_go_on(Gpu *gpu);
+
+// linear.c
+void gpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
+void gpu_project(Ops *ops, Tensor x, const Projection *projections, int count);
+void gpu_quantise(Ops *ops, Tensor out, Tensor weight, int bits);
+void gpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
+
+// operations.c has the others.
+extern const Backend GPU_BACKEND;
+void gpu_close(Ops *ops);
+void gpu_duplicate(Gpu *gpu, View out, View x);

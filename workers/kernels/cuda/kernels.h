@@ -1,0 +1,218 @@
+// The kernels and their arguments. Each reads its arguments from the device's memory, so that a recorded graph can be
+// run again with others (queue.c).
+//
+// They are written in what C and CUDA C++ have in common, which lets the tests compile them for the CPU.
+#pragma once
+
+#include "workers/kernels/ops.h"
+
+#ifdef __CUDACC__
+#define KERNEL extern "C" __global__ void
+#else
+#define KERNEL void
+#endif
+
+enum {
+    WARP = 32,
+    MOST_THREADS = 1024, // of a block, which is always whole warps
+    OCTET = 8,           // values that are loaded together: 16 bytes of bf16
+};
+
+// A tensor as a kernel sees it. It is absent without data, and a stride of 0 repeats one row.
+typedef struct {
+    char *data;
+    size_t stride;
+    int rows, cols;
+    DType type;
+} View;
+
+// One that may be packed.
+typedef struct {
+    View values; // from the start of a band, if it is banded
+    PackingMode mode;
+    int bits, group;
+    View scales, biases;
+    int skipped; // rows of the first band
+} Table;
+
+// What a kernel has found wrong, in memory that the host reads too.
+typedef struct {
+    int has_bad_logits, has_bad_index;
+    int index, table_rows;
+} Faults;
+
+// rows.cu. A thread takes a value at a time, and any grid will do.
+
+typedef struct {
+    View out, a;
+    Table b;
+    float factor;
+    Activation activation;
+} Blend;
+KERNEL kernel_blend(const Blend *blend);
+
+typedef struct {
+    View out, x;
+    int unit; // bytes to a column
+} Copy;
+KERNEL kernel_duplicate(const Copy *copy);
+KERNEL kernel_store_heads(const Copy *copy);
+
+typedef struct {
+    View x, turns;
+    RopePairs pairs;
+} Rope;
+KERNEL kernel_rope(const Rope *rope);
+
+typedef struct {
+    View rows, indices;
+    Table table;
+    Faults *faults;
+} Lookup;
+KERNEL kernel_gather(const Lookup *lookup);
+KERNEL kernel_scatter(const Lookup *lookup);
+
+typedef struct {
+    View out, table;
+    int side, height, width;
+} Resample;
+KERNEL kernel_resample(const Resample *resample);
+
+typedef struct {
+    View out, x;
+    Taps taps;
+} Unfold;
+KERNEL kernel_unfold(const Unfold *unfold);
+
+typedef struct {
+    View out, x, weight, bias; // for a snake, alpha and beta
+} ChannelFilter;
+KERNEL kernel_filter_channels(const ChannelFilter *filter);
+KERNEL kernel_snake(const ChannelFilter *filter);
+
+// norms.cu
+
+typedef struct {
+    View out, x, weight, bias, shift, scale;
+    int heads, heads_per_group;
+    float epsilon;
+    bool rms, from_one;
+} RowNorm;
+KERNEL kernel_norm(const RowNorm *norm); // a block for each head of each row
+
+enum { MOMENT_ROWS = 256 };
+
+typedef struct {
+    View out, x, weight, bias;
+    double *moments; // [runs of MOMENT_ROWS][sums, squares][cols]
+    float *affine;   // [scales, shifts][cols]
+    int runs, group_cols;
+    float epsilon;
+    Activation activation;
+} GroupNorm;
+KERNEL kernel_measure_runs(const GroupNorm *norm);
+KERNEL kernel_fold_groups(const GroupNorm *norm); // a block for each group
+KERNEL kernel_apply_groups(const GroupNorm *norm);
+
+// sampling.cu
+
+typedef struct {
+    View out, positions;
+    uint64_t stream;
+} Normal;
+KERNEL kernel_normal(const Normal *normal);
+
+typedef struct {
+    View out, moments, noise;
+} Gaussian;
+KERNEL kernel_sample_gaussian(const Gaussian *gaussian);
+
+typedef struct {
+    View x, reference;
+    int rows; // for each block
+    float least;
+} Limit;
+KERNEL kernel_limit_length(const Limit *limit);
+
+typedef struct {
+    View x, prediction, negative, noise;
+    DenoiseStep step;
+} Denoise;
+KERNEL kernel_denoise(const Denoise *denoise);
+
+// tokens.cu
+
+typedef struct {
+    View id, logits, penalised, mask, probabilities;
+    float *weights; // room for the logits
+    float temperature, repetition_penalty, top_p;
+    int top_k;
+    double draw;
+    Faults *faults;
+} Choice;
+KERNEL kernel_choose_token(const Choice *choice); // one block
+
+typedef struct {
+    View indices, x, table;
+} Nearest;
+KERNEL kernel_nearest(const Nearest *nearest); // a block for each row
+
+// staging.cu fills `out`, which is F32 or BF16 in whole octets, for cuBLAS.
+
+typedef struct {
+    View out;
+    Table from; // if it is banded, its whole numbers
+} Staging;
+KERNEL kernel_stage(const Staging *staging);
+KERNEL kernel_stage_filter(const Staging *staging); // [outputs, inputs, 9] as [outputs, 9, padded inputs]
+
+typedef struct {
+    View out, x;
+    int height, width, first_pixel;
+    ConvMode mode;
+} Patches;
+KERNEL kernel_stage_patches(const Patches *patches);
+
+// products.cu
+
+enum { STREAMED_ROWS = 4, STREAM_WARPS = 4, BAND_SLICES = 16 };
+
+typedef struct {
+    View out, x, bias, scale, residual;
+    Table weight;
+    Activation activation;
+    bool rounds;       // both sides, to bf16
+    float *row_scales; // with banded weights, of the rounded inputs
+    View sums;
+} Product;
+// The grid's y counts STREAMED_ROWS. A warp takes an output; or a block a band, for which `x` is words.
+KERNEL kernel_stream(const Product *product);
+KERNEL kernel_stream_bands(const Product *product);
+KERNEL kernel_finish(const Product *product);
+
+typedef struct {
+    View x;
+    View whole, words; // the turned and rounded inputs, as floats and as in bands.h
+    float *row_scales;
+} Rounding;
+KERNEL kernel_round_inputs(const Rounding *rounding); // a block for each row
+
+// attention.cu
+
+enum { TILE_WARPS = 8, TILE_QUERIES = 16 * TILE_WARPS, TILE_CHANNELS = 128, EXACT_THREADS = 128 };
+
+typedef struct {
+    View first; // [keys, head size]
+    size_t apart;
+} Heads;
+
+typedef struct {
+    View out, q, bias;
+    Heads keys, values;
+    int key_heads, group; // heads of q for each
+    bool causal;
+    float scale;
+} Attention;
+// The grid's x counts TILE_QUERIES among a key head's queries, and its y key heads times slices of TILE_CHANNELS.
+KERNEL kernel_attend_in_tiles(const Attention *attention);
+KERNEL kernel_attend_exactly(const Attention *attention); // a block for each head of each query

@@ -1,0 +1,231 @@
+// Tensors on the device.
+//
+// Working memory comes from CUDA's pool, in the order of the stream. What is released goes back there once the work
+// that is queued has been launched. A weight is put on the device when it is first used, and a large one is named by
+// its contents, so that all the workers on a GPU map one copy of it.
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "workers/kernels/cuda/offers.h"
+#include "workers/kernels/cuda/shared.h"
+
+enum { MOST_RELEASED_BYTES = 256 << 20 };
+
+struct TensorMemory {
+    char *address;
+    const void *mapped; // a weight on the host
+    size_t size;
+    bool is_shared;
+    TensorMemory *next;
+};
+
+static void give_pool_back(Gpu *gpu) {
+    cudaMemPool_t pool;
+    queue_drain(gpu);
+    MUST(CUDA(cudaDeviceGetDefaultMemPool, &pool, gpu->device));
+    MUST(CUDA(cudaMemPoolTrimTo, pool, 0));
+}
+
+static char *from_pool(Gpu *gpu, size_t size) {
+    void *address;
+    if (CUDA(cudaMallocAsync, &address, size, gpu->stream)) return address;
+    give_pool_back(gpu);
+    if (CUDA(cudaMallocAsync, &address, size, gpu->stream)) return address;
+    gpu_lacks_memory(&gpu->ops.error, gpu->device, size);
+    return NULL;
+}
+
+// Makes the offer's memory if it has none.
+static char *from_offer(Gpu *gpu, Offer *offer, size_t size) {
+    if (offer->memory < 0) {
+        char *address = shared_create(gpu, size, &offer->memory);
+        if (address) return address;
+        give_pool_back(gpu);
+    }
+    char *address = offer->memory < 0 ? shared_create(gpu, size, &offer->memory) : shared_map(gpu, size, offer->memory);
+    if (!address) gpu_lacks_memory(&gpu->ops.error, gpu->device, size);
+    return address;
+}
+
+static TensorMemory *holding(char *address, size_t size, bool is_shared) {
+    if (!address) return NULL;
+    TensorMemory *memory = must_alloc(sizeof *memory);
+    *memory = (TensorMemory){address, .size = size, .is_shared = is_shared};
+    return memory;
+}
+
+TensorMemory *gpu_allocate(Ops *ops, size_t size) {
+    return holding(from_pool((Gpu *)ops, size), size, false);
+}
+
+void gpu_release(Ops *ops, TensorMemory *memory) {
+    Gpu *gpu = (Gpu *)ops;
+    memory->next = gpu->released;
+    gpu->released = memory;
+    if ((gpu->released_bytes += memory->size) > MOST_RELEASED_BYTES) queue_launch(gpu);
+}
+
+static void free_all(Gpu *gpu, TensorMemory **list) {
+    for (TensorMemory *memory; (memory = *list); free(memory)) {
+        *list = memory->next;
+        if (memory->is_shared) {
+            MUST(CUDA(cudaStreamSynchronize, gpu->stream));
+            shared_unmap(gpu, memory->address, memory->size);
+        } else if (memory->address) {
+            MUST(CUDA(cudaFreeAsync, memory->address, gpu->stream));
+        }
+    }
+}
+
+void gpu_free_released(Gpu *gpu) {
+    free_all(gpu, &gpu->released);
+    gpu->released_bytes = 0;
+}
+
+void gpu_free_weights(Gpu *gpu) {
+    queue_drain(gpu);
+    offers_withdraw(gpu);
+    free_all(gpu, &gpu->weights);
+}
+
+void gpu_trim(Ops *ops) {
+    Gpu *gpu = (Gpu *)ops;
+    for (int i = 0; i < SCRATCH_COUNT; i++) {
+        if (gpu->scratch[i]) gpu_release(ops, gpu->scratch[i]);
+        gpu->scratch[i] = NULL;
+    }
+    give_pool_back(gpu);
+}
+
+View gpu_scratch(Gpu *gpu, Scratch scratch, DType type, int rows, int cols) {
+    size_t stride = round_up(cols, OCTET) * dtype_size(type);
+    TensorMemory **memory = &gpu->scratch[scratch];
+    if (!ops_failed(&gpu->ops) && (!*memory || (*memory)->size < rows * stride)) {
+        if (*memory) gpu_release(&gpu->ops, *memory);
+        *memory = gpu_allocate(&gpu->ops, rows * stride);
+    }
+    return (View){*memory ? (*memory)->address : NULL, stride, rows, cols, type};
+}
+
+TensorMemory *gpu_adopt(Ops *ops, const void *mapped, size_t size) {
+    Gpu *gpu = (Gpu *)ops;
+    TensorMemory *weight = must_alloc(sizeof *weight);
+    *weight = (TensorMemory){.mapped = mapped, .size = size, .next = gpu->weights};
+    return gpu->weights = weight;
+}
+
+// Nothing that is queued can touch fresh memory, so this need not wait for it.
+static void fill_fresh(const Gpu *gpu, char *address, const void *values, size_t size) {
+    MUST(CUDA(cudaMemcpyAsync, address, values, size, cudaMemcpyHostToDevice, gpu->stream));
+}
+
+// False if the name is held by someone who will not hand it over.
+static bool share_weight(Gpu *gpu, TensorMemory *weight) {
+    XXH128_hash_t hash = XXH3_128bits(weight->mapped, weight->size);
+    OWNED_TEXT char *name =
+        must_format("%d-%zx-%016jx%016jx", gpu->device, weight->size, (uintmax_t)hash.high64, (uintmax_t)hash.low64);
+    Offer offer = NO_OFFER;
+    for (int try = 0; try < 3 && offer.socket < 0; try++) // its holder may go at any moment
+        if ((offer.socket = offer_claim(name)) < 0) offer_fetch(name, &offer);
+    if (offer.socket < 0) return false;
+    bool is_new = offer.memory < 0;
+    weight->is_shared = (weight->address = from_offer(gpu, &offer, weight->size));
+    if (weight->address && is_new) {
+        fill_fresh(gpu, weight->address, weight->mapped, weight->size);
+        MUST(CUDA(cudaStreamSynchronize, gpu->stream));
+    }
+    if (weight->address)
+        offer_make(offer, gpu, false);
+    else
+        offer_close(offer);
+    return true;
+}
+
+static char *address_of(Gpu *gpu, TensorMemory *memory, size_t offset) {
+    bool is_due = memory && !memory->address && gpu_may_go_on(gpu);
+    if (is_due && (memory->size < gpu->granule || !share_weight(gpu, memory)) &&
+        (memory->address = from_pool(gpu, memory->size)))
+        fill_fresh(gpu, memory->address, memory->mapped, memory->size);
+    return memory && memory->address ? memory->address + offset : NULL;
+}
+
+View view_of(Gpu *gpu, Tensor tensor) {
+    return (View){address_of(gpu, tensor.memory, tensor.offset), tensor.stride, tensor.rows, tensor.cols, tensor.type};
+}
+
+Table table_of(Gpu *gpu, Tensor tensor) {
+    Packing packing = tensor.packing;
+    Table table = {.mode = packing.mode, .bits = packing.bits, .group = packing.group};
+    if (packing.mode == PACKING_BANDS) {
+        table.skipped = (int)(tensor.offset / tensor.stride % BAND_ROWS);
+        tensor.offset -= table.skipped * tensor.stride;
+    } else if (packing.mode) {
+        int groups = tensor.cols / packing.group;
+        size_t stride = groups * dtype_size(packing.scale_type), offset = tensor.offset / tensor.stride * stride;
+        table.scales = (View){address_of(gpu, packing.scales, offset), stride, tensor.rows, groups, packing.scale_type};
+        table.biases = table.scales;
+        table.biases.data = address_of(gpu, packing.biases, offset);
+    }
+    table.values = view_of(gpu, tensor);
+    return table;
+}
+
+Tensor gpu_as_mapped(Tensor tensor) {
+    if (!tensor.memory->mapped) return (Tensor){0};
+    TensorMemory **parts[] = {&tensor.memory, &tensor.packing.scales, &tensor.packing.biases};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        if (*parts[i]) *parts[i] = (TensorMemory *)(*parts[i])->mapped;
+    return tensor;
+}
+
+void gpu_upload(Ops *ops, Tensor tensor, const void *values) {
+    fill_fresh((Gpu *)ops, view_of((Gpu *)ops, tensor).data, values, tensor.rows * tensor.stride);
+}
+
+void gpu_download(Ops *ops, Tensor tensor, void *values) {
+    Gpu *gpu = (Gpu *)ops;
+    size_t row_size = tensor.cols * dtype_size(tensor.type);
+    View view = view_of(gpu, tensor);
+    queue_drain(gpu);
+    if (ops_failed(ops)) {
+        memset(values, 0, tensor.rows * row_size);
+        return;
+    }
+    if (tensor.rows == 1 || tensor.stride == row_size)
+        MUST(CUDA(cudaMemcpyAsync, values, view.data, tensor.rows * row_size, cudaMemcpyDeviceToHost, gpu->stream));
+    else
+        MUST(CUDA(cudaMemcpy2DAsync, values, row_size, view.data, view.stride, row_size, view.rows,
+                  cudaMemcpyDeviceToHost, gpu->stream));
+    MUST(CUDA(cudaStreamSynchronize, gpu->stream));
+}
+
+bool gpu_lend(Ops *ops, Tensor tensor, const char *ticket, const void *lender) {
+    Gpu *gpu = (Gpu *)ops;
+    size_t row_size = tensor.cols * dtype_size(tensor.type), size = tensor.rows * row_size;
+    if (size < gpu->granule) return false;
+    Offer offer = {offer_claim(ticket), -1};
+    char *address = offer.socket < 0 ? NULL : shared_create(gpu, size, &offer.memory);
+    if (!address) {
+        offer_close(offer);
+        return false;
+    }
+    gpu_duplicate(gpu, (View){address, row_size, tensor.rows, tensor.cols, tensor.type}, view_of(gpu, tensor));
+    queue_drain(gpu);
+    shared_unmap(gpu, address, size);
+    offer_make(offer, lender, true);
+    return true;
+}
+
+TensorMemory *gpu_borrow(Ops *ops, const char *ticket, size_t size) {
+    Offer offer;
+    if (!offer_fetch(ticket, &offer)) return NULL;
+    char *address = from_offer((Gpu *)ops, &offer, size);
+    offer_close(offer);
+    return holding(address, size, true);
+}
+
+void gpu_recall(Ops *ops, const void *lender) {
+    (void)ops;
+    offers_withdraw(lender);
+}

@@ -1,0 +1,26 @@
+// How the workers of one daemon hand each other descriptors of device memory, by name.
+//
+// A name is an abstract socket, on which a thread of each holder answers. Binding it settles who is to make the memory,
+// and the others wait in its backlog until that is done. They are sent the socket along with the memory, so the name
+// lasts for as long as anyone holds it, whoever dies.
+#pragma once
+
+#include "proto/base.h"
+
+typedef struct {
+    int socket, memory; // descriptors, or -1
+} Offer;
+
+#define NO_OFFER ((Offer){-1, -1})
+
+// False if nobody offers it.
+bool offer_fetch(const char *name, Offer *offer);
+
+// The socket of an offer that is yet to be made, or -1 if the name is taken.
+int offer_claim(const char *name);
+
+// Takes the descriptors, and hands them out until the holder withdraws its offers, or else just once.
+void offer_make(Offer offer, const void *holder, bool is_for_one);
+void offers_withdraw(const void *holder);
+
+void offer_close(Offer offer);

@@ -1,0 +1,189 @@
+// The operations that are a launch or two of our own kernels.
+#include <math.h>
+
+#include "workers/kernels/cuda/gpu.h"
+#include "workers/kernels/random.h"
+
+#define GPU ((Gpu *)ops)
+#define VIEW(tensor) view_of(GPU, tensor)
+
+static Grid cells_of(Tensor tensor) {
+    return grid_of_cells(tensor.rows, tensor.cols);
+}
+
+static void blend(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation) {
+    LAUNCH(GPU, kernel_blend, cells_of(out), (Blend){VIEW(out), VIEW(a), table_of(GPU, b), factor, activation});
+}
+
+void gpu_duplicate(Gpu *gpu, View out, View x) {
+    size_t row_size = out.cols * dtype_size(out.type);
+    int unit = ((uintptr_t)out.data | (uintptr_t)x.data | out.stride | x.stride | row_size) % 16 ? 1 : 16;
+    out.cols = (int)(row_size / unit);
+    LAUNCH(gpu, kernel_duplicate, grid_of_cells(out.rows, out.cols), (Copy){out, x, unit});
+}
+
+static void duplicate(Ops *ops, Tensor out, Tensor x) {
+    gpu_duplicate(GPU, VIEW(out), VIEW(x));
+}
+
+static void store_heads(Ops *ops, Tensor out, Tensor x) {
+    LAUNCH(GPU, kernel_store_heads, cells_of(out), (Copy){.out = VIEW(out), .x = VIEW(x)});
+}
+
+static void rope(Ops *ops, Tensor x, Tensor turns, RopePairs pairs) {
+    LAUNCH(GPU, kernel_rope, grid_of_cells(x.rows, x.cols / 2), (Rope){VIEW(x), VIEW(turns), pairs});
+}
+
+static void gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {
+    LAUNCH(GPU, kernel_gather, cells_of(out), (Lookup){VIEW(out), VIEW(indices), table_of(GPU, table), GPU->faults});
+}
+
+static void scatter(Ops *ops, Tensor table, Tensor x, Tensor indices) {
+    LAUNCH(GPU, kernel_scatter, cells_of(x), (Lookup){VIEW(x), VIEW(indices), table_of(GPU, table), GPU->faults});
+}
+
+static void resample(Ops *ops, Tensor out, Tensor table, int side, int height, int width) {
+    LAUNCH(GPU, kernel_resample, cells_of(out), (Resample){VIEW(out), VIEW(table), side, height, width});
+}
+
+static void unfold(Ops *ops, Tensor out, Tensor x, Taps taps) {
+    LAUNCH(GPU, kernel_unfold, cells_of(out), (Unfold){VIEW(out), VIEW(x), taps});
+}
+
+static void filter_channels(Ops *ops, Tensor out, Tensor x, const Linear *filter) {
+    LAUNCH(GPU, kernel_filter_channels, cells_of(out),
+           (ChannelFilter){VIEW(out), VIEW(x), VIEW(filter->weight), VIEW(filter->bias)});
+}
+
+static void snake(Ops *ops, Tensor out, Tensor x, const Snake *snake) {
+    LAUNCH(GPU, kernel_snake, cells_of(out),
+           (ChannelFilter){VIEW(out), VIEW(x), VIEW(snake->alpha), VIEW(snake->beta)});
+}
+
+static void norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation) {
+    int heads = max_int(norm->heads, 1);
+    LAUNCH(GPU, kernel_norm, grid_of_blocks(x.rows * heads, x.cols / heads),
+           (RowNorm){VIEW(out), VIEW(x), VIEW(norm->weight), VIEW(norm->bias), VIEW(modulation.shift),
+                     VIEW(modulation.scale), heads, heads / max_int(norm->weight.rows, 1), norm->epsilon, norm->rms,
+                     norm->from_one});
+}
+
+static void group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation) {
+    int runs = ceil_div(x.rows, MOMENT_ROWS);
+    OWNED Tensor moments = tensor_new_typed(ops, DTYPE_I64, runs, 2 * x.cols), affine = tensor_new(ops, 2, x.cols);
+    GroupNorm all = {.out = VIEW(out),
+                     .x = VIEW(x),
+                     .weight = VIEW(norm->weight),
+                     .bias = VIEW(norm->bias),
+                     .moments = (double *)VIEW(moments).data,
+                     .affine = (float *)VIEW(affine).data,
+                     .runs = runs,
+                     .group_cols = x.cols / groups,
+                     .epsilon = norm->epsilon,
+                     .activation = activation};
+    LAUNCH(GPU, kernel_measure_runs, grid_of_cells(runs, x.cols), all);
+    LAUNCH(GPU, kernel_fold_groups, grid_of_blocks(groups, runs * all.group_cols), all);
+    LAUNCH(GPU, kernel_apply_groups, cells_of(x), all);
+}
+
+static Heads heads_of(View all, AttentionOptions options) {
+    int size = options.head_size;
+    size_t head_bytes = size * dtype_size(all.type);
+    return options.by_head ? (Heads){{all.data, head_bytes, all.cols / size, size, all.type}, all.stride}
+                           : (Heads){{all.data, all.stride, all.rows, size, all.type}, head_bytes};
+}
+
+static void attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options) {
+    if (!gpu_may_go_on(GPU)) return;
+    int size = options.head_size, heads = q.cols / size, key_heads = options.by_head ? k.rows : k.cols / size;
+    Attention all = {.out = VIEW(out),
+                     .q = VIEW(q),
+                     .bias = VIEW(options.bias),
+                     .keys = heads_of(VIEW(k), options),
+                     .values = heads_of(VIEW(v), options),
+                     .key_heads = key_heads,
+                     .group = heads / key_heads,
+                     .causal = options.causal,
+                     .scale = options.scale ? options.scale : 1 / sqrtf((float)size)};
+    Grid tiles = {ceil_div(q.rows * all.group, TILE_QUERIES), key_heads * ceil_div(size, TILE_CHANNELS),
+                  TILE_WARPS * WARP};
+    Grid queries = {q.rows * heads, 1, min_int(round_up(size, WARP), EXACT_THREADS)};
+    if (ops_cache_type(ops) == DTYPE_BF16)
+        LAUNCH(GPU, kernel_attend_in_tiles, tiles, all);
+    else
+        LAUNCH(GPU, kernel_attend_exactly, queries, all);
+}
+
+static void normal(Ops *ops, Tensor out, uint64_t stream, Tensor positions) {
+    LAUNCH(GPU, kernel_normal, cells_of(out), (Normal){VIEW(out), VIEW(positions), stream});
+}
+
+static void sample_gaussian(Ops *ops, Tensor out, Tensor moments, Tensor noise) {
+    LAUNCH(GPU, kernel_sample_gaussian, cells_of(out), (Gaussian){VIEW(out), VIEW(moments), VIEW(noise)});
+}
+
+static void limit_length(Ops *ops, Tensor x, Tensor reference, bool by_row, float least) {
+    int rows = by_row ? 1 : x.rows;
+    LAUNCH(GPU, kernel_limit_length, grid_of_blocks(x.rows / rows, rows * x.cols),
+           (Limit){VIEW(x), VIEW(reference), rows, least});
+}
+
+static void denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor noise, DenoiseStep step) {
+    LAUNCH(GPU, kernel_denoise, cells_of(x), (Denoise){VIEW(x), VIEW(prediction), VIEW(negative), VIEW(noise), step});
+    queue_launch(GPU); // the next step will repeat this stretch
+}
+
+static void choose_token(Ops *ops, Tensor id, Tensor logits, TokenChoice choice) {
+    OWNED Tensor weights = tensor_new(ops, 1, logits.cols);
+    Grid block = {1, 1, min_int(round_up(ceil_div(logits.cols, OCTET), WARP), MOST_THREADS)};
+    LAUNCH(GPU, kernel_choose_token, block,
+           (Choice){VIEW(id), VIEW(logits), VIEW(choice.penalised), VIEW(choice.mask), VIEW(choice.probabilities),
+                    (float *)VIEW(weights).data, choice.temperature, choice.repetition_penalty, choice.top_p,
+                    choice.top_k, random_uniform(choice.stream, choice.position, 0), GPU->faults});
+    queue_launch(GPU); // and the next token this one
+}
+
+static void nearest(Ops *ops, Tensor indices, Tensor x, Tensor table) {
+    LAUNCH(GPU, kernel_nearest, grid_of_blocks(x.rows, table.rows), (Nearest){VIEW(indices), VIEW(x), VIEW(table)});
+}
+
+static void wait(Ops *ops) {
+    queue_drain(GPU);
+}
+
+const Backend GPU_BACKEND = {
+    .close = gpu_close,
+    .trim = gpu_trim,
+    .wait = wait,
+    .allocate = gpu_allocate,
+    .release = gpu_release,
+    .adopt = gpu_adopt,
+    .upload = gpu_upload,
+    .download = gpu_download,
+    .lend = gpu_lend,
+    .borrow = gpu_borrow,
+    .recall = gpu_recall,
+    .linear = gpu_linear,
+    .project = gpu_project,
+    .quantise = gpu_quantise,
+    .conv = gpu_conv,
+    .unfold = unfold,
+    .filter_channels = filter_channels,
+    .snake = snake,
+    .norm = norm,
+    .group_norm = group_norm,
+    .attention = attention,
+    .store_heads = store_heads,
+    .rope = rope,
+    .duplicate = duplicate,
+    .nearest = nearest,
+    .blend = blend,
+    .gather = gather,
+    .scatter = scatter,
+    .resample = resample,
+    .normal = normal,
+    .sample_gaussian = sample_gaussian,
+    .limit_length = limit_length,
+    .denoise = denoise,
+    .choose_token = choose_token,
+};
