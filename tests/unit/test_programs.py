@@ -7,7 +7,6 @@ import pytest
 
 from harness import BUILD, CONFORMANCE
 
-
 NAMES = {source.stem for source in Path(__file__).parent.glob("test_*.c")} - {"test_gpu"}  # tests/gpu runs that
 
 
