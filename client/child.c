@@ -29,7 +29,7 @@ static void close_if_open(int descriptor) {
 
 bool child_start_into(Child *child, const char *const *arguments, int output, Error *error) {
     OWNED_TEXT char *program = sibling_program(arguments[0], error);
-    if (!program) return false;
+    if (!program || !set_worker_environment(error)) return false;
     int to_child[2] = {-1, -1}, from_child[2] = {-1, -1};
     pid_t pid = 0;
     int status = pipe2(to_child, O_CLOEXEC) == 0 && (output >= 0 || pipe2(from_child, O_CLOEXEC) == 0)

@@ -1,4 +1,4 @@
-// Turns the command line, and the job file or picture that it names, into jobs and a request that carries them.
+// What the command line, and the job file or picture that it names, say about a job.
 #pragma once
 
 #include "client/uploads.h"
@@ -26,16 +26,6 @@ void draft_release(Draft *draft);
 Digest draft_digest(const Draft *draft);
 
 bool draft_describe(Draft *draft, Connection *connection, Error *error);
-
-// The field that a bare argument, or a line of a batch file, fills.
-const char *operand_field(const cJSON *task);
-
-// {job, files}, checked and with its files uploaded, from the job file, then the flags, then `row`, which may be NULL
-// and whose paths are relative to `row_folder`. The caller frees it.
-cJSON *draft_job(Draft *draft, const cJSON *task, const cJSON *row, const char *row_folder, Error *error);
-
-// A `submit` or `run` request with the settings that all its jobs share, and with `has_job` the command's one job.
-Message *draft_request(Draft *draft, const char *type, bool has_job, Error *error);
 
 // Removes a member from an object, under any spelling of its name. NULL if it is not there. The caller frees it.
 cJSON *take_member(cJSON *object, const char *name, Error *error);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "client/commands.h"
-#include "client/draft.h"
+#include "client/compose.h"
 #include "client/progress.h"
 #include "client/results.h"
 #include "client/run_view.h"
@@ -150,7 +150,7 @@ static bool check_side_files(const char *const *options, Error *error) {
 
 static bool run_job(Run *run, Draft *draft, Error *error) {
     const char *const *options = run->options;
-    OWNED_MESSAGE Message *request = draft_request(draft, "run", true, error);
+    OWNED_MESSAGE Message *request = compose_request(draft, "run", true, error);
     if (!request || !check_side_files(options, error)) return false;
     const char *kind = json_text(job_find_task(draft->description, draft->task, error), "output", "");
     if (!results_open(&run->results, options[OPTION_OUTPUT], kind, json_int(request->header, "count", 1) > 1, error))

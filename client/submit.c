@@ -5,7 +5,7 @@
 
 #include "client/batch_file.h"
 #include "client/commands.h"
-#include "client/draft.h"
+#include "client/compose.h"
 #include "client/installed.h"
 #include "client/progress.h"
 #include "client/voices.h"
@@ -75,7 +75,7 @@ static bool take_row(void *context, cJSON *members, const char *source, Error *e
         (json_get(json_get(task, "fields"), "reference_audio") && !voice_expand(members, error)) ||
         !sort_out_extras(batch, task, members, error))
         return false;
-    OWNED_JSON cJSON *row = draft_job(draft, task, members, batch->folder, error);
+    OWNED_JSON cJSON *row = compose_job(draft, task, members, batch->folder, error);
     if (!row) return false;
     json_set_text(row, "source", source);
     OWNED_TEXT char *line = cJSON_PrintUnformatted(row);
@@ -115,7 +115,7 @@ static Message *batch_request(Draft *draft, const BatchFile *file, Error *error)
     RowReader reader = {draft->description, operand_field(task), take_row, &batch};
     if (error->kind == ERROR_NONE && batch_file_parse(file, options[OPTION_FORMAT], &reader, error) && batch.count == 0)
         refuse(error, "%s has no rows", file->name);
-    Message *request = error->kind ? NULL : draft_request(draft, "submit", false, error);
+    Message *request = error->kind ? NULL : compose_request(draft, "submit", false, error);
     if (request) {
         note_unused_flags(&batch, seed != NULL);
         json_set_copy(request->header, "seed", seed);
@@ -146,7 +146,7 @@ static bool list_all_classes(Draft *draft, BatchFile *file, Error *error) {
 static bool send_request(Draft *draft, Connection *connection, BatchFile *file, Error *error) {
     if (!list_all_classes(draft, file, error)) return false;
     OWNED_MESSAGE Message *request =
-        file->text ? batch_request(draft, file, error) : draft_request(draft, "submit", true, error);
+        file->text ? batch_request(draft, file, error) : compose_request(draft, "submit", true, error);
     OWNED_MESSAGE Message *answer = request ? connection_ask(connection, request, error) : NULL;
     if (!answer) return false;
     OWNED_TEXT char *id = value_text(json_get(answer->header, "id")),

@@ -38,7 +38,7 @@ static bool fill_one(Buffer *name, const char **at, const cJSON *job, const char
 char *template_fill(const char *template, const cJSON *job, const char *extension, Error *error) {
     Buffer name = {0};
     bool is_sound =
-        (template[0] != '/' && template[strlen(template) - 1] != '/') ||
+        (*template && *template != '/' && template[strlen(template) - 1] != '/') ||
         refuse(error, "a name template must name a file inside the folder of -o, and \"%.200s\" does not", template);
     for (const char *at = template; is_sound && *at;)
         is_sound = *at == '{' ? fill_one(&name, &at, job, extension, error) : buffer_append(&name, at++, 1, error);

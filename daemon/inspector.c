@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/supervisor.h"
+#include "daemon/child.h"
 #include "proto/message.h"
 
 enum { AT_ONCE = 4, TIME_LIMIT_MS = 120000, READ_BYTES = 64 << 10, MAX_DESCRIPTION_BYTES = 2 << 20 };

@@ -1,7 +1,7 @@
 // What the daemon has counted since it started, for /metrics.
 #pragma once
 
-#include "daemon/flight.h"
+#include "daemon/flight/flight.h"
 
 enum { BUCKET_COUNT = 12 };
 extern const double BUCKET_SECONDS[BUCKET_COUNT];

@@ -1,7 +1,7 @@
 // The memory that a node's running jobs take, with each model's weights counted once.
 #pragma once
 
-#include "daemon/flight.h"
+#include "daemon/flight/flight.h"
 
 double occupancy_of(const Node *node);
 

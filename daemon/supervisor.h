@@ -51,8 +51,7 @@ void supervisor_release(Supervisor *supervisor);
 
 // To the worker with that process id. A message to one that has just died is lost, and `down` tells of that.
 void supervisor_send(Supervisor *supervisor, int worker, const Message *message);
+// Gives its owner a `machine` message.
+void supervisor_report(const Supervisor *supervisor);
 // The `machine` message of docs/protocol.md. The caller frees it.
 Message *supervisor_describe(const Supervisor *supervisor);
-
-// "was killed by signal 9 (Killed)", and the like. The caller frees it.
-char *describe_exit(int64_t status, int signal);

@@ -24,6 +24,11 @@ const char *environment_setting(const char *name) {
     return value && *value ? value : NULL;
 }
 
+bool set_worker_environment(Error *error) {
+    return setenv("OPENBLAS_NUM_THREADS", "1", true) == 0 ||
+           fault(error, "cannot set the environment: %s", strerror(errno));
+}
+
 char *user_path(const char *xdg_variable, const char *under_home, const char *leaf) {
     if (environment_setting(xdg_variable)) return must_format("%s/%s", environment_setting(xdg_variable), leaf);
     return environment_setting("HOME") ? must_format("%s/%s/%s", environment_setting("HOME"), under_home, leaf) : NULL;

@@ -17,6 +17,9 @@ enum { CORES_DESCRIPTOR = 3, MAX_CORES = 1024 };
 // The program called `name` in the folder of the running one.
 char *sibling_program(const char *name, Error *error);
 
+// Before starting a worker, in which OpenBLAS would otherwise take a thread and 128 MB for each core as it loads.
+bool set_worker_environment(Error *error);
+
 // `leaf` in the folder that the XDG variable names, or else in that folder under the home folder; NULL without either.
 char *user_path(const char *xdg_variable, const char *under_home, const char *leaf);
 

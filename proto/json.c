@@ -28,8 +28,31 @@ static int line_of(const char *bytes, const char *at) {
     return line;
 }
 
+JsonBulk json_bulk(const char *bytes, size_t size) {
+    JsonBulk bulk = {0};
+    bool in_string = false;
+    for (size_t at = 0, depth = 0; at < size; at++) {
+        char letter = bytes[at];
+        at += in_string && letter == '\\';
+        in_string ^= letter == '"';
+        if (in_string) continue;
+        bool opens = letter == '[' || letter == '{';
+        bulk.values += opens || letter == ',';
+        depth = depth + opens - (depth > 0 && (letter == ']' || letter == '}'));
+        if (depth > bulk.depth) bulk.depth = depth;
+    }
+    return bulk;
+}
+
+static bool check_bulk(JsonBulk bulk, const char *source, Error *error) {
+    if (bulk.depth > CJSON_NESTING_LIMIT)
+        return refuse(error, "%s is nested more than the limit of %d deep", source, CJSON_NESTING_LIMIT);
+    return bulk.values <= MAX_JSON_VALUES ||
+           refuse(error, "%s has more than the limit of %d values", source, MAX_JSON_VALUES);
+}
+
 cJSON *json_parse_object(const char *bytes, size_t size, const char *source, Error *error) {
-    if (!text_check(bytes, size, source, error)) return NULL;
+    if (!text_check(bytes, size, source, error) || !check_bulk(json_bulk(bytes, size), source, error)) return NULL;
     const char *end = bytes;
     OWNED_JSON cJSON *json = cJSON_ParseWithLengthOpts(bytes, size, &end, false);
     while (json && end < bytes + size && strchr(" \t\r\n", *end)) end++;

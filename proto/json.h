@@ -13,6 +13,13 @@ void json_free(cJSON **json);
 // Hands a tree on and clears the variable that held it.
 cJSON *json_move(cJSON **json);
 
+// Each value takes cJSON forty times the bytes that it can be written in, so they are counted before they are parsed.
+enum { MAX_JSON_VALUES = 4000000 };
+typedef struct {
+    size_t values, depth;
+} JsonBulk;
+JsonBulk json_bulk(const char *bytes, size_t size);
+
 // Parses a whole document that must be an object. Errors name `source` and the line.
 cJSON *json_parse_object(const char *bytes, size_t size, const char *source, Error *error);
 cJSON *json_read_object(const char *path, size_t size_limit, Error *error);

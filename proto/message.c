@@ -91,7 +91,8 @@ const Blob *message_blob(const Message *message, const char *name) {
 }
 
 bool message_copy_blobs(Message *to, const Message *from, Error *error) {
-    for (const Blob *blob = from->blobs; blob < from->blobs + from->blob_count; blob++) {
+    for (int i = 0; i < from->blob_count; i++) {
+        const Blob *blob = &from->blobs[i];
         void *data = message_add_blob(to, blob->name, blob->type, blob->shape, error);
         if (!data) return false;
         memcpy(data, blob->data, blob->size);

@@ -66,6 +66,11 @@ bool text_starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+bool text_lists(const char *words, const char *word) {
+    OWNED_TEXT char *spaced = must_format(" %s ", word);
+    return !strchr(word, ' ') && strstr(words, spaced);
+}
+
 void text_list_add(char **list, const char *item) {
     char *longer = *list ? must_format("%s, %s", *list, item) : must_copy(item);
     free(*list);

@@ -21,6 +21,9 @@ char *text_escape(const char *bytes, size_t size, EscapeMode mode);
 
 bool text_starts_with(const char *text, const char *prefix);
 
+// Whether `word` is in a list such as " id state ", which has a space on both sides of each.
+bool text_lists(const char *words, const char *word);
+
 // Appends `item` to a comma-separated list that starts as NULL. The caller frees the list.
 void text_list_add(char **list, const char *item);
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "daemon/flight.h"
+#include "daemon/flight/flight.h"
 #include "proto/units.h"
 
 // How long a job that has begun waits for machines with its kernel set, after a restart or the loss of a node.

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "daemon/fleet/placement.h"
+#include "daemon/flight/pace.h"
 #include "daemon/followers.h"
-#include "daemon/pace.h"
 #include "daemon/store/attempts.h"
 
 typedef enum { FLIGHT_PREPARING, FLIGHT_WAITING, FLIGHT_RUNNING, FLIGHT_CLOSING } FlightState;

@@ -1,4 +1,4 @@
-#include "daemon/pace.h"
+#include "daemon/flight/pace.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -9,7 +9,7 @@
 #include "proto/text.h"
 #include "proto/units.h"
 
-enum { MAX_MEMBERS = 256, MAX_JSON_VALUES = 100000, FORM_BUFFER_BYTES = 16 << 10, MAX_HELD_MB = 1024 };
+enum { MAX_MEMBERS = 256, MAX_BODY_VALUES = 100000, FORM_BUFFER_BYTES = 16 << 10, MAX_HELD_MB = 1024 };
 // Read past twice the limit, so that even under a tiny one a refused client gets to see its answer.
 enum { SPARE_BYTES = 1024 };
 
@@ -100,25 +100,12 @@ bool body_take(Exchange *exchange, const char *bytes, size_t size) {
     return true;
 }
 
-// Each value takes cJSON forty times the bytes that it can be written in, so they are counted first.
-static bool has_modest_values(const Buffer *text) {
-    int values = 0;
-    bool in_string = false;
-    for (size_t at = 0; at < text->size && values <= MAX_JSON_VALUES; at++) {
-        char letter = text->bytes[at];
-        at += in_string && letter == '\\';
-        in_string ^= letter == '"';
-        values += !in_string && (letter == ',' || letter == '[' || letter == '{');
-    }
-    return values <= MAX_JSON_VALUES;
-}
-
 static cJSON *read_json(Exchange *exchange, Error *error) {
     const Buffer *raw = &exchange->raw;
     if (raw->size == 0) refuse(error, "the request needs a body: a JSON object, or a multipart form");
-    if (!has_modest_values(raw))
+    if (json_bulk(raw->bytes, raw->size).values > MAX_BODY_VALUES)
         deny(exchange, MHD_HTTP_CONTENT_TOO_LARGE, error, "the body has more than the limit of %d values",
-             MAX_JSON_VALUES);
+             MAX_BODY_VALUES);
     if (json_spells_nul(raw->bytes, raw->size)) refuse(error, "the body holds \\u0000, which no field takes");
     cJSON *body = error->kind ? NULL : json_parse_object(raw->bytes, raw->size, "the body", error);
     buffer_clear(&exchange->raw);
@@ -209,8 +196,7 @@ int body_choice(Exchange *exchange, const char *name, const char *const *choices
 bool body_pass_over(Exchange *exchange, const Foreign *members, Error *error) {
     for (const Foreign *member = members; member->name; member++) {
         OWNED_TEXT char *text = take_as_text(exchange, member->name, error);
-        OWNED_TEXT char *word = text ? must_format(" %s ", text) : NULL;
-        if (!word || !member->harmless || strstr(member->harmless, word)) continue;
+        if (!text || !member->harmless || text_lists(member->harmless, text)) continue;
         if (member->refusal) return refuse(error, "%s; leave out %s", member->refusal, member->name);
         response_notice(exchange, "%s has no effect here", member->name);
     }

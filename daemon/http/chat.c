@@ -183,13 +183,26 @@ static cJSON *read_stops(Exchange *exchange, Error *error) {
     return stops;
 }
 
+static bool asks_for_usage(Exchange *exchange, Error *error) {
+    OWNED_JSON cJSON *options = body_member(exchange, "stream_options", error);
+    if (options && !cJSON_IsObject(options)) refuse(error, "stream_options must be an object");
+    if (error->kind != ERROR_NONE) return false;
+    const cJSON *option;
+    cJSON_ArrayForEach (option, options) {
+        if (!cJSON_IsBool(option) && !cJSON_IsNull(option))
+            refuse(error, "stream_options.%.60s must be true or false", option->string);
+        else if (cJSON_IsTrue(option) && strcmp(option->string, "include_usage") != 0)
+            response_notice(exchange, "stream_options.%.60s has no effect here", option->string);
+    }
+    return json_flag(options, "include_usage");
+}
+
 void complete_chat(Exchange *exchange, Error *error) {
     Chat *chat = exchange_continue(exchange, go_on_chatting, sizeof *chat, release);
     OWNED_ORDER Order order;
     Need need = {"ask", conversation_has_pictures(json_get(exchange->body, "messages")) ? "images" : NULL};
     if (!order_begin(&order, exchange, need, error)) return;
-    OWNED_JSON cJSON *options = body_member(exchange, "stream_options", error);
-    chat->wants_usage = json_flag(options, "include_usage");
+    chat->wants_usage = asks_for_usage(exchange, error);
     chat->streams = body_switch(exchange, "stream", error);
     chat->stops = read_stops(exchange, error);
     if (!body_pass_over(exchange, FOREIGN, error) || !order_take(&order, "max_completion_tokens", "max_tokens", error))

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/supervisor.h"
+#include "daemon/child.h"
 
 enum { MAX_ARGUMENTS = 8, READ_BYTES = 64 << 10 };
 

@@ -51,9 +51,9 @@ const cJSON *order_field(const Order *order, const char *name) {
 }
 
 static const cJSON *find_field(const Order *order, const char *name, Error *error) {
-    const cJSON *field = error->kind ? NULL : job_find_field(order->task, name, error);
-    if (!field && error->kind == ERROR_INPUT && text_starts_with(error->text, order->task->string))
-        error_prefix(error, order->model);
+    if (error->kind != ERROR_NONE) return NULL;
+    const cJSON *field = job_find_field(order->task, name, error);
+    if (!field) error_prefix(error, order->model);
     return field;
 }
 

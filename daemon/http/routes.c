@@ -59,8 +59,7 @@ static enum MHD_Result check_parameter(void *context, enum MHD_ValueKind kind, c
     (void)kind;
     Exchange *exchange = context;
     const char *known = exchange->route->query;
-    OWNED_TEXT char *word = must_format(" %s ", name);
-    if (strchr(name, ' ') || !strstr(known, word))
+    if (!text_lists(known, name))
         refuse(&exchange->early, "this route has no parameter \"%.60s\"; it has%s", name, *known ? known : " none");
     else if (!value || value != exchange_query(exchange, name))
         refuse(&exchange->early, "the parameter %s needs one value", name);

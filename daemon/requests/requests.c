@@ -5,6 +5,7 @@
 
 #include "proto/field.h"
 #include "proto/job.h"
+#include "proto/text.h"
 
 typedef struct {
     const char *name;
@@ -109,20 +110,15 @@ static const RequestType TYPES[] = {
     {"revoke", handle_revoke, " name ", "", NULL},
 };
 
-static bool lists(const char *names, const char *name) {
-    OWNED_TEXT char *word = must_format(" %s ", name);
-    return !strchr(name, ' ') && strstr(names, word);
-}
-
 static bool check_request(const RequestType *type, const Message *request, Error *error) {
     const cJSON *value;
     cJSON_ArrayForEach (value, request->header)
-        if (!lists(" v type tag ", value->string) && !lists(type->required, value->string) &&
-            !lists(type->optional, value->string))
+        if (!text_lists(" v type tag ", value->string) && !text_lists(type->required, value->string) &&
+            !text_lists(type->optional, value->string))
             return refuse(error, "a %s request has no member \"%.60s\"", type->type, value->string);
     for (const Member *member = MEMBERS; member < MEMBERS + COUNT_OF(MEMBERS); member++) {
         value = json_get(request->header, member->name);
-        if ((value || lists(type->required, member->name)) && !member->is_valid(value))
+        if ((value || text_lists(type->required, member->name)) && !member->is_valid(value))
             return refuse(error, "the %s of a %s request must be %s", member->name, type->type, member->kind);
     }
     for (int i = 0; i < request->blob_count; i++)
@@ -152,9 +148,9 @@ bool is_request(const Message *message) {
 // Jobs are every client's to manage. The daemon itself is its owner's.
 static bool check_rights(const Peer *client, const Message *request, Error *error) {
     const char *type = message_type(request);
-    bool is_owners =
-        lists(" drain scale invite keys revoke ", type) ||
-        (lists(" pause resume ", type) && (!json_get(request->header, "ids") || json_get(request->header, "node")));
+    bool is_owners = text_lists(" drain scale invite keys revoke ", type) ||
+                     (text_lists(" pause resume ", type) &&
+                      (!json_get(request->header, "ids") || json_get(request->header, "node")));
     return client->is_owner || !is_owners ||
            refuse(error, "only root or the daemon's own user, on its machine, may do that; %s",
                   *client->key.hex ? "run the command there" : "try it with sudo");

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -124,9 +125,7 @@ static void sweep_result(Store *store, const char *name) {
 
 // Only names that the store gives are touched: the folder may be one that the user had.
 static bool is_ours(const char *name) {
-    size_t digits = strspn(name, "0123456789");
-    return is_digest(name) || strncmp(name, ".latent-", 8) == 0 ||
-           (digits > 0 && strncmp(name + digits, "-0.", 3) == 0);
+    return is_digest(name) || fnmatch("@(.latent-*|+([0-9])-+([0-9]).*)", name, FNM_EXTMATCH) == 0;
 }
 
 static bool sweep_folder(Store *store, const char *name, void (*sweep)(Store *store, const char *name), Error *error) {

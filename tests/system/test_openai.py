@@ -182,6 +182,12 @@ def test_a_chat_is_the_command_lines_streamed_or_not(serve, sanitized, tiny):
     assert (chunks[0].choices[0].delta.role, chunks[-1].choices[0].finish_reason) == ("assistant", "length")
     assert (last.choices, last.usage) == ([], whole.usage)
     assert web.job(1)["prompt"] == "Why?"
+    brief = {"model": chat["model"], "messages": [{"role": "user", "content": "Why?"}], "max_tokens": 1}
+    assert "must be true or false" in web.error(
+        "POST", "/v1/chat/completions", brief | {"stream_options": {"include_usage": "yes"}}
+    )
+    padded = web.post("/v1/chat/completions", brief | {"stream_options": {"include_obfuscation": True}})
+    assert "include_obfuscation has no effect" in padded.getheader("X-Latent-Notice")
 
 
 def test_an_answer_ends_by_itself_or_at_a_stop(serve, programs):

@@ -106,7 +106,10 @@ def test_retention_by_size_removes_the_longest_untouched_and_no_more(daemon, tin
 def test_a_start_sweeps_up_what_a_crash_left(daemon, tiny):
     daemon("wait", daemon.submit("x", "-m", tiny, *SMALL))
     daemon.stop()
-    strays = [daemon.state / name for name in ("results/7-0.png", "results/.latent-1-2", "inputs/" + "a" * 64)]
+    strays = [
+        daemon.state / name
+        for name in ("results/7-0.png", "results/7-1.txt", "results/.latent-1-2", "inputs/" + "a" * 64)
+    ]
     for path in [*strays, daemon.state / "results/notes.txt"]:
         path.touch()
         os.utime(path, (0, 0))

@@ -53,9 +53,11 @@ static bool mark(TensorIndex *index, StoredTensor *codes, const cJSON *settings,
 }
 
 bool quantised_mark(TensorIndex *index, const cJSON *settings, const char *config_path, Error *error) {
-    for (StoredTensor *tensor = index->tensors; tensor < index->tensors + index->count; tensor++)
+    for (int i = 0; i < index->count; i++) {
+        StoredTensor *tensor = &index->tensors[i];
         if (tensor->type == DTYPE_U32 && !tensor->packed_bits && strcmp(path_extension(tensor->name), ".weight") == 0 &&
             !mark(index, tensor, settings, config_path, error))
             return false;
+    }
     return true;
 }

@@ -47,8 +47,11 @@ static cJSON *read_header(const char *bytes, size_t size, size_t *data_start, co
     *data_start = LENGTH_BYTES + length;
     if (size >= sizeof POINTER && memcmp(bytes, POINTER, sizeof POINTER - 1) == 0)
         refuse(error, "%s is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", file);
-    else if (size > LENGTH_BYTES && (length > MAX_HEADER_BYTES || bytes[LENGTH_BYTES] != '{'))
+    else if (size > LENGTH_BYTES && bytes[LENGTH_BYTES] != '{')
         refuse(error, "%s is not a safetensors file, nor one that torch.save wrote", file);
+    else if (length > MAX_HEADER_BYTES)
+        refuse(error, "%s is not a safetensors file, or its header is larger than the limit of %d MB", file,
+               MAX_HEADER_BYTES >> 20);
     else if (size <= LENGTH_BYTES || *data_start > size)
         refuse(error, "%s is cut short inside its header; download or copy it again", file);
     else

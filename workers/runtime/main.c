@@ -8,15 +8,8 @@
 
 #include "proto/device.h"
 #include "proto/environment.h"
-#include "proto/file.h"
-#include "proto/job.h"
 #include "proto/units.h"
-#include "workers/formats/picture_file.h"
-#include "workers/formats/resize.h"
-#include "workers/formats/sound.h"
-#include "workers/models/model.h"
-#include "workers/models/shipment.h"
-#include "workers/runtime/bench.h"
+#include "workers/runtime/errands.h"
 #include "workers/runtime/serve.h"
 
 static const char USAGE[] =
@@ -44,85 +37,8 @@ static const char USAGE[] =
     "             sharing the cores through the file that it passes as descriptor 3; with a host,\n"
     "             it also takes parcels from other machines, on the first free one of those ports\n";
 
-static void print_json(const cJSON *json, Error *error) {
-    OWNED_TEXT char *text = cJSON_PrintUnformatted(json);
-    if (puts(text) < 0 || fflush(stdout) != 0) fault(error, "cannot write: %s", strerror(errno));
-}
-
-// A fault in the model is part of the description, so that whoever asked can pass it on.
-static void describe(const char *path, bool may_be_listing, Error *error) {
-    Error problem = {0};
-    OWNED_JSON cJSON *description = model_describe(path, &problem);
-    if (json_flag(description, "listing") && !may_be_listing)
-        refuse(&problem, "%s only lists tensors; give the folder of the weights", path);
-    if (problem.kind != ERROR_NONE) error_to_json(&problem, description);
-    print_json(description, error);
-}
-
-static void list_files(const char *path, Error *error) {
-    Error problem = {0};
-    OWNED_JSON cJSON *shipment = shipment_of(path, &problem);
-    if (!shipment) error_to_json(&problem, shipment = cJSON_CreateObject());
-    print_json(shipment, error);
-}
-
-static void print_record(const char *path, Error *error) {
-    Error problem = {0};
-    size_t size;
-    OWNED_TEXT char *bytes = file_read(path, MAX_INPUT_BYTES, &size, &problem);
-    OWNED_TEXT char *text = bytes ? picture_file_record((PictureFile){(uint8_t *)bytes, size, path}, &problem) : NULL;
-    OWNED_TEXT char *source = must_format("the record in %s", path);
-    OWNED_JSON cJSON *record = text ? json_parse_object(text, strlen(text), source, &problem) : NULL;
-    if (!record) error_to_json(&problem, record = cJSON_CreateObject());
-    print_json(record, error);
-}
-
-static void measure(const char *path, Error *error) {
-    Error problem = {0};
-    size_t size;
-    SoundFacts facts;
-    OWNED_TEXT char *bytes = file_read(path, MAX_INPUT_BYTES, &size, &problem);
-    OWNED_JSON cJSON *answer = cJSON_CreateObject();
-    if (bytes && sound_measure((SoundFile){(uint8_t *)bytes, size, path}, &facts, &problem))
-        json_set_number(answer, "seconds", facts.seconds);
-    else
-        error_to_json(&problem, answer);
-    print_json(answer, error);
-}
-
-static void convert(char **arguments, int count, Error *error) {
-    int quality = BEST_QUALITY, width = 0, height = 0;
-    if ((count > 1 && !parse_whole(arguments[1], "the quality", 0, BEST_QUALITY, &quality, error)) ||
-        (count > 3 && !(parse_whole(arguments[2], "the width", 1, MAX_PICTURE_SIDE, &width, error) &&
-                        parse_whole(arguments[3], "the height", 1, MAX_PICTURE_SIDE, &height, error))))
-        return;
-    size_t size;
-    OWNED_TEXT char *bytes = descriptor_read(STDIN_FILENO, "the result", MAX_INPUT_BYTES, &size, error);
-    PictureFile file = {(uint8_t *)bytes, bytes ? size : 0, "the result"};
-    OWNED_PICTURE Picture picture = {0};
-    OWNED_TEXT char *record = picture_file_record(file, error);
-    if (!record || !picture_file_decode(file, ALPHA_DROP, &picture, error)) return;
-    if (width && !picture_resize_to_cover(&picture, width, height, FILTER_LANCZOS, error)) return;
-    OWNED_TEXT char *converted = picture_file_encode(&picture, arguments[0], record, quality, &size, error);
-    if (converted) descriptor_write(STDOUT_FILENO, converted, size, "the picture", error);
-}
-
-static void list_families(Error *error) {
-    OWNED_JSON cJSON *families = cJSON_CreateObject();
-    for (int i = 0; family_at(i); i++) json_set(families, family_at(i)->name, family_describe(family_at(i)));
-    print_json(families, error);
-}
-
-static void bench(char *setting, Error *error) {
-    Error problem = {0};
-    int threads;
-    bool is_parsed = parse_whole(strsep(&setting, ":"), "the number of threads", 1, MAX_CORES, &threads, &problem);
-    OWNED_JSON cJSON *figures = is_parsed ? bench_machine(setting ? setting : "auto", threads, &problem) : NULL;
-    if (!figures) error_to_json(&problem, figures = cJSON_CreateObject());
-    print_json(figures, error);
-}
-
-static bool work(char **arguments, Error *error) {
+static bool work(char **arguments, int count, Error *error) {
+    if (count != 3 && count != 6) return refuse(error, "bad arguments; see latent-worker --help");
     log_to_journal_if_there();
     long daemon = strtol(arguments[2], NULL, 10);
     // Ctrl-C, a hang-up and a scheduler's warning reach the whole process group, but they are the daemon's to act on.
@@ -140,25 +56,6 @@ static bool work(char **arguments, Error *error) {
            serve(options, error);
 }
 
-// The commands that take one argument. False if it is none of them.
-static bool answer(const char *command, char *argument, Error *error) {
-    if (strcmp(command, "describe") == 0 || strcmp(command, "inspect") == 0)
-        describe(argument, strcmp(command, "inspect") == 0, error);
-    else if (strcmp(command, "encode") == 0)
-        sound_convert(STDIN_FILENO, STDOUT_FILENO, argument, error);
-    else if (strcmp(command, "bench") == 0)
-        bench(argument, error);
-    else if (strcmp(command, "record") == 0)
-        print_record(argument, error);
-    else if (strcmp(command, "measure") == 0)
-        measure(argument, error);
-    else if (strcmp(command, "files") == 0)
-        list_files(argument, error);
-    else
-        return false;
-    return true;
-}
-
 int main(int argc, char **argv) {
     Error error = {0};
     const char *command = argc > 1 ? argv[1] : "";
@@ -166,14 +63,8 @@ int main(int argc, char **argv) {
         fputs(USAGE, stdout);
     else if (strcmp(command, "--version") == 0)
         puts("latent-worker " LATENT_VERSION);
-    else if ((argc == 3 || argc == 4 || argc == 6) && strcmp(command, "convert") == 0)
-        convert(argv + 2, argc - 2, &error);
-    else if (argc == 2 && strcmp(command, "families") == 0)
-        list_families(&error);
-    else if (argc == 4 || argc == 7)
-        work(argv + 1, &error);
-    else if (argc != 3 || !answer(command, argv[2], &error))
-        refuse(&error, "bad arguments; see latent-worker --help");
+    else if (argc < 2 || !errand_run(command, argv + 2, argc - 2, &error))
+        work(argv + 1, argc - 1, &error);
     if (error.kind != ERROR_NONE) log_failure("%s", error.text);
     return (int)error.kind;
 }

@@ -1,0 +1,17 @@
+// What this folder's files share.
+#pragma once
+
+#include "daemon/flight/flight.h"
+
+// A message about the attempt. The caller frees it.
+Message *flight_message(const Flight *flight, const char *type);
+const cJSON *flight_task(const Flight *flight);
+// NULL if that worker is not on the route, or has left it.
+Hop *flight_hop(Flight *flight, const Worker *worker);
+
+void flight_prepare(Flight *flight, const Placement *placement);
+void flight_save_if_due(Flight *flight);
+
+// To the clients that follow it.
+void flight_tell_text(const Flight *flight, size_t offset);
+void flight_tell_sound(const Flight *flight);
