@@ -101,5 +101,5 @@ demo: ## draw a picture with the starter model and describe it, installing missi
 clean: ## remove the build folder
 	rm -rf $(BUILD)
 
-include workers/kernels/cuda/cuda.mk deploy/deploy.mk tests/tests.mk tests/arm/arm.mk tests/gpu/gpu.mk
+include workers/kernels/cuda/cuda.mk deploy/deploy.mk tests/tests.mk tests/arm/arm.mk tests/fuzz/fuzz.mk tests/gpu/gpu.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,25 @@
+# The fuzzers. The Makefile includes this.
+
+FUZZERS = $(patsubst tests/fuzz/%.c,$(BUILD)/bin/%,$(wildcard tests/fuzz/fuzz_*.c))
+WITH_COORDINATOR = $(addprefix $(BUILD)/bin/fuzz_,http node request)
+
+.PHONY: fuzz fuzzers
+
+# The coordinator finds its worker, which only describes models here, beside the fuzzer.
+fuzz: ## fuzz each parser for a minute, under ASan and UBSan; FUZZ=--help lists options
+	@deploy/install-packages build test fuzz
+	@$(MAKE) all
+	@$(MAKE) fuzzers BUILD=$(BUILD)/fuzz CC=clang SANITIZE='$(SANITIZERS) -fsanitize=fuzzer-no-link' CFLAGS='-O1 -g1' \
+		WARNINGS= OWN_SETS= PREBUILT='$(call objects,$(OWN_SETS))' NVCC=
+	@install $(BUILD)/bin/latent-worker $(BUILD)/fuzz/bin
+	@LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -Bu -m fuzz $(FUZZ)
+
+fuzzers: $(FUZZERS) $(BUILD)/$(STARTER)
+
+$(BUILD)/bin/fuzz_batch: $(call objects,$(filter-out %/main.c,$(call sources,client)))
+$(WITH_COORDINATOR): $(call objects,tests/fuzz/coordinator.c $(filter-out %/main.c,$(call sources,daemon)))
+$(filter-out $(WITH_COORDINATOR),$(FUZZERS)): $(WORKERS)
+$(FUZZERS): $(BUILD)/bin/%: $(call objects,tests/fuzz/%.c tests/fuzz/support.c tests/fuzz/mutator.c) $(PROTO)
+	@mkdir -p $(@D)
+	@echo "LD $@"
+	@$(LINK) -fsanitize=fuzzer $(DAEMON_LIBS) $(WORKER_LIBS) $(CLIENT_LIBS)

@@ -1,0 +1,28 @@
+// A picture's file with the record in it, and an EXIF block.
+#include <string.h>
+
+#include "tests/fuzz/support.h"
+#include "workers/formats/picture_file.h"
+
+enum { LARGEST_DECODED_SIDE = 512 }; // larger ones only take longer
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    Error error = {0};
+    PictureFile file = {bytes, size, "picture"};
+    OWNED_TEXT char *record = picture_file_record(file, &error);
+    outcome(record, &error);
+
+    OWNED_PICTURE Picture decoded = {0};
+    int width, height;
+    bool has_size = picture_file_size(file, &width, &height);
+    if ((!has_size || max_int(width, height) <= LARGEST_DECODED_SIDE) &&
+        outcome(picture_file_decode(file, ALPHA_OVER_WHITE, &decoded, &error), &error))
+        assert(has_size && decoded.width * decoded.height == width * height);
+
+    OWNED_PICTURE Picture turned = {0};
+    if (!picture_allocate(&turned, 3, 2, &error)) return 0;
+    memset(turned.rgb, 0, 3 * 2 * 3);
+    outcome(picture_orient(&turned, bytes, size, &error), &error);
+    assert(turned.width * turned.height == 3 * 2);
+    return 0;
+}

@@ -1,0 +1,198 @@
+"""Valid inputs for each fuzzer to start from. Each function is named for its fuzzer, and yields bytes, text or JSON."""
+
+import base64
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import msgpack
+from PIL import Image, PngImagePlugin
+
+from checkpoints import text_model, write_torch
+from harness import CONFORMANCE, checkpoint, random_picture, read_stored
+
+ROOT = Path(__file__).parents[2]
+RECIPES = [(path.name, path.parents[1].name) for path in sorted(CONFORMANCE.glob("*/recipes/tiny*"))]
+TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json")
+PROSE = (
+    "Dr. Who said: “It’s 3.14!”  <|im_start|>e\u0301 東京。\n\n  * * *\n\nA &amp; b, http://a.example/b.png #12 @you\n"
+)
+CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]
+JOBS = [
+    {"prompt": "x", "width": 64, "cfg": 2.5, "seed": "18446744073709551615", "diffusion_timesteps": [0, 9, 999]},
+    {"task": "imagine", "prompt": "x", "cfg_interval": "0.4,1", "think": True, "preset": "fast", "steps": "8"},
+    {"task": "imagine", "class": 207, "output_size": 256, "top_p": 0.5},
+    {"task": "ask", "messages": CHAT, "images": ["a.png"], "Max-Tokens": 5, "alpha": "drop"},
+    {"task": "speak", "prompt": "x", "reference_audio": "a.wav", "reference_text": "y", "prose": "yes"},
+]
+
+
+def picture_bytes(kind, mode="RGB", **options):
+    random_picture(9, 7, mode).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def content_of(path):
+    if path.suffix == ".safetensors":
+        return {name: [dtype, *shape] for name, (dtype, shape, _) in read_stored(path).items()}
+    try:
+        return json.loads(path.read_text())
+    except ValueError:
+        return path.read_text()
+
+
+def wire():
+    blobs = [{"name": "a", "dtype": "F32", "shape": [2, 3]}, {"name": "b", "dtype": "U8", "shape": [0]}]
+    for members in {"job": JOBS[0], "tag": [None, -1, 2**40, 0.5]}, {"blobs": blobs}:
+        yield msgpack.packb({"v": 1, "type": "run", **members})
+
+
+def job():
+    yield from JOBS
+
+
+def batch():
+    yield "a cat\r\n\r\n  a dog\r\n"
+    yield "```json\n" + "\n".join(map(json.dumps, JOBS)) + "\n```\n"
+    yield json.dumps([*JOBS[:2], "a cat"], indent=1)
+    yield '\ufeffPrompts\n\nPrompt,Seed,cfg\n"a ""b"",\nc",1,2.5\n,,\n'
+    yield "sep=;\nprompt;cfg;note\na;2,5;x\n"
+    yield "| prompt | steps |\n|---|---|\n| a | 3 |\n"
+    yield "prompt\timage\na\tb.png\n"
+    yield "{row:05}/samples/{sample:04}-{seed}-{id}.{ext}"
+
+
+def safetensors():
+    header = {"__metadata__": {}, "a": {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}}
+    yield header | {"b": {"dtype": "F8_E4M3", "shape": [], "data_offsets": [24, 25]}}
+    yield len(text := json.dumps(header).encode()).to_bytes(8, "little") + text + bytes(24)
+
+
+def torch():
+    tensors = {"a.weight": ("F32", [2, 3], bytes(24)), "b": ("BF16", [4], bytes(8))}
+    with tempfile.NamedTemporaryFile() as file:
+        for wrap in lambda state: state, lambda state: {"model": state, "steps": 3}:
+            write_torch(file.name, tensors, wrap)
+            yield Path(file.name).read_bytes()
+    yield from (path.read_bytes() for path in CONFORMANCE.rglob("*.pt") if path.stat().st_size < 50_000)
+
+
+def tokenizer():
+    for settings in sorted(CONFORMANCE.glob("*/recipes/tiny*/**/tokenizer_config.json")):
+        files = [settings.with_name(name) for name in TOKENIZER_FILES]
+        yield {path.name: content_of(path) for path in files if path.exists()} | {"text": PROSE}
+
+
+def model():
+    def files_of(folder):
+        paths = [path for path in folder.rglob("*") if path.suffix in (".json", ".safetensors")]
+        unread = ("weights.json", "tokenizer.json", "vocab.json")  # describing only looks for them
+        return {str(path.relative_to(folder)): "" if path.name in unread else content_of(path) for path in paths}
+
+    yield from (files_of(checkpoint(*recipe)) for recipe in RECIPES)
+    with tempfile.TemporaryDirectory() as scratch:
+        text = files_of(text_model(checkpoint("tiny"), f"{scratch}/text"))
+    yield text
+    settings = {"base": "base", "note": "x", "defaults": {"ask": {"top_k": 3}}, "weights": ["model.safetensors"]}
+    yield {f"base/{name}": content for name, content in text.items()} | {
+        "latent.json": settings,
+        "model.safetensors": dict(list(text["model.safetensors"].items())[:3]),
+    }
+
+
+def picture():
+    exif, record = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[0x0112] = 6
+    record.add_itxt("latent", '{"v": 1}')
+    yield exif.tobytes()
+    yield from (picture_bytes("PNG", mode, exif=exif, pnginfo=record) for mode in ("RGBA", "P", "LA", "1"))
+    yield picture_bytes("JPEG", exif=exif, comment='latent{"v": 1}', progressive=True)
+    yield picture_bytes("JPEG", "CMYK")
+    yield picture_bytes("WEBP", "RGBA", exif=exif, lossless=True)
+    yield picture_bytes("WEBP", save_all=True, append_images=[random_picture(9, 7, seed=1)])
+
+
+def settings():
+    example = (ROOT / "deploy/latentd.conf").read_text()
+    yield example
+    yield "\n".join(line.removeprefix("# ") for line in example.splitlines() if " = " in line or "[" in line)
+    yield f"latent://[::1]:7447/{base64.urlsafe_b64encode(bytes(range(64))).decode().rstrip('=')}\n"
+    yield from ("1.5 GB", "90 min", "studio.example:7447")
+
+
+def text():
+    yield from (PROSE, PROSE * 8, "word " * 200)
+
+
+def request():
+    rows = "\n".join(json.dumps({"job": {"prompt": "x", "steps": steps}, "source": "{}"}) for steps in (1, 2))
+    submit = {"type": "submit", "model": "starter", "kernels": "auto", "seed": 1, "priority": 2, "submitter": "a"}
+    yield submit | {"job": JOBS[0], "count": 2, "precision": "int8", "key": "k"}
+    yield submit | {"job": JOBS[3], "files": {"images.0": "0" * 64}}
+    yield submit | {"blob": {"rows": rows}}
+    yield {"type": "upload", "blob": {"data": "abc"}}
+    yield {"type": "describe", "model": "starter", "tag": [1]}
+    yield {"type": "list", "id": "b1", "state": "queued", "after": 0, "limit": 3, "newest_first": True, "full": True}
+    yield {"type": "status", "id": 1, "since": 0, "position": True, "preview": True, "overview": True, "limit": 2}
+    yield {"type": "get", "id": 1, "result": 0, "offset": 0}
+    yield {"type": "priority", "ids": [1, "1"], "priority": -3}
+    yield {"type": "invite", "kind": "client", "name": "ada", "host": "127.0.0.1:1"}
+    yield from ({"type": kind, "ids": [1]} for kind in ("collect", "cancel", "retry", "pause", "resume"))
+    yield from ({"type": kind} for kind in ("models", "nodes", "keys", "pause", "resume"))
+    yield from ({"type": "drain", "node": "local"}, {"type": "revoke", "name": "ada"})
+
+
+def node():
+    def everyone(kind, **members):
+        return [{"type": kind, "worker": worker, **members} for worker in (1, 2, 3, 4)]
+
+    started = everyone("ready", memory=1000, previews=True)
+    dropped = everyone("dropped", stages={"a": {"seconds": 1, "flops": 2}}, parcel_bytes=5)
+    reports = [
+        {"type": "progress", "stage": "a", "unit": "round", "step": 1, "steps": 4, "fraction": 0.5, "milestone": True},
+        {"type": "checkpoint", "fraction": 0.5, "after_texts": 1, "blob": {"checkpoint/round": "1"}},
+        {"type": "output", "kind": "text", "blob": {"data": "yes"}},
+        {"type": "output", "kind": "png", "blob": {"data": "x"}},
+        {"type": "notice", "text": "x"},
+        {"type": "preview", "blob": {"rgb": "abc"}},
+    ]
+    for ending in (
+        {"type": "finished"},
+        {"type": "failed", "error": "x", "cause": "input", "unloadable": True, "may_pass": False},
+        {"type": "unreachable", "role": "text", "reason": "x"},
+        {"type": "down", "reason": "x"},
+    ):
+        yield {"messages": [*started, *({"worker": 3} | message for message in (*reports, ending)), *dropped]}
+    worker = {"slot": 1, "pid": 9, "role": "vae", "state": "up", "device": "cuda:0", "port": 1, "key": "k", "load": 1}
+    machine = {"type": "machine", "threads": 2, "memory": 1e9, "jobs_at_once": 1, "leaving": True, "workers": [worker]}
+    fetch = {"type": "fetch", "file": "config.json", "stamp": "1", "offset": 0, "size": 10}
+    yield {"messages": [{"type": "holding", "state": "fetching", "progress": 0.5}, fetch, *started, machine]}
+
+
+def http():
+    def post(path, body):
+        return f"POST /v1/{path}\nContent-Type: application/json\n\n{json.dumps(body)}"
+
+    png = picture_bytes("PNG")
+    url = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    parts = [{"type": "text", "text": "What?"}, {"type": "image_url", "image_url": {"url": url, "detail": "low"}}]
+    chat = {"messages": [CHAT[0], {"role": "user", "content": parts}], "stop": ["a"], "max_completion_tokens": 3}
+    yield post(
+        "chat/completions", chat | {"stream": True, "stream_options": {"include_usage": True}, "model": "gpt-4o"}
+    )
+    drawing = {"prompt": "x", "n": 2, "size": "256x192", "output_format": "webp", "output_compression": 50}
+    yield post("images/generations", drawing | {"stream": True, "partial_images": 1, "num_inference_steps": 2})
+    yield post("images/edits", {"prompt": "x", "images": [{"image_url": url}], "response_format": "url"})
+    yield post("audio/speech", {"input": "x", "voice": "alloy", "response_format": "wav", "ref_audio": url})
+    yield post("jobs", {"model": "starter", "task": "ask", "prompt": "x", "images": [url], "count": 2, "key": "k"})
+    form = b'--b\r\nContent-Disposition: form-data; name="%s"%s\r\n\r\n%s\r\n'
+    body = form % (b"task", b"", b"ask") + form % (b"prompt", b"", b"x") + form % (b"image[]", b'; filename="a"', png)
+    for path in b"jobs", b"images/edits":
+        yield b"POST /v1/%s\nContent-Type: multipart/form-data; boundary=b\n\n%s--b--\r\n" % (path, body)
+    yield "POST /v1/uploads\nAuthorization: Bearer x\nOrigin: http://localhost\n\nabc"
+    yield "GET /v1/jobs/1/results/0?size=8x8&format=jpeg&quality=5&sha256=0\nRange: bytes=0-1\n\n"
+    yield "GET /v1/events?since=0\nLast-Event-ID: 1\n\n"
+    paths = ["v1/jobs?state=queued&batch=b1&order=oldest&after=0&limit=2", "v1/jobs/1/preview", "v1/models/starter"]
+    yield from (f"GET /{path}\n\n" for path in (*paths, "v1/audio/voices", "metrics", "readyz", "page/api.js"))
+    yield from (f"POST /v1/jobs/1/{action}\n\n" for action in ("cancel", "retry", "collect"))
