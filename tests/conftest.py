@@ -43,6 +43,7 @@ def isolated(tmp_path, monkeypatch):
     with tempfile.TemporaryDirectory() as logs:
         monkeypatch.setenv("ASAN_OPTIONS", f"log_path={logs}/report")
         monkeypatch.setenv("UBSAN_OPTIONS", f"log_path={logs}/report:print_stacktrace=1")
+        monkeypatch.setenv("TSAN_OPTIONS", f"log_path={logs}/report:suppressions={Path(__file__).parent}/races.supp")
         yield
         reports = "".join(report.read_text() for report in Path(logs).iterdir())
         assert not reports, reports

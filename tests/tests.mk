@@ -11,7 +11,7 @@ WEB_TOOLS = $(BUILD)/web-tools
 PYTEST = LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(WEB_TOOLS)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
 
 .PHONY: test test-full check-real check-starter test-programs sanitized-programs emulated-programs bench lint format tidy
-.PHONY: check-deploy web-tools
+.PHONY: check-deploy check-races soak record-release web-tools
 
 test: ## run every test, installing missing packages first
 	@deploy/install-packages build test
@@ -46,6 +46,25 @@ check-starter: ## score the starter model on 200 unseen prompts; OPTIONS go to l
 	@deploy/install-packages build test
 	@$(MAKE) all
 	@$(PYTHON) -B deploy/starter/evaluate.py --latent $(BUILD)/bin/latent $(OPTIONS)
+
+# One build stands for both of those that the tests run. ThreadSanitizer needs the address space laid out plainly.
+RACES = $(BUILD)/races
+check-races: ## run the tests of the thread pool, the store and the queue under ThreadSanitizer
+	@deploy/install-packages build test
+	@$(MAKE) test-programs $(RACES)/small_disk.so BUILD=$(RACES) SANITIZE=-fsanitize=thread CFLAGS='-O1 -g1' NVCC=
+	@ln -sfn . $(RACES)/sanitized
+	@setarch -R env $(subst $(abspath $(BUILD)) ,$(abspath $(RACES)) ,$(PYTEST)) --numprocesses $(shell nproc) \
+		-k '(test_programs or test_store or test_queue or test_batching or test_results) and not gpu'
+
+soak: ## keep two nodes busy for half an hour, with cancels and kills; SOAK=--help lists options
+	@deploy/install-packages build test
+	@$(MAKE) all
+	@LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -Bu -m soak $(SOAK)
+
+record-release: ## record this version's store and answers in tests/compatibility, for later versions to pass
+	@$(MAKE) all
+	@$(MAKE) sanitized-programs
+	@LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -B -m compatibility.record
 
 test-programs: all $(UNIT_TESTS)
 

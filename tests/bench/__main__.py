@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from bench import arithmetic, fleet, flow, language, queueing, speech, streams, tokens
+from bench import arithmetic, fleet, flow, growth, language, queueing, speech, streams, tokens
 from harness import BUILD
 
 PARTS = [
@@ -21,6 +21,7 @@ PARTS = [
     "breeze-mxfp4",
     "language",
     "queue",
+    "growth",
     "recovery",
     "nodes",
     "dispatch",
@@ -59,6 +60,8 @@ for part, recipe in {"breeze": "3b", "breeze-mxfp4": "3b-mxfp4"}.items():
         speech.time_recipe(BUILD / "bench/kernels", args.kernels, recipe, args.frames)
 if "queue" in args.only:
     queueing.measure_queue()
+if "growth" in args.only:
+    growth.measure_growth()
 if "recovery" in args.only:
     queueing.measure_recovery()
 if "nodes" in args.only:
