@@ -12,11 +12,12 @@ from pathlib import Path
 
 from checkpoints import text_model
 from cluster import free_port
-from fuzz import seeds
+from fuzz import running, seeds
 from harness import BUILD, checkpoint
 
 FUZZ = BUILD / "fuzz"
 TARGETS = sorted(path.stem.removeprefix("fuzz_") for path in Path(__file__).parent.glob("fuzz_*.c"))
+RUNNING = "running"  # in Python, and not a libFuzzer target
 WITH_COORDINATOR = ("http", "node", "request")
 
 
@@ -54,20 +55,35 @@ def run(target, arguments):
     runs, edges = (
         [0, *re.findall(pattern, said)][-1] for pattern in (r"number_of_executed_units: (\d+)", r"cov: (\d+)")
     )
-    print(f"{target:12}{runs:>9} inputs{edges:>6} edges  {f'FAILED: see {log}' if status else 'clean'}")
-    return status == 0
+    return report(target, f"{runs:>9} inputs{edges:>6} edges", status == 0)
+
+
+def run_jobs(seconds):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as home, (FUZZ / f"{RUNNING}.log").open("w") as log:
+        count, is_clean = running.run_jobs(seconds, Path(home), log)
+    return report(RUNNING, f"{count:>9} jobs", is_clean)
+
+
+def report(target, figures, is_clean):
+    print(f"{target:12}{figures:30}{'clean' if is_clean else f'FAILED: see {FUZZ / target}.log'}")
+    return is_clean
 
 
 parser = argparse.ArgumentParser(prog="make fuzz FUZZ=", description=__doc__)
-parser.add_argument("--only", nargs="+", choices=TARGETS, default=TARGETS)
+parser.add_argument("--only", nargs="+", choices=[RUNNING, *TARGETS], default=[RUNNING, *TARGETS])
 parser.add_argument("--seconds", type=int, default=60, help="for each fuzzer")
 parser.add_argument("--replay", type=Path, help="run one failed input again; its name starts with its fuzzer's")
 args = parser.parse_args()
-if args.replay:
-    runs = {args.replay.name.split("-")[0]: [args.replay.absolute()]}
-else:
-    runs = {target: [f"-max_total_time={args.seconds}", plant_seeds(target)] for target in args.only}
 with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-    verdicts = list(pool.map(run, runs, runs.values()))
+    if args.replay:
+        turns = [pool.submit(run, args.replay.name.split("-")[0], [args.replay.absolute()])]
+    else:
+        turns = [
+            pool.submit(run_jobs, args.seconds)
+            if target == RUNNING
+            else pool.submit(run, target, [f"-max_total_time={args.seconds}", plant_seeds(target)])
+            for target in args.only
+        ]
+verdicts = [turn.result() for turn in turns]
 print(f"{sum(verdicts)} passed, {verdicts.count(False)} failed")
 sys.exit(not all(verdicts))

@@ -9,6 +9,7 @@ WITH_COORDINATOR = $(addprefix $(BUILD)/bin/fuzz_,http node request)
 fuzz: ## fuzz each parser for a minute, under ASan and UBSan; FUZZ=--help lists options
 	@deploy/install-packages build test fuzz
 	@$(MAKE) all
+	@$(MAKE) sanitized-programs
 	@$(MAKE) fuzzers BUILD=$(BUILD)/fuzz CC=clang SANITIZE='$(SANITIZERS) -fsanitize=fuzzer-no-link' CFLAGS='-O1 -g1' \
 		WARNINGS= OWN_SETS= PREBUILT='$(call objects,$(OWN_SETS))' NVCC=
 	@install $(BUILD)/bin/latent-worker $(BUILD)/fuzz/bin
