@@ -15,7 +15,7 @@
 #include "proto/text.h"
 #include "proto/units.h"
 
-enum { WAIT_MS = 200, RECONNECT_MS = 50, HANDSHAKE_MS = 2, REDIAL_MS = 250, PATIENCE_SECONDS = 30 };
+enum { WAIT_MS = 200, RECONNECT_MS = 50, HANDSHAKE_MS = 2, REDIAL_MS = 250, PATIENCE_SECONDS = 30, START_MS = 1000 };
 
 static char *start_private_daemon(Connection *connection, const char *name, ConfigFlags flags, Error *error) {
     Config config; // read here as well, so that a fault in it is one line and the right exit status
@@ -88,6 +88,18 @@ bool connection_open(Connection *connection, const Arguments *arguments, const c
     return connection->link != NULL;
 }
 
+static bool is_absent(const Arguments *arguments) {
+    Destination destination;
+    bool absent = destination_find(&destination, arguments, &(Error){0}) && !is_running(&destination);
+    destination_release(&destination);
+    return absent;
+}
+
+bool connection_open_running(Connection *connection, const Arguments *arguments, Error *error) {
+    for (int waited = 0; waited < START_MS && is_absent(arguments); waited += RECONNECT_MS) poll(NULL, 0, RECONNECT_MS);
+    return connection_open(connection, arguments, NULL, error);
+}
+
 void connection_close(Connection *connection) {
     link_close(&connection->link);
     child_finish(&connection->private_daemon);
@@ -98,7 +110,7 @@ void connection_close(Connection *connection) {
 
 bool converse(Conversation *conversation, const Arguments *arguments, Error *error) {
     Connection connection;
-    bool done = connection_open(&connection, arguments, NULL, error) && conversation(&connection, arguments, error);
+    bool done = connection_open_running(&connection, arguments, error) && conversation(&connection, arguments, error);
     connection_close(&connection);
     return done;
 }

@@ -22,6 +22,8 @@ typedef struct {
 // Starts a private daemon, if none runs, only when given a name for it. From here on SIGINT and SIGTERM come as the
 // error of the call that was waiting. Close the connection even after a failure.
 bool connection_open(Connection *connection, const Arguments *arguments, const char *private_name, Error *error);
+// The same for a command that needs a running daemon. It allows a second for one that the line before it has started.
+bool connection_open_running(Connection *connection, const Arguments *arguments, Error *error);
 void connection_close(Connection *connection);
 
 // Opens, runs and closes, for the commands that need a running daemon.

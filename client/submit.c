@@ -171,7 +171,7 @@ bool command_submit(const Arguments *arguments, Error *error) {
     if (draft_read(&draft, arguments, error) &&
         (!options[OPTION_BATCH] || batch_file_read(&file, options[OPTION_BATCH], error))) {
         Connection connection;
-        if (connection_open(&connection, arguments, NULL, error) && draft_describe(&draft, &connection, error))
+        if (connection_open_running(&connection, arguments, error) && draft_describe(&draft, &connection, error))
             send_request(&draft, &connection, &file, error);
         connection_close(&connection);
     }

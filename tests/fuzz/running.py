@@ -36,7 +36,9 @@ def altered(model, folder):
         maps = {key: content.pop(key) for key in ["vocabulary_map"] if key in content and random.random() < 0.9}
         holder, key = random.choice(list(numbers_in(content)))
         old = holder[key]
-        holder[key] = random.choice([0, 1, -1, 2, 3, old + 1, old - 1, old * 2, old // 2, 1e-30, 1e29, 1 << 20, 2**31 - 1])
+        holder[key] = random.choice(
+            [0, 1, -1, 2, 3, old + 1, old - 1, old * 2, old // 2, 1e-30, 1e29, 1 << 20, 2**31 - 1]
+        )
         path.unlink()
         path.write_text(json.dumps(content | maps))
         return f"{path.relative_to(folder)}: {key} = {holder[key]}"

@@ -119,6 +119,15 @@ def test_workers_end_with_the_daemon_and_its_clients_give_up_in_time(how, saniti
     assert "no latentd is running" in daemon.refusal("jobs", status=1)
 
 
+def test_a_command_allows_for_a_daemon_that_is_just_starting(programs, start_daemon, tmp_path):
+    with programs.start("submit", "a red circle", "--state", tmp_path / "state") as client:
+        wait_until(lambda: ") S " in Path(f"/proc/{client.pid}/stat").read_text())
+        client.send_signal(signal.SIGSTOP)
+        start_daemon()
+        client.send_signal(signal.SIGCONT)
+        assert client.communicate(timeout=PATIENCE) == ("1\n", "")
+
+
 def test_one_daemon_holds_a_state_folder(sanitized, daemon, tiny):
     command = [sanitized.bin / "latentd", "--state", daemon.state]
     second = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)

@@ -1,5 +1,6 @@
 #include "workers/layers/weights.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +8,7 @@
 
 #include "proto/text.h"
 
-enum { MAX_NAME = 256, MAX_REPEATS = 1024, MAX_AXIS = 1 << 22 };
+enum { MAX_NAME = 256, MAX_REPEATS = 1024, MAX_AXIS = 1 << 22, MAX_SIDE = 1 << 30 };
 
 // Declares `name` and fills it from the calling function's format and arguments.
 #define FORMAT_NAME(name)                         \
@@ -95,10 +96,9 @@ static bool check_stored(Weights *weights, const StoredTensor *stored, Shape exp
 
 static Tensor as_matrix(Shape shape, bool is_filter) {
     int split = is_filter ? 1 : shape.rank - 1;
-    Tensor matrix = {.rows = 1, .cols = 1};
-    for (int axis = 0; axis < shape.rank; axis++)
-        *(axis < split ? &matrix.rows : &matrix.cols) *= max_int(shape.sizes[axis], 1);
-    return matrix;
+    double sides[2] = {1, 1}; // the shape that a broken model calls for may be past any integer
+    for (int axis = 0; axis < shape.rank; axis++) sides[axis >= split] *= max_int(shape.sizes[axis], 1);
+    return (Tensor){.rows = (int)fmin(sides[0], MAX_SIDE), .cols = (int)fmin(sides[1], MAX_SIDE)};
 }
 
 void weights_ignore_all(Weights *weights, const char *prefix) {
