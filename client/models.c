@@ -32,11 +32,16 @@ static cJSON *entry_for(const Arguments *arguments, const char *folder, const ch
 }
 
 static void print_table(const cJSON *entries) {
-    static const char COLUMNS[] = "%-*s  %-8s  %7s  %-25s  %s";
-    int width = column_width(entries, "name", "NAME");
+    static const char COLUMNS[] = "%-*s  %-*s  %7s  %-*s  %s";
+    int width = column_width(entries, "name", "NAME"), family_width = column_width(entries, "family", "FAMILY");
+    int tasks_width = (int)strlen("TASKS");
     const cJSON *entry;
+    cJSON_ArrayForEach (entry, entries) {
+        OWNED_TEXT char *tasks = json_join(json_get(entry, "tasks"));
+        tasks_width = max_int(tasks_width, (int)strlen(tasks));
+    }
     cJSON *lines = cJSON_CreateArray();
-    lines_add(lines, COLUMNS, width, "NAME", "FAMILY", "SIZE", "TASKS", "LICENCE");
+    lines_add(lines, COLUMNS, width, "NAME", family_width, "FAMILY", "SIZE", tasks_width, "TASKS", "LICENCE");
     cJSON_ArrayForEach (entry, entries) {
         const cJSON *origin = json_get(entry, "origin");
         OWNED_TEXT char *name = value_text(json_get(entry, "name")), *problem = value_text(json_get(entry, "error"));
@@ -46,8 +51,8 @@ static void print_table(const cJSON *entries) {
             lines_add(lines, "%-*s  cannot run: %s%s", width, name, problem,
                       json_get(origin, "repository") ? "; pull it again" : "");
         else
-            lines_add(lines, COLUMNS, width, name, json_text(entry, "family", ""), size, tasks,
-                      *licence ? licence : "-");
+            lines_add(lines, COLUMNS, width, name, family_width, json_text(entry, "family", ""), size, tasks_width,
+                      tasks, *licence ? licence : "-");
     }
     lines_print(lines, stdout);
 }

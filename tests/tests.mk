@@ -51,7 +51,9 @@ check-starter: ## score the starter model on 200 unseen prompts; OPTIONS go to l
 RACES = $(BUILD)/races
 check-races: ## run the tests of the thread pool, the store and the queue under ThreadSanitizer
 	@deploy/install-packages build test
-	@$(MAKE) test-programs $(RACES)/small_disk.so BUILD=$(RACES) SANITIZE=-fsanitize=thread CFLAGS='-O1 -g1' NVCC=
+	@$(MAKE) all
+	@$(MAKE) test-programs $(RACES)/small_disk.so BUILD=$(RACES) SANITIZE=-fsanitize=thread CFLAGS='-O1 -g1' NVCC= \
+		OWN_SETS= PREBUILT='$(call objects,$(OWN_SETS))'
 	@ln -sfn . $(RACES)/sanitized
 	@setarch -R env $(subst $(abspath $(BUILD)) ,$(abspath $(RACES)) ,$(PYTEST)) --numprocesses $(shell nproc) \
 		-k '(test_programs or test_store or test_queue or test_batching or test_results) and not gpu'

@@ -29,9 +29,8 @@ typedef struct Flight {
     FlightState state;
     cJSON *row; // from attempts_begin
     Hop route[ROLE_COUNT];
-    int hop_count;
     Seat seats[ROLE_COUNT];
-    int seat_count;
+    int hop_count, seat_count;
     double memory; // that its roles work in
     char *offer;   // its model, as lending.h names it
 

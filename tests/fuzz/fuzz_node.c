@@ -75,6 +75,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     if (json_text_is(jobs->child, "state", "queued") && !json_get(jobs->child, "error")) return 0;
     OWNED_TEXT char *removal =
         must_format("{\"type\": \"remove\", \"ids\": [%.0f]}", json_number(jobs->child, "id", 0));
-    OWNED_MESSAGE Message *removed = ask(removal), *accepted = ask(FIRST_JOB);
+    message_free(&(Message *){ask(removal)});
+    message_free(&(Message *){ask(FIRST_JOB)});
     return 0;
 }

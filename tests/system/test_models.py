@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from checkpoints import call, part_of, text_model, write_torch
-from harness import SMALL, Daemon, random_picture, read_stored, record_of, write_stored
+from harness import SMALL, Daemon, checkpoint, random_picture, read_stored, record_of, write_stored
 
 
 @pytest.fixture
@@ -42,6 +42,19 @@ def test_the_default_is_the_one_model_that_suits_the_job(programs, tiny, monkeyp
     monkeypatch.setenv("LATENT_MODEL", "both")
     assert model_used(programs, *ask) == "Both"
     assert model_used(programs, *ask, "-m", "WORDS") == "words"
+
+
+def test_a_task_that_the_starter_lacks_is_refused_with_its_cause(sanitized):
+    assert 'no installed model has the task "speak"; `latent pull`' in sanitized.refusal("speak", "x")
+    sanitized.run("models", "add", "voice", checkpoint("tiny", "breeze"))
+    assert 'speak has no field "width"' in sanitized.refusal("speak", "x", "--width", 16)
+
+
+def test_the_list_of_models_keeps_its_columns(sanitized):
+    sanitized.run("models", "add", "anole", checkpoint("tiny", "chameleon"))
+    header, anole, starter = sanitized.run("models").stdout.decode().splitlines()
+    assert header.index("TASKS") == anole.index("imagine") == starter.index("imagine")
+    assert header.index("LICENCE") == anole.rindex("-")
 
 
 def test_a_broken_model_is_named_and_passed_over(sanitized, model_copy):

@@ -27,7 +27,7 @@ ALWAYS_INLINE Vec vec_fp4(BitVec codes, int k) {
 
 ALWAYS_INLINE BitVec load_codes(CodeKind kind, const char *bytes, int bits) {
     if (kind != CODES_OTHER || bits == 8) return (BitVec)vec_load(bytes);
-    BitVec codes;
+    BitVec codes = {0};
     UNROLL
     for (int lane = 0; lane < LANES; lane++) {
         uint32_t word;

@@ -114,6 +114,7 @@ static void *answer_for_ever(void *unused) {
         checked((int)TEMP_FAILURE_RETRY(epoll_wait(watcher, &event, 1, -1)), "epoll_wait");
         pthread_mutex_lock(&lock);
         Standing *entry = LIST_FIRST(&standing);
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see that LIST_REMOVE moves the head
         while (entry && entry->offer.socket != event.data.fd) entry = LIST_NEXT(entry, in_list);
         if (entry) answer(entry);
         pthread_mutex_unlock(&lock);
