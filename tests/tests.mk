@@ -3,6 +3,8 @@
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 EMULATED_SET = $(BUILD)/obj/emulated_avx512bf16.o
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# The tests start thousands of processes, which is quicker with static runtimes. Clang's are static already.
+STATIC_SANITIZERS = $(if $(findstring clang,$(CC)),,-static-libasan -static-libubsan)
 LINT_TOOLS = $(BUILD)/lint-tools
 C_FILES = $(shell find client daemon proto tests workers -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 PYTHON_FOLDERS = tests deploy/starter
@@ -17,7 +19,7 @@ test: ## run every test, installing missing packages first
 	@deploy/install-packages build test
 	@$(MAKE) test-programs emulated-programs $(BUILD)/small_disk.so
 	@$(MAKE) sanitized-programs
-	@$(PYTEST) --numprocesses $(shell nproc)
+	@$(PYTEST) --numprocesses $$(($$(nproc) + 1))
 
 web-tools: $(WEB_TOOLS)/installed ## install the openai package, Chromium and promtool; `make test` skips their tests without them
 	@deploy/install-packages web
@@ -74,7 +76,7 @@ test-programs: all $(UNIT_TESTS)
 # same loops, stand for them.
 sanitized-programs: $(call objects,$(OWN_SETS))
 	@$(MAKE) test-programs BUILD=$(BUILD)/sanitized SANITIZE='$(SANITIZERS)' CFLAGS='-O1 -g1' OWN_SETS= PREBUILT='$^' \
-		NVCC= EMULATES_CUDA=yes
+		NVCC= EMULATES_CUDA=yes LDFLAGS='$(STATIC_SANITIZERS)'
 
 $(BUILD)/small_disk.so: tests/system/small_disk.c Makefile
 	@mkdir -p $(@D)

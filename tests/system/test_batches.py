@@ -177,7 +177,7 @@ def test_get_replaces_nothing_unasked_and_checks_its_template(daemon, tiny):
         (["--name", "{row}.png"], "add {sample}"),
         (["--name", "{prompt}-{sample}.png"], 'has "{prompt}"'),
         (["--name", "/{sample}.png"], "inside the folder"),
-        (["--rows", ""], "inside the folder"),
+        (["--rows", ""], "an empty one"),
         (["--name", "{sample}.gif"], "must end in .png"),
         (["-o", "one.png"], "needs a folder"),
     ]:

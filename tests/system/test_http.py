@@ -357,7 +357,7 @@ def test_a_body_that_is_amiss_gets_its_cause_and_the_next_job_runs(web):
         b'{"prompt": "a", "model": 1}': "model must be a text",
         b'{"prompt": "a", "files": []}': "files must map",
         b'{"prompt": "a", "submitter": "root"}': 'no field "submitter"',
-        b'{"prompt":' + b"[" * 5000: "not valid JSON",
+        b'{"prompt":' + b"[" * 5000: "nested more than the limit",
         b"{}": "needs the field prompt",
     }.items():
         assert cause in web.error("POST", "/v1/jobs", body), body

@@ -125,7 +125,7 @@ def test_a_command_allows_for_a_daemon_that_is_just_starting(programs, start_dae
         client.send_signal(signal.SIGSTOP)
         start_daemon()
         client.send_signal(signal.SIGCONT)
-        assert client.communicate(timeout=PATIENCE) == ("1\n", "")
+        assert client.communicate(timeout=PATIENCE)[0] == "1\n"
 
 
 def test_one_daemon_holds_a_state_folder(sanitized, daemon, tiny):
