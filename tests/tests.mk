@@ -58,7 +58,7 @@ check-races: ## run the tests of the thread pool, the store and the queue under 
 		OWN_SETS= PREBUILT='$(call objects,$(OWN_SETS))'
 	@ln -sfn . $(RACES)/sanitized
 	@setarch -R env $(subst $(abspath $(BUILD)) ,$(abspath $(RACES)) ,$(PYTEST)) --numprocesses $(shell nproc) \
-		-k '(test_programs or test_store or test_queue or test_batching or test_results) and not gpu'
+		-k '(test_programs or test_store or test_queue or test_batching or test_results) and not (gpu or emulated or portable)'
 
 soak: ## keep two nodes busy for half an hour, with cancels and kills; SOAK=--help lists options
 	@deploy/install-packages build test

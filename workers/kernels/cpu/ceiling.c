@@ -76,7 +76,8 @@ double arithmetic_ceiling(Pool *pool, int threads, const char *kernel_set, bool 
            seconds_for(pool, threads, (Tasks){.run = loop.spin, .count = count});
 }
 
-#ifdef __x86_64__
+// The loader picks a clone before ThreadSanitizer's runtime has started.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 // Four streams at once, which some CPUs read faster than one.
