@@ -16,6 +16,7 @@ from harness import PATIENCE, wait_until
 
 BACKLOG = 8
 ABSENT = b"no latentd is running"
+PRIVATE = b"/.local/share/latentd/models"  # between two coordinators a run starts its own daemon, which has no models
 BLAMED = b"worker deaths"  # a job that three kills in a row have hit is rightly failed
 
 
@@ -94,7 +95,9 @@ class Users:
     def run_by_command(self):
         piece = random.choice([piece for piece in self.pieces if piece.job["task"] != "interleave"])
         result = self.command("run", "--job", piece.file, "--fresh", "--quiet")
-        if ABSENT not in result.stderr:
+        if PRIVATE in result.stderr:
+            self.tally["runs that met no coordinator"] += 1
+        else:
             self.attend("run by command", piece, None if result.returncode else result.stdout, result.stderr)
 
     def draw_by_openai(self):
