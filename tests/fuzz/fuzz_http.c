@@ -1,5 +1,6 @@
 // An HTTP request as "METHOD PATH", a line for each header, an empty line and the body. None may be answered with 500.
 #include <arpa/inet.h>
+#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,7 +37,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     static struct sockaddr_in server;
     if (!server.sin_port) server = find_server();
     int connection = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (connection < 0 || connect(connection, (struct sockaddr *)&server, sizeof server) != 0) abort();
+    while (connection < 0 || connect(connection, (struct sockaddr *)&server, sizeof server) != 0) {
+        bool is_interrupted = errno == EINTR; // by libFuzzer's timer
+        log_failure("cannot connect: %s", strerror(errno));
+        if (!is_interrupted) abort();
+    }
     send_request(connection, bytes, size);
     char response[4096] = "";
     if (poll(&(struct pollfd){.fd = connection, .events = POLLIN}, 1, PATIENCE_MS) > 0 &&
