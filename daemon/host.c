@@ -157,6 +157,7 @@ void host_run(Host *host, const char *parcel_host) {
     uv_prepare_init(&host->loop, &host->until_stopped);
     host->watchdog.data = host->until_stopped.data = host;
     start_watchdog(host);
+    trimmer_start(&host->trimmer, &host->loop);
     if (host->error->kind != ERROR_NONE || !watch_signals(host) || !supervisor_start(&host->supervisor, host->error))
         host_stop(host);
     uv_run(&host->loop, UV_RUN_DEFAULT);

@@ -3,6 +3,7 @@
 
 #include "daemon/inspector.h"
 #include "daemon/supervisor.h"
+#include "daemon/trimmer.h"
 
 typedef struct {
     void *context;
@@ -22,6 +23,7 @@ typedef struct {
     Supervisor supervisor;
     Inspector inspector;
     uv_signal_t signals[4];
+    Trimmer trimmer;
     uv_timer_t watchdog;
     uv_prepare_t until_stopped;
     bool stopping;

@@ -1,7 +1,6 @@
 // The requests that bring work: models, describe, upload, submit and run.
 #include <fcntl.h>
 #include <inttypes.h>
-#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -115,8 +114,7 @@ static void admit(const Pending *pending, const cJSON *description) {
 static void on_described(void *context, cJSON *description) {
     Pending *pending = context;
     Requests *requests = pending->requests;
-    size_t bytes = message_blob_bytes(pending->message);
-    requests->inspected_bytes -= bytes;
+    requests->inspected_bytes -= message_blob_bytes(pending->message);
     if (!requests->scheduler->stopping && message_is(pending->message, "describe")) {
         Message *answer = message_new("description");
         json_set_copy(answer->header, "description", description);
@@ -128,7 +126,6 @@ static void on_described(void *context, cJSON *description) {
     message_free(&pending->message);
     free(pending->folder);
     free(pending);
-    if (bytes > 0) malloc_trim(0); // a batch leaves megabytes of freed frames behind
 }
 
 Message *handle_models(Requests *requests, const Message *request, Error *error) {

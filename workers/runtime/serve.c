@@ -4,6 +4,7 @@
 #include "workers/runtime/serve.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <math.h>
 #include <signal.h>
 #include <string.h>
@@ -155,7 +156,10 @@ static void rest(Worker *worker) {
     int unloaded;
     double seconds = role_unload_idle(worker->role, worker->unload_seconds, &unloaded);
     bool is_idle = role_is_idle(worker->role);
-    if (unloaded > 0 || (is_idle && !worker->was_idle)) beat(worker);
+    if (unloaded > 0 || (is_idle && !worker->was_idle)) {
+        malloc_trim(0); // the last job's messages outlive its tensors
+        beat(worker);
+    }
     worker->was_idle = is_idle;
     if (!is_idle) seconds = BEAT_SECONDS;
     Link *links[MAX_WAITED - 1] = {worker->daemon, worker->inbound, worker->from_afar};
