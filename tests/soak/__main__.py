@@ -74,7 +74,8 @@ def settle(coordinator, users):
 def audit(coordinator, users):
     jobs = {job["id"]: job for job in coordinator.jobs()}
     assert not users.ledger.keys() - jobs.keys(), "jobs were lost"
-    assert len(jobs) == len(users.ledger) + len(users.attended), "jobs were doubled"
+    promised = len(users.ledger) + len(users.attended)
+    assert len(jobs) == promised, f"the store has {len(jobs)} jobs, and the clients made {promised}"
     for number, piece in users.ledger.items():
         assert jobs[number]["state"] == "done", jobs[number]
         results = [coordinator.get(f"/v1/jobs/{number}/results/{n}").data for n in range(len(jobs[number]["results"]))]

@@ -16,7 +16,7 @@ from harness import PATIENCE, wait_until
 
 BACKLOG = 8
 ABSENT = b"no latentd is running"
-PRIVATE = b"/.local/share/latentd/models"  # between two coordinators a run starts its own daemon, which has no models
+PRIVATE = b"/.local/share/latentd/models"
 BLAMED = b"worker deaths"  # a job that three kills in a row have hit is rightly failed
 
 
@@ -93,7 +93,9 @@ class Users:
         assert BLAMED in complaint if result is None else digest(result) == piece.hashes[0], (piece.job, complaint)
 
     def run_by_command(self):
-        piece = random.choice([piece for piece in self.pieces if piece.job["task"] != "interleave"])
+        """Between two coordinators a run starts a daemon of its own, which has no model but the starter."""
+        pieces = [piece for piece in self.pieces if piece.job["task"] != "interleave"]
+        piece = random.choice([piece for piece in pieces if piece.job["model"] != "starter"])
         result = self.command("run", "--job", piece.file, "--fresh", "--quiet")
         if PRIVATE in result.stderr:
             self.tally["runs that met no coordinator"] += 1
