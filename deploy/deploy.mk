@@ -40,4 +40,5 @@ deb: ## build a package for this release of Debian or Ubuntu, in build/
 	@command -v dpkg-shlibdeps >/dev/null || { echo 'Making a package needs dpkg-dev.' >&2; exit 1; }
 	@rm -rf $(BUILD)/deb $(BUILD)/latentd_*.deb
 	@$(MAKE) --silent install PREFIX=/usr DESTDIR=$(BUILD)/deb/debian/latentd
+	@[ -z '$(NVCC)' ] || $(MAKE) --silent $(BUILD)/deb/cuda.so
 	@deploy/debian/pack $(BUILD)/deb $(BUILD)

@@ -25,10 +25,10 @@ $(BUILD)/obj/cuda/%.cu.o: workers/kernels/cuda/%.cu Makefile
 	@$(NVCC) -std=c++17 -I. -Drestrict=__restrict__ -O2 -lineinfo -Werror all-warnings $(CUDA_CODE) \
 		-Xcompiler -fPIC -MMD -MP -c -o $@ $<
 
-# What it takes from the worker stays undefined until it is loaded.
-$(BUILD)/$(CUDA_MODULE): $(CUDA_SOURCES:workers/kernels/cuda/%=$(BUILD)/obj/cuda/%.o)
+# What it takes from the worker stays undefined until it is loaded. A package's copy has no path of the machine that built it.
+$(BUILD)/$(CUDA_MODULE): RUNPATH = -Xlinker -rpath=$(CUDA_LIBRARIES)
+$(BUILD)/$(CUDA_MODULE) $(BUILD)/deb/cuda.so: $(CUDA_SOURCES:workers/kernels/cuda/%=$(BUILD)/obj/cuda/%.o)
 	@mkdir -p $(@D)
 	@echo "LD $@"
-	@$(NVCC) $(CUDA_CODE) -shared -o $@ $^ -L$(CUDA_LIBRARIES) -L$(CUDA_LIBRARIES)/stubs -lcublasLt -lcuda -lxxhash \
-		-Xlinker -rpath=$(CUDA_LIBRARIES)
+	@$(NVCC) $(CUDA_CODE) -shared -o $@ $^ -L$(CUDA_LIBRARIES) -L$(CUDA_LIBRARIES)/stubs -lcublasLt -lcuda -lxxhash $(RUNPATH)
 endif
