@@ -10,7 +10,13 @@ from cluster import Coordinator, Node
 from harness import BUILD, Daemon, Programs, checkpoint
 from web import Web
 
-SUITES = {"full": "published-size checkpoints", "real": "published weights", "deploy": "deployments", "arm": "Arm"}
+SUITES = {
+    "slow": "long runs",
+    "full": "published-size checkpoints",
+    "real": "published weights",
+    "deploy": "deployments",
+    "arm": "Arm",
+}
 
 
 def pytest_addoption(parser):

@@ -12,14 +12,17 @@ PYTHON_FOLDERS = tests deploy/starter
 WEB_TOOLS = $(BUILD)/web-tools
 PYTEST = LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(WEB_TOOLS)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
 
-.PHONY: test test-full check-real check-starter test-programs sanitized-programs emulated-programs bench lint format tidy
+.PHONY: test test-slow test-full check-real check-starter test-programs sanitized-programs emulated-programs bench lint format tidy
 .PHONY: check-deploy check-races soak record-release web-tools
 
-test: ## run every test, installing missing packages first
+test: ## run the tests, installing missing packages first
 	@deploy/install-packages build test
 	@$(MAKE) test-programs emulated-programs $(BUILD)/small_disk.so
 	@$(MAKE) sanitized-programs
 	@$(PYTEST) --numprocesses $$(($$(nproc) + 1))
+
+test-slow: ## run the long ones: hundreds of kills and cancels, the browser, and the emulated GPU's conformance
+	@$(MAKE) test TESTS="--slow $(TESTS)"
 
 web-tools: $(WEB_TOOLS)/installed ## install the openai package, Chromium and promtool; `make test` skips their tests without them
 	@deploy/install-packages web

@@ -168,6 +168,7 @@ BACKBONE_OUTPUTS = {
 
 
 @pytest.mark.parametrize("case", BACKBONE_OUTPUTS)
+@pytest.mark.slow
 def test_integers_drift_as_their_rounding_does(case, programs, sanitized):
     """How far a case amplifies rounding is its own affair, so the measure is what it makes of bf16's.
 

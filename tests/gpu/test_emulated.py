@@ -40,10 +40,12 @@ def test_operations(name, monkeypatch):
     assert "[  PASSED  ]" in result.stderr
 
 
-SLOW = ("llamagen/class-24", "llamagen/class-16-interval", "harmon/imagine-doubled")
+SLOWEST = ("llamagen/class-24", "llamagen/class-16-interval", "harmon/imagine-doubled")
 
 
-@pytest.mark.parametrize("case", [pytest.param(case, marks=[pytest.mark.full] * (case in SLOW)) for case in TINY])
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=pytest.mark.full if case in SLOWEST else pytest.mark.slow) for case in TINY]
+)
 def test_f32_matches_upstream(case, calls, monkeypatch):
     monkeypatch.setenv("LATENT_DEVICE", "cuda:0")
     assert faults_of(folder_of(case), about(case), EMULATED.bin / "latent") == []
@@ -51,6 +53,7 @@ def test_f32_matches_upstream(case, calls, monkeypatch):
 
 
 @pytest.mark.parametrize("case", ["harmon/ask-wide", "breeze/mxfp4"])
+@pytest.mark.slow
 def test_integers_drift_as_they_may_on_the_cpu(case, programs, sanitized):
     name, rows = BACKBONE_OUTPUTS[case]
     exact = run_case(programs, case, "--precision", "f32")[name][:rows]

@@ -185,6 +185,7 @@ def test_a_stream_that_resumes_is_told_of_every_ending_once(start, programs):
         assert sorted(job["id"] for _, _, data in events for job in data.get("jobs", [])) == list(range(1, 251))
 
 
+@pytest.mark.slow
 def test_streams_that_are_never_read_hold_little_and_delay_nobody(start, programs):
     web = start(using=programs)
     before = resident_bytes(web.process.pid)

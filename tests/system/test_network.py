@@ -40,6 +40,7 @@ def cluster(lan, start_coordinator, join, programs):
     return Cluster(lan, start_coordinator, join, programs)
 
 
+@pytest.mark.slow
 def test_the_bytes_are_one_hosts_whatever_befalls_the_others(cluster, join, programs, tiny):
     job = [PROMPT, "-m", tiny, *LONG, "--seed", 1]
     expected = [[hashlib.sha256(programs.run("imagine", *job).stdout).hexdigest()]]

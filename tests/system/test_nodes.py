@@ -452,6 +452,7 @@ def test_settings_that_cannot_work_are_refused(sanitized, arguments, cause):
     assert (result.returncode, cause in result.stderr.decode()) == (2, True), result.stderr
 
 
+@pytest.mark.slow
 def test_a_batch_comes_through_nodes_and_a_coordinator_that_keep_dying(coordinator, start_daemon, join, programs, tiny):
     upsets, chance = 10, random.Random(1)
     batch = ["x", "-m", tiny, "--width", 128, "--height", 128, "--steps", 8, "--diffusion-steps", 4]

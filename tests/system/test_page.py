@@ -13,6 +13,7 @@ from sounds import chirp, write_wav
 webdriver = pytest.importorskip("selenium.webdriver", reason="python3-selenium is not installed")
 errors = pytest.importorskip("selenium.common.exceptions")
 Keys = webdriver.Keys
+pytestmark = pytest.mark.slow
 
 MARKUP = """<img src=x onerror="document.title='run'"><script>document.title='run'</script><u>&amp;</u>"""
 QUICK = ["-m", "starter", "--width", 32, "--height", 32, "--steps", 2]

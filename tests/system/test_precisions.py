@@ -74,6 +74,7 @@ def test_the_sizes_that_admission_counts_fall_with_the_bits(daemon, tiny):
     daemon("imagine", "x", "-m", tiny, *SMALL, "--precision", "int8")
 
 
+@pytest.mark.slow
 def test_bench_measures_every_precision(programs):
     figures = json.loads(programs.run("bench", "--json", "--threads", 2).stdout)
     assert (figures["threads"], list(figures["precisions"])) == (2, ["bf16", "int8", "int4"])

@@ -145,6 +145,7 @@ def test_a_run_starts_anew_if_it_is_fresh_or_its_twin_is_alive(start_daemon, pro
         assert (client.wait(PATIENCE), client.stderr.readlines()[-1]) == (1, "latent: the job was cancelled\n")
 
 
+@pytest.mark.slow
 def test_a_hundred_kills_during_two_hundred_jobs_lose_and_change_nothing(start_daemon, tiny):
     """Each kill waits until every running job has got further, so that none is rightly failed as the cause."""
     chance = random.Random(4)
@@ -197,6 +198,7 @@ def test_a_hundred_kills_during_two_hundred_jobs_lose_and_change_nothing(start_d
         assert store.execute("SELECT count(*) FROM checkpoints").fetchone() == (0,)
 
 
+@pytest.mark.slow
 def test_memory_and_descriptors_are_level_after_a_thousand_cancels(start_daemon, tiny):
     def after_cancels(count):
         for _ in range(count):

@@ -49,6 +49,7 @@ def test_it_computes_what_its_training_code_does(task, sanitized):
         assert relative_error(traced[name], want) <= (1e-4 if want.dtype.kind == "f" else 0), name
 
 
+@pytest.mark.slow
 def test_it_draws_and_describes_unseen_scenes(programs):
     score = evaluate(programs.bin / "latent", SCENES, [], Path())
     assert min(score.drawn, score.described) >= TARGET * SCENES, score.mistakes
