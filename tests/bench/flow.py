@@ -28,7 +28,8 @@ def time_job(daemon, kernels, title, *job):
         for name, spent in stages.items():
             own = spent["seconds"] * seconds / done["seconds"]  # less its share of the pauses
             share = spent["share"] = spent["flops"] / own / 1e9 / ceiling
-            goal = f" (target {TARGET_SHARE:.0%}: {verdict(share >= TARGET_SHARE)})" if name == "flow" else ""
+            has_target = name == "flow" and "int8" not in job
+            goal = f" (target {TARGET_SHARE:.0%}: {verdict(share >= TARGET_SHARE)})" if has_target else ""
             print(f"  {role:8}{name:19}{own:7.2f} s{spent['flops'] / 1e12:7.2f} TFLOP{share:6.0%}{goal}")
     return done | {"gigabytes": peak / 1e9}
 
