@@ -33,6 +33,7 @@ def calls(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gpu", "bands", "packed", "products", "rows", "signals", "tokens"])
+@pytest.mark.slow
 def test_operations(name, monkeypatch):
     monkeypatch.setenv("LATENT_TEST_DEVICE", "cuda:0")
     result = subprocess.run([BUILD / f"sanitized/tests/test_{name}"], capture_output=True, text=True, timeout=400)

@@ -108,6 +108,7 @@ PAST = {
 
 
 @pytest.mark.parametrize("limit", PAST)
+@pytest.mark.slow
 def test_past_a_limit(limit, start_daemon, programs, tiny):
     make_command, words = PAST[limit]
     daemon = start_daemon(wrapper=CAP)

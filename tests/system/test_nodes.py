@@ -369,6 +369,7 @@ def test_a_node_may_fetch_only_what_it_was_offered(coordinator, tiny):
         assert "changed on the coordinator" in fetch(name, stamp="old")
 
 
+@pytest.mark.slow
 def test_a_silent_node_loses_its_job_and_its_late_result_does_not_count(start_coordinator, tiny):
     coordinator = start_coordinator(config="lease = 1 s")
     url = coordinator.invite("node")

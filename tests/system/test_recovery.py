@@ -59,6 +59,7 @@ def test_a_hung_worker_is_replaced_and_those_that_wait_for_it_are_not(start_daem
     assert [worker["restarts"] for worker in daemon.workers()] == [0, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_sleep_expires_no_lease(start_daemon, tiny):
     daemon = start_daemon("lease = 2 s")
     clock = start_daemon("lease = 3 s", name="clock")  # its lease running out shows that the other's would have
