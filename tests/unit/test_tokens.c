@@ -44,7 +44,6 @@ static void assert_frequencies(Ops *ops, const float *logits, TokenChoice choice
 
 static void draws_follow_their_probabilities(void **state) {
     Ops *ops = ((Rig *)*state)->ops;
-    int counted_trials = getenv("LATENT_TEST_DEVICE") ? 2 : 8; // an emulated GPU takes seconds for each
     for (int trial = 0; trial < 120; trial++) {
         float logits[IDS], allowed[IDS];
         for (int id = 0; id < IDS; id++) {
@@ -62,7 +61,7 @@ static void draws_follow_their_probabilities(void **state) {
         distribution(shares, logits, allowed, choice);
         choose(ops, logits, IDS, choice);
         assert_close(ops, probabilities, shares, 1e-6);
-        if (trial < counted_trials) assert_frequencies(ops, logits, choice, shares);
+        if (trial < 8) assert_frequencies(ops, logits, choice, shares);
     }
 }
 
