@@ -9,10 +9,10 @@
     (WITH(MODEL) | WITH(JOB) | WITH(FROM) | WITH(PROMPT_FILE) | WITH(ENCODING) | WITH(VOICE) | WITH(COUNT) |       \
      WITH(PRIORITY) | WITH(SUBMITTER) | WITH(PRECISION) | WITH(KERNELS) | WITH(NOISE) | WITH(NO_RECORD) | DAEMON | \
      WITH(QUIET))
-#define RUNS                                                                                               \
-    command_run,                                                                                           \
-        ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(DEVICE) | WITH(REPORT) | WITH(TRACE) | \
-            WITH(NO_PREVIEW),                                                                              \
+#define RUNS                                                                                                 \
+    command_run,                                                                                             \
+        ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(DEVICE) | WITH(REPORT) | WITH(TENSORS) | \
+            WITH(TRACE) | WITH(NO_PREVIEW),                                                                  \
         .max_operands = 1, .takes_job = true
 #define TASK RUNS, .is_task = true
 #define PLAIN (DAEMON | WITH(QUIET))
@@ -24,6 +24,7 @@ const Command COMMANDS[] = {
     {"ask", "PROMPT", "answer a question, about pictures or not", NULL, TASK},
     {"interleave", "PROMPT", "write a page of text and pictures", NULL, TASK},
     {"speak", "TEXT", "speak a text, or a whole book", NULL, TASK},
+    {"score", "PROMPT", "give the log-probabilities of a given answer or picture, in a safetensors file", NULL, TASK},
     {"reconstruct", "FILE", "pass a picture or a sound through a model's autoencoder and back", NULL, TASK},
     {"encode", "FILE", "encode a picture or a sound as a latent or as codes, in a safetensors file", NULL, TASK},
     {"decode", "FILE", "decode such a file to a picture or a sound", NULL, TASK},
@@ -42,8 +43,8 @@ const Command COMMANDS[] = {
     {"get", "ID", "save the result of a job, or the results of a batch",
      "A batch goes into a folder, with a manifest.jsonl. Files that are already there are not fetched again, and "
      "missing results are named, with exit status 1.",
-     command_get, PLAIN | WITH(OUTPUT) | WITH(NAME) | WITH(ROWS) | WITH(FORCE) | WITH(PARTIAL), .min_operands = 1,
-     .max_operands = 1},
+     command_get, PLAIN | WITH(OUTPUT) | WITH(NAME) | WITH(ROWS) | WITH(FORCE) | WITH(PARTIAL) | WITH(TENSORS),
+     .min_operands = 1, .max_operands = 1},
     {"watch", "[ID]", "follow a job, a batch or the whole queue",
      "With an id it ends as wait does; without one, on Ctrl-C. --json prints an event on each line, starting with the "
      "current state.",
@@ -91,11 +92,12 @@ const Command COMMANDS[] = {
     {"pull", "[NAME|ORG/REPO[@REVISION]]", "fetch and install a published model",
      "Without a name it lists the short names. Files go into the Hugging Face cache, are checked against their hashes "
      "and are not fetched twice; repeating an interrupted pull goes on where it stopped. It prints the installed name.",
-     command_pull, PLAIN | WITH(JSON) | WITH(AS) | WITH(BASE) | WITH(FILES), .max_operands = 1},
+     command_pull, PLAIN | WITH(JSON) | WITH(AS) | WITH(BASE) | WITH(WEIGHTS) | WITH(FILES), .max_operands = 1},
     {"models", "[add NAME FILE... | remove NAME...]", "list the installed models, or add or remove one",
      "add links to a folder or to weight files, which stay where they are; with --base they may be a bare fine-tune. "
      "remove takes only the links away, and refuses a model that queued or running jobs need.",
-     command_models, PLAIN | WITH(JSON) | WITH(BASE) | WITH(FORCE), .max_operands = INT_MAX},
+     command_models, PLAIN | WITH(JSON) | WITH(BASE) | WITH(WEIGHTS) | WITH(COPY) | WITH(REPLACE) | WITH(FORCE),
+     .max_operands = INT_MAX},
     {"voices", "[add NAME | remove NAME]", "list the saved voices, or add or remove one",
      "add keeps a copy of a recording, with its transcript, for `latent speak --voice NAME`. Clone a voice only with "
      "its owner's consent.",
