@@ -71,6 +71,8 @@ const Option OPTIONS[OPTION_TOTAL] = {
          0, NULL},
     [OPTION_ROWS] = {"rows", "TEMPLATE", "also save each row of the batch file under this name, as one line of JSON", 0,
                      NULL},
+    [OPTION_TILE] = {"tile", "CxR", "join each row's samples into one picture of C columns and R rows, such as 2x2", 0,
+                     "2x2"},
     [OPTION_FORCE] = {"force", NULL, "replace files that are in a batch's way, or remove a model that jobs need", 0,
                       NULL},
     [OPTION_PARTIAL] = {"partial", NULL, "save as much sound as there is, though the job is not done", 0, NULL},

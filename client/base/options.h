@@ -30,6 +30,7 @@ typedef enum {
     OPTION_NOISE,
     OPTION_NAME,
     OPTION_ROWS,
+    OPTION_TILE,
     OPTION_FORCE,
     OPTION_PARTIAL,
     OPTION_STATUS,

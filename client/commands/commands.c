@@ -43,7 +43,8 @@ const Command COMMANDS[] = {
     {"get", "ID", "save the result of a job, or the results of a batch",
      "A batch goes into a folder, with a manifest.jsonl. Files that are already there are not fetched again, and "
      "missing results are named, with exit status 1.",
-     command_get, PLAIN | WITH(OUTPUT) | WITH(NAME) | WITH(ROWS) | WITH(FORCE) | WITH(PARTIAL) | WITH(TENSORS),
+     command_get,
+     PLAIN | WITH(OUTPUT) | WITH(NAME) | WITH(ROWS) | WITH(TILE) | WITH(FORCE) | WITH(PARTIAL) | WITH(TENSORS),
      .min_operands = 1, .max_operands = 1},
     {"watch", "[ID]", "follow a job, a batch or the whole queue",
      "With an id it ends as wait does; without one, on Ctrl-C. --json prints an event on each line, starting with the "

@@ -9,10 +9,11 @@
 #include "proto/job/field.h"
 #include "proto/job/job.h"
 #include "proto/job/precision.h"
+#include "proto/job/sweep.h"
 #include "proto/util/text.h"
 #include "proto/util/units.h"
 
-enum { MAX_NAME_BYTES = 256, MAX_ROW_BYTES = 2 << 20, SCAN_BYTES = 1 << 20 };
+enum { MAX_NAME_BYTES = 256, HASH_BYTES = 1 << 20 };
 
 static const char *precision_of_preset(const cJSON *description, const cJSON *job) {
     const cJSON *task = job_find_task(description, json_text(job, "task", NULL), &(Error){0});
@@ -23,7 +24,8 @@ static bool is_automatic(const Message *request, const char *setting) {
     return name_matches(json_text(request->header, setting, "auto"), "auto");
 }
 
-static const char *resolve_precision(const char *asked, Error *error) {
+static const char *resolve_precision(const char *asked, const cJSON *description, const cJSON *job, Error *error) {
+    if (name_matches(asked, "auto")) asked = precision_of_preset(description, job);
     Precision precision = precision_named(asked);
     if (precision != PRECISION_COUNT) return precision_name(precision);
     refuse(error, "precision must be auto, f32, bf16, int8 or int4, not \"%.60s\"", asked);
@@ -61,9 +63,9 @@ static bool check_files(const cJSON *files, const cJSON *task, const cJSON *job,
 }
 
 // `weight_bytes` lists the most exact precision first, so the error suggests the best one that fits.
-static bool check_weights(const Admission *admission, const cJSON *task, Error *error) {
+static bool check_weights(const Admission *admission, const cJSON *task, const char *precision, Error *error) {
     const cJSON *sizes = json_get(task, "weight_bytes"), *fitting;
-    double bytes = json_number(sizes, admission->submission.precision, 0);
+    double bytes = json_number(sizes, precision, 0);
     if (bytes <= admission->memory) return true;
     cJSON_ArrayForEach (fitting, sizes)
         if (fitting->valuedouble <= admission->memory) break;
@@ -73,38 +75,31 @@ static bool check_weights(const Admission *admission, const cJSON *task, Error *
                                       : must_copy("no precision would fit; raise `memory` in latentd's config file to "
                                                   "have them read from the disk as they are used, which is slower");
     return refuse(error, "%s needs %s of memory for this model's weights at %s, and the limit is %s; %s", task->string,
-                  needed, admission->submission.precision, limit, remedy);
+                  needed, precision, limit, remedy);
 }
 
-static bool check_preset(const Admission *admission, const cJSON *job, Error *error) {
-    const char *own = precision_of_preset(admission->description, job), *shared = admission->submission.precision;
-    return !is_automatic(admission->request, "precision") || strcmp(own, shared) == 0 ||
-           refuse(error,
-                  "by their presets it runs at %s and the first row at %s, but a batch has one precision; "
-                  "give --precision, or split the batch",
-                  own, shared);
-}
-
+// `given` is a row of the request's blob, or else its header.
 static cJSON *check_row(const Admission *admission, const cJSON *given, Error *error) {
-    const cJSON *description = admission->description;
+    const NamedModel *model = named_models_find(admission->models, json_text(given, "model", NULL));
+    const cJSON *description = model->description;
     if (!cJSON_IsObject(json_get(given, "job"))) refuse(error, "its job must be a map");
     OWNED_JSON cJSON *job = error->kind ? NULL : job_resolve(description, json_get(given, "job"), error);
     const cJSON *task = job ? job_find_task(description, json_text(job, "task", NULL), error) : NULL;
-    if (!task || !check_files(json_get(given, "files"), task, job, error) || !check_preset(admission, job, error) ||
-        !check_weights(admission, task, error))
-        return NULL;
+    if (!task || !check_files(json_get(given, "files"), task, job, error)) return NULL;
+    const char *asked = json_text(given, "precision", json_text(admission->request->header, "precision", "auto"));
+    const char *precision = resolve_precision(asked, description, job, error);
+    if (!precision || !check_weights(admission, task, precision, error)) return NULL;
     cJSON *row = cJSON_CreateObject();
     json_set(row, "job", json_move(&job));
     json_set_copy(row, "files", json_get(given, "files"));
     json_set_copy(row, "source", json_get(given, "source"));
+    json_set_text(row, "model", model->folder);
+    json_set_text(row, "precision", precision);
+    json_set_copy(row, "fingerprint", json_get(description, "fingerprint"));
+    cJSON_AddItemReferenceToObject(row, "plan", (cJSON *)json_get(admission->plans, model->folder));
     cJSON_AddBoolToObject(row, "takes_seed", json_get(json_get(task, "fields"), "seed") != NULL);
     cJSON_AddBoolToObject(row, "is_answer", json_text_is(task, "output", "text"));
     return row;
-}
-
-static const char *end_of_row(const Blob *rows, const char *start) {
-    const char *end = (const char *)rows->data + rows->size, *newline = memchr(start, '\n', (size_t)(end - start));
-    return newline ? newline : end;
 }
 
 static cJSON *parse_row(const char *text, size_t size, Error *error) {
@@ -113,9 +108,10 @@ static cJSON *parse_row(const char *text, size_t size, Error *error) {
     OWNED_JSON cJSON *row = error->kind ? NULL : json_parse_object(text, size, "it", error);
     const cJSON *member;
     cJSON_ArrayForEach (member, row)
-        if (strcmp(member->string, "job") != 0 && strcmp(member->string, "files") != 0 &&
-            !(strcmp(member->string, "source") == 0 && cJSON_IsString(member)))
-            refuse(error, "it may hold only job, files and a text called source, not \"%.60s\"", member->string);
+        if (!text_lists(" job files ", member->string) &&
+            !(text_lists(" source model precision ", member->string) && cJSON_IsString(member)))
+            refuse(error, "it may hold only job, files and the texts source, model and precision, not \"%.60s\"",
+                   member->string);
     return error->kind ? NULL : json_move(&row);
 }
 
@@ -123,24 +119,25 @@ static cJSON *read_row(void *context, int number, size_t *offset, Error *error) 
     Admission *admission = context;
     const Blob *rows = message_blob(admission->request, "rows");
     if (!rows) return check_row(admission, admission->request->header, error);
-    const char *start = (const char *)rows->data + *offset, *end = end_of_row(rows, start);
-    *offset += (size_t)(end - start) + 1;
-    OWNED_JSON cJSON *given = parse_row(start, (size_t)(end - start), error);
+    size_t size = row_size_at(rows, *offset);
+    OWNED_JSON cJSON *given = parse_row((const char *)rows->data + *offset, size, error);
+    *offset += size + 1;
     cJSON *row = given ? check_row(admission, given, error) : NULL;
-    OWNED_TEXT char *place = row ? NULL : must_format("row %d", number);
-    if (place) error_prefix(error, place);
+    if (!row) {
+        error_prefix_row(error, number);
+        return NULL;
+    }
+    const cJSON *sweep = admission->submission.sweep;
+    json_set_number(row, "source_row", div(number, admission->setting_count).quot);
+    if (sweep) json_set(row, "sweep", sweep_setting(sweep, number % admission->setting_count));
     return row;
 }
 
-// Returns the request's first job, for the caller to free. An error in that row is reported later, when the rows are
-// read.
-static cJSON *first_job(const Message *request) {
+// Returns the request's first row, for the caller to free. An error in it is reported later, when the rows are read.
+static cJSON *first_row(const Message *request) {
     const Blob *rows = message_blob(request, "rows");
-    OWNED_JSON cJSON *first =
-        rows && rows->size
-            ? parse_row(rows->data, (size_t)(end_of_row(rows, rows->data) - (const char *)rows->data), &(Error){0})
-            : NULL;
-    return cJSON_Duplicate(json_get(rows ? first : request->header, "job"), true);
+    if (!rows) return cJSON_Duplicate(request->header, true);
+    return rows->size ? parse_row(rows->data, row_size_at(rows, 0), &(Error){0}) : NULL;
 }
 
 // Scores such as the Inception Score are taken over consecutive splits, so class-conditional batches are interleaved to
@@ -153,27 +150,40 @@ static bool takes_class(const cJSON *description, const cJSON *job) {
     return false;
 }
 
+static bool omits_record(const Message *request) {
+    return cJSON_IsFalse(json_get(request->header, "record"));
+}
+
 static cJSON *make_plan(const cJSON *description, const Message *request) {
     cJSON *plan = plan_from_description(description);
     cJSON_AddBoolToObject(plan, "any_kernels", is_automatic(request, "kernels"));
-    if (cJSON_IsFalse(json_get(request->header, "record"))) cJSON_AddTrueToObject(plan, "omits_record");
+    if (omits_record(request)) cJSON_AddTrueToObject(plan, "omits_record");
     return plan;
 }
 
+static void add_identity(cJSON *parts, const char *folder, const char *fingerprint, const char *setup) {
+    json_set_text(parts, "model", folder);
+    json_set_text(parts, "fingerprint", fingerprint);
+    json_set_text(parts, "setup", setup);
+}
+
+// `fingerprint` and `setup` are those of the request's own model.
 static Digest digest_request(const Admission *admission, const char *fingerprint, const char *setup) {
     const Submission *submission = &admission->submission;
     const Message *request = admission->request;
     OWNED_JSON cJSON *parts = cJSON_CreateObject();
-    static const char *const copied[] = {"job", "files", "seed", "count", "trace"};
+    static const char *const copied[] = {"job", "files", "seed", "count", "trace", "label", "sweep"};
     for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(parts, copied[i], json_get(request->header, copied[i]));
     json_set_text(parts, "type", message_type_name(request->type));
-    json_set_text(parts, "model", submission->model);
-    json_set_text(parts, "fingerprint", fingerprint);
-    json_set_text(parts, "setup", setup);
-    json_set_text(parts, "precision", submission->precision);
+    const NamedModel *models = admission->models->items;
+    add_identity(parts, models[0].folder, fingerprint, setup);
+    for (const NamedModel *other = models + 1; other < models + admission->models->count; other++)
+        add_identity(cJSON_AddObjectToObject(parts, other->folder), other->folder,
+                     json_text(other->description, "fingerprint", ""), json_text(other->description, "setup", NULL));
+    json_set_text(parts, "precision", admission->precision);
     json_set_text(parts, "kernels", submission->kernels);
     if (message_blob(request, "rows")) json_set_text(parts, "rows", digester_result(admission->rows).hex);
-    json_set_copy(parts, "omits_record", json_get(admission->plan, "omits_record"));
+    if (omits_record(request)) cJSON_AddTrueToObject(parts, "omits_record");
     if (!submission->keep) cJSON_AddFalseToObject(parts, "keep");
     OWNED_TEXT char *text = cJSON_PrintUnformatted(parts);
     return digest_of(text, strlen(text));
@@ -189,29 +199,48 @@ static bool check_limits(const Submission *submission, Error *error) {
     return true;
 }
 
-bool admission_begin(Admission *admission, const Message *request, const char *folder, const cJSON *description,
-                     const Capacity *capacity, int64_t owner, Error *error) {
+static bool check_label(const Submission *submission, Error *error) {
+    if (!submission->label) return true;
+    if (!submission->is_batch) return refuse(error, "a label is for a batch; give a count of 1 to make this job one");
+    return strlen(submission->label) <= MAX_NAME_BYTES ||
+           refuse(error, "a label may have %d bytes at most", MAX_NAME_BYTES);
+}
+
+static bool check_sweep(Admission *admission, Error *error) {
+    const Submission *submission = &admission->submission;
+    if (submission->sweep && !message_blob(admission->request, "rows"))
+        return refuse(error, "a sweep says what the settings of a blob of rows are, and this request has no rows");
+    if (submission->sweep && !sweep_check(submission->sweep, error)) return false;
+    admission->setting_count = sweep_setting_count(submission->sweep);
+    return submission->row_count % admission->setting_count == 0 ||
+           refuse(error, "the sweep has %d settings, so the number of rows must be a multiple of that, not %d",
+                  admission->setting_count, submission->row_count);
+}
+
+bool admission_begin(Admission *admission, const Message *request, const NamedModels *models, const Capacity *capacity,
+                     int64_t owner, Error *error) {
     // In a cluster, a job is not refused for its size: it waits for a machine that is large enough.
-    *admission = (Admission){
-        .request = request, .description = description, .memory = capacity->is_cluster ? INFINITY : capacity->memory};
-    if (error_from_json(description, error)) return false;
+    *admission =
+        (Admission){.request = request, .models = models, .memory = capacity->is_cluster ? INFINITY : capacity->memory};
     const cJSON *header = request->header;
     const Blob *rows = message_blob(request, "rows");
     bool has_job = json_get(header, "job") != NULL;
     if (rows ? has_job || json_get(header, "files") : !has_job)
         return refuse(error, "a %s request needs a job, with its files, or else a blob of rows",
                       message_type_name(request->type));
-    admission->plan = make_plan(description, request);
+    admission->plans = cJSON_CreateObject();
+    for (const NamedModel *model = models->items; model < models->items + models->count; model++)
+        json_set(admission->plans, model->folder, make_plan(model->description, request));
     const char *submitter = json_text(header, "submitter", ""), *key = json_text(header, "key", NULL);
     if (strlen(submitter) > MAX_NAME_BYTES || (key && strlen(key) > MAX_NAME_BYTES))
         return refuse(error, "a submitter's name, or a key, may have %d bytes at most", MAX_NAME_BYTES);
     // A client chooses its submitter's name freely, so the owner goes into the key to keep different clients' keys
     // apart.
     if (key) admission->key = owner ? must_format("%" PRId64 ":%s", owner, key) : must_copy(key);
-    OWNED_JSON cJSON *job = first_job(request);
-    const char *precision = resolve_precision(is_automatic(request, "precision") ? precision_of_preset(description, job)
-                                                                                 : json_text(header, "precision", ""),
-                                              error);
+    OWNED_JSON cJSON *first = first_row(request);
+    const cJSON *job = json_get(first, "job");
+    const cJSON *description = named_models_find(models, json_text(first, "model", NULL))->description;
+    admission->precision = resolve_precision(json_text(header, "precision", "auto"), description, job, error);
     const char *kernels = resolve_kernels(json_text(header, "kernels", "auto"), capacity, error);
     admission->kernels = must_copy(kernels ? kernels : "");
     admission->rows = digester_new();
@@ -225,13 +254,11 @@ bool admission_begin(Admission *admission, const Message *request, const char *f
         .trace = json_flag(header, "trace"),
         .keep = !cJSON_IsFalse(json_get(header, "keep")),
         .interleaved = rows && json_int(header, "count", 1) > 1 && takes_class(description, job),
-        .model = folder,
-        .fingerprint = json_text(description, "fingerprint", ""),
-        .precision = precision,
         .kernels = admission->kernels,
-        .plan = admission->plan,
+        .label = json_text(header, "label", NULL),
+        .sweep = json_get(header, "sweep"),
         .seed = random_u32(), // short enough to retype
-        .row_count = rows ? 0 : 1,
+        .row_count = rows ? models->row_count : 1,
         .sample_count = json_int(header, "count", 1),
         .priority = json_int(header, "priority", 0),
         .read_row = read_row,
@@ -239,31 +266,27 @@ bool admission_begin(Admission *admission, const Message *request, const char *f
     };
     const cJSON *seed = json_get(header, "seed");
     seed_from_json(seed ? seed : json_get(json_get(header, "job"), "seed"), &submission->seed);
-    return error->kind == ERROR_NONE;
+    return error->kind == ERROR_NONE && check_limits(submission, error) && check_label(submission, error) &&
+           check_sweep(admission, error);
 }
 
-bool admission_scan_rows(Admission *admission, Error *error) {
-    Submission *submission = &admission->submission;
+bool admission_hash_rows(Admission *admission) {
     const Blob *rows = message_blob(admission->request, "rows");
-    if (rows && admission->scanned < rows->size) {
-        size_t left = rows->size - admission->scanned, size = left < SCAN_BYTES ? left : SCAN_BYTES;
-        const char *piece = (const char *)rows->data + admission->scanned;
-        digester_add(&admission->rows, piece, size);
-        for (size_t i = 0; i < size; i++)
-            if (piece[i] == '\n' || i + 1 == left) submission->row_count++;
-        admission->scanned += size;
+    if (rows && admission->hashed < rows->size) {
+        size_t left = rows->size - admission->hashed, size = left < HASH_BYTES ? left : HASH_BYTES;
+        digester_add(&admission->rows, (const char *)rows->data + admission->hashed, size);
+        admission->hashed += size;
         return false;
     }
-    submission->digest =
-        digest_request(admission, submission->fingerprint, json_text(admission->description, "setup", NULL));
-    admission->sampled_digest =
-        digest_request(admission, json_text(admission->description, "sampled_fingerprint", ""), NULL);
-    check_limits(submission, error);
+    const cJSON *description = admission->models->items[0].description;
+    admission->submission.digest =
+        digest_request(admission, json_text(description, "fingerprint", ""), json_text(description, "setup", NULL));
+    admission->sampled_digest = digest_request(admission, json_text(description, "sampled_fingerprint", ""), NULL);
     return true;
 }
 
 void admission_release(Admission *admission) {
-    json_free(&admission->plan);
+    json_free(&admission->plans);
     free(admission->key);
     free(admission->kernels);
 }

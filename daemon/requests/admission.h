@@ -1,8 +1,8 @@
-// Decides whether a `submit` or `run` request can be queued, from its model's description alone.
+// Decides whether a `submit` or `run` request can be queued, from its models' descriptions alone.
 #pragma once
 
+#include "daemon/requests/named_models.h"
 #include "daemon/store/jobs/submissions.h"
-#include "proto/wire/message.h"
 
 // What there is to run jobs on.
 typedef struct {
@@ -15,21 +15,23 @@ typedef struct {
 typedef struct {
     Submission submission;
     const Message *request;
-    const cJSON *description;
-    double memory; // the most that the job's weights may take
-    cJSON *plan;
+    const NamedModels *models;
+    double memory;         // the most that the job's weights may take
+    cJSON *plans;          // by folder: what the scheduler needs of each description
+    const char *precision; // of the first row, unless that has its own
+    int setting_count;     // of the sweep
     char *key, *kernels;
-    Digester rows;  // hashes the request's blob of rows
-    size_t scanned; // the bytes of that blob that have been counted and hashed
+    Digester rows; // hashes the request's blob of rows
+    size_t hashed; // the bytes of that blob that have been hashed
     // The digest that release 0.1.0 would have given the request, since a submission from that release may be repeated
     // too.
     Digest sampled_digest;
 } Admission;
 
 // Checks everything but the rows, which the store reads and checks through `submission` as it inserts them. The
-// request, folder and description must outlive the admission. Call admission_release even after a failure.
-bool admission_begin(Admission *admission, const Message *request, const char *folder, const cJSON *description,
-                     const Capacity *capacity, int64_t owner, Error *error);
-// Counts and hashes another megabyte of rows. Returns true once `submission` is complete, or after a failure.
-bool admission_scan_rows(Admission *admission, Error *error);
+// request and the models must outlive the admission. Call admission_release even after a failure.
+bool admission_begin(Admission *admission, const Message *request, const NamedModels *models, const Capacity *capacity,
+                     int64_t owner, Error *error);
+// Hashes another megabyte of rows. Returns true once `submission` is complete.
+bool admission_hash_rows(Admission *admission);
 void admission_release(Admission *admission);

@@ -10,51 +10,73 @@
 
 enum { MAX_PENDING = 4096, MAX_PENDING_MB = 2048 };
 
-// A request that waits for its model's description and then, if it is a batch, for the check of its rows.
+// A request that waits while each of its models in turn is described and then, in a batch, checks its rows.
 typedef struct {
+    Operation scan; // finds the models of a batch's rows
     Requests *requests;
     Peer client;
     Message *message;
-    char *folder, *inputs;
-    cJSON *description;
+    NamedModels models;
+    int current; // the model that is being inspected
+    char *inputs;
 } Pending;
 
-static void answer_pending(Pending *pending, const cJSON *description) {
+static Message *description_message(const Pending *pending) {
+    Message *answer = message_new(MESSAGE_DESCRIPTION);
+    json_set_copy(answer->header, "description", pending->models.items[0].description);
+    json_set(answer->header, "kernels", cluster_kernel_sets(pending->requests->cluster));
+    return answer;
+}
+
+static void pass_on(Pending *pending, Error *error) {
     Requests *requests = pending->requests;
-    requests->pending_bytes -= message_blob_bytes(pending->message);
-    if (!requests->scheduler->stopping && pending->message->type == MESSAGE_DESCRIBE) {
-        Message *answer = message_new(MESSAGE_DESCRIPTION);
-        json_set_copy(answer->header, "description", description);
-        json_set(answer->header, "kernels", cluster_kernel_sets(requests->cluster));
-        requests_reply(requests, &pending->client, pending->message, answer, &(Error){0});
-    } else if (!requests->scheduler->stopping) {
-        begin_submission(requests, &pending->client, &pending->message, pending->folder, description);
-    }
+    if (error->kind != ERROR_NONE)
+        requests_reply(requests, &pending->client, pending->message, NULL, error);
+    else if (pending->message->type == MESSAGE_DESCRIBE)
+        requests_reply(requests, &pending->client, pending->message, description_message(pending), error);
+    else
+        begin_submission(requests, &pending->client, &pending->message, &pending->models);
+}
+
+static void end_pending(Pending *pending, Error *error) {
+    pending->requests->pending_bytes -= message_blob_bytes(pending->message);
+    if (!pending->requests->scheduler->stopping) pass_on(pending, error);
     message_free(&pending->message);
-    cJSON_Delete(pending->description);
+    named_models_release(&pending->models);
     free(pending->inputs);
-    free(pending->folder);
     free(pending);
 }
 
-// A failed check is passed on in place of the description, and admission refuses the request with its error.
+static void describe_current(Pending *pending);
+
 static void on_checked(void *context, cJSON *result) {
     Pending *pending = context;
-    answer_pending(pending, json_get(result, "error") ? result : pending->description);
+    Error error = {0};
+    buffer_clear(&pending->models.items[pending->current].rows);
+    if (error_from_json(result, &error) || pending->requests->scheduler->stopping ||
+        ++pending->current == pending->models.count)
+        end_pending(pending, &error);
+    else
+        describe_current(pending);
 }
 
 static void on_described(void *context, cJSON *description) {
     Pending *pending = context;
     Requests *requests = pending->requests;
+    NamedModel *model = &pending->models.items[pending->current];
+    model->description = cJSON_Duplicate(description, true);
+    Error error = {0};
+    if (pending->message->type != MESSAGE_DESCRIBE && error_from_json(description, &error) && pending->current > 0)
+        error_prefix(&error, model->name);
     const Blob *rows = message_blob(pending->message, "rows");
-    if (!rows || json_get(description, "error") || requests->scheduler->stopping) {
-        answer_pending(pending, description);
+    if (!rows || error.kind != ERROR_NONE || requests->scheduler->stopping) {
+        end_pending(pending, &error);
         return;
     }
-    pending->description = cJSON_Duplicate(description, true);
-    pending->inputs = store_input_path(requests->store, "");
-    inspector_check_rows(requests->inspector, pending->folder, pending->inputs, (uv_buf_t){rows->data, rows->size},
-                         on_checked, pending);
+    if (!pending->inputs) pending->inputs = store_input_path(requests->store, "");
+    uv_buf_t own_rows = pending->models.count == 1 ? (uv_buf_t){rows->data, rows->size}
+                                                   : (uv_buf_t){model->rows.bytes, model->rows.size};
+    inspector_check_rows(requests->inspector, model->folder, pending->inputs, own_rows, on_checked, pending);
 }
 
 // The HTTP routes that make jobs are not told, since they cannot pass progress on before their response begins.
@@ -62,9 +84,29 @@ static void on_progress(void *context, const cJSON *progress) {
     const Pending *pending = context;
     if (pending->client.transport && pending->message->type != MESSAGE_DESCRIBE) return;
     OWNED_MESSAGE Message *event = message_new(MESSAGE_HASHING);
-    json_set_copy(event->header, "model", json_get(pending->message->header, "model"));
+    message_set_text(event, "model", pending->models.items[pending->current].name);
     json_merge(event->header, progress);
     link_reply(&pending->client, event); // a client that has left needs no progress
+}
+
+static void describe_current(Pending *pending) {
+    const char *command = json_flag(pending->message->header, "outline") ? "outline" : "describe";
+    inspector_ask_with_progress(pending->requests->inspector, command, pending->models.items[pending->current].folder,
+                                on_described, on_progress, pending);
+}
+
+static bool scan_row(Operation *scan) {
+    Pending *pending = (Pending *)scan;
+    const Blob *rows = message_blob(pending->message, "rows");
+    return pending->models.scanned >= rows->size ||
+           !named_models_scan_row(&pending->models, rows, pending->requests->config, &pending->client, &scan->error);
+}
+
+static void on_scanned(Operation *scan) {
+    if (scan->error.kind != ERROR_NONE)
+        end_pending((Pending *)scan, &scan->error);
+    else
+        describe_current((Pending *)scan);
 }
 
 Message *handle_models(Requests *requests, const Message *request, Error *error) {
@@ -87,20 +129,17 @@ bool begin_inspection(Requests *requests, const Peer *client, Message **request,
         return fault(error,
                      "the daemon has its limit of %d requests, or %d MB, to read; try again, or submit one batch",
                      MAX_PENDING, MAX_PENDING_MB);
-    const char *model = json_text((*request)->header, "model", "");
-    if (*model == '/' && !client->is_owner) // a path would let other clients reach files with the daemon's rights
-        return refuse(error,
-                      "this daemon takes a model by its name, not by a path; `latent models` lists the names, "
-                      "and `latent models add`%s",
-                      *client->key.hex
-                          ? ", on its machine, gives a folder one"
-                          : " gives a folder one; or give --state a folder of your own, to use a private daemon");
-    char *folder = model_find(requests->config->models, model, error);
-    if (!folder) return false;
+    NamedModels models = {0};
+    if (!named_models_add(&models, json_text((*request)->header, "model", ""), requests->config, client, error)) {
+        named_models_release(&models);
+        return false;
+    }
     Pending *pending = must_alloc(sizeof *pending);
-    *pending = (Pending){requests, *client, message_move(request), .folder = folder};
+    *pending = (Pending){{scan_row, .finish = on_scanned}, requests, *client, message_move(request), .models = models};
     requests->pending_bytes = bytes;
-    const char *command = json_flag(pending->message->header, "outline") ? "outline" : "describe";
-    inspector_ask_with_progress(requests->inspector, command, folder, on_described, on_progress, pending);
+    if (message_blob(pending->message, "rows"))
+        operations_start(&requests->store->operations, &pending->scan);
+    else
+        describe_current(pending);
     return true;
 }

@@ -1,4 +1,4 @@
-// The requests that only read: list, status and get.
+// The requests that only read: list, batches, status and get.
 //
 // Watchers poll `status`, and the daemon keeps no state for them. So a watcher that is late or has reconnected starts
 // from the present, and a slow watcher costs nothing.
@@ -78,7 +78,7 @@ Message *handle_list(Requests *requests, const Message *request, Error *error) {
     json_set(answer->header, "counts", listing_counts(requests->store, listing.jobs));
     if (listing.jobs.batch) {
         OWNED_JSON cJSON *batch = submission_get(requests->store, listing.jobs.batch);
-        static const char *const copied[] = {"seed", "row_count", "sample_count", "interleaved"};
+        static const char *const copied[] = {"seed", "row_count", "sample_count", "interleaved", "label", "sweep"};
         for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(answer->header, copied[i], json_get(batch, copied[i]));
     }
     int64_t after = json_whole(header, "after");
@@ -111,6 +111,19 @@ static void add_preview(const Requests *requests, Selection jobs, Message *answe
 
 static int limit_of(const cJSON *request) {
     return max_int(1, min_int(json_int(request, "limit", MAX_PAGE), MAX_PAGE));
+}
+
+Message *handle_batches(Requests *requests, const Message *request, Error *error) {
+    const char *id = json_text(request->header, "before", NULL);
+    bool is_batch = true;
+    int64_t before = INT64_MAX;
+    if (id && id_parse(id, &is_batch, &before, error) && !is_batch)
+        refuse(error, "before must be a batch's id, such as b3, not \"%.60s\"", id);
+    if (error->kind != ERROR_NONE) return NULL;
+    OWNED_JSON cJSON *batches = listing_batches(requests->store, requests_owner_of(requests, requests->client), before,
+                                                limit_of(request->header));
+    OWNED_MESSAGE Message *answer = message_new(MESSAGE_BATCHES);
+    return message_add_json(answer, "batches", batches, error) ? message_move(&answer) : NULL;
 }
 
 static void add_overview(const Requests *requests, const cJSON *request, cJSON *header) {

@@ -32,8 +32,7 @@ typedef struct SubmitOperation {
     Requests *requests;
     Peer client;
     Message *request;
-    char *folder;
-    cJSON *description;
+    NamedModels models;
     Admission admission;
     InsertProgress inserted;
     Selection unresumed;
@@ -122,8 +121,8 @@ static bool choose_submission(SubmitOperation *submit, Error *error) {
     return !submit->admission.submission.attached;
 }
 
-static bool scan_rows(SubmitOperation *submit, Error *error) {
-    if (error->kind == ERROR_NONE && admission_scan_rows(&submit->admission, error)) submit->stage = choose_submission;
+static bool hash_rows(SubmitOperation *submit, Error *error) {
+    if (error->kind == ERROR_NONE && admission_hash_rows(&submit->admission)) submit->stage = choose_submission;
     return error->kind != ERROR_NONE;
 }
 
@@ -144,13 +143,14 @@ static Message *accepted_message(Store *store, Selection jobs, bool is_new) {
     return answer;
 }
 
-static void log_acceptance(const Submission *submission, const Message *answer) {
+static void log_acceptance(const Submission *submission, const NamedModels *models, const Message *answer) {
     int jobs = submission->row_count * submission->sample_count;
+    const char *folder = models->items[0].folder;
     if (submission->is_batch)
-        log_event("batch %s accepted: %d job%s with %s", json_text(answer->header, "id", ""), jobs, plural(jobs),
-                  submission->model);
+        log_event("batch %s accepted: %d job%s with %s%s", json_text(answer->header, "id", ""), jobs, plural(jobs),
+                  folder, models->count > 1 ? " and other models" : "");
     else
-        log_event("job %" PRId64 " accepted, with %s", json_whole(answer->header, "id"), submission->model);
+        log_event("job %" PRId64 " accepted, with %s", json_whole(answer->header, "id"), folder);
 }
 
 static void answer(SubmitOperation *submit, Error *error) {
@@ -159,7 +159,7 @@ static void answer(SubmitOperation *submit, Error *error) {
     Selection jobs = submit->operation.jobs;
     bool is_accepted = error->kind == ERROR_NONE, is_new = submit->inserted.is_accepted;
     Message *message = is_accepted ? accepted_message(requests->store, jobs, is_new) : NULL;
-    if (message && is_new && requests->scheduler->logs) log_acceptance(submission, message);
+    if (message && is_new && requests->scheduler->logs) log_acceptance(submission, &submit->models, message);
     requests_reply(requests, &submit->client, submit->request, message, error);
     if (is_accepted && submission->attached)
         subscribers_add(requests->subscribers, &submit->client, jobs, is_new ? listing_cursor(requests->store) : 0,
@@ -173,21 +173,15 @@ static void finish(Operation *operation) {
     submit->requests->pending_bytes -= message_blob_bytes(submit->request);
     admission_release(&submit->admission);
     message_free(&submit->request);
-    json_free(&submit->description);
-    free(submit->folder);
+    named_models_release(&submit->models);
     free(submit);
 }
 
-void begin_submission(Requests *requests, const Peer *client, Message **request, const char *folder,
-                      const cJSON *description) {
+void begin_submission(Requests *requests, const Peer *client, Message **request, NamedModels *models) {
     SubmitOperation *submit = must_alloc(sizeof *submit);
-    *submit = (SubmitOperation){{step, finish, .holds_jobs = true},
-                                scan_rows,
-                                requests,
-                                *client,
-                                message_move(request),
-                                must_copy(folder),
-                                .description = cJSON_Duplicate(description, true)};
+    *submit = (SubmitOperation){
+        {step, finish, .holds_jobs = true}, hash_rows, requests, *client, message_move(request), .models = *models};
+    *models = (NamedModels){0};
     requests->pending_bytes += message_blob_bytes(submit->request);
     Error *error = &submit->operation.error;
     if (submit->request->type == MESSAGE_RUN && requests->subscribers->count >= MAX_SUBSCRIBERS)
@@ -196,7 +190,7 @@ void begin_submission(Requests *requests, const Peer *client, Message **request,
     Capacity capacity = {kernel_sets,
                          cJSON_GetStringValue(cJSON_GetArrayItem(requests->cluster->supervisor->kernel_sets, 0)),
                          requests->config->memory, cluster_is_open(requests->cluster)};
-    admission_begin(&submit->admission, submit->request, submit->folder, submit->description, &capacity,
+    admission_begin(&submit->admission, submit->request, &submit->models, &capacity,
                     requests_owner_of(requests, client), error);
     operations_start(&requests->store->operations, &submit->operation);
 }

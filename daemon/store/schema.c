@@ -107,7 +107,26 @@ static const char *const MIGRATIONS[] = {
     " WHEN (SELECT accepted FROM submissions WHERE id = old.submission) BEGIN"
     " UPDATE tallies SET jobs = jobs - 1, bytes = bytes - old.bytes"
     "  WHERE submission IN (0, old.submission, -old.owner) AND state = old.state;"
-    "END;",
+    "END;"
+
+    "CREATE TABLE variants ("
+    " id INTEGER PRIMARY KEY, submission INTEGER NOT NULL REFERENCES submissions ON DELETE CASCADE,"
+    " model TEXT NOT NULL, precision TEXT NOT NULL, fingerprint TEXT NOT NULL, plan JSON TEXT NOT NULL,"
+    " UNIQUE (submission, model, precision));"
+    "INSERT INTO variants SELECT id, id, model, precision, fingerprint, plan FROM submissions;"
+    "ALTER TABLE submissions DROP model;"
+    "ALTER TABLE submissions DROP precision;"
+    "ALTER TABLE submissions DROP fingerprint;"
+    "ALTER TABLE submissions DROP plan;"
+    "ALTER TABLE jobs ADD variant INTEGER NOT NULL DEFAULT 0;"
+    "UPDATE jobs SET variant = submission;"
+    "CREATE INDEX queued_by_variant ON jobs (variant, id) WHERE state = 'queued';"
+
+    "ALTER TABLE submissions ADD label TEXT;"
+    "ALTER TABLE submissions ADD sweep JSON TEXT;"
+    "CREATE INDEX batches ON submissions (id, owner) WHERE is_batch;"
+    "ALTER TABLE rows ADD sweep JSON TEXT;"
+    "ALTER TABLE rows ADD source_row INTEGER;",
 };
 
 bool schema_upgrade(Database *db, const char *path, Error *error) {

@@ -19,18 +19,23 @@ Selection selection_take(Selection *jobs, int count) {
     return front;
 }
 
+bool id_parse(const char *text, bool *is_batch, int64_t *number, Error *error) {
+    *is_batch = tolower((unsigned char)*text) == 'b';
+    const char *digits = *is_batch ? text + 1 : text;
+    char *end;
+    *number = strtoll(digits, &end, 10);
+    return (isdigit((unsigned char)*digits) && !*end) ||
+           refuse(error, "\"%.60s\" is not an id; a job's is a number such as 17, and a batch's is such as b3", text);
+}
+
 bool selection_find(Database *db, const cJSON *id, int64_t owner, Selection *selection, Error *error) {
     *selection = EVERY_JOB;
     selection->owner = owner;
     if (!id) return true;
     OWNED_TEXT char *text = cJSON_IsString(id) ? must_copy(id->valuestring) : cJSON_PrintUnformatted(id);
-    bool is_batch = tolower((unsigned char)*text) == 'b';
-    const char *digits = is_batch ? text + 1 : text;
-    char *end;
-    int64_t number = strtoll(digits, &end, 10);
-    if (!isdigit((unsigned char)*digits) || *end)
-        return refuse(error, "\"%.60s\" is not an id; a job's is a number such as 17, and a batch's is such as b3",
-                      text);
+    bool is_batch;
+    int64_t number;
+    if (!id_parse(text, &is_batch, &number, error)) return false;
     *selection = is_batch ? selection_of_submission(db, number) : (Selection){number, .last = number};
     bool is_found =
         db_int(db, "SELECT 1 FROM submissions WHERE id = ? AND accepted AND is_batch >= ? AND ? IN (0, owner)",

@@ -12,6 +12,9 @@ typedef struct {
 
 #define EVERY_JOB ((Selection){1, INT64_MAX, 0, 0})
 
+// Reads an id such as 17 or b3, whether or not it names anything.
+bool id_parse(const char *text, bool *is_batch, int64_t *number, Error *error);
+
 // Selects the jobs that a job's or a batch's id names, or all jobs for NULL. With an `owner` other than 0, others' jobs
 // are not found.
 bool selection_find(Database *db, const cJSON *id, int64_t owner, Selection *selection, Error *error);

@@ -12,6 +12,7 @@
     X(SUBMIT, "submit")                      \
     X(RUN, "run")                            \
     X(LIST, "list")                          \
+    X(BATCHES, "batches")                    \
     X(STATUS, "status")                      \
     X(GET, "get")                            \
     X(COLLECT, "collect")                    \

@@ -56,7 +56,7 @@ def test_what_an_earlier_release_stored_under_a_preset_keeps_its_fields(start_da
     assert Image.open("again.png").tobytes() == expected
 
 
-def test_a_batch_has_one_precision(daemon, tiny):
+def test_each_row_runs_at_its_preset_s_precision(daemon, tiny):
     def precisions(batch):
         daemon("wait", batch)
         return [job["record"]["precision"] for job in daemon.jobs(batch, full=True)]
@@ -65,7 +65,7 @@ def test_a_batch_has_one_precision(daemon, tiny):
     Path("rows.csv").write_text("prompt,preset\na,fast\nb,balanced\n")
     assert precisions(daemon.submit(*job)) == ["int8", "int8"]
     Path("rows.csv").write_text("prompt,preset\na,fast\nb,\n")
-    assert "runs at bf16 and the first row at int8" in daemon.refusal("submit", *job)
+    assert precisions(daemon.submit(*job)) == ["int8", "bf16"]
     assert precisions(daemon.submit(*job, "--precision", "int4")) == ["int4", "int4"]
 
 

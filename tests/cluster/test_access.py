@@ -161,7 +161,7 @@ def test_a_store_from_before_there_were_keys_opens_whole(start_coordinator, tiny
     plan = "json_remove(plan, '$.revision', '$.any_kernels', '$.tasks.imagine.role_bytes')"
     on_store(
         server,
-        f"UPDATE submissions SET plan = {plan}",
+        f"UPDATE variants SET plan = {plan}",
         "DELETE FROM settings WHERE name <> 'paused'",
         "DROP TABLE keys",
         "PRAGMA user_version = 1",

@@ -190,7 +190,8 @@ def test_a_job_of_0_1_0_goes_on_without_rescaling(start_daemon, tiny):
     daemon("pause")
     old, new = daemon.submit(*job), daemon.submit(*job, "--priority", 1)
     daemon.stop()
-    on_store(daemon, f"UPDATE submissions SET fingerprint = '{sampled}' WHERE first_job = {old}")
+    variant = f"(SELECT variant FROM jobs WHERE id = {old})"
+    on_store(daemon, f"UPDATE variants SET fingerprint = '{sampled}' WHERE id = {variant}")
     daemon = start_daemon()
     daemon("resume")
     daemon("wait", old, new)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/store/jobs/submissions.h"
 #include "proto/job/content_parts.h"
 #include "proto/job/job.h"
 #include "proto/util/text.h"
@@ -10,8 +11,8 @@
 #define JOBS_WHERE(source, rest)                                                                                    \
     "SELECT jobs.id, state, progress, attempts, iif(is_batch, 'b' || submissions.id, NULL) AS batch, row, sample,"  \
     " jobs.seed, priority, jobs.submitter, model, precision, kernels, submitted_at, started_at, ended_at, seconds," \
-    " error, cause, results, notices, stages, fingerprint, rows.job, files, source FROM " source                    \
-    " CROSS JOIN submissions ON submissions.id = jobs.submission CROSS JOIN rows USING (submission, row) WHERE " rest
+    " error, cause, results, notices, stages, fingerprint, rows.job, files, source, rows.sweep,"                    \
+    " ifnull(source_row, row) AS source_row FROM " source WITH_ITS_ROW " WHERE " rest
 
 // `who` picks the index: ANYONE's jobs, or the OWNER's.
 #define ANYONE "?4 = 0"
@@ -72,7 +73,7 @@ static void present(cJSON *job, bool in_full) {
     if (in_full) json_set(job, "record", record_of(job));
     cJSON_DeleteItemFromObjectCaseSensitive(job, "fingerprint");
     cJSON_DeleteItemFromObjectCaseSensitive(job, "job");
-    static const char *const only_in_full[] = {"files", "stages", "source"};
+    static const char *const only_in_full[] = {"files", "stages", "source", "sweep", "source_row"};
     for (int i = 0; i < COUNT_OF(only_in_full) && !in_full; i++)
         cJSON_DeleteItemFromObjectCaseSensitive(job, only_in_full[i]);
 }
@@ -191,4 +192,30 @@ cJSON *listing_counts(Store *store, Selection jobs) {
                 cJSON_SetNumberHelper(count, count->valuedouble + json_number(tally, "jobs", 0));
     }
     return counts;
+}
+
+static cJSON *models_of(Database *db, int64_t submission) {
+    OWNED_JSON cJSON *rows = db_rows(
+        db, "SELECT model FROM variants WHERE submission = ? GROUP BY model ORDER BY min(id)", ARGS(INT(submission)));
+    cJSON *models = cJSON_CreateArray();
+    const cJSON *row;
+    cJSON_ArrayForEach (row, rows) cJSON_AddItemToArray(models, cJSON_CreateString(json_text(row, "model", "")));
+    return models;
+}
+
+cJSON *listing_batches(Store *store, int64_t owner, int64_t before, int limit) {
+    cJSON *batches = db_rows(
+        store->db,
+        "SELECT 'b' || id AS id, id AS number, label, sweep, seed, row_count, sample_count, submitter, submitted_at"
+        " FROM submissions INDEXED BY batches WHERE is_batch AND accepted AND ? IN (0, owner) AND number < ?"
+        " ORDER BY number DESC LIMIT ?",
+        ARGS(INT(owner), INT(before), INT(limit)));
+    cJSON *batch;
+    cJSON_ArrayForEach (batch, batches) {
+        int64_t submission = json_whole(batch, "number");
+        cJSON_DeleteItemFromObjectCaseSensitive(batch, "number");
+        json_set(batch, "models", models_of(store->db, submission));
+        json_set(batch, "counts", listing_counts(store, (Selection){.batch = submission}));
+    }
+    return batches;
 }

@@ -1,4 +1,4 @@
-// Jobs as clients see them (docs/protocol.md, "Jobs"). Every returned tree is the caller's to free.
+// Jobs and batches as clients see them (docs/protocol.md, "Jobs"). Every returned tree is the caller's to free.
 #pragma once
 
 #include "daemon/store/store.h"
@@ -29,6 +29,10 @@ int64_t listing_cursor(Store *store);
 // Returns the number of jobs in each state, and also how many queued jobs are `paused` and how many done jobs
 // `uncollected`.
 cJSON *listing_counts(Store *store, Selection jobs);
+
+// Returns the batches whose numbers are below `before`, newest first; with an owner, only that owner's. Long sweeps may
+// end a page before its limit.
+cJSON *listing_batches(Store *store, int64_t owner, int64_t before, int limit);
 
 // Returns a job's record, which is all that it takes to reproduce its result. The row must have model, fingerprint,
 // precision, kernels, files, job and seed.

@@ -1,6 +1,8 @@
 #include "daemon/store/jobs/queue.h"
 
-enum { SUBMISSIONS_SEEN = 1000 };
+#include "daemon/store/jobs/submissions.h"
+
+enum { VARIANTS_SEEN = 1000 };
 
 int64_t queue_last_turn(Database *db, const char *submitter, int priority) {
     return db_int(
@@ -61,8 +63,6 @@ bool queue_set_drained_nodes(Store *store, const cJSON *nodes, Error *error) {
 #define CANDIDATE                                                                                   \
     "jobs.id, accepted, priority, suspect, progress, kernels, model, fingerprint, precision, plan," \
     " json_extract(rows.job, '$.task') AS task"
-#define WITH_ITS_ROW \
-    " CROSS JOIN submissions ON submissions.id = jobs.submission CROSS JOIN rows USING (submission, row)"
 
 static bool may_start(const Store *store, const cJSON *job) {
     return json_flag(job, "accepted") && !operations_hold(&store->operations, json_whole(job, "id"));
@@ -89,19 +89,27 @@ cJSON *queue_first_text_job(Store *store, int priority) {
         ARGS(INT(priority)));
 }
 
-// The query skips from each submission to the next, so a long batch costs no more than a single job.
+#define FIRST_AFTER_VARIANT(variant)                                                                \
+    "(SELECT later.id FROM jobs AS later INDEXED BY queued_by_variant WHERE later.state = 'queued'" \
+    " AND later.variant > " variant " ORDER BY later.variant, later.id LIMIT 1)"
+
+// The query skips from each variant to the next, so a long batch costs no more than a single job.
 cJSON *queue_first_of_each_kind(Store *store) {
-    cJSON *jobs = db_rows(
-        store->db,
-        "WITH RECURSIVE firsts (job) AS (SELECT min(id) FROM jobs WHERE state = 'queued' UNION ALL"
-        " SELECT (SELECT min(later.id) FROM jobs AS later WHERE later.state = 'queued' AND later.id > last_job)"
-        " FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job CROSS JOIN submissions ON submissions.id = submission"
-        " LIMIT ?), ranked AS (SELECT jobs.id AS job, row_number() OVER (PARTITION BY model, fingerprint, precision,"
-        " kernels, json_extract(rows.job, '$.task') ORDER BY priority DESC, turn, jobs.id) AS place"
-        " FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job" WITH_ITS_ROW ")"
-        " SELECT " CANDIDATE " FROM ranked CROSS JOIN jobs ON jobs.id = ranked.job" WITH_ITS_ROW
-        " WHERE place = 1 ORDER BY priority DESC, turn, jobs.id",
-        ARGS(INT(SUBMISSIONS_SEEN)));
+    cJSON *jobs =
+        db_rows(store->db,
+                "WITH RECURSIVE firsts (job) AS (SELECT " FIRST_AFTER_VARIANT(
+                    "0") " UNION ALL"
+                         " SELECT " FIRST_AFTER_VARIANT(
+                             "jobs.variant") " FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job"
+                                             " LIMIT ?), ranked AS (SELECT jobs.id AS job, row_number() OVER "
+                                             "(PARTITION BY model, fingerprint, precision,"
+                                             " kernels, json_extract(rows.job, '$.task') ORDER BY priority DESC, turn, "
+                                             "jobs.id) AS place"
+                                             " FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job" WITH_ITS_ROW ")"
+                                             " SELECT " CANDIDATE
+                                             " FROM ranked CROSS JOIN jobs ON jobs.id = ranked.job" WITH_ITS_ROW
+                                             " WHERE place = 1 ORDER BY priority DESC, turn, jobs.id",
+                ARGS(INT(VARIANTS_SEEN)));
     for (cJSON *job = jobs->child, *next; job; job = next) {
         next = job->next;
         if (!may_start(store, job)) cJSON_Delete(cJSON_DetachItemViaPointer(jobs, job));

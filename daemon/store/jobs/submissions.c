@@ -32,32 +32,46 @@ static void begin(Database *db, const Submission *submission, InsertProgress *in
     job_ids_reserve(db, jobs->last);
     jobs->batch = db_insert(
         db,
-        "INSERT INTO submissions (submitter, key, owner, digest, is_batch, attached, trace, keep, interleaved, model,"
-        " fingerprint, precision, plan, seed, row_count, sample_count, first_job, last_job, submitted_at, touched_at,"
-        " accepted) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?19, ?19, 0)",
+        "INSERT INTO submissions (submitter, key, owner, digest, is_batch, attached, trace, keep, interleaved, label,"
+        " sweep, seed, row_count, sample_count, first_job, last_job, submitted_at, touched_at,"
+        " accepted) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?17, ?17, 0)",
         ARGS(TEXT(submission->submitter), TEXT(submission->key), INT(submission->owner), TEXT(submission->digest.hex),
              INT(submission->is_batch), INT(submission->attached), INT(submission->trace), INT(submission->keep),
-             INT(submission->interleaved), TEXT(submission->model), TEXT(submission->fingerprint),
-             TEXT(submission->precision), JSON(submission->plan), INT(submission->seed), INT(submission->row_count),
-             INT(submission->sample_count), INT(jobs->first), INT(jobs->last), REAL(wall_seconds())));
+             INT(submission->interleaved), TEXT(submission->label), JSON(submission->sweep), INT(submission->seed),
+             INT(submission->row_count), INT(submission->sample_count), INT(jobs->first), INT(jobs->last),
+             REAL(wall_seconds())));
     inserted->first_turn = queue_last_turn(db, submission->submitter, submission->priority) + 1;
 }
 
-static void add_job(Database *db, const Submission *submission, const InsertProgress *inserted, const cJSON *row) {
+// Returns the id of the row's variant, which the first row to need it adds.
+static int64_t variant_of(Database *db, int64_t submission, const cJSON *row) {
+    const char *model = json_text(row, "model", ""), *precision = json_text(row, "precision", "");
+    int64_t id = db_int(db, "SELECT id FROM variants WHERE submission = ? AND model = ? AND precision = ?",
+                        ARGS(INT(submission), TEXT(model), TEXT(precision)));
+    if (id) return id;
+    return db_insert(db,
+                     "INSERT INTO variants (submission, model, precision, fingerprint, plan) VALUES (?, ?, ?, ?, ?)",
+                     ARGS(INT(submission), TEXT(model), TEXT(precision), TEXT(json_text(row, "fingerprint", "")),
+                          JSON(json_get(row, "plan"))));
+}
+
+// A seed derives from the row of the user's file, so that every setting of a sweep gets the same seeds.
+static void add_job(Database *db, const Submission *submission, const InsertProgress *inserted, const cJSON *row,
+                    int64_t variant) {
     int number = inserted->row, sample = inserted->sample;
     int64_t place = submission->interleaved ? (int64_t)sample * submission->row_count + number
                                             : (int64_t)number * submission->sample_count + sample;
     uint64_t own_seed;
     uint64_t seed = seed_from_json(json_get(json_get(row, "job"), "seed"), &own_seed)
                         ? sample_seed(own_seed, 0, sample)
-                        : sample_seed(submission->seed, number, sample);
+                        : sample_seed(submission->seed, json_int(row, "source_row", 0), sample);
     db_run(db,
-           "INSERT INTO jobs (id, submission, row, sample, seed, kernels, submitter, owner, priority, turn, is_answer)"
-           " VALUES (?, ?, ?, ?, iif(?, ?, NULL), ?, ?, ?, ?, ?, ?)",
+           "INSERT INTO jobs (id, submission, row, sample, seed, kernels, submitter, owner, priority, turn, is_answer,"
+           " variant) VALUES (?, ?, ?, ?, iif(?, ?, NULL), ?, ?, ?, ?, ?, ?, ?)",
            ARGS(INT(inserted->jobs.first + place), INT(inserted->jobs.batch), INT(number), INT(sample),
                 INT(json_flag(row, "takes_seed")), INT(seed), TEXT(submission->kernels), TEXT(submission->submitter),
                 INT(submission->owner), INT(submission->priority), INT(inserted->first_turn + place),
-                INT(json_flag(row, "is_answer"))));
+                INT(json_flag(row, "is_answer")), INT(variant)));
 }
 
 // A row with many samples takes several steps, and is read again for each.
@@ -67,13 +81,15 @@ static void add_from_row(Database *db, AddArgs *args) {
     size_t next_offset = inserted->offset;
     OWNED_JSON cJSON *row = submission->read_row(submission->context, inserted->row, &next_offset, db_error(db));
     if (inserted->sample == 0) {
-        db_run(db, "INSERT INTO rows VALUES (?, ?, ?, ?, ?)",
+        db_run(db, "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)",
                ARGS(INT(inserted->jobs.batch), INT(inserted->row), JSON(json_get(row, "job")),
-                    JSON(json_get(row, "files")), TEXT(json_text(row, "source", NULL))));
+                    JSON(json_get(row, "files")), TEXT(json_text(row, "source", NULL)), JSON(json_get(row, "sweep")),
+                    INT(json_int(row, "source_row", 0))));
         uploads_claim(args->store, inserted->jobs.batch, json_get(row, "files"));
     }
+    int64_t variant = variant_of(db, inserted->jobs.batch, row);
     int end = min_int(submission->sample_count, inserted->sample + JOBS_PER_STEP);
-    for (; inserted->sample < end; inserted->sample++) add_job(db, submission, inserted, row);
+    for (; inserted->sample < end; inserted->sample++) add_job(db, submission, inserted, row, variant);
     if (end < submission->sample_count) return;
     inserted->row++;
     inserted->sample = 0;
@@ -145,11 +161,11 @@ bool submission_detach(Store *store, int64_t id, Error *error) {
 }
 
 cJSON *submission_get(Store *store, int64_t id) {
-    return db_row(
-        store->db,
-        "SELECT id, is_batch, interleaved, first_job, last_job, seed, row_count, sample_count FROM submissions"
-        " WHERE id = ?",
-        ARGS(INT(id)));
+    return db_row(store->db,
+                  "SELECT id, is_batch, interleaved, first_job, last_job, seed, row_count, sample_count, label, sweep "
+                  "FROM submissions"
+                  " WHERE id = ?",
+                  ARGS(INT(id)));
 }
 
 void submission_touch(Database *db, int64_t id) {

@@ -6,6 +6,11 @@
 
 #include "daemon/store/store.h"
 
+// Follows `FROM jobs`, and joins each job to its submission, its row and its variant: the model at one precision.
+#define WITH_ITS_ROW                                                                                      \
+    " CROSS JOIN submissions ON submissions.id = jobs.submission CROSS JOIN rows USING (submission, row)" \
+    " CROSS JOIN variants ON variants.id = jobs.variant"
+
 typedef struct {
     const char *submitter;
     const char *key; // may be NULL
@@ -16,13 +21,15 @@ typedef struct {
     bool trace;
     bool keep;        // it is kept after its results are collected
     bool interleaved; // its jobs go through all rows for each sample, and not through all samples for each row
-    const char *model, *fingerprint, *precision, *kernels;
-    const cJSON *plan; // what the scheduler needs of the model's description
+    const char *kernels;
+    const char *label;  // may be NULL
+    const cJSON *sweep; // each swept name with its list of values; may be NULL
     uint64_t seed;
     int row_count, sample_count, priority;
 
-    // Returns a validated row as {job, files, source, takes_seed, is_answer}, or NULL with an error. The store frees
-    // the row. `offset` is 0 for the first row, and the function advances it to the next.
+    // Returns a validated row as {job, files, source, source_row, sweep, model, fingerprint, precision, plan,
+    // takes_seed, is_answer}, or NULL with an error. The store frees the row. `offset` is 0 for the first row, and the
+    // function advances it to the next.
     cJSON *(*read_row)(void *context, int row, size_t *offset, Error *error);
     void *context;
 } Submission;
@@ -52,8 +59,8 @@ bool submission_resume_some(Store *store, const char *key, Selection *left, Erro
 // Keeps any later `run` from resuming the submission.
 bool submission_detach(Store *store, int64_t id, Error *error);
 
-// Returns {id, is_batch, interleaved, first_job, last_job, seed, row_count, sample_count}, or NULL. The caller frees
-// it.
+// Returns {id, is_batch, interleaved, first_job, last_job, seed, row_count, sample_count, label, sweep}, or NULL. The
+// caller frees it.
 cJSON *submission_get(Store *store, int64_t id);
 
 // Records the time, and whether retention may remove the submission. Call it within a transaction that has changed its
