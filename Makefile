@@ -21,7 +21,9 @@ DAEMON_PACKAGES = sqlite3 libsystemd libmicrohttpd libpng libarchive
 WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libjpeg libwebpdemux libwebpmux libwebp libexif libxxhash \
 	lcms2 zlib
 READER_PACKAGES = libavformat libavcodec libavutil libswscale libavif libheif libtiff-4 sndfile soxr
-PACKAGES = $(COMMON_PACKAGES) $(CLIENT_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES) $(READER_PACKAGES)
+WRITER_PACKAGES = pangocairo
+PACKAGES = $(COMMON_PACKAGES) $(CLIENT_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES) $(READER_PACKAGES) \
+	$(WRITER_PACKAGES)
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 COMMON_LIBS = -Wl,--as-needed $(shell pkg-config --libs $(COMMON_PACKAGES)) -lm -pthread
 CLIENT_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(CLIENT_PACKAGES)) -lcsv
@@ -29,6 +31,7 @@ DAEMON_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(DAEMON_PACKAGES))
 # A backend's module calls the worker's functions.
 WORKER_LIBS = -rdynamic $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES))
 READER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(READER_PACKAGES)) -lgif
+WRITER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES) $(WRITER_PACKAGES) libarchive sndfile)
 
 # The compiler may not fuse multiplications and additions on its own: a seed names one result.
 LANGUAGE = -std=c11 -D_GNU_SOURCE -I. $(PACKAGE_CFLAGS) -ffp-contract=off -fno-math-errno
@@ -49,10 +52,12 @@ include $(wildcard workers/kernels/*/*.mk)
 sources = $(filter-out $(BUILT_APART) $(IN_EVERY_PROGRAM) tests/gpu/%,$(sort $(shell find $(1) -name '*.c')))
 PROTO := $(call objects,$(call sources,proto) $(IN_EVERY_PROGRAM))
 WORKER_MAIN := $(call objects,workers/runtime/main.c)
-WORKERS := $(filter-out $(WORKER_MAIN) $(BUILD)/obj/workers/formats/readers/%,$(call objects,$(call sources,workers))) $(PREBUILT)
+MEDIA_OBJECTS = $(addprefix $(BUILD)/obj/workers/formats/,readers/% writers/%)
+WORKERS := $(filter-out $(WORKER_MAIN) $(MEDIA_OBJECTS),$(call objects,$(call sources,workers))) $(PREBUILT)
 PROGRAMS = $(addprefix $(BUILD)/bin/,latent latentd latent-worker)
 READERS = $(addprefix $(BUILD)/lib/latentd/read-,avif bmp gif heif sound tiff)
-MEDIA_PROGRAMS = $(READERS) $(BUILD)/lib/latentd/write-sound
+WRITERS = $(addprefix $(BUILD)/lib/latentd/write-,grid npz sound)
+MEDIA_PROGRAMS = $(READERS) $(WRITERS)
 STARTER = share/latentd/starter
 
 .PHONY: all demo help clean libraries
@@ -101,6 +106,6 @@ demo: ## draw a picture with the starter model and describe it, installing missi
 clean: ## remove the build folder
 	rm -rf $(BUILD)
 
-include workers/formats/readers/readers.mk
+include workers/formats/readers/readers.mk workers/formats/writers/writers.mk
 include deploy/deploy.mk tests/tests.mk tests/arm/arm.mk tests/intel/intel.mk tests/fuzz/fuzz.mk tests/gpu/gpu.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

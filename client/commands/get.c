@@ -1,18 +1,42 @@
-// `latent get`: saves a job's result, or those results of a batch that are done and not yet in the folder.
+// `latent get`: saves a job's result, or a batch's results in the form that the name of -o asks for.
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "client/commands/commands.h"
-#include "client/connection/job_pager.h"
-#include "client/output/batch_folder.h"
+#include "client/output/batch/folder.h"
+#include "client/output/batch/grid.h"
+#include "client/output/batch/job_values.h"
+#include "client/output/batch/npz.h"
+#include "client/output/batch/table.h"
 #include "client/output/results.h"
-#include "proto/util/text.h"
+#include "proto/util/file.h"
+#include "proto/util/save.h"
 
-static bool get_job(Connection *connection, const Arguments *arguments, const cJSON *job, Error *error) {
-    const char *const *options = arguments->options;
-    if (options[OPTION_NAME] || options[OPTION_ROWS] || options[OPTION_FORCE])
-        return refuse(error, "--name, --rows and --force are for a batch; give one job's file with -o");
-    const cJSON *stored = cJSON_GetArrayItem(json_get(job, "results"), 0);
+// The number of the job's result that holds tensors, or -1.
+static int tensors_number(const cJSON *job) {
+    int last = cJSON_GetArraySize(json_get(job, "results")) - 1;
+    return json_text_is(job_result(job, last), "kind", "tensors") ? last : -1;
+}
+
+static bool check_tensors_file(const cJSON *job, const char *const *options, Error *error) {
+    const char *path = options[OPTION_TENSORS];
+    if (options[OPTION_PARTIAL])
+        return refuse(error, "a job has no tensors until it is done; drop --partial or --tensors");
+    if (strcmp(path, "-") == 0 || (options[OPTION_OUTPUT] && strcmp(path, options[OPTION_OUTPUT]) == 0))
+        return refuse(error, "--tensors needs a file of its own");
+    if (job_result(job, 0) && tensors_number(job) < 0)
+        return refuse(error, "job %.0f kept no tensors; submit it with --keep-tensors", json_number(job, "id", 0));
+    return results_check_name(path, "tensors", error) && save_check(path, error);
+}
+
+static void announce(const char *const *options, const char *path, const char *remark) {
+    OWNED_TEXT char *safe_path = text_escape(path, strlen(path), ESCAPE_ALL);
+    if (!options[OPTION_QUIET]) fprintf(stderr, "saved %s%s\n", safe_path, remark);
+}
+
+static bool save_main_result(Connection *connection, const char *const *options, const cJSON *job, Error *error) {
+    const cJSON *stored = job_result(job, 0);
     bool is_sound = stored ? json_text_is(stored, "kind", "sound") : options[OPTION_PARTIAL] != NULL;
     OWNED_MESSAGE Message *result = results_request(connection, json_whole(job, "id"), is_sound, error);
     if (!result) return false;
@@ -24,19 +48,70 @@ static bool get_job(Connection *connection, const Arguments *arguments, const cJ
     if (!saved) return false;
     const cJSON *notices = json_get(job, "notices"), *notice;
     cJSON_ArrayForEach (notice, notices) log_line("%s", notice->valuestring);
-    OWNED_TEXT char *safe_path = path ? text_escape(path, strlen(path), ESCAPE_ALL) : NULL;
-    if (path && !options[OPTION_QUIET]) fprintf(stderr, "saved %s%s\n", safe_path, stored ? "" : ", as far as it goes");
-    return !stored || connection_collect_job(connection, json_whole(job, "id"), error);
+    if (path) announce(options, path, stored ? "" : ", as far as it goes");
+    return true;
+}
+
+static bool get_job(Connection *connection, const char *const *options, const cJSON *job, Error *error) {
+    if (options[OPTION_NAME] || options[OPTION_ROWS] || options[OPTION_TILE] || options[OPTION_FORCE])
+        return refuse(error, "--name, --rows, --tile and --force are for a batch; give one job's file with -o");
+    const char *tensors_path = options[OPTION_TENSORS];
+    int64_t id = json_whole(job, "id");
+    int tensors = tensors_number(job);
+    if (tensors_path && !check_tensors_file(job, options, error)) return false;
+    bool is_all_in_tensors = tensors_path && tensors == 0 && !options[OPTION_OUTPUT];
+    if (!is_all_in_tensors && !save_main_result(connection, options, job, error)) return false;
+    if (tensors_path) {
+        if (tensors < 0) return fault(error, "the job has only just ended; repeat the command for its tensors");
+        if (!results_fetch(connection, job, tensors, tensors_path, error)) return false;
+        announce(options, tensors_path, "");
+    } else if (tensors > 0) {
+        if (!options[OPTION_QUIET])
+            log_line("the job also kept tensors, and stays until --tensors FILE has saved them");
+        return true;
+    }
+    return !job_result(job, 0) || connection_collect_job(connection, id, error);
+}
+
+static bool get_batch_as_file(Collection *collection, const char *path, Error *error) {
+    const char *const *options = collection->options;
+    bool is_npz = strcasecmp(path_extension(path), ".npz") == 0;
+    if (options[OPTION_NAME] || options[OPTION_ROWS] || options[OPTION_TILE])
+        return refuse(error, "--name, --rows and --tile are for the files of a folder; give -o DIR/");
+    if (options[OPTION_FORCE] && !is_table_name(path))
+        return refuse(error, "--force is for a folder or a table; a grid or an .npz replaces its file without it");
+    if (is_npz) return npz_save(collection, path, error);
+    if (strchr(path, '{')) return refuse(error, "-o is no template; for a file of each job, give -o DIR/ and --name");
+    return is_table_name(path) ? table_save(collection, path, error) : grid_save(collection, path, error);
+}
+
+static bool get_batch(Collection *collection, Error *error) {
+    const char *const *options = collection->options;
+    const char *path = options[OPTION_OUTPUT] ? options[OPTION_OUTPUT] : ".", *extension = path_extension(path);
+    if (options[OPTION_PARTIAL]) return refuse(error, "--partial is for one job; a batch gives those that are done");
+    if (options[OPTION_TENSORS])
+        return refuse(error, "--tensors is for one job; a batch's folder gets each job's tensors beside its result");
+    bool is_folder = folder_exists(path);
+    if (!is_folder && (results_format(path) || is_table_name(path) || strcasecmp(extension, ".npz") == 0))
+        return get_batch_as_file(collection, path, error);
+    bool is_file = file_exists(path) || sound_format(path) || strcasecmp(extension, ".txt") == 0;
+    if (strcmp(path, "-") == 0 || strchr(path, '{') || (is_file && !is_folder))
+        return refuse(error, "a batch needs a folder, or a .png, .csv, .tsv, .jsonl or .npz file; give -o DIR/, and "
+                             "--name for the files in it");
+    return batch_folder_save(collection, path, error);
 }
 
 static bool get(Connection *connection, const Arguments *arguments, Error *error) {
     JobPager pager = {connection, .request = request_for_id(MESSAGE_LIST, arguments->operands[0])};
     cJSON_AddTrueToObject(pager.request->header, "full");
     bool done = job_pager_next(&pager, error);
-    if (done && json_get(pager.answer->header, "row_count"))
-        done = batch_folder_save(&pager, arguments->options, error);
-    else if (done)
-        done = get_job(connection, arguments, pager.jobs->child, error);
+    if (done && json_get(pager.answer->header, "row_count")) {
+        Collection collection = collection_new(&pager, arguments->options);
+        done = get_batch(&collection, error);
+        collection_release(&collection);
+    } else if (done) {
+        done = get_job(connection, arguments->options, pager.jobs->child, error);
+    }
     job_pager_release(&pager);
     return done;
 }

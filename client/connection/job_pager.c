@@ -10,6 +10,13 @@ bool job_pager_next(JobPager *pager, Error *error) {
     return pager->jobs && pager->jobs->child;
 }
 
+bool job_pager_rewind(JobPager *pager, Error *error) {
+    if (!json_get(pager->request->header, "after")) return pager->jobs && pager->jobs->child;
+    cJSON_DeleteItemFromObjectCaseSensitive(pager->request->header, "after");
+    json_free(&pager->jobs);
+    return job_pager_next(pager, error);
+}
+
 void job_pager_release(JobPager *pager) {
     message_free(&pager->request);
     message_free(&pager->answer);

@@ -12,4 +12,6 @@ typedef struct {
 
 // Fetches the next page. Returns false after the last page or on an error. Release the pager either way.
 bool job_pager_next(JobPager *pager, Error *error);
+// Goes back to the first page, unless that is the latest one. Returns false if it is empty or on an error.
+bool job_pager_rewind(JobPager *pager, Error *error);
 void job_pager_release(JobPager *pager);

@@ -10,7 +10,10 @@
 #define MARKER "<image>"
 
 int page_picture_count(const cJSON *job) {
-    return cJSON_GetArraySize(json_get(job, "results")) - 1;
+    int count = 0;
+    const cJSON *results = json_get(job, "results"), *result;
+    cJSON_ArrayForEach (result, results) count += json_text_is(result, "kind", "png");
+    return count;
 }
 
 char *page_picture_path(const char *path, int number) {

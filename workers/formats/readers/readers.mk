@@ -1,4 +1,4 @@
-# The readers (workers/formats/input/reader.h) and the writer of sound, each linked to no more than it needs.
+# The readers (workers/formats/input/reader.h), each linked to no more than it needs.
 # The Makefile includes this.
 
 READER_FOLDER = workers/formats/readers
@@ -6,8 +6,7 @@ READER_FOLDER = workers/formats/readers
 $(BUILD)/lib/latentd/read-sound: $(call objects,$(wildcard $(READER_FOLDER)/sound_*.c))
 $(filter-out %-sound,$(READERS)): $(call objects,$(READER_FOLDER)/picture_main.c workers/formats/image/codec.c)
 $(READERS): $(BUILD)/lib/latentd/read-%: $(call objects,$(READER_FOLDER)/read_%.c $(READER_FOLDER)/process.c)
-$(BUILD)/lib/latentd/write-sound: $(call objects,$(READER_FOLDER)/write_sound.c)
-$(MEDIA_PROGRAMS): $(BUILD)/obj/proto.a
+$(READERS): $(BUILD)/obj/proto.a
 	@mkdir -p $(@D)
 	@echo "LD $@"
 	@$(LINK) $(BUILD)/obj/proto.a $(READER_LIBS)

@@ -1,4 +1,4 @@
-#include "client/output/manifest.h"
+#include "client/output/batch/manifest.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -29,14 +29,29 @@ static bool add_line(Buffer *lines, const char *line, Error *error) {
     return buffer_append(lines, line, strlen(line), error) && buffer_append(lines, "\n", 1, error);
 }
 
-bool manifest_add(Manifest *manifest, const cJSON *job, const char *file, const char *sha256, Error *error) {
-    static const char *const copied[] = {"batch", "row", "sample", "id", "state", "seed", "prompt", "error", "notices"};
+static void set_file_name(cJSON *entry, const char *key, const char *name) {
+    OWNED_TEXT char *valid_name = name ? utf8_repair(name, strlen(name), NULL) : NULL;
+    json_set_text(entry, key, valid_name);
+}
+
+// A row that is JSON keeps its spelling. Another client may have kept any text with a row.
+static void set_source(cJSON *entry, const char *source) {
+    OWNED_JSON cJSON *parsed = cJSON_ParseWithOpts(source, NULL, true);
+    json_set(entry, "source",
+             parsed && !strpbrk(source, "\r\n") ? cJSON_CreateRaw(source) : cJSON_CreateString(source));
+}
+
+bool manifest_add(Manifest *manifest, const cJSON *job, SavedFiles saved, Error *error) {
+    static const char *const copied[] = {"batch", "row",         "sample",     "id",      "state",
+                                         "seed",  "prompt",      "error",      "notices", "source_row",
+                                         "sweep", "logprob_sum", "token_count"};
     OWNED_JSON cJSON *entry = cJSON_CreateObject();
     for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(entry, copied[i], json_get(job, copied[i]));
-    OWNED_TEXT char *valid_file = file ? utf8_repair(file, strlen(file), NULL) : NULL;
-    json_set_text(entry, "file", valid_file);
-    json_set_text(entry, "sha256", sha256);
-    if (json_text(job, "source", NULL)) cJSON_AddRawToObject(entry, "source", json_text(job, "source", NULL));
+    set_file_name(entry, "file", saved.file);
+    json_set_text(entry, "sha256", saved.sha256);
+    set_file_name(entry, "tensors", saved.tensors);
+    json_merge(entry, json_get(job, "record"));
+    if (json_text(job, "source", NULL)) set_source(entry, json_text(job, "source", NULL));
     bool *is_listed = listed_flag(manifest, job);
     if (is_listed) *is_listed = true;
     OWNED_TEXT char *line = cJSON_PrintUnformatted(entry);

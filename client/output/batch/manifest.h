@@ -17,8 +17,12 @@ typedef struct {
 Manifest manifest_new(const char *batch, int rows, int samples);
 void manifest_release(Manifest *manifest);
 
-// `file` and its hash are NULL for a job without a result.
-bool manifest_add(Manifest *manifest, const cJSON *job, const char *file, const char *sha256, Error *error);
+// Where a job's results are. The names are NULL for what is not in the folder.
+typedef struct {
+    const char *file, *sha256, *tensors;
+} SavedFiles;
+
+bool manifest_add(Manifest *manifest, const cJSON *job, SavedFiles saved, Error *error);
 
 // Writes the manifest, keeping the old manifest's lines about other jobs. With `may_replace_any`, a file that latent
 // did not write is replaced.
