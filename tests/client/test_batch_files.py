@@ -179,7 +179,7 @@ def test_get_replaces_nothing_unasked_and_checks_its_template(daemon, tiny):
         (["--name", "/{sample}.png"], "inside the folder"),
         (["--rows", ""], "an empty one"),
         (["--name", "{sample}.gif"], "must end in .png"),
-        (["-o", "one.png"], "needs a folder"),
+        (["-o", "one.txt"], "needs a folder"),
     ]:
         assert expected in daemon.refusal("get", batch, *options)
     Path("1.png").write_text("mine")

@@ -24,13 +24,6 @@ void collection_release(Collection *collection) {
     buffer_clear(&collection->saved_ids);
 }
 
-int collection_setting_count(const Collection *collection) {
-    int count = 1;
-    const cJSON *sweep = json_get(collection->batch, "sweep"), *values;
-    cJSON_ArrayForEach (values, sweep) count *= max_int(cJSON_GetArraySize(values), 1);
-    return count;
-}
-
 bool collection_visit(Collection *collection, JobVisitor *visit, void *context, Error *error) {
     JobPager *pager = collection->pager;
     for (bool has_jobs = job_pager_rewind(pager, error); has_jobs; has_jobs = job_pager_next(pager, error)) {

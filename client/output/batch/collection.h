@@ -23,9 +23,6 @@ static inline int collection_total(const Collection *collection) {
     return collection->rows * collection->samples;
 }
 
-// How many jobs each row of the batch file gives for each sample: 1 unless the batch is a sweep.
-int collection_setting_count(const Collection *collection);
-
 // Calls `visit` for each job, in the order of their ids. It may be called again for another pass.
 typedef bool JobVisitor(void *context, const cJSON *job, Error *error);
 bool collection_visit(Collection *collection, JobVisitor *visit, void *context, Error *error);

@@ -7,13 +7,11 @@
 #define BLANKS " \t\r\n"
 
 cJSON *job_values(const cJSON *job) {
-    static const char *const copied[] = {"batch", "row", "sample", "id", "seed"};
-    const cJSON *source_row = json_get(job, "source_row");
+    static const char *const copied[] = {"batch", "row", "sample", "id", "source_row", "seed"};
     cJSON *values = cJSON_CreateObject();
     json_set_copy(values, "model", json_get(json_get(job, "record"), "model"));
     json_merge(values, json_get(job, "sweep"));
     for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(values, copied[i], json_get(job, copied[i]));
-    json_set_copy(values, "source_row", source_row ? source_row : json_get(job, "row"));
     return values;
 }
 

@@ -4,6 +4,7 @@
 
 #include "client/output/batch/name_template.h"
 #include "client/output/batch/writer.h"
+#include "proto/job/sweep.h"
 #include "proto/util/file.h"
 #include "proto/util/save.h"
 
@@ -29,28 +30,20 @@ static bool check_all_done(const Collection *collection, Error *error) {
                                   total, done, done == 1 ? "is" : "are", to_retry ? "retry" : "wait", id);
 }
 
-// The jobs of a setting have the rows `setting`, `setting` + `settings` and so on, with the last sweep fastest.
 static char *path_of_setting(const Collection *collection, const char *path, int setting, Error *error) {
-    OWNED_JSON cJSON *job = cJSON_CreateObject();
+    OWNED_JSON cJSON *job = cJSON_CreateObject(), *values = sweep_setting(json_get(collection->batch, "sweep"), setting);
     json_set_copy(job, "batch", json_get(collection->batch, "id"));
-    cJSON *chosen = cJSON_AddObjectToObject(job, "sweep");
-    int stride = collection_setting_count(collection);
-    const cJSON *sweep = json_get(collection->batch, "sweep"), *values;
-    cJSON_ArrayForEach (values, sweep) {
-        int count = max_int(cJSON_GetArraySize(values), 1);
-        stride /= count;
-        json_set_copy(chosen, values->string, cJSON_GetArrayItem(values, setting / stride % count));
-    }
+    json_set_copy(job, "sweep", values);
     OWNED_TEXT char *name = template_expand(basename(path), job, "npz", error), *folder = folder_of(path);
     return name ? path_from(folder, name) : NULL;
 }
 
 static bool list_paths(const Collection *collection, const char *path, StringList *paths, Error *error) {
-    for (int setting = 0; setting < collection_setting_count(collection); setting++) {
+    const cJSON *sweep = json_get(collection->batch, "sweep");
+    for (int setting = 0; setting < sweep_setting_count(sweep); setting++) {
         OWNED_TEXT char *own = path_of_setting(collection, path, setting, error);
         if (!own) return false;
         if (string_list_add_unique(paths, own)) continue;
-        const cJSON *sweep = json_get(collection->batch, "sweep");
         OWNED_TEXT char *names = json_join(sweep), *placeholders = text_replace(names, ", ", "}-{");
         return refuse(error,
                       "one array would mix the settings of a sweep; give each its own, as in -o 'samples-{%s}.npz'",
