@@ -45,7 +45,9 @@ def measure_npz():
         batch = daemon.submit("--batch", rows, "--count", PICTURES // CLASSES, "-m", checkpoint("tiny", "llamagen"))
         finish_with(daemon, batch, "png", [png_of(like_a_photograph(seed)) for seed in range(100)])
         start = time.monotonic()
-        with subprocess.Popen(daemon.programs.command("get", batch, "-o", output, "-q", "--state", daemon.state)) as client:
+        with subprocess.Popen(
+            daemon.programs.command("get", batch, "-o", output, "-q", "--state", daemon.state)
+        ) as client:
             megabytes = sum(peaks_while_running(client).values())
         seconds, of_daemon = time.monotonic() - start, peak_megabytes(daemon.process.pid)
         assert client.returncode == 0

@@ -10,15 +10,16 @@ from pathlib import Path
 
 from harness import BUILD, Daemon, Programs
 
-SUPPRESSIONS = Path(__file__).parents[1] / "races.supp"
+TESTS = Path(__file__).parents[1]
 
 
 def sanitizer_options(reports):
     """The environment in which each sanitizer writes its reports into that folder."""
     return {
         "ASAN_OPTIONS": f"log_path={reports}/report",
+        "LSAN_OPTIONS": f"suppressions={TESTS}/leaks.supp:print_suppressions=0",
         "UBSAN_OPTIONS": f"log_path={reports}/report:print_stacktrace=1",
-        "TSAN_OPTIONS": f"log_path={reports}/report:suppressions={SUPPRESSIONS}",
+        "TSAN_OPTIONS": f"log_path={reports}/report:suppressions={TESTS}/races.supp",
     }
 
 

@@ -31,7 +31,8 @@ static bool check_all_done(const Collection *collection, Error *error) {
 }
 
 static char *path_of_setting(const Collection *collection, const char *path, int setting, Error *error) {
-    OWNED_JSON cJSON *job = cJSON_CreateObject(), *values = sweep_setting(json_get(collection->batch, "sweep"), setting);
+    OWNED_JSON cJSON *job = cJSON_CreateObject(),
+                     *values = sweep_setting(json_get(collection->batch, "sweep"), setting);
     json_set_copy(job, "batch", json_get(collection->batch, "id"));
     json_set_copy(job, "sweep", values);
     OWNED_TEXT char *name = template_expand(basename(path), job, "npz", error), *folder = folder_of(path);
