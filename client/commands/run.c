@@ -14,8 +14,10 @@
 #include "client/terminal/progress.h"
 #include "client/terminal/run_view.h"
 #include "proto/job/job.h"
+#include "proto/util/file.h"
 #include "proto/util/save.h"
 #include "proto/util/text.h"
+#include "proto/util/units.h"
 
 enum { RECEIVE_MS = 100 };
 
@@ -57,6 +59,26 @@ static void announce(const Run *run, const char *path, const cJSON *job) {
     fprintf(stderr, "saved %s (%s%s%s%s)\n", safe_path, *seed ? "seed " : "", seed, *seed ? ", " : "", duration);
 }
 
+static void show_logprobs(const cJSON *job) {
+    int count = json_int(job, "token_count", 0);
+    if (count > 0)
+        fprintf(stderr, "logprob %.4f over %d token%s\n", json_number(job, "logprob_sum", 0), count, plural(count));
+}
+
+// Where the field asked for them and --tensors names no place, they go beside the saved result.
+static bool save_tensors(Run *run, const cJSON *job, const char *saved_path, Error *error) {
+    const char *place = run->options[OPTION_TENSORS];
+    int number = results_tensors_number(job);
+    if (number == 0) return !place || fault(error, "the job has kept no tensors");
+    OWNED_TEXT char *beside = saved_path ? folder_of(saved_path) : must_copy(""), *path = NULL;
+    if (!place || results_is_folder(place))
+        path = results_save_tensors_in(place ? place : beside, &run->connection, job, saved_path, error);
+    else if (results_fetch(&run->connection, job, number, place, error))
+        path = must_copy(place);
+    if (path && !run->options[OPTION_QUIET]) announce(run, path, job);
+    return path;
+}
+
 static bool save_result(Run *run, int64_t id, Error *error) {
     OWNED_MESSAGE Message *result = results_request(&run->connection, id, run->results.is_sound, error);
     OWNED_TEXT char *path = NULL;
@@ -65,6 +87,8 @@ static bool save_result(Run *run, int64_t id, Error *error) {
     const cJSON *job = json_get(result->header, "job"), *notices = json_get(job, "notices"), *notice;
     cJSON_ArrayForEach (notice, notices) show_notice(run, notice->valuestring);
     if (path && !run->options[OPTION_QUIET]) announce(run, path, job);
+    if (!save_tensors(run, job, path, error)) return false;
+    if (!run->options[OPTION_QUIET]) show_logprobs(job);
     if (run->options[OPTION_TRACE] && !trace_save(&run->trace, run->options[OPTION_TRACE], error)) return false;
     if (run->options[OPTION_REPORT] && !save_report(run->options[OPTION_REPORT], job, path, error)) return false;
     run->unsaved--;
@@ -89,6 +113,7 @@ static bool handle_event(Run *run, Message **event, Error *error) {
         run->sound_job = json_whole(header, "id");
         run->sound_size = (size_t)json_whole(header, "size");
     }
+    if (json_get(header, "token")) return true; // its logprobs come with the tensors
     if ((*event)->type == MESSAGE_TEXT && !run->results.are_several) {
         // Streaming text already shows progress, and redrawing the progress line would erase it.
         run_view_clear(&run->view, run->view.screen.is_terminal || run->results.on_terminal ||
@@ -133,7 +158,8 @@ static bool follow(Run *run, Message *request, Error *error) {
 }
 
 static bool check_side_files(const char *const *options, Error *error) {
-    const char *paths[] = {options[OPTION_TRACE], options[OPTION_REPORT], options[OPTION_OUTPUT]};
+    const char *paths[] = {options[OPTION_TRACE], options[OPTION_REPORT], options[OPTION_OUTPUT],
+                           options[OPTION_TENSORS]};
     for (int i = 0; i < 2; i++) {
         if (!paths[i]) continue;
         if (options[OPTION_COUNT]) return refuse(error, "--trace and --report are of one job; leave out --count");
@@ -145,8 +171,30 @@ static bool check_side_files(const char *const *options, Error *error) {
     return true;
 }
 
+// --tensors sets the field `keep_tensors`.
+static bool ask_for_tensors(const JobSpec *spec, const char *place, Error *error) {
+    const char *const *options = spec->arguments->options;
+    const cJSON *task = job_find_task(spec->description, spec->task, error);
+    if (!task) return false;
+    if (json_text_is(task, "output", "tensors"))
+        return refuse(error, "the result of %s is its tensors; give -o in place of --tensors", task->string);
+    if (!json_get(json_get(task, "fields"), "keep_tensors"))
+        return refuse(error, "%s has no tensors to keep; leave out --tensors", task->string);
+    cJSON_AddStringToObject(spec->arguments->fields, "keep_tensors", "true");
+    if (results_is_folder(place)) {
+        OWNED_TEXT char *probe = must_format("%s/.latent", place);
+        return save_check(probe, error);
+    }
+    if (options[OPTION_COUNT]) return refuse(error, "with --count, the tensors need a folder; give --tensors DIR/");
+    if (strcmp(place, "-") == 0) return refuse(error, "--tensors takes a file or a folder, and not standard output");
+    if (options[OPTION_OUTPUT] && strcmp(place, options[OPTION_OUTPUT]) == 0)
+        return refuse(error, "%s is named for two outputs; give each its own file", place);
+    return results_check_name(place, "tensors", error) && save_check(place, error);
+}
+
 static bool run_job(Run *run, JobSpec *spec, Error *error) {
     const char *const *options = run->options;
+    if (options[OPTION_TENSORS] && !ask_for_tensors(spec, options[OPTION_TENSORS], error)) return false;
     OWNED_MESSAGE Message *request = request_build(spec, MESSAGE_RUN, true, error);
     if (!request || !check_side_files(options, error)) return false;
     const char *kind = json_text(job_find_task(spec->description, spec->task, error), "output", "");

@@ -33,6 +33,16 @@ const cJSON *results_thought(const cJSON *job) {
     return json_text_is(stored, "kind", "text") ? stored : NULL;
 }
 
+int results_tensors_number(const cJSON *job) {
+    const cJSON *results = json_get(job, "results");
+    int last = cJSON_GetArraySize(results) - 1;
+    return json_text_is(cJSON_GetArrayItem(results, last), "kind", "tensors") ? last : 0;
+}
+
+bool results_is_folder(const char *path) {
+    return folder_exists(path) || path[strlen(path) - 1] == '/';
+}
+
 bool results_check_name(const char *path, const char *kind, Error *error) {
     if (strcmp(kind, "sound") == 0)
         return sound_format(path) || !*path_extension(path) ||
@@ -70,7 +80,7 @@ bool results_open(Results *results, const char *output, const char *kind, bool a
         (Results){is_text, are_several, .text_descriptor = text_descriptor, .on_terminal = isatty(text_descriptor)};
     results->is_sound = strcmp(kind, "sound") == 0;
     results->sound.descriptor = STDOUT_FILENO;
-    bool is_folder = output && (folder_exists(output) || output[strlen(output) - 1] == '/');
+    bool is_folder = output && results_is_folder(output);
     bool would_garble = !is_text && (isatty(STDOUT_FILENO) || are_several);
     if (output && are_several && !is_folder) return refuse(error, "several results need a folder; give -o DIR/");
     if (output && is_page && strcmp(output, "-") == 0)
@@ -177,6 +187,22 @@ bool results_fetch(Connection *connection, const cJSON *job, int number, const c
     const Blob *data = message_blob(result, "data");
     if (!data) return fault(error, "the daemon's answer holds no result");
     return save_file(path, &(struct iovec){data->data, data->size}, 1, error);
+}
+
+char *results_save_tensors_in(const char *folder, Connection *connection, const cJSON *job, const char *saved_path,
+                              Error *error) {
+    OWNED_MESSAGE Message *result =
+        connection_get_result(connection, json_whole(job, "id"), results_tensors_number(job), error);
+    if (!result) return NULL;
+    const Blob *data = message_blob(result, "data");
+    if (!data) {
+        fault(error, "the daemon's answer holds no result");
+        return NULL;
+    }
+    const char *name = saved_path ? basename(saved_path) : NULL;
+    OWNED_TEXT char *stem =
+        name ? must_format("%.*s", (int)(strlen(name) - strlen(path_extension(name))), name) : file_stem(job);
+    return save_unique(folder, stem, result_extension("tensors"), (struct iovec){data->data, data->size}, error);
 }
 
 // Replaces the plain text that was saved at `path` to reserve the page's name.

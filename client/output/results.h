@@ -42,6 +42,17 @@ char *results_convert(const char *path, struct iovec *bytes, Error *error);
 enum { THOUGHT_RESULT = 1 };
 const cJSON *results_thought(const cJSON *job);
 
+// The number of the tensors that the job has kept beside its other results, or 0.
+int results_tensors_number(const cJSON *job);
+
+// Saves those under a new name in the folder, after the job's saved file if `saved_path` is not NULL. Returns the path,
+// which the caller frees.
+char *results_save_tensors_in(const char *folder, Connection *connection, const cJSON *job, const char *saved_path,
+                              Error *error);
+
+// Whether the value of an option names a folder.
+bool results_is_folder(const char *path);
+
 // Checks that a file's extension suits the kind of result.
 bool results_check_name(const char *path, const char *kind, Error *error);
 

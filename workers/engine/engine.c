@@ -8,7 +8,8 @@ enum { DECODE_ROWS = 2 };
 
 typedef struct {
     Sequence *sequence;
-    int window; // more than 1 if guesses have been appended to it
+    int window;       // how many of its last tokens' outputs are wanted
+    bool has_guesses; // they have been appended to it
 } Waiting;
 
 // One forward pass.
@@ -53,14 +54,14 @@ static int gather(Engine *engine, Request *const *requests, int count, Waiting *
     for (int i = 0; i < count; i++) {
         Request *request = requests[i];
         Speculation *speculation = request->speculation;
-        request->window = request->verified = 1;
+        request->window = request->verified = max_int(request->given.count, 1);
         if (speculation) {
             int wanted =
                 speculation->window == AUTOMATIC_WINDOW ? tuner_window(&engine->tuner, sequences) : speculation->window;
             request->window = speculation_guess(speculation, request->branches, request_branches(request), wanted);
         }
         for (int branch = 0; branch < request_branches(request); branch++)
-            *waiting++ = (Waiting){request->branches[branch], request->window};
+            *waiting++ = (Waiting){request->branches[branch], request->window, speculation && request->window > 1};
     }
     return sequences;
 }
@@ -82,10 +83,11 @@ static void schedule(Engine *engine, Waiting *waiting, int count, Batch *batch) 
     int room = PREFILL_ROWS;
     for (int i = 0; i < count; i++) {
         Sequence *sequence = waiting[i].sequence;
-        bool is_prefill = waiting[i].window == 1 && sequence_pending(sequence) > DECODE_ROWS;
-        // The last token is always run, for its output.
+        bool is_prefill = !waiting[i].has_guesses && sequence_pending(sequence) > DECODE_ROWS;
+        // The tokens whose outputs are wanted are always run.
         if (is_prefill)
-            prefix_cache_find(&engine->prefixes, sequence->tokens.ids, sequence->tokens.count - 1, &sequence->cache);
+            prefix_cache_find(&engine->prefixes, sequence->tokens.ids, sequence->tokens.count - waiting[i].window,
+                              &sequence->cache);
         int pending = sequence_pending(sequence), rows = pending;
         if (is_prefill && pending > DECODE_ROWS) {
             rows = prefill_rows(pending, room);
@@ -124,6 +126,43 @@ static void guide(Ops *ops, Tensor out, const Request *request) {
     guidance_mix(ops, out, outputs, count, request->guidance);
 }
 
+// The logits, [rows, vocabulary], for the hidden states of requests that have one head. Of several requests, each has
+// its window's rows.
+static Tensor apply_head(Ops *ops, Tensor hidden, Request *const *requests, int count) {
+    assert(requests[0]->head == requests[count - 1]->head);
+    return linear_apply(ops, hidden, requests[0]->head, (Epilogue){0});
+}
+
+// Adds the logprobs of the tokens that follow the first branch's outputs, from number `first` on.
+static bool add_conditional_logprobs(Ops *ops, Request *request, int first, const int32_t *tokens, int count) {
+    OWNED Tensor logits = apply_head(ops, tensor_rows(request->branches[0]->output, first, count), &request, 1);
+    return logprobs_add(ops, request->logprobs, logits, tokens, request->first_id);
+}
+
+// `logits` are those that the request's window was sampled from. They are the conditional ones unless it is guided.
+static void add_sampled_logprobs(Ops *ops, Request *request, Tensor logits, const int32_t *sampled) {
+    int32_t tokens[MAX_WINDOW];
+    int count = 0;
+    for (; count < request->verified && sampled[count] != NO_TOKEN; count++)
+        tokens[count] = request->first_id + sampled[count];
+    if (count == 0 || ops_failed(ops)) return;
+    bool are_finite =
+        request_branches(request) > 1
+            ? add_conditional_logprobs(ops, request, 0, tokens, count)
+            : logprobs_add(ops, request->logprobs, tensor_rows(logits, 0, count), tokens, request->first_id);
+    if (!are_finite) request->token = NO_TOKEN;
+}
+
+static void score(Ops *ops, Request *request) {
+    GivenTokens given = request->given;
+    request->token = given.tokens[given.count - 1] - request->first_id;
+    for (int first = 0; first < given.count && request->token != NO_TOKEN; first += SCORED_LOGIT_ROWS)
+        if (!add_conditional_logprobs(ops, request, first, given.tokens + first,
+                                      min_int(given.count - first, SCORED_LOGIT_ROWS)))
+            request->token = NO_TOKEN;
+    request->is_done = true;
+}
+
 // Samples for requests that have one head, with one pass over its weights and one download.
 static void sample(Ops *ops, Request *const *requests, int count) {
     const Linear *head = requests[0]->head;
@@ -132,7 +171,7 @@ static void sample(Ops *ops, Request *const *requests, int count) {
     OWNED Tensor hidden = tensor_new(ops, rows, head->weight.cols); // [rows, width]
     for (int i = 0, row = 0; i < count; row += requests[i++]->window)
         guide(ops, tensor_rows(hidden, row, requests[i]->window), requests[i]);
-    OWNED Tensor logits = linear_apply(ops, hidden, head, (Epilogue){0}); // [rows, vocabulary]
+    OWNED Tensor logits = apply_head(ops, hidden, requests, count);
     OWNED Tensor sampled = tensor_new_typed(ops, DTYPE_I32, rows, 1);
     for (int i = 0, row = 0; i < count; i++) {
         tensor_replace(&requests[i]->branches[0]->logits, tensor_copy(ops, tensor_rows(logits, row, 1)));
@@ -148,11 +187,15 @@ static void sample(Ops *ops, Request *const *requests, int count) {
         if (request->speculation)
             request->verified = speculation_verify(request->speculation, request->branches, request_branches(request),
                                                    tokens + row, request->window);
+        if (request->logprobs && request->logprobs->is_wanted)
+            add_sampled_logprobs(ops, request, tensor_rows(logits, row, request->window), tokens + row);
     }
 }
 
 // Ends the requests that have nothing pending.
 static void finish(Ops *ops, Request *const *requests, int count) {
+    for (int i = 0; i < count && !ops_failed(ops); i++)
+        if (requests[i]->given.count > 0 && !has_pending(requests[i])) score(ops, requests[i]);
     for (int first = 0; first < count && !ops_failed(ops); first++) {
         Request *same_head[MAX_BATCH_SEQUENCES];
         int ready = 0;

@@ -7,16 +7,26 @@
 #pragma once
 
 #include "workers/engine/guidance.h"
+#include "workers/engine/logprobs.h"
 #include "workers/engine/speculation.h"
 #include "workers/engine/window_tuner.h"
 
 enum { MAX_BATCH_SEQUENCES = 64, PREFILL_ROWS = 256 };
+
+// Given tokens go through the head so many at a time, which bounds the memory of their logits.
+enum { SCORED_LOGIT_ROWS = 32 };
 
 typedef struct {
     Ops *ops;
     PrefixCache prefixes;
     WindowTuner tuner;
 } Engine;
+
+// Tokens to score, in place of sampling one. They follow the last `count` pending tokens of the only branch, one each.
+typedef struct {
+    const int32_t *tokens;
+    int count; // at most PREFILL_ROWS. If it is more than 1, no other token may be pending
+} GivenTokens;
 
 // Asks for the pending tokens of some sequences to be run and, with a head, for the next token to be sampled.
 typedef struct {
@@ -25,6 +35,12 @@ typedef struct {
     const Linear *head;               // NULL for prefill alone
     Sampling sampling;
     Speculation *speculation; // optional. The branches' outputs and logits are then not those of `token`
+
+    // Optional. If they are wanted, the sampled or given tokens are added to them. Speculation adds the codes that it
+    // has verified at once, before they are asked for.
+    Logprobs *logprobs;
+    int32_t first_id; // in `logprobs` and `given`, the token of the head's first output
+    GivenTokens given;
 
     bool is_done;
     int32_t token;        // NO_TOKEN if the logits were not finite. The caller appends it

@@ -14,11 +14,6 @@ void checkpoint_save(Attempt *attempt, double fraction, const NamedTensor *tenso
     attempt_emit(attempt, NULL, message);
 }
 
-void checkpoint_save_ids(Attempt *attempt, double fraction, const char *name, const int32_t *ids, int count) {
-    OWNED Tensor column = tensor_indices(attempt->ops, ids, count);
-    checkpoint_save(attempt, fraction, TENSORS({name, column}));
-}
-
 bool checkpoint_exists(const Attempt *attempt) {
     for (int i = 0; i < attempt->request->blob_count; i++)
         if (text_starts_with(attempt->request->blobs[i].name, PREFIX)) return true;

@@ -7,9 +7,6 @@
 // With `fraction` of the job behind it.
 void checkpoint_save(Attempt *attempt, double fraction, const NamedTensor *tensors);
 
-// The same for one column of ids.
-void checkpoint_save_ids(Attempt *attempt, double fraction, const char *name, const int32_t *ids, int count);
-
 // Whether the attempt goes on from a checkpoint.
 bool checkpoint_exists(const Attempt *attempt);
 

@@ -15,7 +15,13 @@ typedef struct {
     const cJSON *messages;
     bool control_tokens;
 
+    const char *answer; // to score
+    OptionalBoolean answer_ends;
+    bool keep_tensors;
+    int top_logprobs;
+
     InputFiles images, tensors;
+    InputFiles picture; // to score
     JobAlpha alpha;
     int width, height, image_size, output_size;
 
@@ -32,6 +38,20 @@ extern const Field CONTROL_TOKENS_FIELD;
 
 // From the daemon's `prepare`. The job points into that message and into `arena`.
 Job job_read(const Message *prepare, const Field *const *fields, size_t params_size, Arena *arena);
+
+// The job's `images` and then its `picture`.
+static inline int job_picture_count(const Job *job) {
+    return job->images.count + job->picture.count;
+}
+
+static inline InputFile job_picture(const Job *job, int index) {
+    return index < job->images.count ? job->images.files[index] : job->picture.files[index - job->images.count];
+}
+
+// Whether it gives something to score, for the functions that `score` shares with other tasks.
+static inline bool job_scores(const Job *job) {
+    return job->answer || job->picture.count > 0 || job->tensors.count > 0;
+}
 
 // How the job samples its token at `position`. Other draws of the job have other positions.
 Sampling job_sampling(const Job *job, int position);

@@ -53,12 +53,37 @@ void attempt_usage(Attempt *attempt, int prompt_tokens, int answer_tokens, bool 
     attempt_emit(attempt, NULL, message);
 }
 
-void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_t size) {
+static Message *output_message(Attempt *attempt, const char *kind, const void *bytes, size_t size) {
     Message *message = message_new(MESSAGE_OUTPUT);
     message_set_text(message, "kind", kind);
     message_add_bytes(message, "data", bytes, size, &attempt->error);
-    attempt_emit(attempt, NULL, message);
+    return message;
+}
+
+void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_t size) {
+    attempt_emit(attempt, NULL, output_message(attempt, kind, bytes, size));
     if (strcmp(kind, "text") == 0) attempt->texts++;
+}
+
+void attempt_output_tensors(Attempt *attempt, const void *bytes, size_t size, const cJSON *summary) {
+    Message *message = output_message(attempt, "tensors", bytes, size);
+    json_set_copy(message->header, "summary", summary);
+    attempt_emit(attempt, NULL, message);
+}
+
+void attempt_output_token(Attempt *attempt, const cJSON *token) {
+    Message *message = message_new(MESSAGE_OUTPUT);
+    json_set_copy(message->header, "token", token);
+    attempt_emit(attempt, NULL, message);
+}
+
+// Keeping tensors changes no result, so it changes no byte of a result's record either.
+char *attempt_record(const Attempt *attempt) {
+    OWNED_JSON cJSON *record = cJSON_Duplicate(json_get(attempt->request->header, "record"), true);
+    cJSON *job = (cJSON *)json_get(record, "job");
+    cJSON_DeleteItemFromObjectCaseSensitive(job, "keep_tensors");
+    cJSON_DeleteItemFromObjectCaseSensitive(job, "top_logprobs");
+    return cJSON_PrintUnformatted(record);
 }
 
 void attempt_finish(Attempt *attempt) {

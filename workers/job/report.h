@@ -26,6 +26,15 @@ void attempt_usage(Attempt *attempt, int prompt_tokens, int answer_tokens, bool 
 // another kind.
 void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_t size);
 
+// The job's safetensors file. Its `summary`, which may be NULL, has members for the job.
+void attempt_output_tensors(Attempt *attempt, const void *bytes, size_t size, const cJSON *summary);
+
+// A token of the job's text with its logprobs, as docs/protocol.md gives it, for whoever follows the job.
+void attempt_output_token(Attempt *attempt, const cJSON *token);
+
+// The record for the job's result files, as JSON, which the caller frees. NULL if they are to have none.
+char *attempt_record(const Attempt *attempt);
+
 // The job is done.
 void attempt_finish(Attempt *attempt);
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/http/openai/conversation.h"
+#include "daemon/http/openai/logprobs.h"
 #include "daemon/http/routes.h"
 #include "proto/util/text.h"
 
@@ -29,10 +30,9 @@ static const Unsupported UNSUPPORTED[] = {
     {"function_call", " none auto ", "no model here calls tools"},
     {"response_format", " {\"type\":\"text\"} ", "an answer cannot be held to a format here"},
     {"logit_bias", " {} ", "tokens cannot be biased here"},
-    {"logprobs", " false ", "no probabilities are given here"},
-    {"top_logprobs", " 0 ", "no probabilities are given here"},
     {"modalities", " [\"text\"] ", "this route answers in text, and /v1/images and /v1/audio make the rest"},
     {"n", " 1 ", "a request gets one answer"},
+    {"keep_tensors", " false ", "this route returns no tensors, and /v1/jobs does"},
     {0},
 };
 
@@ -43,6 +43,7 @@ typedef struct {
     bool streams, wants_usage, has_begun, is_cut, is_stopped;
     Buffer text;
     size_t searched, sent; // bytes of the text that have been searched for stop sequences, and sent
+    ChatLogprobs logprobs;
 } Chat;
 
 static void release(void *state) {
@@ -51,6 +52,7 @@ static void release(void *state) {
     cJSON_Delete(chat->stops);
     cJSON_Delete(chat->usage);
     buffer_clear(&chat->text);
+    chat_logprobs_release(&chat->logprobs);
 }
 
 // A job that resumes from a checkpoint repeats its text. Only a different kernel set could make the repeat differ.
@@ -86,7 +88,7 @@ static size_t find_stops(Chat *chat, bool is_whole) {
 
 // Returns a completion or a chunk with the text up to `end` under the member `part`. With a NULL `part`, its choices
 // are empty.
-static cJSON *completion(const Chat *chat, const char *part, size_t end, const char *reason) {
+static cJSON *completion(Chat *chat, const char *part, size_t end, const char *reason) {
     cJSON *answer = cJSON_Duplicate(chat->common, true), *choices = cJSON_AddArrayToObject(answer, "choices");
     if (!part) return answer;
     cJSON *choice = cJSON_CreateObject();
@@ -99,6 +101,9 @@ static cJSON *completion(const Chat *chat, const char *part, size_t end, const c
         if (chat->text.bytes[at]) *next++ = chat->text.bytes[at]; // cJSON would end the text at a NUL
     if (!chat->has_begun) json_set_text(message, "role", "assistant");
     if (*content || !chat->has_begun) json_set_text(message, "content", content);
+    // Tokens at the very end may have added no text.
+    size_t tokens_end = reason && !chat->is_stopped ? SIZE_MAX : end;
+    if (chat->logprobs.unsent) json_set(choice, "logprobs", chat_logprobs_take(&chat->logprobs, tokens_end));
     json_set(choice, "finish_reason", reason ? cJSON_CreateString(reason) : cJSON_CreateNull());
     return answer;
 }
@@ -156,8 +161,14 @@ static void continue_chat(Exchange *exchange, Error *error) {
         }
         if (event->type == MESSAGE_TEXT)
             take_text(chat, (size_t)json_whole(header, "offset"), message_blob(event, "data"), error);
+        if (event->type == MESSAGE_TEXT) chat_logprobs_add(&chat->logprobs, json_get(header, "token"));
         if (event->type == MESSAGE_USAGE) take_usage(chat, header);
         if (event->type == MESSAGE_DONE) take_result(exchange, chat, header, error);
+    }
+    // A retry may find its job done already, and the tokens' events are then past.
+    if (exchange->jobs.done->child && chat->logprobs.unsent && !chat->usage) {
+        job_request_abandon(exchange, chat->job);
+        fault(error, "the answer was made before this request, and its logprobs are gone; ask again");
     }
     if (error->kind != ERROR_NONE) return;
     size_t settled = find_stops(chat, exchange->jobs.done->child);
@@ -208,6 +219,7 @@ void complete_chat(Exchange *exchange, Error *error) {
     chat->stops = read_stops(exchange, error);
     job_request_take_store(&job_request, false, error);
     if (!body_skip_unsupported(&exchange->body, UNSUPPORTED, error) ||
+        !chat_logprobs_begin(&chat->logprobs, &job_request, error) ||
         !job_request_take(&job_request, "max_completion_tokens", "max_tokens", error))
         return;
     chat->common = cJSON_CreateObject();

@@ -21,6 +21,7 @@ static const Unsupported UNSUPPORTED[] = {
     {"input_fidelity", "", NULL},
     {"background", " auto opaque ", "no model here draws a transparent background"},
     {"mask", "", "no model here edits through a mask"},
+    {"keep_tensors", " false ", "this route returns no tensors, and /v1/jobs does"},
     {0},
 };
 

@@ -20,6 +20,7 @@ static const Unsupported UNSUPPORTED[] = {
     {"user", NULL, NULL},
     {"language", " auto ", NULL},
     {"speed", " 1 ", "the model sets its own pace, though instructions can ask for another"},
+    {"keep_tensors", " false ", "this route returns no tensors, and /v1/jobs does"},
     {0},
 };
 

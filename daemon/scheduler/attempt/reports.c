@@ -48,17 +48,26 @@ static void handle_checkpoint(Attempt *attempt, Assignment *sender, Message **re
     attempt_save_checkpoint_if_due(attempt);
 }
 
+static void publish_token(const Attempt *attempt, const cJSON *token) {
+    OWNED_MESSAGE Message *event = attempt_message(attempt, MESSAGE_TEXT);
+    json_set_copy(event->header, "offset", json_get(token, "offset"));
+    json_set_copy(event->header, "token", token);
+    attempt_publish(attempt, event);
+}
+
 static void handle_output(Attempt *attempt, Assignment *sender, Message **report) {
     (void)sender;
     JobOutput *output = &attempt->output;
     const Blob *data = message_blob(*report, "data");
+    const cJSON *token = json_get((*report)->header, "token");
+    if (token) publish_token(attempt, token);
     if (!data) return;
     Error error = {0};
     if (json_text_is((*report)->header, "kind", "text")) {
         size_t offset = output->text.size;
         attempt->reorder.text_count++;
         if (buffer_append(&output->text, data->data, data->size, &error)) attempt_publish_text(attempt, offset);
-    } else if (output->sound.path) {
+    } else if (output->sound.path && !json_text_is((*report)->header, "kind", "tensors")) {
         if (spool_append(&output->sound, data->data, data->size, &error)) attempt_publish_sound(attempt);
     } else {
         queue_push(&output->files, report);

@@ -32,7 +32,7 @@ enum { PICTURE_JOBS_AT_ONCE = 2, MIN_VIT_SIDE = 224 };
         FIELD(MAX_TOKENS, .default_value = "1000", .help = (longest)),                \
         FIELD(TOKEN_TEMPERATURE, .default_value = "0",                                \
               .help = "0 always takes the likeliest token; upstream samples at 0.3"), \
-        FIELD(TOP_K, .default_value = "0"), FIELD(TOP_P, .default_value = "1"), &SEED_FIELD
+        FIELD(TOP_K, .default_value = "0"), FIELD(TOP_P, .default_value = "1"), &SEED_FIELD, &KEEP_TENSORS_FIELD
 #define PLANNING DECODING("write a plan before drawing", "the longest thought")
 #define RESIZING                                                                                  \
     FIELD(OWN(vae_max_size, INTEGER), SIDE, .multiple = TOKEN_PIXELS,                             \
@@ -69,6 +69,18 @@ static const Field *const ASK_FIELDS[] = {
     &MESSAGES_FIELD,
     FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED),
     DECODING("reason before answering", "the longest answer"),
+    &TOP_LOGPROBS_FIELD,
+    &TOKEN_PRESET_FIELD,
+    RESIZING,
+    NULL,
+};
+
+static const Field *const SCORE_FIELDS[] = {
+    &QUESTION_FIELD,
+    &MESSAGES_FIELD,
+    FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED),
+    FIELD(OWN(think, BOOLEAN), .default_value = "false", .help = "the prompt asks for reasoning before the answer"),
+    SCORE_ANSWER_FIELDS,
     &TOKEN_PRESET_FIELD,
     RESIZING,
     NULL,
@@ -90,6 +102,8 @@ static const Task TASKS[] = {
      .at_once = TOKEN_JOBS_AT_ONCE, .unread = GENERATION_SUFFIX},
     {LATENT_ENCODE_TASK},
     {LATENT_DECODE_TASK},
+    {SCORE_ANSWER_TASK(SCORE_FIELDS), .parts = {{&BAGEL_VISION, bagel_encode_for_ask}, {&BAGEL_TEXT, bagel_answer}},
+     .params_size = sizeof(BagelParams), .unread = GENERATION_SUFFIX},
 };
 
 static bool recognises(const WeightFiles *files) {

@@ -38,7 +38,8 @@ typedef struct {
     Attempt *attempt;
     const Job *job;
     Branches branches;
-    Tensor thought; // its ids, for checkpoints
+    Tensor thought;    // its ids, for checkpoints
+    Logprobs logprobs; // the thought's
     int steps, first_guided_step;
 
     // With TaylorSeer. A series is too large for a checkpoint, which holds the latents that it was made from instead.
@@ -47,7 +48,8 @@ typedef struct {
 } Flow;
 
 static Flow flow_new(Attempt *attempt, const Mot *mot) {
-    Flow flow = {attempt, attempt->job, branches_new(attempt, mot), .steps = bagel_step_count(attempt->job)};
+    Flow flow = {attempt, attempt->job, branches_new(attempt, mot), .logprobs = logprobs_begin(attempt),
+                 .steps = bagel_step_count(attempt->job)};
     while (flow.first_guided_step < flow.steps && branches_at(flow.job, flow.first_guided_step) == 1)
         flow.first_guided_step++;
     flow.history = must_alloc((size_t)flow.steps * sizeof *flow.history);
@@ -57,6 +59,7 @@ static Flow flow_new(Attempt *attempt, const Mot *mot) {
 static void flow_free(Flow *flow) {
     branches_free(&flow->branches);
     tensor_free(&flow->thought);
+    logprobs_clear(&flow->logprobs);
     for (int branch = 0; branch < BRANCH_COUNT; branch++) taylor_free(&flow->series[branch]);
     for (int step = 0; step < flow->steps; step++) tensor_free(&flow->history[step]);
     free(flow->history);
@@ -168,7 +171,7 @@ static void save(const Flow *flow, int32_t next_step, FeatureMap x, Tensor estim
         tensors[count] = (NamedTensor){names[count], tensor_reshape(flow->history[earlier], x.height, cols)};
         count++;
     }
-    checkpoint_save(flow->attempt, progress_at(flow, next_step).fraction, tensors);
+    logprobs_checkpoint(flow->attempt, progress_at(flow, next_step).fraction, tensors, flow->logprobs);
     for (int i = 0; i < count; i++) free(names[i]);
 }
 
@@ -222,13 +225,20 @@ static size_t flow_memory(const Attempt *attempt, const Backbone *backbone) {
     return bytes + term_bytes * (TAYLOR_TERMS + 1) * bagel_max_branches(job);
 }
 
+static void keep_tensors(const Flow *flow, FeatureMap x) {
+    Ops *ops = flow->attempt->ops;
+    OWNED_MAP FeatureMap latent = grid_join(ops, x.values, (PatchGrid){x.height, x.width}, TOKEN_SIDE);
+    bagel_unscale_latent(ops, latent.values);
+    tensor_file_output(flow->attempt, (TensorFile){flow->logprobs, .latent = latent});
+}
+
 static void sample(Flow *flow) {
     Attempt *attempt = flow->attempt;
     const Job *job = flow->job;
     Ops *ops = attempt->ops;
     if (!branches_receive(&flow->branches)) return;
     flow->thought = attempt_receive(attempt, "thought", UNNUMBERED, DTYPE_I32, ANY, 1);
-    if (attempt_failed(attempt)) return;
+    if (!logprobs_receive(attempt, UNNUMBERED, &flow->logprobs)) return;
     OWNED_MAP FeatureMap x = job->images.count > 0 ? bagel_receive_tokens(attempt, "start", UNNUMBERED,
                                                                           flow->branches.mot->latent_positions.side)
                                                    : bagel_initial_noise(attempt, bagel_output_grid(job));
@@ -248,6 +258,7 @@ static void sample(Flow *flow) {
     }
     if (attempt_failed(attempt)) return;
     attempt_progress(attempt, "step", flow->steps, flow->steps, 1);
+    if (job->keep_tensors) keep_tensors(flow, x);
     pictures_send_map(attempt, ROLE_VAE, "latent", UNNUMBERED, x);
 }
 

@@ -50,9 +50,10 @@ int bagel_estimate_contexts(const Job *job, const Backbone *backbone) {
 
 static bool admit(Attempt *attempt, const Backbone *backbone, int tokens) {
     const Job *job = attempt->job;
+    const LanguageModel *language = &backbone->text.language;
     int block = job->images.count > 0 ? max_int(max_latent_block(job), max_siglip_block(job, backbone)) : 0;
-    return attempt_admit(attempt,
-                         sequence_memory(attempt->ops, &backbone->text.language, tokens, max_int(PREFILL_ROWS, block)));
+    return attempt_admit(attempt, sequence_memory(attempt->ops, language, tokens, max_int(PREFILL_ROWS, block)) +
+                                      (job_scores(job) ? score_memory(&language->head) : 0));
 }
 
 static void encode_marked_turn(Attempt *attempt, const Tokenizer *tokenizer, const MarkedText *text, TokenIds *ids) {
@@ -129,9 +130,8 @@ static void trace_context(Attempt *attempt, const Sequence *sequence) {
     trace_kv(attempt, "values.last", cache, exported, 2 * cache->transformer->layer_count - 1);
 }
 
-static bool decode(Attempt *attempt, const TextModel *text, Sequence *sequence, AnswerKind kind) {
+static void start_turn(const TextModel *text, Sequence *sequence) {
     sequence_append_token(sequence, tokenizer_added_id(text->tokenizer, START_OF_TURN));
-    return answer_decode(attempt, text, sequence, max_tokens(attempt->job), kind);
 }
 
 // One PLACEHOLDER_TOKEN stands for each picture.
@@ -156,9 +156,14 @@ static void encode_conversation(Attempt *attempt, const Backbone *backbone, Toke
 void bagel_answer(Attempt *attempt, void *self) {
     const Backbone *backbone = self;
     const Job *job = attempt->job;
-    OWNED_IDS TokenIds prompt = {0};
+    OWNED_IDS TokenIds prompt = {0}, given = {0};
     encode_conversation(attempt, backbone, &prompt);
-    int tokens = prompt.count + job->images.count * max_siglip_block(job, backbone) + 1 + max_tokens(job);
+    if (job_scores(job) && !answer_given_tokens(attempt, &backbone->text, &given)) return;
+    if (given.count > MAX_DECODED_TOKENS)
+        refuse(&attempt->error, "the answer has %d tokens, past the limit of %d; shorten it", given.count,
+               MAX_DECODED_TOKENS);
+    int tokens = prompt.count + job->images.count * max_siglip_block(job, backbone) + 1 +
+                 (job_scores(job) ? given.count : max_tokens(job));
     if (!admit(attempt, backbone, tokens)) return;
 
     OWNED_SEQUENCE Sequence sequence = sequence_new(attempt->ops, &backbone->text.language);
@@ -170,15 +175,20 @@ void bagel_answer(Attempt *attempt, void *self) {
     }
     if (!prefill(attempt, &sequence)) return;
     trace_context(attempt, &sequence);
-    decode(attempt, &backbone->text, &sequence, ANSWER);
+    start_turn(&backbone->text, &sequence);
+    if (job_scores(job))
+        score_and_finish(attempt, &sequence, &backbone->text.language.head, 0, &given);
+    else
+        answer_decode(attempt, &backbone->text, &sequence, max_tokens(job));
 }
 
 // Decodes a thought, and replaces it with its text, tokenized again as upstream does. The KV cache stays as far as the
 // two agree.
-static bool think(Attempt *attempt, const TextModel *text, Sequence *sequence, TokenIds *thought) {
+static bool think(Attempt *attempt, const TextModel *text, Sequence *sequence, TokenIds *thought, Logprobs *logprobs) {
     const TokenIds *tokens = &sequence->tokens;
     int first = tokens->count;
-    if (!decode(attempt, text, sequence, THOUGHT)) return false;
+    start_turn(text, sequence);
+    if (!answer_think(attempt, text, sequence, max_tokens(attempt->job), logprobs)) return false;
     Buffer decoded = {0};
     size_t size;
     for (int i = first + 1; i < tokens->count; i++) {
@@ -189,7 +199,7 @@ static bool think(Attempt *attempt, const TextModel *text, Sequence *sequence, T
     buffer_clear(&decoded);
     encode_marked_turn(attempt, text->tokenizer, &(MarkedText){valid, .size = size}, thought);
     trace_ids(attempt, "thought_ids", thought->ids, thought->count);
-    checkpoint_save_ids(attempt, 0, "thought", thought->ids, thought->count);
+    logprobs_checkpoint_ids(attempt, 0, "thought", thought, *logprobs);
 
     int same = 0;
     while (same < min_int(thought->count, tokens->count - first) && tokens->ids[first + same] == thought->ids[same])
@@ -259,6 +269,7 @@ static void notice_unused_fields(Attempt *attempt, bool has_negative, bool is_gu
 
 typedef struct {
     TokenIds plan, prompt, negative, thought; // each is empty if no context has it
+    Logprobs logprobs;                        // of the thought's tokens as they were sampled
 } Turns;
 
 // The branches' contexts are a tree, and one sequence walks it:
@@ -284,7 +295,7 @@ static void prefill_branches(Attempt *attempt, const Backbone *backbone, Turns *
     if (!hand_over(attempt, &sent, turns->prompt, has_pictures ? FULL : FULL | NO_IMAGE)) return;
     if (turns->thought.count > 0) // an earlier attempt has finished it
         sequence_append(&sequence, turns->thought.ids, turns->thought.count);
-    else if (params_of(job)->think && !think(attempt, &backbone->text, &sequence, &turns->thought))
+    else if (params_of(job)->think && !think(attempt, &backbone->text, &sequence, &turns->thought, &turns->logprobs))
         return;
     if (!hand_over(attempt, &sent, (TokenIds){0}, FULL)) return;
 
@@ -292,6 +303,7 @@ static void prefill_branches(Attempt *attempt, const Backbone *backbone, Turns *
     OWNED Tensor positions = tensor_indices(attempt->ops, sent.positions, BRANCH_COUNT);
     OWNED Tensor thought = tensor_indices(attempt->ops, turns->thought.ids, turns->thought.count);
     attempt_send(attempt, ROLE_HEAD, UNNUMBERED, TENSORS({"positions", positions}, {"thought", thought}));
+    logprobs_send(attempt, ROLE_HEAD, UNNUMBERED, turns->logprobs);
 }
 
 void bagel_prefill_contexts(Attempt *attempt, void *self) {
@@ -299,9 +311,11 @@ void bagel_prefill_contexts(Attempt *attempt, void *self) {
     const Job *job = attempt->job;
     bool has_negative = job->negative_prompt && *job->negative_prompt, is_guided = bagel_max_branches(job) > 1;
     notice_unused_fields(attempt, has_negative, is_guided);
-    Turns turns = {0};
-    if (checkpoint_tensor(attempt->request, "thought", DTYPE_I32, ANY, 1))
+    Turns turns = {.logprobs = logprobs_begin(attempt)};
+    if (checkpoint_tensor(attempt->request, "thought", DTYPE_I32, ANY, 1)) {
         checkpoint_load_ids(attempt, "thought", INT_MAX, backbone->text.language.embeddings.rows, &turns.thought);
+        logprobs_restore(attempt, ANY, &turns.logprobs);
+    }
     if (params_of(job)->think) encode_turn(attempt, backbone, PLAN, &turns.plan);
     if (has_negative && is_guided) encode_turn(attempt, backbone, job->negative_prompt, &turns.negative);
     encode_turn(attempt, backbone, job->prompt, &turns.prompt);
@@ -313,4 +327,5 @@ void bagel_prefill_contexts(Attempt *attempt, void *self) {
     token_ids_clear(&turns.prompt);
     token_ids_clear(&turns.negative);
     token_ids_clear(&turns.thought);
+    logprobs_clear(&turns.logprobs);
 }

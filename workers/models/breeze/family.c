@@ -37,6 +37,7 @@ static const Field *const SPEAK_FIELDS[] = {
     &CHUNK_FIELD,
     &TOKEN_PRESET_FIELD,
     &SEED_FIELD,
+    &KEEP_TENSORS_FIELD,
     NULL,
 };
 

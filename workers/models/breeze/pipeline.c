@@ -98,6 +98,8 @@ static Tensor complete_frame(Attempt *attempt, const SpeechState *speech, int se
 
 static void emit_frames(Attempt *attempt, SpeechState *speech, int segment, Tensor frames, SegmentStatus status) {
     speech_extend(speech, attempt->ops, segment, frames, status);
+    logprobs_send(attempt, ROLE_VAE, speech->parcels, speech->logprobs);
+    logprobs_clear(&speech->logprobs);
     frames_send(attempt, speech->parcels++, segment, frames, status);
 }
 
@@ -109,6 +111,7 @@ static void generate_segment(Attempt *attempt, const Generator *generator, int s
     OWNED_SEQUENCE Sequence negative = sequence_new(attempt->ops, &backbone->language);
     Request request = guided_request(attempt->job, &positive, &negative);
     request.head = &backbone->language.head;
+    request.logprobs = &speech->logprobs;
     if (!receive_prompt(attempt, generator, segment, &request)) return;
 
     int prompt_length = positive.tokens.count, max_frames = job_max_tokens(attempt->job, prompt_length, BREEZE_CONTEXT);
@@ -116,7 +119,7 @@ static void generate_segment(Attempt *attempt, const Generator *generator, int s
         if (!sample_first_code(attempt, generator, segment, positive.tokens.count - prompt_length, &request)) return;
         if (request.token == backbone->sizes.vocabulary) break; // the end of speech
         OWNED Tensor frame = complete_frame(attempt, speech, segment, index, &request);
-        if (attempt_failed(attempt)) return;
+        if (!logprobs_receive(attempt, index, &speech->logprobs)) return;
         emit_frames(attempt, speech, segment, frame, SEGMENT_OPEN);
     }
     OWNED Tensor none = tensor_new_typed(attempt->ops, DTYPE_I32, 0, backbone->sizes.codebooks);
@@ -164,7 +167,9 @@ static bool decode_frame(Attempt *attempt, const DepthDecoder *decoder, int inde
     attempt_enter(attempt, "depth decoder");
     OWNED_SEQUENCE Sequence positive = sequence_new(attempt->ops, &decoder->language);
     OWNED_SEQUENCE Sequence negative = sequence_new(attempt->ops, &decoder->language);
+    OWNED_LOGPROBS Logprobs logprobs = logprobs_begin(attempt);
     Request request = guided_request(attempt->job, &positive, &negative);
+    request.logprobs = &logprobs;
     for (int branch = 0; branch < branches; branch++)
         sequence_append_embeddings(request.branches[branch], tensor_rows(hidden, branch, 1));
     for (int k = 1; k < sizes.codebooks; k++) {
@@ -177,6 +182,7 @@ static bool decode_frame(Attempt *attempt, const DepthDecoder *decoder, int inde
         codes[k] = request.token;
     }
     OWNED Tensor frame = tensor_upload(attempt->ops, codes, DTYPE_I32, 1, sizes.codebooks);
+    logprobs_send(attempt, ROLE_TEXT, index, logprobs);
     attempt_send(attempt, ROLE_TEXT, index, TENSORS({"frame", frame}));
     return true;
 }

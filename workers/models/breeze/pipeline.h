@@ -7,6 +7,7 @@
 
 #include "workers/formats/text/prose.h"
 #include "workers/models/breeze/model.h"
+#include "workers/models/common/kept_logprobs.h"
 
 typedef struct {
     const char *instruction, *reference_text, *speaker;
@@ -54,6 +55,10 @@ typedef struct {
     Slot slots[SLOTS];
     int cuts, first_cut; // how many segments before the current one were cut, and the first of them
     int parcels;         // of frames: sent to the vae role, or received there, in this attempt
+
+    // A job that keeps its tensors has one segment. The text role holds the logprobs that it has yet to send, and the
+    // vae role all of them.
+    Logprobs logprobs;
 } SpeechState;
 
 #define OWNED_SPEECH __attribute__((cleanup(speech_free)))

@@ -7,6 +7,7 @@
 #include "proto/job/wav_header.h"
 #include "proto/util/text.h"
 #include "workers/models/breeze/pipeline.h"
+#include "workers/models/common/tensor_file.h"
 
 // Frames that have piled up are decoded so many at a time.
 enum { CATCH_UP_FRAMES = 8, QUOTED_BYTES = 40 };
@@ -151,12 +152,14 @@ static void notice_cuts(Attempt *attempt, const SpeechState *speech) {
 void breeze_decode_speech(Attempt *attempt, void *self) {
     const Codec *codec = self;
     OWNED_SPEECH SpeechState speech = {0};
-    if (!speech_begin(&speech, attempt, codec->sizes)) return;
+    if (!speech_begin(&speech, attempt, codec->sizes) || !logprobs_restore(attempt, ANY, &speech.logprobs)) return;
     if (!attempt_admit(attempt, decoder_memory(codec, max_chunk_frames(attempt->job)))) return;
     for (int segment = speech.current; segment < speech.prose.count; segment++) {
         if (!decode_segment(attempt, codec, &speech)) return;
         Slot *slot = speech_slot(&speech, segment);
         if (slot->status == SEGMENT_CUT && speech.cuts++ == 0) speech.first_cut = segment;
+        Shape frames = SHAPE(speech_frames(&speech, segment), codec->sizes.codebooks);
+        tensor_file_keep(attempt, (TensorFile){speech.logprobs, .codes = slot->codes.ids, frames});
         slot_clear(slot);
         speech.output_frames = 0;
         if (++speech.current == speech.prose.count) break;

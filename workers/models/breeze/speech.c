@@ -70,6 +70,11 @@ bool speech_begin(SpeechState *speech, Attempt *attempt, BreezeSizes sizes) {
     const BreezeParams *params = attempt->job->params;
     speech->sizes = sizes;
     split_text(&speech->prose, attempt);
+    if (attempt->job->keep_tensors && speech->prose.count > 1)
+        refuse_field(&attempt->error, "keep_tensors",
+                     "tensors are kept for one segment, and this text has %d; shorten it, or set prose to false",
+                     speech->prose.count);
+    speech->logprobs = logprobs_begin(attempt);
     speech->has_reference = params->reference_audio.count > 0;
     speech->clones_own_voice = speech->prose.count > 1 && !speech->has_reference;
     if (speech->clones_own_voice) speech->voice_segment = choose_voice_segment(&speech->prose);
@@ -89,7 +94,7 @@ void speech_save(const SpeechState *speech, Attempt *attempt, double fraction) {
     }
     saved[SAVED_SEGMENTS] = (NamedTensor){"voice", frames_upload(attempt->ops, &speech->voice, speech->sizes)};
     saved[SAVED_SEGMENTS + 1] = (NamedTensor){"place", tensor_indices(attempt->ops, place, COUNT_OF(place))};
-    checkpoint_save(attempt, fraction, saved);
+    logprobs_checkpoint(attempt, fraction, saved, speech->logprobs);
     for (int i = 0; i < COUNT_OF(saved); i++) tensor_free(&saved[i].tensor);
 }
 
@@ -101,6 +106,7 @@ void slot_clear(Slot *slot) {
 void speech_free(SpeechState *speech) {
     prose_clear(&speech->prose);
     token_ids_clear(&speech->voice);
+    logprobs_clear(&speech->logprobs);
     for (int i = 0; i < SLOTS; i++) slot_clear(&speech->slots[i]);
 }
 
@@ -125,6 +131,7 @@ void frames_send(Attempt *attempt, int number, int segment, Tensor frames, Segme
 bool speech_receive_frames(SpeechState *speech, Attempt *attempt) {
     int32_t about[2];
     OWNED Tensor frames = attempt_receive(attempt, "piece", speech->parcels, DTYPE_I32, ANY, speech->sizes.codebooks);
+    if (!logprobs_receive(attempt, speech->parcels, &speech->logprobs)) return false;
     if (!attempt_receive_ints(attempt, "about", speech->parcels++, about, COUNT_OF(about))) return false;
     int segment = about[0], status = about[1];
     if (segment >= min_int(speech->current + SLOTS, speech->prose.count) || speech_has_ended(speech, segment) ||

@@ -2,8 +2,8 @@
 //
 //     vision --codes of each input picture--> text --codes of each new picture--> vae
 //
-// The autoencoder's tasks leave out text, and `ask` vae. A checkpoint is the `ids` that were sampled so far, and for
-// previews the `codes` of the latest picture.
+// The autoencoder's tasks leave out text, and `ask` and `score` vae. A checkpoint is the `ids` that were sampled so
+// far, and for previews the `codes` of the latest picture.
 #pragma once
 
 #include "workers/models/common/image/vq.h"
@@ -37,7 +37,7 @@ int chameleon_resolution(const Model *model);
 int chameleon_patch(const Model *model);
 
 extern const Component CHAMELEON_VISION, CHAMELEON_TEXT, CHAMELEON_VAE;
-TaskFunction chameleon_imagine, chameleon_ask, chameleon_interleave;
+TaskFunction chameleon_imagine, chameleon_ask, chameleon_interleave, chameleon_score;
 
 bool chameleon_crop(const Vq *encoder, Picture *picture, int side, Error *error);
 bool chameleon_is_text(const Chameleon *model, int32_t id);

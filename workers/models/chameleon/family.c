@@ -12,12 +12,15 @@
     FIELD(MAX_TOKENS, .default_value = "4096", .help = "the longest run of text"), \
         FIELD(REPETITION_PENALTY, .default_value = "1.2",                          \
               .help = "above 1, discourages text tokens that the prompt or the answer has")
-#define SAMPLING(ends_turn)                                                                          \
-    FIELD(PARAM(ChameleonParams, end_turn, BOOLEAN), .default_value = (ends_turn),                   \
-          .help = "false has the model continue the prompt, and not answer it"),                     \
-        FIELD(TOKEN_TEMPERATURE,                                                                     \
-              .help = "if not given, 1 for text and 0.7 for pictures, which tend to be blank at 0"), \
-        FIELD(TOP_K, .default_value = "0"), FIELD(TOP_P, .default_value = "0.9"), &TOKEN_PRESET_FIELD, &SEED_FIELD
+#define END_TURN(by_default)                                                        \
+    FIELD(PARAM(ChameleonParams, end_turn, BOOLEAN), .default_value = (by_default), \
+          .help = "false has the model continue the prompt, and not answer it")
+#define SAMPLING(ends_turn)                                                                                         \
+    END_TURN(ends_turn),                                                                                            \
+        FIELD(TOKEN_TEMPERATURE,                                                                                    \
+              .help = "if not given, 1 for text and 0.7 for pictures, which tend to be blank at 0"),                \
+        FIELD(TOP_K, .default_value = "0"), FIELD(TOP_P, .default_value = "0.9"), &TOKEN_PRESET_FIELD, &SEED_FIELD, \
+        &KEEP_TENSORS_FIELD
 
 static const Field *const IMAGINE_FIELDS[] = {
     FIELD(PROMPT, .help = "what to draw"), FIXED_SIZE, GUIDANCE, PICTURE_SAMPLING, SAMPLING("true"), NULL};
@@ -40,6 +43,7 @@ static const Field *const ASK_FIELDS[] = {
     FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED),
     TEXT_LIMITS,
     SAMPLING("true"),
+    &TOP_LOGPROBS_FIELD,
     &ALPHA_FIELD,
     NULL,
 };
@@ -52,6 +56,20 @@ static const Field *const INTERLEAVE_FIELDS[] = {
     PICTURE_SAMPLING,
     TEXT_LIMITS,
     SAMPLING("false"),
+    &ALPHA_FIELD,
+    NULL,
+};
+
+static const Field *const SCORE_FIELDS[] = {
+    &QUESTION_FIELD,
+    &MESSAGES_FIELD,
+    FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture in the prompt" PLACED),
+    FIELD(SCORED_ANSWER),
+    &ANSWER_ENDS_FIELD,
+    FIELD(SCORED_PICTURE, .help = "a picture whose codes to score, in place of an answer"),
+    SCORED_FILE_FIELD("a picture's `codes`, or else `tokens`,"),
+    END_TURN("true"),
+    &TOKEN_PRESET_FIELD,
     &ALPHA_FIELD,
     NULL,
 };
@@ -83,6 +101,8 @@ static const Task TASKS[] = {
     {VQ_RECONSTRUCT_TASK(&CHAMELEON_VISION, &CHAMELEON_VAE, ENCODE_FIELDS)},
     {VQ_ENCODE_TASK(&CHAMELEON_VISION, ENCODE_FIELDS)},
     {VQ_DECODE_TASK(&CHAMELEON_VAE)},
+    {"score", "Give the log-probabilities of an answer, or of a picture's codes.", OUTPUT_TENSORS, SCORE_FIELDS,
+     .parts = {ENCODE_PICTURES, {&CHAMELEON_TEXT, chameleon_score}}, GENERATES},
 };
 
 static bool recognises(const WeightFiles *files) {

@@ -48,6 +48,19 @@ static TokenIds tokenize(Attempt *attempt, const Chameleon *model) {
     return ids;
 }
 
+static void open_picture(const Chameleon *model, TokenIds *prompt) {
+    if (prompt->ids[prompt->count - 1] != model->picture_start) token_ids_add(prompt, model->picture_start);
+}
+
+static bool check_picture_fits(Attempt *attempt, const Chameleon *model, int prompt_length) {
+    int picture = model->side * model->side, context = model->language.context;
+    return prompt_length + picture <= context ||
+           refuse(&attempt->error,
+                  "the prompt takes %d positions and the picture %d more, past the model's context of %d; shorten "
+                  "the prompt, or give fewer pictures",
+                  prompt_length, picture, context);
+}
+
 typedef enum { MAKES_PICTURE = 1, MAKES_TEXT = 2, MAKES_BOTH = MAKES_PICTURE | MAKES_TEXT } Makes;
 
 // The text role's state in one job.
@@ -57,6 +70,8 @@ typedef struct {
     int prompt_length, room; // the tokens that may follow the prompt
     TokenIds sampled, saved; // so far; and by an earlier attempt
     TokenIds codes;          // of the latest picture
+    TokenIds finished_codes; // of the pictures that are done
+    Logprobs logprobs;       // of the sampled tokens, and perhaps of some to come
     int pictures;            // that are done
     TextStream stream;
 } Generation;
@@ -66,6 +81,8 @@ static void generation_free(Generation *generation) {
     token_ids_clear(&generation->sampled);
     token_ids_clear(&generation->saved);
     token_ids_clear(&generation->codes);
+    token_ids_clear(&generation->finished_codes);
+    logprobs_clear(&generation->logprobs);
 }
 
 #define OWNED_GENERATION __attribute__((cleanup(generation_free)))
@@ -73,11 +90,7 @@ static void generation_free(Generation *generation) {
 static bool admit(Attempt *attempt, const Chameleon *model, Generation *generation, const TokenIds *prompt) {
     const LanguageModel *language = &model->language;
     int length = prompt->count, context = language->context, picture = model->side * model->side, of_pictures = 0;
-    if (generation->makes == MAKES_PICTURE && length + picture > context)
-        return refuse(&attempt->error,
-                      "the prompt takes %d positions and the picture %d more, past the model's context of %d; shorten "
-                      "the prompt, or give fewer pictures",
-                      length, picture, context);
+    if (generation->makes == MAKES_PICTURE && !check_picture_fits(attempt, model, length)) return false;
     if (length >= context)
         return refuse(
             &attempt->error,
@@ -100,15 +113,10 @@ static bool admit(Attempt *attempt, const Chameleon *model, Generation *generati
 // Puts each input picture's codes in the place of its placeholders.
 static bool receive_pictures(Attempt *attempt, const Chameleon *model, int32_t *id) {
     for (int index = 0; index < attempt->job->images.count; index++) {
-        OWNED Tensor codes = attempt_receive(attempt, "codes", index, DTYPE_I32, model->side, model->side);
-        if (attempt_failed(attempt)) return false;
+        OWNED_IDS TokenIds codes = {0};
+        if (!vq_receive_input_codes(attempt, index, model->side, model->codes, &codes)) return false;
         while (*id != PLACEHOLDER_TOKEN) id++;
-        tensor_download(attempt->ops, codes, id);
-        for (const int32_t *end = id + model->side * model->side; id < end; id++) {
-            if (*id < 0 || *id >= model->codes)
-                return fault(&attempt->error, "another worker sent a code that the codebook lacks");
-            *id += model->first_code;
-        }
+        for (int i = 0; i < codes.count; i++) *id++ = model->first_code + codes.ids[i];
     }
     return true;
 }
@@ -128,14 +136,15 @@ static void trace_prompt(Attempt *attempt, Sequence *full) {
 
 // Takes the job up to the end of its prompt. Free the generation even after a failure.
 static bool start(Attempt *attempt, const Chameleon *model, Makes makes, Generation *generation) {
-    *generation = (Generation){interleaved_new(attempt->ops, model), .makes = makes};
+    *generation =
+        (Generation){interleaved_new(attempt->ops, model), .makes = makes, .logprobs = logprobs_begin(attempt)};
     OWNED_IDS TokenIds prompt = tokenize(attempt, model);
-    if (makes == MAKES_PICTURE && prompt.ids[prompt.count - 1] != model->picture_start)
-        token_ids_add(&prompt, model->picture_start);
+    if (makes == MAKES_PICTURE) open_picture(model, &prompt);
     if (!admit(attempt, model, generation, &prompt) || !receive_pictures(attempt, model, prompt.ids)) return false;
     for (int i = 0; i < prompt.count; i++) interleaved_append(&generation->sequence, prompt.ids[i]);
     if (attempt_is_traced(attempt)) trace_prompt(attempt, &generation->sequence.branches[BRANCH_FULL]);
-    return checkpoint_load_ids(attempt, "ids", generation->room, model->language.embeddings.rows, &generation->saved);
+    return checkpoint_load_ids(attempt, "ids", generation->room, model->language.embeddings.rows, &generation->saved) &&
+           logprobs_restore(attempt, generation->saved.count, &generation->logprobs);
 }
 
 static bool is_replaying(const Generation *generation) {
@@ -156,7 +165,8 @@ static void append(Generation *generation, int32_t id) {
 static void save(Attempt *attempt, const Generation *generation) {
     OWNED Tensor ids = tensor_indices(attempt->ops, generation->sampled.ids, generation->sampled.count);
     OWNED Tensor codes = tensor_indices(attempt->ops, generation->codes.ids, generation->codes.count);
-    checkpoint_save(attempt, (double)ids.rows / generation->room, TENSORS({"ids", ids}, {"codes", codes}));
+    logprobs_checkpoint(attempt, (double)ids.rows / generation->room, TENSORS({"ids", ids}, {"codes", codes}),
+                        logprobs_first(generation->logprobs, ids.rows));
 }
 
 // The next code, as a token. A branch of weight 0 is left out, unless a trace wants its logits.
@@ -172,7 +182,9 @@ static bool next_code(Attempt *attempt, Generation *generation, const float weig
     Request request = {.guidance.weights = used,
                        .head = &model->code_head,
                        .sampling = vq_sampling(attempt->job, generation->sampled.count),
-                       .speculation = speculation};
+                       .speculation = speculation,
+                       .logprobs = &generation->logprobs,
+                       .first_id = model->first_code};
     for (int i = 0, count = 0; i < BRANCH_COUNT; i++) {
         if (i != BRANCH_FULL && weights[i] == 0 && !attempt_is_traced(attempt)) continue;
         used[count] = weights[i];
@@ -212,6 +224,7 @@ static bool generate_picture(Attempt *attempt, Generation *generation) {
     OWNED Tensor grid = tensor_upload(attempt->ops, codes->ids, DTYPE_I32, model->side, model->side);
     trace_matrix(attempt, "codes", generation->pictures, grid);
     vq_send_picture(attempt, generation->pictures++, grid);
+    token_ids_append(&generation->finished_codes, codes->ids, total);
     return !attempt_failed(attempt);
 }
 
@@ -227,8 +240,10 @@ static bool next_text_token(Attempt *attempt, Generation *generation, int32_t *i
                checkpoint_reject(attempt);
     }
     OWNED Tensor seen = tensor_indices(attempt->ops, full->tokens.ids, full->tokens.count);
-    Request request = {
-        {full}, .head = &model->language.head, .sampling = job_sampling(attempt->job, generation->sampled.count)};
+    Request request = {{full},
+                       .head = &model->language.head,
+                       .sampling = job_sampling(attempt->job, generation->sampled.count),
+                       .logprobs = &generation->logprobs};
     request.sampling.penalised = seen;
     request.sampling.mask = tensor_rows(model->text_masks, allows_picture ? 1 : 0, 1);
     if (!run(attempt, &request, "answer", TEXT_TEMPERATURE)) return false;
@@ -253,6 +268,9 @@ static bool generate_text(Attempt *attempt, Generation *generation) {
         bool is_cut =
             chameleon_is_text(model, id) && (length >= attempt->job->max_tokens || full->tokens.count >= context);
         bool is_last = id == model->eos || is_cut;
+        if (id != model->eos)
+            text_stream_report_token(&generation->stream, attempt, model->tokenizer, &generation->logprobs,
+                                     generation->sampled.count - 1, false);
         if (is_new) {
             text_stream_write(&generation->stream, attempt, bytes, size, is_last);
             attempt_progress(attempt, "token", length, limit, UNKNOWN_FRACTION);
@@ -275,10 +293,18 @@ static void end_text(Attempt *attempt, const Generation *generation) {
         trace_tensor(attempt, "last_hidden", UNNUMBERED, full->output, SHAPE(full->output.cols));
 }
 
+// A page's codes have an axis for its pictures.
+static void keep_tensors(Attempt *attempt, const Generation *generation) {
+    int side = generation->sequence.model->side;
+    Shape shape = generation->makes == MAKES_BOTH ? SHAPE(generation->pictures, side, side) : SHAPE(side, side);
+    tensor_file_keep(attempt, (TensorFile){generation->logprobs, .codes = generation->finished_codes.ids, shape});
+}
+
 void chameleon_imagine(Attempt *attempt, void *self) {
     OWNED_GENERATION Generation generation;
-    if (start(attempt, self, MAKES_PICTURE, &generation) && generate_picture(attempt, &generation))
-        vq_send_end(attempt);
+    if (!start(attempt, self, MAKES_PICTURE, &generation) || !generate_picture(attempt, &generation)) return;
+    keep_tensors(attempt, &generation);
+    vq_send_end(attempt);
 }
 
 void chameleon_ask(Attempt *attempt, void *self) {
@@ -287,6 +313,7 @@ void chameleon_ask(Attempt *attempt, void *self) {
     generate_text(attempt, &generation);
     attempt_keep(attempt, &generation.sequence.branches[BRANCH_FULL]);
     end_text(attempt, &generation);
+    keep_tensors(attempt, &generation);
     attempt_finish(attempt);
 }
 
@@ -296,5 +323,45 @@ void chameleon_interleave(Attempt *attempt, void *self) {
     while (generate_text(attempt, &generation))
         if (!generate_picture(attempt, &generation)) return;
     end_text(attempt, &generation);
+    keep_tensors(attempt, &generation);
     vq_send_end(attempt);
+}
+
+// Takes the tokens or the codes that the job gives, unless the vision role is to send them. False if the attempt has
+// failed.
+static bool read_given(Attempt *attempt, const Chameleon *model, bool is_picture, int prompt_length, TokenIds *given) {
+    if (!job_scores(attempt->job))
+        return refuse_field(&attempt->error, "answer", "score needs an answer, a picture or a tensor file; give one");
+    if (!is_picture) {
+        TextModel text = {model->language, .tokenizer = model->tokenizer,
+                          .stops = {(int32_t[]){model->eos}, .count = 1}};
+        return answer_given_tokens(attempt, &text, given) &&
+               answer_check_fit(attempt, &model->language, prompt_length, given->count);
+    }
+    Shape grid = SHAPE(model->side, model->side);
+    if (score_check_choice(attempt) && attempt->job->tensors.count > 0)
+        tensor_file_read_ids(attempt, (TensorFileLayout){"[height, width]", grid, grid, model->codes}, given);
+    return !attempt_failed(attempt) && check_picture_fits(attempt, model, prompt_length);
+}
+
+void chameleon_score(Attempt *attempt, void *self) {
+    const Chameleon *model = self;
+    const Job *job = attempt->job;
+    bool is_picture = job->picture.count > 0 || tensor_file_has(attempt, "codes");
+    const Linear *head = is_picture ? &model->code_head : &model->language.head;
+    int32_t first_id = is_picture ? model->first_code : 0;
+    OWNED_IDS TokenIds prompt = tokenize(attempt, model), given = {0};
+    if (is_picture) open_picture(model, &prompt);
+    if (!read_given(attempt, model, is_picture, prompt.count, &given)) return;
+    int length = prompt.count + (is_picture ? model->side * model->side : given.count);
+    size_t memory = sequence_memory(attempt->ops, &model->language, length, PREFILL_ROWS) + score_memory(head);
+    if (!attempt_admit(attempt, memory) || !receive_pictures(attempt, model, prompt.ids)) return;
+    if (job->picture.count > 0 &&
+        !vq_receive_input_codes(attempt, job->images.count, model->side, model->codes, &given))
+        return;
+    for (int i = 0; i < given.count; i++) given.ids[i] += first_id;
+    trace_ids(attempt, "prompt_ids", prompt.ids, prompt.count);
+    OWNED_SEQUENCE Sequence sequence = sequence_new(attempt->ops, &model->language);
+    sequence_append(&sequence, prompt.ids, prompt.count);
+    score_and_finish(attempt, &sequence, head, first_id, &given);
 }

@@ -12,6 +12,10 @@ const Field ONE_PICTURE_FIELD = {IMAGES, .required = true, .min_count = 1, .max_
 const Field QUESTION_FIELD = {PROMPT, .unless = "messages", .help = "the question"};
 const Field MESSAGES_FIELD = {JOB(messages, MESSAGES), .max = MAX_TEXT_BYTES, .min_count = 1, .max_count = 4096,
                               .help = "the conversation before the prompt; an image part places the next picture"};
+const Field KEEP_TENSORS_FIELD = {JOB(keep_tensors, BOOLEAN),
+                                  .help = "keep the tokens, their logprobs and the latent as a last result"};
+const Field TOP_LOGPROBS_FIELD = {JOB(top_logprobs, INTEGER), .max = MAX_TOP_LOGPROBS, .needs = "keep_tensors",
+                                  .help = "also keep so many of the likeliest tokens in each token's place"};
 
 static cJSON *fields_of(cJSON *description, const char *task) {
     return (cJSON *)json_get(json_get(json_get(description, "tasks"), task), "fields");

@@ -20,6 +20,7 @@ enum { MAX_SIDE = 2048, MAX_INPUT_PICTURES = 64, MAX_TEXT_BYTES = 256 << 10 };
 extern const Field PRESET_FIELD, TOKEN_PRESET_FIELD;
 
 extern const Field SEED_FIELD, ALPHA_FIELD, ONE_PICTURE_FIELD, QUESTION_FIELD, MESSAGES_FIELD;
+extern const Field KEEP_TENSORS_FIELD, TOP_LOGPROBS_FIELD;
 
 // For a family's `adapt`: the entry of a task's field in a description, or NULL; and removing it.
 cJSON *described_field(cJSON *description, const char *task, const char *field);

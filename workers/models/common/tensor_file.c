@@ -12,17 +12,44 @@ enum { LENGTH_BYTES = 8 }; // before the header
 #define METADATA "__metadata__"
 #define RECORD_KEY "latent"
 
-static void output(Attempt *attempt, const char *name, DType type, Shape shape, const void *values) {
-    OWNED_TEXT char *record = cJSON_PrintUnformatted(json_get(attempt->request->header, "record"));
-    OWNED_JSON cJSON *header = cJSON_CreateObject();
-    if (record) json_set_text(cJSON_AddObjectToObject(header, METADATA), RECORD_KEY, record);
-    size_t size = 0;
-    safetensors_add_entry(header, name, type, shape, &size);
-    Buffer file = {0};
-    if (safetensors_write_header(&file, header, &attempt->error) && buffer_append(&file, values, size, &attempt->error))
-        attempt_output(attempt, "tensors", file.bytes, file.size);
-    buffer_clear(&file);
-    attempt_finish(attempt);
+typedef struct {
+    cJSON *header;
+    Buffer data;
+    Error *error;
+} Writer;
+
+static void write_tensor(Writer *writer, const char *name, DType type, Shape shape, const void *values) {
+    size_t end = writer->data.size;
+    safetensors_add_entry(writer->header, name, type, shape, &end);
+    buffer_append(&writer->data, values, end - writer->data.size, writer->error);
+}
+
+// From a matrix of `width` columns: those from `first` on, as many as a row of `shape` has.
+static void write_columns(Writer *writer, const char *name, DType type, Shape shape, const void *matrix, int first,
+                          int width) {
+    size_t size = dtype_size(type), row_size = size * (shape.rank > 1 ? shape.sizes[1] : 1);
+    safetensors_add_entry(writer->header, name, type, shape, &(size_t){writer->data.size});
+    for (size_t row = 0; row < (size_t)shape.sizes[0]; row++)
+        buffer_append(&writer->data, (const char *)matrix + size * (row * width + first), row_size, writer->error);
+}
+
+static void write_logprobs(Writer *writer, const Logprobs *logprobs) {
+    int width = logprobs_width(logprobs);
+    Shape own = SHAPE(logprobs->count), top = SHAPE(logprobs->count, logprobs->top);
+    write_columns(writer, "tokens", DTYPE_I32, own, logprobs->tokens, 0, width);
+    write_columns(writer, "logprobs", DTYPE_F32, own, logprobs->values, 0, width);
+    if (logprobs->top == 0) return;
+    write_columns(writer, "top_tokens", DTYPE_I32, top, logprobs->tokens, 1, width);
+    write_columns(writer, "top_logprobs", DTYPE_F32, top, logprobs->values, 1, width);
+}
+
+static cJSON *summarise(const Logprobs *logprobs) {
+    double sum = 0;
+    for (size_t row = 0; row < (size_t)logprobs->count; row++) sum += logprobs->values[row * logprobs_width(logprobs)];
+    cJSON *summary = cJSON_CreateObject();
+    json_set_number(summary, "logprob_sum", sum);
+    json_set_number(summary, "token_count", logprobs->count);
+    return summary;
 }
 
 // The index of the first value that is not finite, or -1.
@@ -32,23 +59,51 @@ static int find_not_finite(const float *values, int count) {
     return -1;
 }
 
-void tensor_file_output_latent(Attempt *attempt, FeatureMap latent) {
+static void write_latent(Writer *writer, Ops *ops, FeatureMap latent) {
     int count = latent.values.rows * latent.values.cols;
-    OWNED Tensor channels_first = tensor_transposed(attempt->ops, latent.values);
-    float *values = ops_host_alloc(attempt->ops, (size_t)count, sizeof(float));
+    OWNED Tensor channels_first = tensor_transposed(ops, latent.values);
+    float *values = ops_host_alloc(ops, (size_t)count, sizeof(float));
     if (!values) return;
-    tensor_download(attempt->ops, channels_first, values);
+    tensor_download(ops, channels_first, values);
     if (find_not_finite(values, count) >= 0)
-        fault(&attempt->error, "the latent's values are not finite; check the checkpoint");
-    output(attempt, "latent", DTYPE_F32, SHAPE(latent.values.cols, latent.height, latent.width), values);
+        fault(writer->error, "the latent's values are not finite; check the checkpoint");
+    write_tensor(writer, "latent", DTYPE_F32, SHAPE(latent.values.cols, latent.height, latent.width), values);
     free(values);
+}
+
+void tensor_file_output(Attempt *attempt, TensorFile contents) {
+    if (attempt_failed(attempt)) return;
+    OWNED_TEXT char *record = attempt_record(attempt);
+    OWNED_JSON cJSON *header = cJSON_CreateObject();
+    OWNED_JSON cJSON *summary = contents.logprobs.count > 0 ? summarise(&contents.logprobs) : NULL;
+    if (record) json_set_text(cJSON_AddObjectToObject(header, METADATA), RECORD_KEY, record);
+    Writer writer = {header, .error = &attempt->error};
+    if (contents.logprobs.count > 0) write_logprobs(&writer, &contents.logprobs);
+    if (tensor_present(contents.latent.values)) write_latent(&writer, attempt->ops, contents.latent);
+    if (contents.codes) write_tensor(&writer, "codes", DTYPE_I32, contents.codes_shape, contents.codes);
+    Buffer file = {0};
+    if (safetensors_write_header(&file, header, &attempt->error) &&
+        buffer_append(&file, writer.data.bytes, writer.data.size, &attempt->error))
+        attempt_output_tensors(attempt, file.bytes, file.size, summary);
+    buffer_clear(&writer.data);
+    buffer_clear(&file);
+}
+
+void tensor_file_keep(Attempt *attempt, TensorFile contents) {
+    if (attempt->job->keep_tensors) tensor_file_output(attempt, contents);
+}
+
+void tensor_file_output_latent(Attempt *attempt, FeatureMap latent) {
+    tensor_file_output(attempt, (TensorFile){.latent = latent});
+    attempt_finish(attempt);
 }
 
 void tensor_file_output_codes(Attempt *attempt, Tensor codes) {
     int32_t *values = ops_host_alloc(attempt->ops, (size_t)codes.rows * codes.cols, sizeof(int32_t));
     if (!values) return;
     tensor_download(attempt->ops, codes, values);
-    output(attempt, "codes", DTYPE_I32, SHAPE(codes.rows, codes.cols), values);
+    tensor_file_output(attempt, (TensorFile){.codes = values, SHAPE(codes.rows, codes.cols)});
+    attempt_finish(attempt);
     free(values);
 }
 
@@ -59,6 +114,15 @@ static InputFile input_file(const Attempt *attempt) {
 
 static const char *file_name(const Attempt *attempt) {
     return input_file(attempt).name;
+}
+
+static const char *tensor_name(TensorFileLayout layout) {
+    if (layout.codebook_size == 0) return "latent";
+    return layout.least.rank == 1 ? "tokens" : "codes";
+}
+
+static const char *verb(const Attempt *attempt) {
+    return json_text_is(json_get(attempt->request->header, "job"), "task", "score") ? "scores" : "decodes";
 }
 
 static bool check_type(Attempt *attempt, const StoredTensor *tensor, TensorFileLayout layout) {
@@ -84,25 +148,36 @@ static bool check_shape(Attempt *attempt, const StoredTensor *tensor, TensorFile
     if (shape_is_within(*shape, layout.least, layout.most)) return true;
     OWNED_TEXT char *found = shape_text(tensor->shape);
     OWNED_TEXT char *least = shape_text(layout.least), *most = shape_text(layout.most);
-    return refuse(&attempt->error, "%s: tensor %s has shape %s, but this model decodes %s from %s to %s",
-                  file_name(attempt), tensor->name, found, layout.axes, least, most);
+    return refuse(&attempt->error, "%s: tensor %s has shape %s, but this model %s %s from %s to %s", file_name(attempt),
+                  tensor->name, found, verb(attempt), layout.axes, least, most);
+}
+
+static bool index_file(const Attempt *attempt, TensorIndex *index, Error *error) {
+    InputFile file = input_file(attempt);
+    if (!file.bytes) return fault(error, "%s did not come with the job", file.name);
+    return safetensors_index(index, (const char *)file.bytes, file.size, file.name, error) &&
+           tensor_index_sort(index, error);
+}
+
+bool tensor_file_has(const Attempt *attempt, const char *name) {
+    TensorIndex index = {0};
+    bool has_it = index_file(attempt, &index, &(Error){0}) && tensor_index_find(&index, name);
+    tensor_index_clear(&index);
+    return has_it;
 }
 
 // A view into the job's file, without a name. It has no data if the attempt has failed.
 static StoredTensor find_tensor(Attempt *attempt, TensorFileLayout layout) {
-    const char *name = layout.codebook_size > 0 ? "codes" : "latent";
-    InputFile file = input_file(attempt);
+    const char *name = tensor_name(layout);
     Error *error = &attempt->error;
     TensorIndex index = {0};
     StoredTensor found = {0};
-    if (!file.bytes) fault(error, "%s did not come with the job", file_name(attempt));
-    if (file.bytes && safetensors_index(&index, (const char *)file.bytes, file.size, file_name(attempt), error) &&
-        tensor_index_sort(&index, error)) {
+    if (index_file(attempt, &index, error)) {
         const StoredTensor *tensor = tensor_index_find(&index, name);
         Shape shape;
         if (!tensor)
-            refuse(error, "%s has no tensor called %s, which is what this model decodes; it has %.60s%s",
-                   file_name(attempt), name, index.count ? index.tensors->name : "none",
+            refuse(error, "%s has no tensor called %s, which is what this model %s; it has %.60s%s", file_name(attempt),
+                   name, verb(attempt), index.count ? index.tensors->name : "none",
                    index.count > 1 ? " and others" : "");
         else if (check_type(attempt, tensor, layout) && check_shape(attempt, tensor, layout, &shape))
             found = (StoredTensor){.type = tensor->type, .shape = shape, .data = tensor->data};
@@ -159,19 +234,32 @@ static int64_t code_at(StoredTensor codes, int index) {
     return narrow;
 }
 
-Tensor tensor_file_read_codes(Attempt *attempt, TensorFileLayout layout) {
-    StoredTensor stored = find_tensor(attempt, layout);
-    int rows = stored.shape.sizes[0], cols = stored.shape.sizes[1];
-    int32_t *values = stored.data ? ops_host_alloc(attempt->ops, (size_t)rows * cols, sizeof(int32_t)) : NULL;
-    if (!values) return (Tensor){0};
-    for (int i = 0; i < rows * cols && !attempt_failed(attempt); i++) {
-        int64_t code = code_at(stored, i);
-        if (code < 0 || code >= layout.codebook_size)
-            refuse(&attempt->error, "%s: codes[%d, %d] is %" PRId64 ", but this model's codes are 0 to %d",
-                   file_name(attempt), i / cols, i % cols, code, layout.codebook_size - 1);
-        values[i] = (int32_t)code;
+// False if the attempt has failed.
+static bool copy_ids(Attempt *attempt, StoredTensor stored, TensorFileLayout layout, int32_t *ids) {
+    int cols = stored.shape.sizes[stored.shape.rank - 1];
+    for (int i = 0; i < (int)shape_count(stored.shape); i++) {
+        int64_t id = code_at(stored, i);
+        ids[i] = (int32_t)id;
+        if (id >= 0 && id < layout.codebook_size) continue;
+        OWNED_TEXT char *place = shape_text(stored.shape.rank == 1 ? SHAPE(i) : SHAPE(i / cols, i % cols));
+        return refuse(&attempt->error, "%s: %s%s is %" PRId64 ", but this model's %s are 0 to %d", file_name(attempt),
+                      tensor_name(layout), place, id, tensor_name(layout), layout.codebook_size - 1);
     }
-    Tensor codes = tensor_upload(attempt->ops, values, DTYPE_I32, rows, cols);
+    return true;
+}
+
+Shape tensor_file_read_ids(Attempt *attempt, TensorFileLayout layout, TokenIds *ids) {
+    StoredTensor stored = find_tensor(attempt, layout);
+    int32_t *values = stored.data ? ops_host_alloc(attempt->ops, shape_count(stored.shape), sizeof(int32_t)) : NULL;
+    if (values && copy_ids(attempt, stored, layout, values))
+        token_ids_append(ids, values, (int)shape_count(stored.shape));
     free(values);
-    return codes;
+    return stored.shape;
+}
+
+Tensor tensor_file_read_codes(Attempt *attempt, TensorFileLayout layout) {
+    OWNED_IDS TokenIds codes = {0};
+    Shape shape = tensor_file_read_ids(attempt, layout, &codes);
+    if (attempt_failed(attempt)) return (Tensor){0};
+    return tensor_upload(attempt->ops, codes.ids, DTYPE_I32, shape.sizes[0], shape.sizes[1]);
 }

@@ -28,18 +28,17 @@ static const Field *const IMAGINE_FIELDS[] = {
           .fast = "staged", .help = "staged spends most rounds on a quarter of the tokens, and takes less time"),
     &PRESET_FIELD,
     &SEED_FIELD,
+    &KEEP_TENSORS_FIELD,
     NULL,
 };
 
-static const Field *const ASK_FIELDS[] = {
-    &QUESTION_FIELD,
-    &MESSAGES_FIELD,
-    FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED),
-    FIELD(SIDE(image_size), .default_value = "512", .help = "pictures are padded to a square and resized to this"),
-    ANSWER_FIELDS,
-    &ALPHA_FIELD,
-    NULL,
-};
+#define QUESTION                                                                                 \
+    &QUESTION_FIELD, &MESSAGES_FIELD,                                                            \
+        FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED), \
+        FIELD(SIDE(image_size), .default_value = "512", .help = "pictures are padded to a square and resized to this")
+
+static const Field *const ASK_FIELDS[] = {QUESTION, ANSWER_FIELDS, &ALPHA_FIELD, NULL};
+static const Field *const SCORE_FIELDS[] = {QUESTION, SCORE_ANSWER_FIELDS, &TOKEN_PRESET_FIELD, &ALPHA_FIELD, NULL};
 
 static const Field *const RECONSTRUCT_FIELDS[] = {
     &ONE_PICTURE_FIELD,
@@ -62,6 +61,7 @@ static const Task TASKS[] = {
      .parts = {{&HARMON_VISION, harmon_reconstruct_vision}, {&HARMON_VAE, harmon_decode_latent}}},
     {LATENT_ENCODE_TASK},
     {LATENT_DECODE_TASK},
+    {SCORE_ANSWER_TASK(SCORE_FIELDS), .parts = {{&HARMON_VISION, harmon_ask_vision}, {&HARMON_TEXT, harmon_ask_text}}},
 };
 
 // Prefixes are enough, so that binding can name the tensor that a checkpoint lacks.

@@ -211,6 +211,7 @@ static void receive_and_decode(Attempt *attempt, const HarmonVae *vae) {
     if (attempt_failed(attempt)) return;
     attempt_enter(attempt, "picture decoder");
     op_scale(attempt->ops, map.values, map.values, 1 / HARMON_LATENT_SCALE);
+    tensor_file_keep(attempt, (TensorFile){.latent = map});
     pictures_autoencode(attempt, &vae->decoder, &map, "vae_dec_mid", UNNUMBERED);
     pictures_trace(attempt, "image", 0, map);
     pictures_output(attempt, map, ROUNDED_BYTES);

@@ -42,18 +42,18 @@ static void ask(Attempt *attempt, void *self) {
         answer_prompt(attempt, &llama->text, &ids, (Tensor){0});
 }
 
-static const Field *const ASK_FIELDS[] = {
-    &QUESTION_FIELD,
-    &MESSAGES_FIELD,
-    FIELD(PARAM(AskParams, system, TEXT), .max = MAX_TEXT_BYTES,
-          .help = "how the model should behave; if not given, its own system message, and if empty, none"),
-    ANSWER_FIELDS,
-    NULL,
-};
+static const Field SYSTEM_FIELD = {
+    PARAM(AskParams, system, TEXT), .max = MAX_TEXT_BYTES,
+    .help = "how the model should behave; if not given, its own system message, and if empty, none"};
+
+static const Field *const ASK_FIELDS[] = {&QUESTION_FIELD, &MESSAGES_FIELD, &SYSTEM_FIELD, ANSWER_FIELDS, NULL};
+static const Field *const SCORE_FIELDS[] = {&QUESTION_FIELD,     &MESSAGES_FIELD,     &SYSTEM_FIELD,
+                                            SCORE_ANSWER_FIELDS, &TOKEN_PRESET_FIELD, NULL};
 
 static const Task TASKS[] = {
     {"ask", "Answer a question.", OUTPUT_TEXT, ASK_FIELDS, .parts = {{&TEXT, ask}}, .params_size = sizeof(AskParams),
      .at_once = TOKEN_JOBS_AT_ONCE},
+    {SCORE_ANSWER_TASK(SCORE_FIELDS), .parts = {{&TEXT, ask}}, .params_size = sizeof(AskParams)},
 };
 
 // Many architectures have these names, and binding refuses the others by their model_type.
@@ -65,7 +65,8 @@ static void read_defaults(const Model *model, cJSON *defaults) {
     Error ignored = {0}; // binding reports a failure
     ChatTemplate *template = chat_template_open(model->tokenizer_folder, &ignored);
     OWNED_TEXT char *own_system = template ? template_own_system(template, &ignored) : NULL;
-    json_set_text(cJSON_AddObjectToObject(defaults, "ask"), "system", own_system);
+    for (const Task *task = TASKS; task < TASKS + COUNT_OF(TASKS); task++)
+        json_set_text(cJSON_AddObjectToObject(defaults, task->name), "system", own_system);
     chat_template_close(&template);
 }
 

@@ -12,10 +12,14 @@ extern const char IMAGENET_NAMES[];
 __asm__(".pushsection .rodata\nIMAGENET_NAMES: .incbin \"workers/models/llamagen/imagenet-classes.txt\"\n.byte "
         "0\n.popsection");
 
+static const Field CLASS_FIELD = {PARAM(LlamaGenParams, class, LABEL), .max = IMAGENET_CLASSES - 1, .required = true,
+                                  .help = "what a class model draws; `latent submit` also takes all"};
+static const Field CAPTION_FIELD = {JOB(prompt, TEXT), .max = MAX_CAPTION_BYTES, .required = true,
+                                    .help = "what a caption model draws"};
+
 static const Field *const IMAGINE_FIELDS[] = {
-    FIELD(PARAM(LlamaGenParams, class, LABEL), .max = IMAGENET_CLASSES - 1, .required = true,
-          .help = "what a class model draws; `latent submit` also takes all"),
-    FIELD(JOB(prompt, TEXT), .max = MAX_CAPTION_BYTES, .required = true, .help = "what a caption model draws"),
+    &CLASS_FIELD,
+    &CAPTION_FIELD,
     FIELD(VQ_SIDE(width),
           .help = "in pixels; if not given, the height, or the one size that the model was trained for"),
     FIELD(VQ_SIDE(height), .help = "the same as the width"),
@@ -30,6 +34,20 @@ static const Field *const IMAGINE_FIELDS[] = {
     &WINDOW_FIELD,
     &TOKEN_PRESET_FIELD,
     &SEED_FIELD,
+    &KEEP_TENSORS_FIELD,
+    NULL,
+};
+
+static const Field *const SCORE_FIELDS[] = {
+    &CLASS_FIELD,
+    &CAPTION_FIELD,
+    FIELD(SCORED_PICTURE, .required = true, .unless = "tensors", .help = "the picture whose codes to score"),
+    SCORED_FILE_FIELD("`codes`"),
+    FIELD(VQ_SIDE(width),
+          .help = "of the square that is cut from the picture's middle; if not given, the height, or the model's own"),
+    FIELD(VQ_SIDE(height), .help = "the same as the width"),
+    &TOKEN_PRESET_FIELD,
+    &ALPHA_FIELD,
     NULL,
 };
 
@@ -51,6 +69,9 @@ static const Task TASKS[] = {
     {VQ_RECONSTRUCT_TASK(&LLAMAGEN_VISION, &LLAMAGEN_VAE, ENCODE_FIELDS), .unread = T5_PREFIX},
     {VQ_ENCODE_TASK(&LLAMAGEN_VISION, ENCODE_FIELDS), .unread = T5_PREFIX},
     {VQ_DECODE_TASK(&LLAMAGEN_VAE)},
+    {"score", "Give the log-probabilities of a picture's codes.", OUTPUT_TENSORS, SCORE_FIELDS,
+     .parts = {{&LLAMAGEN_VISION, llamagen_encode_for_score}, {&LLAMAGEN_TEXT, llamagen_score}},
+     .params_size = sizeof(LlamaGenParams), .at_once = TOKEN_JOBS_AT_ONCE},
 };
 
 static bool recognises(const WeightFiles *files) {
@@ -106,16 +127,22 @@ static void name_classes(cJSON *field) {
         cJSON_AddItemToArray(names, cJSON_CreateString(line));
 }
 
-static void adapt(const Model *model, cJSON *description) {
-    LlamaGenConfig config = llamagen_config(model);
-    vq_describe_side(description, "imagine", config.patch, config.patch, 128 * config.patch);
-    vq_describe_autoencoding(description, config.patch);
-    described_remove(description, "imagine", config.reads_captions ? "class" : "prompt");
-    if (!config.reads_captions) described_remove(description, "imagine", "control_tokens");
+static void adapt_conditioning(LlamaGenConfig config, cJSON *description, const char *task) {
+    vq_describe_side(description, task, config.patch, config.patch, MAX_CODES_ACROSS * config.patch);
+    described_remove(description, task, config.reads_captions ? "class" : "prompt");
     if (config.reads_captions) return;
-    cJSON *class = described_field(description, "imagine", "class");
+    described_remove(description, task, "control_tokens");
+    cJSON *class = described_field(description, task, "class");
     json_set_number(class, "max", config.classes - 1);
     if (config.classes == IMAGENET_CLASSES) name_classes(class);
+}
+
+static void adapt(const Model *model, cJSON *description) {
+    LlamaGenConfig config = llamagen_config(model);
+    adapt_conditioning(config, description, "imagine");
+    adapt_conditioning(config, description, "score");
+    vq_describe_autoencoding(description, config.patch);
+    if (config.reads_captions) return;
     const cJSON *imagine = json_get(json_get(description, "tasks"), "imagine");
     cJSON_DeleteItemFromArray((cJSON *)json_get(imagine, "roles"), 0); // a class needs no T5
 }

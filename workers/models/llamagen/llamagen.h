@@ -1,6 +1,7 @@
 // LlamaGen's components. model.c describes the architecture.
 //
 //     imagine       vision (T5, for a caption) --features--> text --codes--> vae
+//     score         vision --features, codes--> text
 //     reconstruct   vision --codes--> vae
 //
 // Tensors go by the names of the AR-GRPO fine-tunes, and the originals' are given those prefixes. A checkpoint of
@@ -11,6 +12,7 @@
 #include "workers/formats/tokenizer/unigram.h"
 #include "workers/layers/t5.h"
 #include "workers/models/common/image/vq.h"
+#include "workers/models/common/score.h"
 
 #define GPT "gpt_model."
 #define VQ "vq_model."
@@ -50,7 +52,7 @@ typedef struct {
 LlamaGenConfig llamagen_config(const Model *model);
 
 extern const Component LLAMAGEN_VISION, LLAMAGEN_TEXT, LLAMAGEN_VAE;
-TaskFunction llamagen_encode_caption, llamagen_generate;
+TaskFunction llamagen_encode_caption, llamagen_generate, llamagen_encode_for_score, llamagen_score;
 
 bool llamagen_crop(const Vq *encoder, Picture *picture, int side, Error *error);
 

@@ -1,13 +1,17 @@
-// LlamaGen's `imagine`, in the vision and text roles. The autoencoder's parts are in common/image/vq.c.
+// LlamaGen's `imagine` and `score`, in the vision and text roles. The autoencoder's parts are in common/image/vq.c.
+#include "workers/models/common/kept_logprobs.h"
 #include "workers/models/llamagen/llamagen.h"
 
 enum { T5_END_ID = 1 };
 
-void llamagen_encode_caption(Attempt *attempt, void *self) {
-    const LlamaGenVision *vision = self;
+static size_t caption_memory(Attempt *attempt, const LlamaGenVision *vision) {
+    if (vision->t5_folder) return transformer_memory(&vision->t5.transformer, vision->config.caption_slots);
+    fault(&attempt->error, "the model's " T5_FOLDER " has gone; put it back and retry the job");
+    return 0;
+}
+
+static void send_caption(Attempt *attempt, const LlamaGenVision *vision) {
     int slots = vision->config.caption_slots;
-    if (!vision->t5_folder) fault(&attempt->error, "the model's " T5_FOLDER " has gone; put it back and retry the job");
-    if (attempt_failed(attempt) || !attempt_admit(attempt, transformer_memory(&vision->t5.transformer, slots))) return;
     attempt_enter(attempt, "caption");
     OWNED_TEXT char *caption = caption_clean(vision->rules, attempt->job->prompt, &attempt->error);
     if (!caption) return;
@@ -27,6 +31,20 @@ void llamagen_encode_caption(Attempt *attempt, void *self) {
     trace_ids(attempt, "prompt_ids", ids.ids, ids.count);
     trace_matrix(attempt, "text_features", UNNUMBERED, tensor_rows(features, 0, ids.count));
     attempt_send(attempt, ROLE_TEXT, UNNUMBERED, TENSORS({"features", features}, {"length", length}));
+}
+
+void llamagen_encode_caption(Attempt *attempt, void *self) {
+    if (attempt_admit(attempt, caption_memory(attempt, self))) send_caption(attempt, self);
+}
+
+void llamagen_encode_for_score(Attempt *attempt, void *self) {
+    const LlamaGenVision *vision = self;
+    Vq encoder = vision->encoder;
+    encoder.default_side = vision->config.side;
+    size_t for_caption = vision->config.reads_captions ? caption_memory(attempt, vision) : 0;
+    if (!attempt_admit(attempt, for_caption + vq_encoding_memory(attempt, &encoder))) return;
+    if (vision->config.reads_captions) send_caption(attempt, vision);
+    vq_send_input_codes(attempt, &encoder);
 }
 
 static Conditioning condition(Attempt *attempt, const LlamaGen *model) {
@@ -51,7 +69,7 @@ static int guided_codes(const Job *job, int total) {
 
 // Samples the next code.
 static bool sample_code(Attempt *attempt, Sequence *conditional, Sequence *unconditional, Speculation *speculation,
-                        int32_t *code) {
+                        Logprobs *logprobs, int32_t *code) {
     const Job *job = attempt->job;
     const Linear *head = &conditional->model->head;
     int side = speculation->side, token = speculation->codes->count, codes = head->weight.rows;
@@ -63,7 +81,8 @@ static bool sample_code(Attempt *attempt, Sequence *conditional, Sequence *uncon
                        .guidance.scale = (float)job->cfg,
                        .head = head,
                        .sampling = vq_sampling(job, token),
-                       .speculation = speculation};
+                       .speculation = speculation,
+                       .logprobs = logprobs};
     request.sampling.probabilities = probabilities;
     if (!attempt_run(attempt, &request)) return false;
     *code = request.token;
@@ -81,6 +100,8 @@ void llamagen_generate(Attempt *attempt, void *self) {
     int side = vq_side(attempt, model->config.side) / model->config.patch, total = side * side;
     OWNED_IDS TokenIds codes = {0};
     checkpoint_load_ids(attempt, "codes", total, model->gpt.embeddings.rows, &codes);
+    OWNED_LOGPROBS Logprobs logprobs = logprobs_begin(attempt);
+    logprobs_restore(attempt, codes.count, &logprobs);
     size_t branch_memory = sequence_memory(ops, &model->gpt, model->config.caption_slots + total, PREFILL_ROWS);
     if (!attempt_admit(attempt, guided_codes(attempt->job, total) ? 2 * branch_memory : branch_memory)) return;
 
@@ -98,16 +119,55 @@ void llamagen_generate(Attempt *attempt, void *self) {
     while (codes.count < total) {
         attempt_enter(attempt, "tokens");
         int32_t code;
-        if (!sample_code(attempt, &conditional, &unconditional, &speculation, &code)) return;
+        if (!sample_code(attempt, &conditional, &unconditional, &speculation, &logprobs, &code)) return;
         token_ids_add(&codes, code);
         llamagen_append_code(&conditional, prefix.length, code);
         llamagen_append_code(&unconditional, prefix.length, code);
         attempt_progress_in_grid(attempt, codes.count, side, (double)codes.count / total);
-        checkpoint_save_ids(attempt, (double)codes.count / total, "codes", codes.ids, codes.count);
+        logprobs_checkpoint_ids(attempt, (double)codes.count / total, "codes", &codes,
+                                logprobs_first(logprobs, codes.count));
     }
 
     OWNED Tensor grid = tensor_upload(ops, codes.ids, DTYPE_I32, side, side);
     trace_tensor(attempt, "image_ids", 0, grid, SHAPE(total));
+    tensor_file_keep(attempt, (TensorFile){logprobs, .codes = codes.ids, SHAPE(side, side)});
     vq_send_picture(attempt, 0, grid);
     vq_send_end(attempt);
+}
+
+// Reads the codes of the job's file, and returns how many there are across.
+static int read_given_codes(Attempt *attempt, const LlamaGen *model, TokenIds *codes) {
+    const Job *job = attempt->job;
+    TensorFileLayout layout = {"[height, width]", SHAPE(1, 1), SHAPE(MAX_CODES_ACROSS, MAX_CODES_ACROSS),
+                               model->gpt.head.weight.rows};
+    Shape shape = tensor_file_read_ids(attempt, layout, codes);
+    if (shape.sizes[0] != shape.sizes[1])
+        refuse(&attempt->error, "the file's codes are %d x %d, and this model's pictures are square", shape.sizes[1],
+               shape.sizes[0]);
+    if (job->width || job->height)
+        refuse(&attempt->error, "width and height are for a picture, and codes have their own size; leave them out");
+    return shape.sizes[0];
+}
+
+void llamagen_score(Attempt *attempt, void *self) {
+    const LlamaGen *model = self;
+    const Linear *head = &model->gpt.head;
+    OWNED_IDS TokenIds codes = {0};
+    if (!score_check_choice(attempt)) return;
+    bool has_file = attempt->job->tensors.count > 0;
+    int side = has_file ? read_given_codes(attempt, model, &codes)
+                        : vq_side(attempt, model->config.side) / model->config.patch;
+    size_t memory = sequence_memory(attempt->ops, &model->gpt, model->config.caption_slots + side * side, PREFILL_ROWS);
+    if (!attempt_admit(attempt, memory + score_memory(head))) return;
+    if (!has_file && !vq_receive_input_codes(attempt, 0, side, head->weight.rows, &codes)) return;
+
+    __attribute__((cleanup(conditioning_free))) Conditioning prefix = condition(attempt, model);
+    if (attempt_failed(attempt)) return;
+    OWNED_SEQUENCE Sequence sequence = llamagen_sequence(attempt->ops, model, prefix.conditional, side);
+    OWNED_LOGPROBS Logprobs logprobs = {.is_wanted = true};
+    // The prefix may have a row that only the first code sees.
+    if (!score_tokens(attempt, &sequence, head, 0, codes.ids, 1, &logprobs)) return;
+    llamagen_append_code(&sequence, prefix.length, codes.ids[0]);
+    if (score_tokens(attempt, &sequence, head, 0, codes.ids + 1, codes.count - 1, &logprobs))
+        score_finish(attempt, &logprobs);
 }

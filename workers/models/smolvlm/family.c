@@ -1,24 +1,28 @@
-// SmolVLM's task and its fields.
+// SmolVLM's tasks and their fields.
 #include "workers/models/smolvlm/smolvlm.h"
 
-static const Field *const ASK_FIELDS[] = {
-    &QUESTION_FIELD,
-    &MESSAGES_FIELD,
-    FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED),
-    FIELD(JOB(image_size, INTEGER), .min = 16, .max = MAX_IMAGE_SIZE, .default_value = "2048", .fast = "25%",
-          .balanced = "50%",
-          .help = "a picture's longest edge before it is cut into tiles; time grows with its square"),
-    ANSWER_FIELDS_WITH(&PRESET_FIELD), // encoding and prefill take the time, and int4 is no quicker at those
-    &ALPHA_FIELD,
-    NULL,
-};
+static const Field IMAGES_FIELD = {IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED};
+static const Field IMAGE_SIZE_FIELD = {
+    JOB(image_size, INTEGER),
+    .min = 16,
+    .max = MAX_IMAGE_SIZE,
+    .default_value = "2048",
+    .fast = "25%",
+    .balanced = "50%",
+    .help = "a picture's longest edge before it is cut into tiles; time grows with its square"};
 
-static const Task ASK = {"ask",
-                         "Answer a question, about pictures or not.",
-                         OUTPUT_TEXT,
-                         ASK_FIELDS,
-                         .parts = {{&SMOLVLM_VISION, smolvlm_encode_pictures}, {&SMOLVLM_TEXT, smolvlm_answer}},
-                         .at_once = TOKEN_JOBS_AT_ONCE};
+#define QUESTION &QUESTION_FIELD, &MESSAGES_FIELD, &IMAGES_FIELD, &IMAGE_SIZE_FIELD
+
+// Encoding and prefill take the time, and int4 is no quicker at those, so the presets are not those for tokens.
+static const Field *const ASK_FIELDS[] = {QUESTION, ANSWER_FIELDS_WITH(&PRESET_FIELD), &ALPHA_FIELD, NULL};
+static const Field *const SCORE_FIELDS[] = {QUESTION, SCORE_ANSWER_FIELDS, &PRESET_FIELD, &ALPHA_FIELD, NULL};
+
+#define PARTS .parts = {{&SMOLVLM_VISION, smolvlm_encode_pictures}, {&SMOLVLM_TEXT, smolvlm_answer}}
+
+static const Task TASKS[] = {
+    {"ask", "Answer a question, about pictures or not.", OUTPUT_TEXT, ASK_FIELDS, PARTS, .at_once = TOKEN_JOBS_AT_ONCE},
+    {SCORE_ANSWER_TASK(SCORE_FIELDS), PARTS},
+};
 
 static bool recognises(const WeightFiles *files) {
     return weight_files_has(files, VISION_PREFIX) && weight_files_has(files, "model.text_model.");
@@ -27,14 +31,15 @@ static bool recognises(const WeightFiles *files) {
 static void read_defaults(const Model *model, cJSON *defaults) {
     OWNED_ARENA Arena arena = {0};
     Processor processor = processor_read(&(Weights){model->files, .arena = &arena}, model); // binding reports a fault
-    json_set_number(cJSON_AddObjectToObject(defaults, "ask"), "image_size", processor.longest_edge);
+    for (const Task *task = TASKS; task < TASKS + COUNT_OF(TASKS); task++)
+        json_set_number(cJSON_AddObjectToObject(defaults, task->name), "image_size", processor.longest_edge);
 }
 
 const Family SMOLVLM = {
     .name = "smolvlm",
     .recognises = recognises,
-    .tasks = &ASK,
-    .task_count = 1,
+    .tasks = TASKS,
+    .task_count = COUNT_OF(TASKS),
     .quantisable = {"model.text_model.layers.*", "@(lm_head|model.text_model.embed_tokens|" VISION_PREFIX "encoder).*"},
     .read_defaults = read_defaults,
 };

@@ -1,4 +1,4 @@
-// SmolVLM's `ask`: the vision role encodes each picture, and the text role answers.
+// SmolVLM's tasks: the vision role encodes each picture, and the text role answers or scores.
 #include <string.h>
 
 #include "workers/models/smolvlm/smolvlm.h"
@@ -98,7 +98,10 @@ static bool admit_prompt(Attempt *attempt, const SmolText *text, const MarkedTex
             &attempt->error,
             "prompt, with its images, takes at least %d positions, which fill the model's context of %d; shorten it",
             least.count, language->context);
+    OWNED_IDS TokenIds given = {0};
+    if (job_scores(attempt->job) && !answer_given_tokens(attempt, &text->model, &given)) return false;
     return attempt_admit(attempt, sequence_memory(attempt->ops, language, language->context, PREFILL_ROWS) +
+                                      (given.count > 0 ? score_memory(&language->head) : 0) +
                                       2 * sizeof(float) * language->context * language->embeddings.cols);
 }
 

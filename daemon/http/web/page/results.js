@@ -39,7 +39,8 @@ export function output(job, isSmall) {
     const heading = make("strong", {}, job.state === "failed" ? "Failed" : "Cancelled");
     return [make("div", { class: `prose ${job.state}` }, heading, job.error)];
   }
-  const [first, ...others] = job.results ?? [];
+  const [first, ...rest] = job.results ?? [];
+  const others = rest.filter((result) => result.kind !== "tensors");
   const plain = (text) => [isSmall ? text.slice(0, EXCERPT_CHARACTERS) : text];
   switch (first?.kind) {
     case "png": {
@@ -51,8 +52,11 @@ export function output(job, isSmall) {
       const player = make("audio", { src: urlOf(first), controls: true, preload, "aria-label": `Job ${job.id}` });
       return [make("div", { class: "sound" }, player)];
     }
-    case "tensors":
-      return [make("div", { class: "prose" }, make("i", {}, `A safetensors file of ${Math.ceil(first.size / 1024)} KB.`))];
+    case "tensors": {
+      const score = job.token_count ? `Logprob ${job.logprob_sum.toFixed(4)} over ${job.token_count} tokens. ` : "";
+      const file = make("i", {}, `A safetensors file of ${Math.ceil(first.size / 1024)} KB.`);
+      return [make("div", { class: "prose" }, score, file)];
+    }
     case "page":
       return [prose(first, (text) => withPictures(text, others, isSmall))];
     default:

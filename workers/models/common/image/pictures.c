@@ -7,17 +7,19 @@
 #include "proto/job/job.h"
 #include "workers/formats/image/resize.h"
 
+static bool is_at_hand(const Job *job, int index) {
+    return index < job_picture_count(job) && job_picture(job, index).bytes;
+}
+
 bool pictures_read(Attempt *attempt, int index, AlphaRule over_white, Picture *picture) {
-    InputFiles images = attempt->job->images;
-    if (index >= images.count || !images.files[index].bytes)
+    if (!is_at_hand(attempt->job, index))
         return fault(&attempt->error, "picture %d did not come with the job", index + 1);
     AlphaRule alpha = attempt->job->alpha == JOB_ALPHA_DROP ? ALPHA_DROP : over_white;
-    return picture_file_decode(images.files[index], alpha, picture, &attempt->error);
+    return picture_file_decode(job_picture(attempt->job, index), alpha, picture, &attempt->error);
 }
 
 bool pictures_size(const Attempt *attempt, int index, int *width, int *height) {
-    InputFiles images = attempt->job->images;
-    return index < images.count && images.files[index].bytes && picture_file_size(images.files[index], width, height);
+    return is_at_hand(attempt->job, index) && picture_file_size(job_picture(attempt->job, index), width, height);
 }
 
 static void read_channels(Config config, const char *key, float *channels) {
@@ -76,7 +78,7 @@ void pictures_output(Attempt *attempt, FeatureMap map, float byte_offset) {
     OWNED_PICTURE Picture picture = {0};
     if (picture_allocate(&picture, side ? side : map.width, side ? side : map.height, &attempt->error) &&
         quantise(&picture, side ? resized : values, byte_offset, &attempt->error)) {
-        OWNED_TEXT char *record = cJSON_PrintUnformatted(json_get(attempt->request->header, "record"));
+        OWNED_TEXT char *record = attempt_record(attempt);
         size_t size;
         OWNED_TEXT char *file = picture_file_encode(&picture, "png", record, BEST_QUALITY, &size, &attempt->error);
         if (file) attempt_output(attempt, "png", file, size);
@@ -113,7 +115,7 @@ void pictures_autoencode(Attempt *attempt, const Autoencoder *half, FeatureMap *
 static Digest cache_key(const Job *job, int index, const char *settings) {
     OWNED_TEXT char *all = must_format("%d %d %d %d %s", (int)job->alpha, job->width, job->height, job->image_size,
                                        settings ? settings : "");
-    InputFile file = job->images.files[index];
+    InputFile file = job_picture(job, index);
     Digester digester = digester_new();
     digester_add(&digester, all, strlen(all) + 1);
     if (file.bytes) digester_add(&digester, file.bytes, file.size);

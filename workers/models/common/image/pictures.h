@@ -4,7 +4,7 @@
 #include "workers/formats/image/picture_file.h"
 #include "workers/models/family.h"
 
-// Decodes file number `index` of the job's `images`, by `over_white` unless its `alpha` is drop. False means that the
+// Decodes the job's picture number `index`, by `over_white` unless its `alpha` is drop. False means that the
 // attempt has failed.
 bool pictures_read(Attempt *attempt, int index, AlphaRule over_white, Picture *picture);
 

@@ -7,8 +7,6 @@
 
 #define CODEBOOK "%squantize.embedding.weight"
 
-enum { MAX_CODES_ACROSS = 128 };
-
 const Field *const VQ_DECODE_FIELDS[] = {TENSOR_FILE_FIELD("vae", "`codes`, [height, width]"), NULL};
 
 const Field WINDOW_FIELD = {
@@ -83,12 +81,12 @@ static void l2_normalise(Ops *ops, Tensor rows) {
     op_scale(ops, rows, rows, 1 / sqrtf((float)rows.cols));
 }
 
-static bool admit_encoding(Attempt *attempt, const Vq *encoder) {
+size_t vq_encoding_memory(Attempt *attempt, const Vq *encoder) {
     size_t side = (size_t)vq_side(attempt, encoder->default_side), largest = 0;
-    if (attempt->job->images.count == 0) return attempt_admit(attempt, 0);
+    if (job_picture_count(attempt->job) == 0) return 0;
     for (int index = 0, width, height; pictures_size(attempt, index, &width, &height); index++)
         if ((size_t)width * height > largest) largest = (size_t)width * height;
-    return attempt_admit(attempt, 4 * largest + autoencoder_memory(&encoder->network, side * side, 3));
+    return 4 * largest + autoencoder_memory(&encoder->network, side * side, 3);
 }
 
 static Tensor encode(Attempt *attempt, const void *self, int index, PatchGrid *grid) {
@@ -119,26 +117,46 @@ static Tensor encode(Attempt *attempt, const void *self, int index, PatchGrid *g
     return codes;
 }
 
-void vq_encode_for_text(Attempt *attempt, void *self) {
-    if (!admit_encoding(attempt, self)) return;
-    for (int index = 0; index < attempt->job->images.count; index++) {
-        attempt_progress(attempt, "picture", index + 1, attempt->job->images.count, UNKNOWN_FRACTION);
-        OWNED Tensor codes = pictures_encode_cached(attempt, encode, self, index, NULL, NULL);
+static Tensor encode_cached(Attempt *attempt, const Vq *encoder, int index) {
+    OWNED_TEXT char *settings = must_format("%d", encoder->default_side);
+    return pictures_encode_cached(attempt, encode, encoder, index, settings, NULL);
+}
+
+void vq_send_input_codes(Attempt *attempt, const Vq *encoder) {
+    for (int index = 0, count = job_picture_count(attempt->job); index < count; index++) {
+        attempt_progress(attempt, "picture", index + 1, count, UNKNOWN_FRACTION);
+        OWNED Tensor codes = encode_cached(attempt, encoder, index);
         attempt_send(attempt, ROLE_TEXT, index, TENSORS({"codes", codes}));
         if (!attempt_yield(attempt)) return;
     }
 }
 
+void vq_encode_for_text(Attempt *attempt, void *self) {
+    if (attempt_admit(attempt, vq_encoding_memory(attempt, self))) vq_send_input_codes(attempt, self);
+}
+
+bool vq_receive_input_codes(Attempt *attempt, int index, int side, int codebook_size, TokenIds *codes) {
+    OWNED Tensor grid = attempt_receive(attempt, "codes", index, DTYPE_I32, side, side);
+    if (attempt_failed(attempt)) return false;
+    int first = codes->count;
+    for (int i = 0; i < side * side; i++) token_ids_add(codes, 0);
+    tensor_download(attempt->ops, grid, codes->ids + first);
+    for (int i = first; i < codes->count; i++)
+        if (codes->ids[i] < 0 || codes->ids[i] >= codebook_size)
+            return fault(&attempt->error, "another worker sent a code that the codebook lacks");
+    return !attempt_failed(attempt);
+}
+
 void vq_encode_and_send(Attempt *attempt, void *self) {
-    if (!admit_encoding(attempt, self)) return;
-    OWNED Tensor codes = pictures_encode_cached(attempt, encode, self, 0, NULL, NULL);
+    if (!attempt_admit(attempt, vq_encoding_memory(attempt, self))) return;
+    OWNED Tensor codes = encode_cached(attempt, self, 0);
     vq_send_picture(attempt, 0, codes);
     vq_send_end(attempt);
 }
 
 void vq_encode_to_file(Attempt *attempt, void *self) {
-    if (!admit_encoding(attempt, self)) return;
-    OWNED Tensor codes = pictures_encode_cached(attempt, encode, self, 0, NULL, NULL);
+    if (!attempt_admit(attempt, vq_encoding_memory(attempt, self))) return;
+    OWNED Tensor codes = encode_cached(attempt, self, 0);
     if (!attempt_failed(attempt)) tensor_file_output_codes(attempt, codes);
 }
 

@@ -9,6 +9,8 @@
 #include "workers/models/common/image/pictures.h"
 #include "workers/models/common/image/preview.h"
 
+enum { MAX_CODES_ACROSS = 128 };
+
 typedef struct Vq Vq;
 
 // How a family's VQ autoencoder differs from the others.
@@ -52,6 +54,13 @@ void vq_describe_autoencoding(cJSON *description, int patch);
 // The vision role, where `self` starts with an encoder. The codes of each input picture, [side, side], go to the text
 // role; or those of the only one to the vae role, or into the result's file.
 TaskFunction vq_encode_for_text, vq_encode_and_send, vq_encode_to_file;
+
+// The two halves of vq_encode_for_text, before admission and after it.
+size_t vq_encoding_memory(Attempt *attempt, const Vq *encoder);
+void vq_send_input_codes(Attempt *attempt, const Vq *encoder);
+
+// In the text role: receives the codes of input picture `index`, and appends them. False if the attempt has failed.
+bool vq_receive_input_codes(Attempt *attempt, int index, int side, int codebook_size, TokenIds *codes);
 
 // These go to the vae role.
 void vq_send_picture(Attempt *attempt, int number, Tensor codes);
