@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import signal
 import subprocess
 import urllib.request
@@ -14,6 +15,7 @@ from PIL import Image
 
 from harness import checkpoint, edit_json, random_picture, wait_until
 from harness.checkpoints import text_model
+from harness.logprobs import kept
 from harness.sounds import FRAME, HEADER, RATE, chirp, samples_of, without_eos, write_wav
 from harness.web import read_events
 
@@ -160,6 +162,63 @@ def test_an_edit_takes_one_picture_or_a_list(serve, sanitized):
         "through a mask" in refusal(client.images.edit, image=Path("a.png"), mask=Path("a.png"), prompt="x")["message"]
     )
     assert "not a PNG" in refusal(client.images.edit, image=("a.png", b"words"), prompt="x")["message"]
+
+
+def logprobs_in(chunks):
+    return [token for chunk in chunks for token in chunk.choices[0].logprobs.content]
+
+
+def spelt(tokens):
+    return b"".join(bytes(token.bytes) for token in tokens).decode(errors="replace").replace("\0", "")
+
+
+@pytest.mark.parametrize("family", ["harmon", "chameleon"])
+def test_a_chat_has_the_logprobs_that_the_command_line_keeps(family, serve, sanitized):
+    web, client = serve(own=(model := checkpoint("tiny", family)))
+    flags = ["-m", model, "--max-tokens", 12, "--temperature", 1, "--seed", 1]
+    expected = kept(sanitized, "ask", "Why?", *flags, "--top-logprobs", 2)
+    chat = {"model": "own", "messages": QUESTION, "max_tokens": 12, "temperature": 1, "seed": 1, "logprobs": True}
+    whole = openai.types.chat.ChatCompletion.model_validate(
+        web.post("/v1/chat/completions", chat | {"top_logprobs": 2}).json, strict=True
+    ).choices[0]
+    tokens = whole.logprobs.content
+    assert [token.logprob for token in tokens] == pytest.approx(expected["logprobs"], abs=1e-12)
+    top = np.array([[other.logprob for other in token.top_logprobs] for token in tokens])
+    assert top == pytest.approx(expected["top_logprobs"], abs=1e-12)
+    assert spelt(tokens) == whole.message.content
+    assert all(token.token == spelt([token]) for token in tokens)
+    assert logprobs_in(client.chat.completions.create(**chat, top_logprobs=2, stream=True)) == tokens
+
+    place = next(i for i in range(3, 12) if tokens[i].token.isascii() and tokens[i].token not in spelt(tokens[:i]))
+    stopped = logprobs_in(client.chat.completions.create(**chat, stop=tokens[place].token, stream=True))
+    assert stopped == [token.model_copy(update={"top_logprobs": []}) for token in tokens[:place]]
+
+    create = client.chat.completions.create
+    assert create(**chat | {"logprobs": False}, top_logprobs=0).choices[0].logprobs is None
+    assert "needs logprobs to be true" in refusal(create, **chat | {"logprobs": False}, top_logprobs=1)["message"]
+    assert "0 to 20" in refusal(create, **chat, top_logprobs=21)["message"]
+    assert "/v1/jobs does" in refusal(create, **chat, extra_body={"keep_tensors": True})["message"]
+
+
+def test_a_streamed_chats_logprobs_outlast_its_worker(serve, programs, tiny):
+    web, client = serve(using=programs, qwen=text_model(tiny, "qwen"))
+    chat = {"model": "qwen", "messages": QUESTION, "max_tokens": 800, "logprobs": True, "top_logprobs": 1}
+    chat |= {"store": True, "stream": True}
+    expected = logprobs_in(client.chat.completions.create(**chat))
+
+    def is_killed_in_time():
+        victim = web.worker("text")
+        stream = client.chat.completions.create(**chat)
+        first = next(stream)
+        os.kill(victim, signal.SIGKILL)
+        assert logprobs_in([first, *stream]) == expected
+        wait_until(lambda: web.worker("text") != victim)
+        job = web.jobs()[-1]
+        assert job["results"] == web.job(1)["results"]
+        return job["attempts"] == 2
+
+    assert len(expected) == 800
+    wait_until(is_killed_in_time)
 
 
 def test_a_chat_is_the_command_lines_streamed_or_not(serve, sanitized, tiny):
