@@ -65,6 +65,7 @@ def test_models_are_listed_and_found_by_the_names_that_clients_send(serve, tiny)
         "encode": "shapes",
         "imagine": "shapes",
         "reconstruct": "shapes",
+        "score": "qwen",
     }
     for name, meant in {"SHAPES": "shapes", "dall-e-2": "shapes", "my-painter": "starter"}.items():
         assert client.models.retrieve(name).id == meant
@@ -203,7 +204,7 @@ def test_a_chat_has_the_logprobs_that_the_command_line_keeps(family, serve, sani
 def test_a_streamed_chats_logprobs_outlast_its_worker(serve, programs, tiny):
     web, client = serve(using=programs, qwen=text_model(tiny, "qwen"))
     chat = {"model": "qwen", "messages": QUESTION, "max_tokens": 800, "logprobs": True, "top_logprobs": 1}
-    chat |= {"store": True, "stream": True}
+    chat |= {"seed": 1, "store": True, "stream": True}
     expected = logprobs_in(client.chat.completions.create(**chat))
 
     def is_killed_in_time():

@@ -142,9 +142,14 @@ def test_answers_are_the_same_alone_together_and_resumed(start_daemon, qwen):
     assert [daemon("get", each) for each in ids] == alone
 
 
-def test_only_ask_runs(sanitized, qwen):
+def test_only_ask_and_score_run(sanitized, qwen):
     summary = json.loads(sanitized.run("inspect", qwen, "--json").stdout)
-    assert [summary[key] for key in ("family", "tasks", "roles", "unexpected")] == ["llama", ["ask"], ["text"], []]
+    assert [summary[key] for key in ("family", "tasks", "roles", "unexpected")] == [
+        "llama",
+        ["ask", "score"],
+        ["text"],
+        [],
+    ]
     assert "this model can run: ask" in sanitized.refusal("imagine", "x", "-m", qwen)
     assert 'no field "image"' in sanitized.refusal("ask", "x", "--image", "a.png", "-m", qwen)
 
