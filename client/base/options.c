@@ -59,7 +59,9 @@ const Option OPTIONS[OPTION_TOTAL] = {
                        "$LATENT_DEVICE, or auto, which is the CPU)",
                        0, "auto cpu cuda:0"},
     [OPTION_REPORT] = {"report", "FILE", "save the job's settings and its time per stage, as JSON", 0, NULL},
-    [OPTION_TENSORS] = {"tensors", "FILE", "also save the job's tokens, their logprobs and its latent, as safetensors",
+    [OPTION_TENSORS] = {"tensors", "FILE",
+                        "also save the job's tokens, their logprobs and its latent, in a .safetensors file or a "
+                        "folder; a queued job keeps them if it has --keep-tensors",
                         0, NULL},
     [OPTION_TRACE] = {"trace", "FILE", "save intermediate tensors, as safetensors", 0, NULL},
     [OPTION_NOISE] = {"noise", "FILE", "take the random draws from a safetensors file", 0, NULL},

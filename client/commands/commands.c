@@ -24,7 +24,10 @@ const Command COMMANDS[] = {
     {"ask", "PROMPT", "answer a question, about pictures or not", NULL, TASK},
     {"interleave", "PROMPT", "write a page of text and pictures", NULL, TASK},
     {"speak", "TEXT", "speak a text, or a whole book", NULL, TASK},
-    {"score", "PROMPT", "give the log-probabilities of a given answer or picture, in a safetensors file", NULL, TASK},
+    {"score", "PROMPT", "give the log-probabilities of a given answer or picture, in a safetensors file",
+     "Give --answer, --picture, or a --tensor-file that --tensors has saved. The result has `tokens` and their "
+     "`logprobs`, in natural logs under the model alone, and their sum is shown.",
+     TASK},
     {"reconstruct", "FILE", "pass a picture or a sound through a model's autoencoder and back", NULL, TASK},
     {"encode", "FILE", "encode a picture or a sound as a latent or as codes, in a safetensors file", NULL, TASK},
     {"decode", "FILE", "decode such a file to a picture or a sound", NULL, TASK},

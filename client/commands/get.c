@@ -13,19 +13,13 @@
 #include "proto/util/file.h"
 #include "proto/util/save.h"
 
-// The number of the job's result that holds tensors, or -1.
-static int tensors_number(const cJSON *job) {
-    int last = cJSON_GetArraySize(json_get(job, "results")) - 1;
-    return json_text_is(job_result(job, last), "kind", "tensors") ? last : -1;
-}
-
 static bool check_tensors_file(const cJSON *job, const char *const *options, Error *error) {
     const char *path = options[OPTION_TENSORS];
     if (options[OPTION_PARTIAL])
         return refuse(error, "a job has no tensors until it is done; drop --partial or --tensors");
     if (strcmp(path, "-") == 0 || (options[OPTION_OUTPUT] && strcmp(path, options[OPTION_OUTPUT]) == 0))
         return refuse(error, "--tensors needs a file of its own");
-    if (job_result(job, 0) && tensors_number(job) < 0)
+    if (job_result(job, 0) && results_tensors_number(job) < 0)
         return refuse(error, "job %.0f kept no tensors; submit it with --keep-tensors", json_number(job, "id", 0));
     return results_check_name(path, "tensors", error) && save_check(path, error);
 }
@@ -57,7 +51,7 @@ static bool get_job(Connection *connection, const char *const *options, const cJ
         return refuse(error, "--name, --rows, --tile and --force are for a batch; give one job's file with -o");
     const char *tensors_path = options[OPTION_TENSORS];
     int64_t id = json_whole(job, "id");
-    int tensors = tensors_number(job);
+    int tensors = results_tensors_number(job);
     if (tensors_path && !check_tensors_file(job, options, error)) return false;
     bool is_all_in_tensors = tensors_path && tensors == 0 && !options[OPTION_OUTPUT];
     if (!is_all_in_tensors && !save_main_result(connection, options, job, error)) return false;

@@ -69,7 +69,7 @@ static void show_logprobs(const cJSON *job) {
 static bool save_tensors(Run *run, const cJSON *job, const char *saved_path, Error *error) {
     const char *place = run->options[OPTION_TENSORS];
     int number = results_tensors_number(job);
-    if (number == 0) return !place || fault(error, "the job has kept no tensors");
+    if (number <= 0) return !place || fault(error, "the job has kept no tensors");
     OWNED_TEXT char *beside = saved_path ? folder_of(saved_path) : must_copy(""), *path = NULL;
     if (!place || results_is_folder(place))
         path = results_save_tensors_in(place ? place : beside, &run->connection, job, saved_path, error);

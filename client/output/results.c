@@ -36,7 +36,7 @@ const cJSON *results_thought(const cJSON *job) {
 int results_tensors_number(const cJSON *job) {
     const cJSON *results = json_get(job, "results");
     int last = cJSON_GetArraySize(results) - 1;
-    return json_text_is(cJSON_GetArrayItem(results, last), "kind", "tensors") ? last : 0;
+    return json_text_is(cJSON_GetArrayItem(results, last), "kind", "tensors") ? last : -1;
 }
 
 bool results_is_folder(const char *path) {

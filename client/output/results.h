@@ -42,7 +42,7 @@ char *results_convert(const char *path, struct iovec *bytes, Error *error);
 enum { THOUGHT_RESULT = 1 };
 const cJSON *results_thought(const cJSON *job);
 
-// The number of the tensors that the job has kept beside its other results, or 0.
+// The number of the job's result that holds tensors, or -1. It is 0 unless they were kept beside another result.
 int results_tensors_number(const cJSON *job);
 
 // Saves those under a new name in the folder, after the job's saved file if `saved_path` is not NULL. Returns the path,

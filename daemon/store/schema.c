@@ -126,7 +126,10 @@ static const char *const MIGRATIONS[] = {
     "ALTER TABLE submissions ADD sweep JSON TEXT;"
     "CREATE INDEX batches ON submissions (id, owner) WHERE is_batch;"
     "ALTER TABLE rows ADD sweep JSON TEXT;"
-    "ALTER TABLE rows ADD source_row INTEGER;",
+    "ALTER TABLE rows ADD source_row INTEGER;"
+
+    "ALTER TABLE jobs ADD logprob_sum REAL;"
+    "ALTER TABLE jobs ADD token_count INTEGER;",
 };
 
 bool schema_upgrade(Database *db, const char *path, Error *error) {

@@ -10,6 +10,7 @@ from conformance.conform import read_tensors
 from harness import CONFORMANCE, SMALL, checkpoint, random_picture, read_stored, write_stored
 from harness.checkpoints import text_model
 from harness.logprobs import kept, kept_and_traced, log_softmax, logprobs_of, scored
+from harness.sounds import FRAME, HEADER, without_eos
 from models.test_batching import large_chameleon
 
 pytestmark = pytest.mark.shared_daemon
@@ -211,3 +212,61 @@ def test_a_page_keeps_all_that_it_sampled(sanitized):
     (picture_end,) = set(trace["text_ids"]) - set(tensors["tokens"])  # which is not sampled
     assert tensors["tokens"].tolist() == [token for token in trace["text_ids"] if token != picture_end]
     assert tensors["logprobs"][0] == pytest.approx(logprobs_of(tensors["tokens"], trace["logits"])[0], abs=1e-5)
+    assert sorted(path.name for path in Path().glob("page*")) == ["page.1.png", "page.2.png", "page.md"]
+
+
+def test_the_sum_and_the_count_are_shown_and_are_members_of_the_job(daemon, tiny):
+    job = ["Why?", "-m", tiny, "--answer", "The red lake."]
+    shown = daemon.programs.run("score", *job, "-o", "scored.safetensors", "--state", daemon.state).stderr.decode()
+    logprobs = read_tensors(Path("scored.safetensors"))["logprobs"].astype(np.float64)
+    assert f"logprob {logprobs.sum():.4f} over {len(logprobs)} tokens\n" in shown
+    daemon("wait", number := daemon.submit(*job, "--task=score"))
+    done = daemon.job(number)
+    assert (done["logprob_sum"], done["token_count"]) == (pytest.approx(logprobs.sum(), abs=1e-9), len(logprobs))
+    assert [set(result) for result in done["results"]] == [{"kind", "size", "sha256"}]
+
+
+def test_a_thoughts_tokens_are_kept_with_the_latent(sanitized):
+    job = ["imagine", "x", "-m", checkpoint("tiny", "bagel"), "--width=32", "--height=32", "--steps=3", *SAMPLING]
+    tensors, trace = kept_and_traced(sanitized, *job, "--think", "--max-tokens=8", "-o", "out.png")
+    assert (tensors["tokens"].tolist(), tensors["latent"].shape[1:]) == (trace["text_ids"].tolist(), (4, 4))
+    assert tensors["logprobs"] == pytest.approx(logprobs_of(tensors["tokens"], trace["logits"]), abs=1e-5)
+
+
+@pytest.mark.parametrize("role", ["head", pytest.param("text", marks=pytest.mark.slow)])
+def test_a_killed_flow_keeps_its_thoughts_logprobs(role, start_daemon):
+    job = ["x", "-m", checkpoint("tiny", "bagel"), "--width=32", "--height=32", "--steps=300", "--think"]
+    job += ["--temperature=1", "--max-tokens=8"]
+    kinds = killed_and_undisturbed(start_daemon(), job, role, "vae", lambda job: job["progress"] > 0.3)
+    assert kinds == ["png", "text", "tensors"]
+
+
+def test_speech_keeps_every_code_of_every_frame(sanitized):
+    model = checkpoint("tiny", "breeze")
+    job = ["speak", "Hello.", "-m", model, "--seed=1"]
+    tensors, trace = kept_and_traced(sanitized, *job, "--max-tokens=300", "-o", "out.wav")
+    frames, codebooks = tensors["codes"].shape
+    end = trace["logits"].shape[1] - 1
+    assert tensors["tokens"].tolist() == [*trace["codes"].ravel(), end]
+    firsts, others = slice(None, None, codebooks), slice(1, codebooks)
+    for part, logits in (firsts, trace["logits"]), (others, trace["depth_logits"]):
+        assert tensors["logprobs"][part] == pytest.approx(logprobs_of(tensors["tokens"][part], logits), abs=1e-5)
+    decoded = sanitized.run("decode", "kept.safetensors", "-m", model).stdout
+    assert decoded[HEADER:] == Path("out.wav").read_bytes()[HEADER:]
+    assert len(decoded) == HEADER + 2 * FRAME * frames
+
+    guided, trace = kept_and_traced(
+        sanitized, *job, "--max-tokens=4", "--precision=f32", "--instruction=Slow", "--cfg=4"
+    )
+    expected = logprobs_of(guided["tokens"][firsts], trace["backbone_hidden"] @ weight(model, "lm_head.weight").T)
+    assert guided["logprobs"][firsts] == pytest.approx(expected, abs=1e-4)
+    book = ["speak", "The fox ran. " * 200, "-m", model, "--tensors", "kept.safetensors", "-q"]
+    assert "tensors are kept for one segment" in sanitized.refusal(*book)
+
+
+@pytest.mark.parametrize("role", ["head", *(pytest.param(role, marks=pytest.mark.slow) for role in ("text", "vae"))])
+def test_killed_speech_keeps_the_same_tensors(role, start_daemon):
+    job = ["Hello.", *without_eos()[:-2], "--max-tokens=100"]
+    held = "head" if role == "vae" else "vae"
+    kinds = killed_and_undisturbed(start_daemon(), job, role, held, lambda job: job["progress"] > 0)
+    assert kinds == ["sound", "tensors"]

@@ -67,7 +67,7 @@ void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_
 
 void attempt_output_tensors(Attempt *attempt, const void *bytes, size_t size, const cJSON *summary) {
     Message *message = output_message(attempt, "tensors", bytes, size);
-    json_set_copy(message->header, "summary", summary);
+    if (summary) json_merge(message->header, summary);
     attempt_emit(attempt, NULL, message);
 }
 

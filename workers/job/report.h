@@ -26,7 +26,7 @@ void attempt_usage(Attempt *attempt, int prompt_tokens, int answer_tokens, bool 
 // another kind.
 void attempt_output(Attempt *attempt, const char *kind, const void *bytes, size_t size);
 
-// The job's safetensors file. Its `summary`, which may be NULL, has members for the job.
+// The job's safetensors file. Its `summary`, which may be NULL, has the `logprob_sum` and `token_count`.
 void attempt_output_tensors(Attempt *attempt, const void *bytes, size_t size, const cJSON *summary);
 
 // A token of the job's text with its logprobs, as docs/protocol.md gives it, for whoever follows the job.

@@ -67,7 +67,10 @@ static void handle_output(Attempt *attempt, Assignment *sender, Message **report
         size_t offset = output->text.size;
         attempt->reorder.text_count++;
         if (buffer_append(&output->text, data->data, data->size, &error)) attempt_publish_text(attempt, offset);
-    } else if (output->sound.path && !json_text_is((*report)->header, "kind", "tensors")) {
+    } else if (json_text_is((*report)->header, "kind", "tensors")) {
+        message_free(&output->tensors);
+        output->tensors = message_move(report);
+    } else if (output->sound.path) {
         if (spool_append(&output->sound, data->data, data->size, &error)) attempt_publish_sound(attempt);
     } else {
         queue_push(&output->files, report);

@@ -15,9 +15,8 @@ enum { CHECKED_BYTES = 1 << 20 };
 
 void results_add(Results *results, const Store *store, int64_t job, const char *kind, const void *bytes, size_t size) {
     results->files = must_resize(results->files, (size_t)results->count + 1, sizeof *results->files);
-    results->files[results->count] =
-        (ResultFile){store_result_path(store, job, results->count, kind), kind, size ? bytes : "", .size = size};
-    results->count++;
+    char *path = store_result_path(store, job, results->first_number + results->count, kind);
+    results->files[results->count++] = (ResultFile){path, kind, size ? bytes : "", .size = size};
 }
 
 void results_release(Results *results) {

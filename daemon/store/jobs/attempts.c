@@ -119,6 +119,7 @@ void job_output_release(JobOutput *output) {
     buffer_clear(&output->text);
     spool_close(&output->sound);
     queue_clear(&output->files);
+    message_free(&output->tensors);
     json_free(&output->notices);
     json_free(&output->stages);
 }
@@ -146,25 +147,40 @@ static bool save_sound(Store *store, EndArgs *args, Error *error) {
     return true;
 }
 
+static void gather_file(const Store *store, int64_t job, JobOutput *output, const Message *file) {
+    results_add(&output->results, store, job, json_text(file->header, "kind", ""), file->blobs->data,
+                file->blobs->size);
+}
+
+// The tensors come last, so that keeping them changes no other result's number.
 static void gather_files(const Store *store, int64_t job, JobOutput *output) {
     const Buffer *text = &output->text;
     bool is_text = strcmp(output->kind, "text") == 0 || strcmp(output->kind, "page") == 0;
+    output->results.first_number = output->sound.path ? 1 : 0;
     if (is_text) results_add(&output->results, store, job, output->kind, text->bytes, text->size);
     const Message *file;
-    TAILQ_FOREACH (file, &output->files, in_queue)
-        results_add(&output->results, store, job, json_text(file->header, "kind", ""), file->blobs->data,
-                    file->blobs->size);
+    TAILQ_FOREACH (file, &output->files, in_queue) gather_file(store, job, output, file);
     if (!is_text && text->size > 0) results_add(&output->results, store, job, "text", text->bytes, text->size);
+    if (output->tensors) gather_file(store, job, output, output->tensors);
 }
 
 static bool save_results(Store *store, EndArgs *args, Error *error) {
-    if (args->result->output->sound.path) return save_sound(store, args, error);
-    Results *results = &args->result->output->results;
-    if (results->count == 0) gather_files(store, args->result->job, args->result->output);
+    JobOutput *output = args->result->output;
+    Results *results = &output->results;
+    if (output->sound.path && !save_sound(store, args, error)) return false;
+    if (output->sound.path && !output->tensors) return true;
+    if (results->count == 0) gather_files(store, args->result->job, output);
     if (!results_save(results, store, error)) return false;
     for (const ResultFile *file = results->files; file < results->files + results->count; file++)
         list_result(args, file->kind, file->size, file->digest);
     return true;
+}
+
+static void save_logprob_sum(Database *db, int64_t job, const Message *tensors) {
+    if (!tensors || !json_get(tensors->header, "token_count")) return;
+    db_run(db, "UPDATE jobs SET logprob_sum = ?, token_count = ? WHERE id = ?",
+           ARGS(REAL(json_number(tensors->header, "logprob_sum", 0)), INT(json_whole(tensors->header, "token_count")),
+                INT(job)));
 }
 
 static void fail(Database *db, int64_t job, const Error *error) {
@@ -199,6 +215,7 @@ static void end(Database *db, void *context) {
                " notices = ?, stages = ? WHERE id = ?",
                ARGS(REAL(wall_seconds()), REAL(result->seconds), INT(args->bytes), JSON(args->results),
                     JSON(notices->child ? notices : NULL), JSON(result->output->stages), INT(result->job)));
+        save_logprob_sum(db, result->job, result->output->tensors);
         db_run(db, "DELETE FROM checkpoints WHERE job = ?", ARGS(INT(result->job)));
     }
     submission_touch(db, selection_submission(db, (Selection){result->job, .last = result->job}));

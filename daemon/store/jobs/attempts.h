@@ -27,8 +27,9 @@ bool store_save_checkpoint(Store *store, int64_t job, const Message *message, co
 typedef struct {
     const char *kind;   // the task's `output`
     Buffer text;        // the first result, unless it is the thought that goes with a picture
-    Spool sound;        // the only result, if it is open
-    MessageQueue files; // the `output` messages that hold whole files
+    Spool sound;        // the first result, if it is open
+    MessageQueue files; // the `output` messages that hold whole pictures
+    Message *tensors;   // the one that holds the safetensors file
     cJSON *notices;
     cJSON *stages;   // each role's times, by role
     Results results; // the files, while they are being written

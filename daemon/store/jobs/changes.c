@@ -99,7 +99,7 @@ static void queue_lost_job(Database *db, void *context) {
     Selection job = {self->unchecked.first, .last = self->unchecked.first};
     db_run(db,
            "UPDATE jobs SET state = 'failed', bytes = 0, results = NULL, notices = NULL, stages = NULL, progress = 0,"
-           " seconds = 0 WHERE id = ?",
+           " seconds = 0, logprob_sum = NULL, token_count = NULL WHERE id = ?",
            ARGS(INT(job.first)));
     queue_requeue(db, job, "failed");
     touch(db, self->change.kind, job);

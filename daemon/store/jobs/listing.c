@@ -12,7 +12,7 @@
     "SELECT jobs.id, state, progress, attempts, iif(is_batch, 'b' || submissions.id, NULL) AS batch, row, sample,"  \
     " jobs.seed, priority, jobs.submitter, model, precision, kernels, submitted_at, started_at, ended_at, seconds," \
     " error, cause, results, notices, stages, fingerprint, rows.job, files, source, rows.sweep,"                    \
-    " ifnull(source_row, row) AS source_row FROM " source WITH_ITS_ROW " WHERE " rest
+    " logprob_sum, token_count, ifnull(source_row, row) AS source_row FROM " source WITH_ITS_ROW " WHERE " rest
 
 // `who` picks the index: ANYONE's jobs, or the OWNER's.
 #define ANYONE "?4 = 0"
