@@ -12,6 +12,8 @@
 // Files in a model's folder: its owner's settings, and a record of where `latent pull` or `latent models add` got it.
 #define MODEL_SETTINGS_FILE "latent.json"
 #define MODEL_ORIGIN_FILE "origin.json"
+// The file in which DeepSpeed names the folder of its last step.
+#define DEEPSPEED_LATEST_FILE "latest"
 enum { MAX_SETTINGS_BYTES = 1 << 20 };
 
 // Lists the models in a folder, which may be NULL or absent. The list includes dangling links, but not the starter. The

@@ -113,7 +113,7 @@ def test_a_torch_file_executes_nothing(sanitized, model_copy, tensors):
     ("write", "expected"),
     [
         (lambda t: write_torch("a.pt", t, compression=zipfile.ZIP_DEFLATED), "compressed archive"),
-        (lambda t: write_torch("a.pt", t, lambda state: {"net": state}), "holds no tensors at its top"),
+        (lambda t: write_torch("a.pt", t, lambda state: {"net": list(state.values())}), "holds no tensors by name"),
         (lambda t: write_torch("a.pt", {"a": ("F32", [9], bytes(8))}), "tensor a reaches past its storage"),
         (lambda t: Path("a.pt").write_bytes(b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46" + bytes(9)), "before PyTorch 1.6"),
         (lambda t: Path("a.pt").write_bytes(b"PK\3\4" + bytes(99)), "cut short or damaged"),

@@ -22,8 +22,8 @@ def tensors(tiny):
     [
         (f"base_model.model.{QUERY}.lora_A.weight", f"{QUERY}.weight", "merge the adapter"),
         (f"{QUERY}.lora_B.default.weight", f"{QUERY}.weight", "merge the adapter"),
-        ("llm._orig_mod.model.norm.weight", "llm.model.norm.weight", 'no "_orig_mod."'),
-        ("llm.module.model.norm.weight", "llm.model.norm.weight", "rename it"),
+        ("llm.model.norm.base_layer.weight", "llm.model.norm.weight", 'no "base_layer."'),
+        ("llm.model.inner.norm.weight", "llm.model.norm.weight", "rename it"),
     ],
 )
 @pytest.mark.parametrize("beside", [[], ["mar.mask_token"]])

@@ -172,6 +172,10 @@ BREAKAGES = {
     "a shard elsewhere": (escape_the_folder, ["index.json", "own folder"]),
     "two copies": (
         lambda folder: shutil.copy(folder / WEIGHTS, folder / "b.safetensors"),
+        ["several sets of weights (b, model)", "--weights"],
+    ),
+    "a stray shard": (
+        lambda folder: write_stored(folder / "b.safetensors", {"mar.fake_latent": ("BF16", [1, 96], bytes(192))}),
         ["in both", "b.safetensors"],
     ),
     "another family": (lambda folder: write_stored(folder / WEIGHTS, {"a": ("U8", [1], b"x")}), ["known model family"]),
@@ -180,7 +184,7 @@ BREAKAGES = {
         ["mar.decoder_embed.weight", "[96, 95]", "[96, 96]"],
     ),
     "wrong size": (set_tensor("mar.fake_latent", "BF16", [1, 96], 7), ["mar.fake_latent", "7 bytes"]),
-    "wrong type": (set_tensor("mar.fake_latent", "F8_E4M3", [1, 96], 96), ["mar.fake_latent", "F8_E4M3"]),
+    "wrong type": (set_tensor("mar.fake_latent", "I8", [1, 96], 96), ["mar.fake_latent", "I8"]),
     "no config": (remove("config.json"), ["config.json is missing"]),
     "cut config": (rewrite("config.json", lambda data: data[:200]), ["config.json", "line"]),
     "another width": (set_llm("hidden_size", 896), ["config.json", "llm.hidden_size is 896", "144"]),

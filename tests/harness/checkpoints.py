@@ -10,6 +10,7 @@ from pathlib import Path
 from harness import read_stored, write_stored
 
 STORAGES = {"BF16": "BFloat16Storage", "F16": "HalfStorage", "F32": "FloatStorage"}
+FLOAT8 = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 CHATML = (
     "{% for message in messages %}{% if loop.first and messages[0]['role'] != 'system' %}"
     "{{ '<|im_start|>system\\nSYSTEM<|im_end|>\\n' }}{% endif %}"
@@ -41,14 +42,24 @@ def write_torch(path, tensors, wrap=lambda state: state, compression=zipfile.ZIP
     with zipfile.ZipFile(path, "w", compression) as archive:
         for key, (name, (dtype, shape, data)) in enumerate(tensors.items()):
             archive.writestr(f"archive/data/{key}", data)
-            storage = pickled(["storage", f"ctorch\n{STORAGES[dtype]}\n".encode(), str(key), "cpu", math.prod(shape)])
+            kind = "torch.storage\nUntypedStorage" if dtype in FLOAT8 else f"torch\n{STORAGES[dtype]}"
+            storage = pickled(["storage", f"c{kind}\n".encode(), str(key), "cpu", math.prod(shape)])
             strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-            state[name] = call("torch._utils", "_rebuild_tensor_v2", storage + b"Q", 0, shape, strides, b"\x89", {})
+            view = storage + b"Q", 0, shape, strides, b"\x89", {}
+            if dtype in FLOAT8:
+                state[name] = call("torch._utils", "_rebuild_tensor_v3", *view, f"ctorch\n{FLOAT8[dtype]}\n".encode())
+            else:
+                state[name] = call("torch._utils", "_rebuild_tensor_v2", *view)
         archive.writestr("archive/data.pkl", b"\x80\x02" + pickled(wrap(state)) + b".")
 
 
 def part_of(tensors, prefix):
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def shifted(tensors, prefix):
+    """The tensors with that prefix, with their values moved along: other weights of the same shapes."""
+    return {name: (*t[:2], t[2][4:] + t[2][:4]) for name, t in tensors.items() if name.startswith(prefix)}
 
 
 def text_model(harmon, folder, system="Be brief."):

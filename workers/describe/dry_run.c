@@ -1,5 +1,6 @@
 #include "workers/describe/dry_run.h"
 
+#include "workers/formats/weights/fp8.h"
 #include "workers/models/model.h"
 
 static int one_thread(void *context) {
@@ -12,6 +13,7 @@ Ops *dry_ops_open(Error *error) {
 }
 
 bool dry_instance_open(Instance *instance, const Component *component, const Model *model, Ops *ops, Error *error) {
+    if (!fp8_stand_in(model->files, error)) return false;
     Weights weights = weights_begin(model->files, ops);
     instance_bind(instance, component, &weights, model);
     *error = weights.error;

@@ -5,6 +5,7 @@
 
 #include "workers/describe/dry_run.h"
 #include "workers/describe/unread.h"
+#include "workers/formats/weights/fp8.h"
 
 // A bit for each of the family's components that reads a tensor, in the order of family_component.
 typedef unsigned Readers;
@@ -108,6 +109,47 @@ static bool uses_own_tensors(const Weights *weights) {
     return false;
 }
 
+// A tensor is often there under another name, which shows how the names differ.
+static void report_binding_fault(const Weights *weights, Error *error) {
+    const char *missing = cJSON_GetStringValue(weights->missing->child), *text = weights->error.text;
+    const char *found = missing && strstr(text, missing) ? unread_nearest_found(weights, missing) : NULL;
+    if (found)
+        error_set(error, weights->error.kind, "%s, or names it otherwise (the nearest is %.200s)", text, found);
+    else
+        error_set(error, weights->error.kind, "%s", text);
+}
+
+static void add_note(cJSON *description, const char *text) {
+    const char *earlier = json_text(description, "note", NULL);
+    OWNED_TEXT char *note = earlier ? must_format("%s %s", earlier, text) : must_copy(text);
+    json_set_text(description, "note", note);
+}
+
+// Every job says which set is in use, until the user has chosen one.
+static void describe_sets(cJSON *description, const WeightSets *sets) {
+    if (!sets->used->child) return;
+    cJSON *entry = cJSON_AddObjectToObject(description, "weight_sets");
+    json_set_copy(entry, "used", sets->used);
+    json_set_copy(entry, "others", sets->others);
+    OWNED_TEXT char *used = json_join(sets->used), *others = json_join(sets->others);
+    OWNED_TEXT char *note = must_format("The checkpoint holds several sets of weights: using %.200s, and not %.400s. "
+                                        "`latent models add --weights NAME` chooses.",
+                                        used, others);
+    if (sets->is_defaulted) add_note(description, note);
+}
+
+static void note_added_tokens(cJSON *description, const Model *model) {
+    const TensorIndex *index = &model->files->index;
+    for (int i = 0; i < index->count && model->tokenizer_folder != model->files->folder; i++) {
+        const StoredTensor *own = &index->tensors[i];
+        if (!strstr(own->name, "embed_tokens.weight")) continue;
+        const StoredTensor *original = tensor_index_find(&model->base->files->index, own->name);
+        if (original && own->shape.sizes[0] > original->shape.sizes[0])
+            add_note(description, "The vocabulary is larger than the base's, whose tokenizer is in use; add the "
+                                  "fine-tune's tokenizer files if it has new tokens.");
+    }
+}
+
 // The first fault is the one reported, so causes come before their effects.
 static void report_faults(const Model *model, const Weights *weights, Error *error) {
     const WeightFiles *files = model->files;
@@ -116,7 +158,7 @@ static void report_faults(const Model *model, const Weights *weights, Error *err
         refuse(error, "%s lacks tensor %s; the checkpoint is incomplete", files->path,
                weights->missing->child->valuestring);
     if (!files->listing && weights->error.kind != ERROR_NONE && (!model->base || uses_own_tensors(weights)))
-        error_set(error, weights->error.kind, "%s", weights->error.text);
+        report_binding_fault(weights, error);
     if (!files->listing) unread_check_places(model, weights, error);
     if (model->base && !uses_own_tensors(weights))
         refuse(error, "none of the tensors in %s is part of a %s model; give the base that it was trained from",
@@ -126,6 +168,7 @@ static void report_faults(const Model *model, const Weights *weights, Error *err
 void inventory_describe(cJSON *description, const Model *model, Error *error) {
     const TensorIndex *index = &model->files->index;
     Ops *ops = dry_ops_open(error);
+    fp8_stand_in(model->files, error);
     Weights weights = weights_begin(model->files, ops);
     describe_totals(description, &weights);
     bind_roles(description, model, &weights);
@@ -135,6 +178,8 @@ void inventory_describe(cJSON *description, const Model *model, Error *error) {
         if (!weights.bound[i] && !index->tensors[i].is_inherited)
             cJSON_AddItemToArray(unexpected, cJSON_CreateString(index->tensors[i].name));
     if (model->base) describe_base(description, model, weights.bound);
+    if (model->base) note_added_tokens(description, model);
+    describe_sets(description, &model->files->sets);
     report_faults(model, &weights, error);
     weights_end(&weights);
     ops_close(&ops);

@@ -21,7 +21,7 @@ static const char *const WRAPPERS[] = {"_orig_mod",       "_fsdp_wrapped_module"
 // Tables and counters that a module saves and nobody trains, and the loss that an autoencoder was trained with.
 #define BUFFERS                                                                                                   \
     "?(*.)@(*inv_freq|cos_cached|sin_cached|freqs_cis|position_ids|attn.bias|masked_bias|causal_mask|[kv]_cache|" \
-    "num_batches_tracked|_extra_state|loss.*)"
+    "num_batches_tracked|n_averaged|steps|_extra_state|loss.*)"
 
 static bool matches(const char *pattern, const char *name) {
     return fnmatch(pattern, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
@@ -58,6 +58,21 @@ static const char *nearest_expected(const Weights *weights, const char *found) {
         if (score <= best) continue;
         best = score;
         nearest = name;
+    }
+    return nearest;
+}
+
+const char *unread_nearest_found(const Weights *weights, const char *missing) {
+    enum { UNREAD_BONUS = 1000 };
+    const TensorIndex *index = &weights->files->index;
+    const char *nearest = NULL;
+    int best = INT_MIN;
+    for (int i = 0; i < index->count; i++) {
+        const StoredTensor *tensor = &index->tensors[i];
+        int score = similarity(missing, tensor->name) + (is_unread(weights, i) && !tensor->is_inherited) * UNREAD_BONUS;
+        if (score <= best) continue;
+        best = score;
+        nearest = tensor->name;
     }
     return nearest;
 }

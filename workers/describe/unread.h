@@ -11,3 +11,6 @@ bool unread_check_names(const Model *model, const Weights *weights, Error *error
 
 // Refuses an unread tensor in a layer that is read, and one of a fine-tune whose base may be standing in for it.
 bool unread_check_places(const Model *model, const Weights *weights, Error *error);
+
+// The name most like a missing one: among the model's own unread tensors, or else among all. NULL if it has none.
+const char *unread_nearest_found(const Weights *weights, const char *missing);

@@ -11,7 +11,9 @@
 #include "proto/util/file.h"
 #include "proto/util/text.h"
 #include "workers/formats/tokenizer/vocabulary.h"
+#include "workers/formats/weights/fp8.h"
 #include "workers/formats/weights/quantised.h"
+#include "workers/models/attributes.h"
 #include "workers/models/registry.h"
 
 enum { MAX_BASES = 8 };
@@ -45,8 +47,11 @@ static bool read_settings(Model *model, const char *path, Error *error) {
     static const struct {
         const char *name;
         cJSON_bool (*is_valid)(const cJSON *value);
-    } known[] = {
-        {"defaults", cJSON_IsObject}, {"note", cJSON_IsString}, {"base", cJSON_IsString}, {"weights", cJSON_IsArray}};
+    } known[] = {{"defaults", cJSON_IsObject},
+                 {"note", cJSON_IsString},
+                 {"base", cJSON_IsString},
+                 {"weights", cJSON_IsArray},
+                 {"weight_set", cJSON_IsString}};
     OWNED_TEXT char *folder = folder_exists(path) ? must_copy(path) : folder_of(path);
     model->settings_path = must_format("%s/" MODEL_SETTINGS_FILE, folder);
     model->settings = cJSON_CreateObject();
@@ -60,7 +65,7 @@ static bool read_settings(Model *model, const char *path, Error *error) {
         if (i == COUNT_OF(known))
             return refuse(error,
                           "%s: \"%.60s\" is none of \"defaults\", an object of tasks; \"note\", a text; \"base\", a "
-                          "folder; and \"weights\", a list of files",
+                          "folder; \"weights\", a list of files; and \"weight_set\", a name",
                           model->settings_path, setting->string);
         json_set_copy(model->settings, known[i].name, setting);
     }
@@ -75,11 +80,16 @@ static bool recognise(Model *model, Error *error) {
         text_list_add(&names, model->family->name);
     }
     if (model->base) model->family = model->base->family;
+    const TensorIndex *index = &model->files->index;
     return model->family ||
-           refuse(error, "the tensors in %s are not those of a known model family (%s)", model->files->path, names);
+           refuse(error, "the tensors in %s, such as %.200s, are not those of a known model family (%s)",
+                  model->files->path, index->count ? index->tensors[index->count / 2].name : "none", names);
 }
 
 static bool gather_tensors(Model *model, Error *error) {
+    if (!model->files->listing &&
+        !fp8_attach_scales(model->files, json_get(model->config, "quantization_config"), error))
+        return false;
     PrefixRule *rule = model->family->prefix_for;
     if (rule) weight_files_add_prefixes(model->files, rule);
     if (model->base && rule) weight_files_add_prefixes(model->base->files, rule);
@@ -94,7 +104,8 @@ bool model_add_companion(Model *model, const char *path, PrefixRule *rule, Error
     while (*companion) companion++;
     assert(companion < model->companions + MAX_COMPANIONS);
     record_sources(model->files->sources, path);
-    if (!(*companion = weight_files_open(path, NULL, model->files->sources, error))) return false;
+    *companion = weight_files_open(path, NULL, model->files->sources, error);
+    if (!*companion || !fp8_attach_scales(*companion, NULL, error)) return false;
     weight_files_add_prefixes(*companion, rule);
     weight_files_inherit(model->files, *companion);
     return true;
@@ -161,8 +172,10 @@ static Model *open_model(const char *path, cJSON *sources, int depth, Error *err
     Model *model = must_alloc(sizeof *model);
     record_sources(sources, path);
     if (read_settings(model, path, error))
-        model->files = weight_files_open(path, json_get(model->settings, "weights"), sources, error);
-    if (!model->files || !open_base(model, depth, error) || !recognise(model, error) ||
+        model->files = weight_files_open_set(path, json_get(model->settings, "weights"),
+                                             json_text(model->settings, "weight_set", NULL), sources, error);
+    if (!model->files || !open_base(model, depth, error) || !attributes_choose(model, error) ||
+        !weight_sets_check(&model->files->sets, path, error) || !recognise(model, error) ||
         !find_other_files(model, error) || !gather_tensors(model, error) || !check_tied(model, error) ||
         !mark_quantised(model, error))
         model_close(&model);

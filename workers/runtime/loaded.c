@@ -9,6 +9,7 @@
 #include "proto/settings/sources.h"
 #include "workers/describe/identity.h"
 #include "workers/describe/inventory.h"
+#include "workers/formats/weights/fp8.h"
 
 enum { MAX_IDLE_MODELS = 4 };
 
@@ -186,6 +187,7 @@ static bool load(Loaded *loaded, Role role, Attempt *attempt, OpsHost host) {
     if (!loaded->ops) return false;
     ops_prefer_gemv(loaded->ops, component->prefers_gemv);
     loaded->is_memory_bound = component->is_memory_bound;
+    if (!fp8_widen(loaded->model->files, revision, host.should_stop, host.context, error)) return false;
     bind_converted(loaded, component, revision, attempt, host);
     if (error->kind != ERROR_NONE || !instance_load(&loaded->instance, loaded->model, error)) return false;
     error->retryable = !model_check_sources(loaded->model, error);

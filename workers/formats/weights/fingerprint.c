@@ -108,17 +108,28 @@ static void add_text(XXH3_state_t *state, const char *text) {
     XXH3_128bits_update(state, text, strlen(text) + 1);
 }
 
+static void add_span(XXH3_state_t *state, const Span *span) {
+    XXH128_canonical_t values;
+    XXH128_canonicalFromHash(&values, span->hash);
+    XXH3_128bits_update(state, &values, sizeof values);
+}
+
+static void add_scales(XXH3_state_t *state, const Fp8 *fp8) {
+    OWNED_TEXT char *layout = must_format("%s %d %d", dtype_name(fp8->scale_type), fp8->block_rows, fp8->block_cols);
+    add_text(state, layout);
+    add_span(state, fp8->scale_span);
+}
+
 static char *combine_tensors(XXH3_state_t *state, const TensorIndex *index) {
     XXH3_128bits_reset(state);
     for (int i = 0; i < index->count; i++) {
         const StoredTensor *tensor = &index->tensors[i];
         OWNED_TEXT char *shape = shape_text(tensor->shape);
-        XXH128_canonical_t values;
-        XXH128_canonicalFromHash(&values, tensor->span->hash);
         add_text(state, tensor->name);
         add_text(state, tensor->type_name);
         add_text(state, shape);
-        XXH3_128bits_update(state, &values, sizeof values);
+        add_span(state, tensor->span);
+        if (tensor->fp8.scales) add_scales(state, &tensor->fp8);
     }
     XXH128_hash_t hash = XXH3_128bits_digest(state);
     return must_format("%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
@@ -141,8 +152,16 @@ char *weight_files_fingerprint(WeightFiles *weights, HashWatcher watcher, Error 
     return fingerprint;
 }
 
-static uint64_t hash_text(uint64_t hash, const char *text) {
-    return XXH3_64bits_withSeed(text, strlen(text), hash);
+Digest weight_file_digest(const MappedFile *file) {
+    Digester digester = digester_new();
+    OWNED_TEXT char *layout = must_format("%zu %" PRIx64, file->size, file->layout);
+    digester_add(&digester, layout, strlen(layout));
+    for (int i = 0; i < file->span_count; i++) {
+        XXH128_canonical_t values;
+        XXH128_canonicalFromHash(&values, file->spans[i].hash);
+        digester_add(&digester, &values, sizeof values);
+    }
+    return digester_result(digester);
 }
 
 char *weight_files_sampled_fingerprint(const WeightFiles *weights) {
@@ -155,7 +174,7 @@ char *weight_files_sampled_fingerprint(const WeightFiles *weights) {
         const StoredTensor *tensor = &index->tensors[i];
         OWNED_TEXT char *shape = shape_text(tensor->shape);
         hash = hash_text(hash_text(hash_text(hash, tensor->name), tensor->type_name), shape);
-        size_t size = stored_bytes(tensor);
+        size_t size = tensor->fp8.format ? 0 : stored_bytes(tensor); // that release could not read fp8
         if (i % ceil_div(index->count, SAMPLED_TENSORS) == 0 || (has_base && !tensor->is_inherited))
             hash = XXH3_64bits_withSeed(tensor->data, size < SAMPLED_BYTES ? size : SAMPLED_BYTES, hash);
     }

@@ -4,6 +4,7 @@
 // someone who crafts a file to collide.
 #pragma once
 
+#include "proto/util/digest.h"
 #include "workers/formats/weights/weight_files.h"
 
 // A progress callback, called every few milliseconds with the bytes hashed so far and the total to hash. Returning
@@ -16,6 +17,9 @@ typedef struct {
 // Hashes the name, type, shape and every byte of each tensor, including inherited ones. If the cache is writable, each
 // version of a file is read only once. Returns NULL on failure. The caller frees the result.
 char *weight_files_fingerprint(WeightFiles *weights, HashWatcher watcher, Error *error);
+
+// Of a file whose weights have been fingerprinted. Two files with the same digest can stand in for each other.
+Digest weight_file_digest(const MappedFile *file);
 
 // The fingerprint that release 0.1.0 gave its jobs and results, which covers only a sample of the values. The caller
 // frees it.

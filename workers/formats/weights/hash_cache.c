@@ -18,9 +18,10 @@ typedef struct {
     XXH64_canonical_t check;
 } Record;
 
+// Each of a file's state dicts has an entry of its own.
 static XXH128_hash_t hash_of_version(const MappedFile *file) {
     FileVersion version = file_version(&file->status);
-    return XXH3_128bits(version.text, strlen(version.text));
+    return XXH3_128bits_withSeed(version.text, strlen(version.text), file->layout);
 }
 
 // The checksum binds a hash to its span and to the file's version.

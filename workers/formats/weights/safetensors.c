@@ -2,7 +2,6 @@
 
 #include <endian.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,12 +29,12 @@ static bool read_entry(StoredTensor *tensor, const cJSON *entry, const char *dat
     if (end > size)
         return refuse(error, "%s is cut short: tensor %s ends %zu bytes past its end; download or copy it again", file,
                       name, (size_t)(end - size));
-    DType type = dtype_named(type_name);
-    if (type != DTYPE_UNKNOWN && end - begin != shape_count(shape) * dtype_size(type))
+    *tensor = (StoredTensor){.shape = shape, .data = data + begin, .file = file};
+    stored_set_type(tensor, type_name);
+    if (tensor->type != DTYPE_UNKNOWN && end - begin != stored_bytes(tensor))
         return refuse(error, "%s: tensor %s has %zu bytes, but its shape needs %zu; the file is damaged", file, name,
-                      (size_t)(end - begin), shape_count(shape) * dtype_size(type));
-    *tensor = (StoredTensor){.name = must_copy(name), .type = type, .shape = shape, .data = data + begin, .file = file};
-    snprintf(tensor->type_name, sizeof tensor->type_name, "%s", type_name);
+                      (size_t)(end - begin), stored_bytes(tensor));
+    tensor->name = must_copy(name);
     return true;
 }
 

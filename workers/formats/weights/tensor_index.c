@@ -1,5 +1,6 @@
 #include "workers/formats/weights/tensor_index.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -43,6 +44,38 @@ void tensor_index_clear(TensorIndex *index) {
     }
     free(index->tensors);
     *index = (TensorIndex){0};
+}
+
+bool tensor_index_rename(TensorIndex *index, char **names, Error *error) {
+    for (int i = 0; i < index->count; i++) { // all are looked up before any is changed
+        if (!tensor_index_find(index, names[i])) continue;
+        free(names[i]);
+        names[i] = NULL;
+    }
+    for (int i = 0; i < index->count; i++) {
+        if (!names[i]) continue;
+        free(index->tensors[i].name);
+        index->tensors[i].name = names[i];
+    }
+    return tensor_index_sort(index, error);
+}
+
+void tensor_index_move(TensorIndex *index, const bool *marked, TensorIndex *to) {
+    int kept = 0;
+    for (int i = 0; i < index->count; i++) {
+        if (!marked || marked[i])
+            tensor_index_add(to, index->tensors[i]);
+        else
+            index->tensors[kept++] = index->tensors[i];
+    }
+    index->count = kept;
+}
+
+void stored_set_type(StoredTensor *tensor, const char *name) {
+    if (strcmp(name, "F8_E4M3") == 0) tensor->fp8.format = FP8_E4M3;
+    if (strcmp(name, "F8_E5M2") == 0) tensor->fp8.format = FP8_E5M2;
+    tensor->type = tensor->fp8.format ? DTYPE_U8 : dtype_named(name);
+    snprintf(tensor->type_name, sizeof tensor->type_name, "%s", name);
 }
 
 void stored_drop_pages(const StoredTensor *tensor) {

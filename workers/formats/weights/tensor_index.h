@@ -1,6 +1,7 @@
 // The tensors that weight files hold, by name.
 #pragma once
 
+#include <string.h>
 #include <xxhash.h>
 
 #include "proto/job/dtype.h"
@@ -12,6 +13,18 @@ typedef struct {
     const char *copy; // hashed instead, if the file's layout is not row-major
     XXH128_hash_t hash;
 } Span;
+
+typedef enum { FP8_NONE, FP8_E4M3, FP8_E5M2 } Fp8Format;
+
+// A tensor's values in 8-bit floating point. Each block of the matrix [first axis, the rest] has one scale.
+typedef struct {
+    Fp8Format format;
+    const uint8_t *codes;
+    const char *scales; // NULL if there are none
+    const Span *scale_span;
+    DType scale_type;
+    int block_rows, block_cols;
+} Fp8;
 
 typedef struct {
     char *name;
@@ -29,6 +42,7 @@ typedef struct {
     bool is_scale;      // the scales or the biases of such a matrix
     const char *blocks; // quantised blocks for GEMM, if the weights were converted
     int quant_bits;
+    Fp8 fp8; // the type is U8 until fp8.h has widened the values
     // Either may be NULL. The converted copy of a matrix is matrix[i, j] * input_scales[j] / output_scales[i], and that
     // of a vector is vector[i] / output_scales[i]. Activations in and out are divided by the same scales.
     const float *input_scales, *output_scales;
@@ -49,8 +63,22 @@ bool tensor_index_sort(TensorIndex *index, Error *error);
 const StoredTensor *tensor_index_find(const TensorIndex *index, const char *name);
 void tensor_index_clear(TensorIndex *index);
 
+// Gives each tensor its name in `names`, unless that is taken, and sorts the index again. Frees or keeps each name.
+bool tensor_index_rename(TensorIndex *index, char **names, Error *error);
+
+// Moves the marked tensors, or all if `marked` is NULL, to the end of another index. The rest keep their order.
+void tensor_index_move(TensorIndex *index, const bool *marked, TensorIndex *to);
+
+// Sets a tensor's type from the name that safetensors has for it.
+void stored_set_type(StoredTensor *tensor, const char *name);
+
 // Takes a tensor's pages out of this process's memory. They are a shared mapping of a file, so nothing is lost.
 void stored_drop_pages(const StoredTensor *tensor);
+
+// Continues a hash with a text.
+static inline XXH64_hash_t hash_text(XXH64_hash_t hash, const char *text) {
+    return XXH3_64bits_withSeed(text, strlen(text), hash);
+}
 
 static inline size_t stored_bytes(const StoredTensor *tensor) {
     return shape_count(tensor->shape) * dtype_size(tensor->type);

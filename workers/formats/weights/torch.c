@@ -2,7 +2,7 @@
 // storage.
 #include "workers/formats/weights/torch.h"
 
-#include <stdio.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,13 +17,18 @@ enum { SPARE_COPY_BYTES = 64 << 20, MAX_NAME_BYTES = 1024, MAX_TENSORS = 100000 
 // A pickle's values may contain themselves, so unwrapping a tensor needs a bound.
 enum { MAX_NESTED_CALLS = 3 };
 
-// DistributedDataParallel and torch.compile put these prefixes before every name.
-static const char *const WRAPPERS[] = {"module.", "_orig_mod."};
+// How deep state dicts are looked for, and how many are listed.
+enum { MAX_KEY_DEPTH = 2, MAX_SETS = 64, MAX_VISITS = 1 << 22 };
+
+// The keys whose tensors are not a model's weights.
+#define TRAINING_KEYS "*@(optim|discriminator|frozen_param_fragments)*"
 
 typedef struct {
     Archive archive;
     const char *file;
     size_t copy_budget;
+    WeightSets *sets;
+    char **key;
     Error *error;
 } TorchReader;
 
@@ -31,8 +36,8 @@ static const Pickled *argument(const Pickled *arguments, int index) {
     return pickled_item(arguments, PICKLED_SEQUENCE, index);
 }
 
-// What _rebuild_tensor_v2 would be called with, or NULL for anything but a tensor or a parameter. A tensor that has
-// attributes, as FSDP's do, is saved as _rebuild_from_type_v2(function, class, arguments, attributes).
+// What _rebuild_tensor_v2 or v3 would be called with, or NULL for anything but a tensor or a parameter. A tensor that
+// has attributes, as FSDP's do, is saved as _rebuild_from_type_v2(function, class, arguments, attributes).
 static const Pickled *tensor_arguments(const Pickled *value) {
     const Pickled *function = pickled_item(value, PICKLED_CALL, 0), *arguments = pickled_item(value, PICKLED_CALL, 1);
     for (int depth = 0; depth < MAX_NESTED_CALLS; depth++) {
@@ -45,7 +50,9 @@ static const Pickled *tensor_arguments(const Pickled *value) {
             arguments = pickled_item(argument(arguments, 0), PICKLED_CALL, 1);
         }
     }
-    return pickled_is_global(function, "torch._utils", "_rebuild_tensor_v2") ? arguments : NULL;
+    bool is_tensor = pickled_is_global(function, "torch._utils", "_rebuild_tensor_v2") ||
+                     pickled_is_global(function, "torch._utils", "_rebuild_tensor_v3");
+    return is_tensor ? arguments : NULL;
 }
 
 // Returns -1 for anything but a non-negative integer.
@@ -58,15 +65,16 @@ static char *text_of(const Pickled *value) {
     return utf8_repair(is_text ? value->text : "", is_text ? (size_t)min_int(value->count, MAX_NAME_BYTES) : 0, NULL);
 }
 
-static void read_type(StoredTensor *tensor, const Pickled *storage_class) {
-    static const char *const classes[DTYPE_UNKNOWN] = {
-        [DTYPE_F32] = "FloatStorage", [DTYPE_BF16] = "BFloat16Storage", [DTYPE_F16] = "HalfStorage",
-        [DTYPE_I32] = "IntStorage",   [DTYPE_I64] = "LongStorage",      [DTYPE_U8] = "ByteStorage"};
-    for (tensor->type = 0; tensor->type < DTYPE_UNKNOWN; tensor->type++)
-        if (classes[tensor->type] && pickled_is_global(storage_class, "torch", classes[tensor->type])) break;
-    OWNED_TEXT char *name = text_of(pickled_item(storage_class, PICKLED_GLOBAL, 1));
-    snprintf(tensor->type_name, sizeof tensor->type_name, "%s",
-             tensor->type == DTYPE_UNKNOWN ? name : dtype_name(tensor->type));
+// The newer types have no class of storage, and _rebuild_tensor_v3 names them in an argument.
+static void read_type(StoredTensor *tensor, const Pickled *storage_class, const Pickled *dtype) {
+    static const char *const names[][2] = {
+        {"FloatStorage", "F32"}, {"BFloat16Storage", "BF16"}, {"HalfStorage", "F16"},       {"IntStorage", "I32"},
+        {"LongStorage", "I64"},  {"ByteStorage", "U8"},       {"float8_e4m3fn", "F8_E4M3"}, {"float8_e5m2", "F8_E5M2"}};
+    const Pickled *type = pickled_item(dtype, PICKLED_GLOBAL, 1) ? dtype : storage_class;
+    int i = 0;
+    while (i < COUNT_OF(names) && !pickled_is_global(type, "torch", names[i][0])) i++;
+    OWNED_TEXT char *own_name = text_of(pickled_item(type, PICKLED_GLOBAL, 1));
+    stored_set_type(tensor, i < COUNT_OF(names) ? names[i][1] : own_name);
 }
 
 // The offset and the strides are in elements.
@@ -133,7 +141,7 @@ static bool read_tensor(TorchReader *reader, const Pickled *arguments, StoredTen
     if (!storage || !read_view(arguments, &tensor->shape, &view))
         return refuse(reader->error, "%s: tensor %s lacks a valid storage, shape or strides; the file is damaged",
                       reader->file, tensor->name);
-    read_type(tensor, pickled_item(id, PICKLED_SEQUENCE, 1));
+    read_type(tensor, pickled_item(id, PICKLED_SEQUENCE, 1), argument(arguments, 6));
     tensor->data = storage->data;
     if (stored_bytes(tensor) == 0) return true; // empty, or of a type that is never read
     if (!lies_within(tensor->shape, &view, storage->size / dtype_size(tensor->type)))
@@ -143,23 +151,64 @@ static bool read_tensor(TorchReader *reader, const Pickled *arguments, StoredTen
     return is_row_major(tensor->shape, &view) || copy_in_order(reader, tensor, &view);
 }
 
-static const Pickled *find_state_dict(const Pickled *top) {
-    static const char *const keys[] = {"model", "module", "state_dict"};
-    for (int key = 0; key < COUNT_OF(keys); key++)
-        for (int i = 0; pickled_item(top, PICKLED_DICT, i); i += 2)
-            if (pickled_is_text(top->items[i], keys[key]) && top->items[i + 1]->kind == PICKLED_DICT)
-                return top->items[i + 1];
-    return top;
+typedef struct {
+    const Pickled *dicts[MAX_SETS];
+    cJSON *keys;
+    int count;
+    int least_rank; // a dict with no tensor of this rank holds only a trainer's counters and random state
+    int visits;     // dicts may be shared, so a small pickle can have very many entries
+} StateDicts;
+
+static bool has_tensor(StateDicts *found, const Pickled *dict, int least_rank) {
+    for (int i = 0; pickled_item(dict, PICKLED_DICT, i) && found->visits++ < MAX_VISITS; i += 2)
+        if (dict->items[i]->kind == PICKLED_TEXT &&
+            argument(argument(tensor_arguments(dict->items[i + 1]), 2), least_rank - 1))
+            return true;
+    return false;
 }
 
-static void unwrap_names(StoredTensor *tensors, int count) {
-    for (int wrapper = 0; wrapper < COUNT_OF(WRAPPERS); wrapper++) {
-        size_t length = strlen(WRAPPERS[wrapper]);
-        bool has_all = true;
-        for (int i = 0; i < count; i++) has_all &= text_starts_with(tensors[i].name, WRAPPERS[wrapper]);
-        for (int i = 0; i < count && has_all; i++)
-            memmove(tensors[i].name, tensors[i].name + length, strlen(tensors[i].name + length) + 1);
+static void add_state_dict(StateDicts *found, const Pickled *dict, const char *key) {
+    if (found->count == MAX_SETS || json_lists(found->keys, key)) return;
+    found->dicts[found->count++] = dict;
+    cJSON_AddItemToArray(found->keys, cJSON_CreateString(key));
+}
+
+// `path` is the keys that lead to `parent`, or NULL at the top.
+static void find_state_dicts(StateDicts *found, const Pickled *parent, const char *path, int depth) {
+    for (int i = 0; pickled_item(parent, PICKLED_DICT, i) && found->visits++ < MAX_VISITS; i += 2) {
+        const Pickled *dict = parent->items[i + 1];
+        if (parent->items[i]->kind != PICKLED_TEXT || dict->kind != PICKLED_DICT) continue;
+        OWNED_TEXT char *name = text_of(parent->items[i]);
+        OWNED_TEXT char *key = path ? must_format("%s.%s", path, name) : must_copy(name);
+        if (fnmatch(TRAINING_KEYS, name, FNM_EXTMATCH) == 0) continue;
+        if (has_tensor(found, dict, found->least_rank))
+            add_state_dict(found, dict, key);
+        else if (depth < MAX_KEY_DEPTH)
+            find_state_dicts(found, dict, key, depth + 1);
     }
+}
+
+static void find_usual_state_dict(StateDicts *found, const Pickled *top) {
+    static const char *const keys[] = {"model", "module", "state_dict"};
+    for (int key = 0; key < COUNT_OF(keys); key++)
+        for (int i = 0; pickled_item(top, PICKLED_DICT, i) && found->count == 0; i += 2)
+            if (pickled_is_text(top->items[i], keys[key]) && has_tensor(found, top->items[i + 1], 1))
+                add_state_dict(found, top->items[i + 1], keys[key]);
+    if (found->count == 0 && has_tensor(found, top, 2)) add_state_dict(found, top, UNNAMED_SET);
+}
+
+static const Pickled *choose_state_dict(TorchReader *reader, const Pickled *top) {
+    OWNED_JSON cJSON *keys = cJSON_CreateArray();
+    StateDicts found = {.keys = keys};
+    find_usual_state_dict(&found, top);
+    int usual = found.count > 0 ? 0 : -1;
+    found.least_rank = usual < 0 || has_tensor(&found, found.dicts[usual], 2) ? 2 : 1;
+    find_state_dicts(&found, top, NULL, 1);
+    if (found.count == 0) return top;
+    int chosen = weight_sets_choose(reader->sets, keys, usual, reader->file, reader->error);
+    if (chosen < 0) return NULL;
+    *reader->key = must_copy(cJSON_GetArrayItem(keys, chosen)->valuestring);
+    return found.dicts[chosen];
 }
 
 static bool read_state_dict(TorchReader *reader, const Pickled *dict, TensorIndex *index) {
@@ -173,11 +222,7 @@ static bool read_state_dict(TorchReader *reader, const Pickled *dict, TensorInde
         if (!read_tensor(reader, arguments, &index->tensors[index->count - 1])) return false;
     }
     if (index->count == first)
-        return refuse(reader->error,
-                      "%s holds no tensors at its top, nor under model, module or state_dict; save the model's "
-                      "state_dict()",
-                      reader->file);
-    unwrap_names(index->tensors + first, index->count - first);
+        return refuse(reader->error, "%s holds no tensors by name; save the model's state_dict()", reader->file);
     return true;
 }
 
@@ -197,18 +242,29 @@ static bool read_archive(TorchReader *reader, TensorIndex *index) {
     if (order && (order->size != strlen("little") || memcmp(order->data, "little", order->size) != 0))
         return refuse(reader->error, "%s is not little-endian; load and save it again with PyTorch", reader->file);
     Pickle pickle;
-    bool done = pickle_read(&pickle, pickled->data, pickled->size, reader->file, reader->error) &&
-                read_state_dict(reader, find_state_dict(pickle.root), index);
+    bool is_read = pickle_read(&pickle, pickled->data, pickled->size, reader->file, reader->error);
+    const Pickled *dict = is_read ? choose_state_dict(reader, pickle.root) : NULL;
+    bool done = dict && read_state_dict(reader, dict, index);
     pickle_release(&pickle);
     return done;
 }
 
-bool torch_index(TensorIndex *index, const char *bytes, size_t size, const char *file, Error *error) {
+bool torch_index_set(TensorIndex *index, const char *bytes, size_t size, const char *file, WeightSets *sets, char **key,
+                     Error *error) {
     if (!is_zip(bytes, size))
         return refuse(error, "%s has the format from before PyTorch 1.6; load and save it again with a later one",
                       file);
-    TorchReader reader = {.file = file, .copy_budget = size + SPARE_COPY_BYTES, .error = error};
+    TorchReader reader = {
+        .file = file, .copy_budget = size + SPARE_COPY_BYTES, .sets = sets, .key = key, .error = error};
     bool done = archive_read(&reader.archive, bytes, size, file, error) && read_archive(&reader, index);
     archive_release(&reader.archive);
+    return done;
+}
+
+bool torch_index(TensorIndex *index, const char *bytes, size_t size, const char *file, Error *error) {
+    WeightSets sets = weight_sets_new(NULL);
+    OWNED_TEXT char *key = NULL;
+    bool done = torch_index_set(index, bytes, size, file, &sets, &key, error);
+    weight_sets_release(&sets);
     return done;
 }

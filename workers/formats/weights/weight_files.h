@@ -5,6 +5,7 @@
 
 #include "proto/util/json.h"
 #include "workers/formats/weights/tensor_index.h"
+#include "workers/formats/weights/training/sets.h"
 
 enum { MAX_CONFIG_BYTES = 16 << 20 };
 
@@ -24,6 +25,7 @@ typedef struct {
     struct stat status;           // taken before any of the file was read
     Span *spans;                  // one for each tensor, in the header's order
     int span_count, hashed_count; // the first `hashed_count` spans have their hash
+    XXH64_hash_t layout;          // a hash of the spans' state dict, and of their names, types and shapes
 } MappedFile;
 
 typedef struct WeightFiles {
@@ -35,14 +37,22 @@ typedef struct WeightFiles {
     int base_count;
     cJSON *sources; // the caller's, not owned
     TensorIndex index;
+    TensorIndex left_out; // the files' other tensors, unsorted: those of other sets, and fp8's scales
+    WeightSets sets;
+    bool follows_latest; // DeepSpeed's file named the folder of the weights
+    void *zeros;         // the mapping of fp8_stand_in, or NULL
+    size_t zero_bytes;
     cJSON *listing; // set if the path is only a listing of tensors; there are then no files
     cJSON *tied;    // tied tensors that the shard index names but no shard holds, as safetensors stores them once
 } WeightFiles;
 
 // `path` is a weight file, a listing or a folder. A folder's weights are the files in `names`. If that is NULL, they
 // are the shards in its index, or else every *.safetensors, or else the same for torch.save's files. Every file that is
-// opened, or fails to open, is added to `sources`, which may be NULL.
+// opened, or fails to open, is added to `sources`, which may be NULL. Names lose their wrappers (training/wrappers.h).
 WeightFiles *weight_files_open(const char *path, const cJSON *names, cJSON *sources, Error *error);
+// The same, with a choice among sets of weights (training/sets.h), or NULL. The caller checks that it has been met.
+WeightFiles *weight_files_open_set(const char *path, const cJSON *names, const char *choice, cJSON *sources,
+                                   Error *error);
 void weight_files_close(WeightFiles **weights);
 
 // Maps one more open file, until `weights` is closed. Returns NULL on failure.
