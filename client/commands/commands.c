@@ -98,8 +98,9 @@ const Command COMMANDS[] = {
      "and are not fetched twice; repeating an interrupted pull goes on where it stopped. It prints the installed name.",
      command_pull, PLAIN | WITH(JSON) | WITH(AS) | WITH(BASE) | WITH(WEIGHTS) | WITH(FILES), .max_operands = 1},
     {"models", "[add NAME FILE... | remove NAME...]", "list the installed models, or add or remove one",
-     "add links to a folder or to weight files, which stay where they are; with --base they may be a bare fine-tune. "
-     "remove takes only the links away, and refuses a model that queued or running jobs need.",
+     "add links to a folder or to weight files, which stay where they are; with --base they may be a bare fine-tune, "
+     "and with --copy --replace a training loop may go on overwriting them. remove takes away only the links and the "
+     "copies. Both remove and --replace refuse a model that queued or running jobs need.",
      command_models, PLAIN | WITH(JSON) | WITH(BASE) | WITH(WEIGHTS) | WITH(COPY) | WITH(REPLACE) | WITH(FORCE),
      .max_operands = INT_MAX},
     {"voices", "[add NAME | remove NAME]", "list the saved voices, or add or remove one",

@@ -137,19 +137,23 @@ static bool add(const ModelsFolder *folder, const Arguments *arguments, Error *e
     const char *name = arguments->operands[1], *base_name = arguments->options[OPTION_BASE];
     OWNED_TEXT char *base = base_name ? installed_find(arguments, base_name, error) : NULL;
     json_set_text(settings, "base", base);
-    OWNED_JSON cJSON *description =
-        error->kind ? NULL : install_model(arguments, folder, &(Installation){name, &links, settings, origin}, error);
+    json_set_text(settings, "weight_set", arguments->options[OPTION_WEIGHTS]);
+    Installation installation = {name,
+                                 &links,
+                                 settings,
+                                 origin,
+                                 .copies = arguments->options[OPTION_COPY],
+                                 .replaces = arguments->options[OPTION_REPLACE]};
+    if (installation.copies) cJSON_AddTrueToObject(origin, "copied");
+    OWNED_JSON cJSON *description = error->kind ? NULL : install_model(arguments, folder, &installation, error);
     if (description && !arguments->options[OPTION_QUIET]) summary_announce(name, description);
     return description != NULL;
 }
 
 static bool remove_all(const char *folder, const Arguments *arguments, Error *error) {
     if (arguments->operand_count < 2) return refuse(error, "the form is latent models remove NAME...");
-    for (int i = 1; i < arguments->operand_count; i++) {
+    for (int i = 1; i < arguments->operand_count; i++)
         if (!uninstall_model(arguments, folder, arguments->operands[i], error)) return false;
-        if (!arguments->options[OPTION_QUIET])
-            fprintf(stderr, "removed %s; the files that it linked to are kept\n", arguments->operands[i]);
-    }
     return true;
 }
 
@@ -158,8 +162,12 @@ bool command_models(const Arguments *arguments, Error *error) {
     bool adds = strcmp(action, "add") == 0, removes = strcmp(action, "remove") == 0;
     if (!adds && !removes && (strcmp(action, "list") != 0 || arguments->operand_count > 1))
         return refuse(error, "after models comes add, remove or nothing; `latent inspect NAME` shows one model");
-    if (arguments->options[OPTION_BASE] && !adds) return refuse(error, "--base is for `latent models add`");
-    if (arguments->options[OPTION_FORCE] && !removes) return refuse(error, "--force is for `latent models remove`");
+    static const int for_adding[] = {OPTION_BASE, OPTION_WEIGHTS, OPTION_COPY, OPTION_REPLACE};
+    for (int i = 0; i < COUNT_OF(for_adding); i++)
+        if (arguments->options[for_adding[i]] && !adds)
+            return refuse(error, "--%s is for `latent models add`", OPTIONS[for_adding[i]].name);
+    if (arguments->options[OPTION_FORCE] && !removes && !arguments->options[OPTION_REPLACE])
+        return refuse(error, "--force is for `latent models remove`, and for --replace");
     if (arguments->options[OPTION_JSON] && (adds || removes)) return refuse(error, "--json is for the list of models");
     if (!adds && !removes && destination_server(arguments)) return list(NULL, arguments, error);
     OWNED_MODELS_FOLDER ModelsFolder folder = {0};

@@ -55,8 +55,16 @@ static char *make_staging_folder(Error *error) {
 }
 
 static bool open_plan(Pull *pull, Plan *plan, Error *error) {
-    return plan_open(plan, &pull->context, error) &&
-           install_check_name(pull->models_folder->path, plan->spec.name, plan->spec.repository, error);
+    if (!plan_open(plan, &pull->context, error) ||
+        !install_check_name(pull->models_folder->path, plan->spec.name, plan->spec.repository, error))
+        return false;
+    // An update is checked with the set of weights that it will go on using.
+    OWNED_TEXT char *path = must_format("%s/%s/" MODEL_SETTINGS_FILE, pull->models_folder->path, plan->spec.name);
+    OWNED_JSON cJSON *earlier = json_read_object(path, MAX_SETTINGS_BYTES, &(Error){0});
+    const char *given = plan == &pull->model ? pull->arguments->options[OPTION_WEIGHTS] : NULL;
+    const char *choice = given ? given : json_text(earlier, "weight_set", NULL);
+    plan->weight_set = choice ? must_copy(choice) : NULL;
+    return true;
 }
 
 // The base is checked only after the hub has confirmed that it has the model.
@@ -90,8 +98,9 @@ static bool install(Pull *pull, const Plan *plan, const char *base, Error *error
     json_set_text(origin, "repository", plan->spec.repository);
     json_set_text(origin, "commit", plan->sources[0].repository.commit);
     json_set_text(origin, "licence", plan_licence(plan));
-    OWNED_JSON cJSON *description = install_model(pull->arguments, pull->models_folder,
-                                                  &(Installation){plan->spec.name, &links, settings, origin}, error);
+    OWNED_JSON cJSON *description =
+        install_model(pull->arguments, pull->models_folder,
+                      &(Installation){plan->spec.name, &links, settings, .origin = origin}, error);
     if (description && !pull->context.is_quiet) summary_announce(plan->spec.name, description);
     return description != NULL;
 }
@@ -118,7 +127,8 @@ bool command_pull(const Arguments *arguments, Error *error) {
     const char *const *options = arguments->options;
     OWNED_JSON cJSON *families = worker_run_json("families", NULL, error);
     if (!families) return false;
-    if (arguments->operand_count == 0 && (options[OPTION_AS] || options[OPTION_BASE] || options[OPTION_FILES]))
+    if (arguments->operand_count == 0 &&
+        (options[OPTION_AS] || options[OPTION_BASE] || options[OPTION_FILES] || options[OPTION_WEIGHTS]))
         return refuse(error, "name the model to pull; `latent pull` alone lists some");
     if (arguments->operand_count == 0) return list_catalogue(families, options[OPTION_JSON]);
     if (options[OPTION_JSON]) return refuse(error, "--json is for the list that `latent pull` alone prints");

@@ -40,6 +40,7 @@ void plan_release(Plan *plan) {
     }
     pull_spec_release(&plan->spec);
     free(plan->dry_run_folder);
+    free(plan->weight_set);
 }
 
 const char *plan_licence(const Plan *plan) {
@@ -136,6 +137,7 @@ static cJSON *take_settings(const Plan *plan, StringMap *links, const char *base
         refuse(error, "%s names a base; install that model, and give it with --base", name);
     while (cJSON_GetObjectItem(settings, "base")) cJSON_DeleteItemFromObject(settings, "base");
     if (settings) json_set_text(settings, "base", base);
+    if (settings) json_set_text(settings, "weight_set", plan->weight_set);
     string_map_remove(links, MODEL_SETTINGS_FILE);
     string_map_remove(links, MODEL_ORIGIN_FILE);
     if (links->keys.count == 0) refuse(error, "--files names no weights");
@@ -148,7 +150,7 @@ static cJSON *describe_staged(const Plan *plan, const char *base, Error *error) 
     OWNED_JSON cJSON *origin = cJSON_CreateObject();
     return error->kind ? NULL
                        : install_dry_run(plan->dry_run_folder,
-                                         &(Installation){plan->spec.name, &links, settings, origin}, error);
+                                         &(Installation){plan->spec.name, &links, settings, .origin = origin}, error);
 }
 
 static bool lacks_component(const cJSON *description, const Component *component) {

@@ -24,6 +24,7 @@ typedef struct {
     Source sources[1 + COMPONENT_COUNT]; // the first is the model's own
     int source_count;
     char *dry_run_folder; // the model's folder, assembled from the staged files
+    char *weight_set;     // as in --weights, or NULL
 } Plan;
 
 // Lists the repository in `plan->spec`. Release the plan even after a failure. A zero-initialised plan may be released

@@ -1,4 +1,5 @@
-// Installs and removes models. An installed model is a folder of links to files that are kept elsewhere.
+// Installs and removes models. An installed model is a folder of links to files that are kept elsewhere, or to copies
+// of them (copies.h).
 #pragma once
 
 #include "client/models/installed.h"
@@ -8,6 +9,7 @@ typedef struct {
     const StringMap *links; // maps each path in the model's folder to its link's absolute target
     const cJSON *settings;  // the contents of latent.json
     const cJSON *origin;    // the contents of origin.json, with `repository` or `files`
+    bool copies, replaces;  // as --copy and --replace ask
 } Installation;
 
 // Checks that the name is valid, and is either free or taken by a model from the same `repository`, which may be NULL.
@@ -17,10 +19,11 @@ bool install_check_name(const char *models_folder, const char *name, const char 
 // `error`. The caller frees it.
 cJSON *install_dry_run(const char *folder, const Installation *installation, Error *error);
 
-// Installs or updates a model, unless it cannot run or the daemon cannot read it. Returns its description, which the
-// caller frees.
+// Installs, updates or replaces a model, unless it cannot run or the daemon cannot read it. Returns its description,
+// which the caller frees.
 cJSON *install_model(const Arguments *arguments, const ModelsFolder *models_folder, const Installation *installation,
                      Error *error);
 
-// Removes a model's links, and never their targets. Without --force, refuses a model that the daemon's jobs need.
+// Removes a model's links and its own copies, and says so. Without --force, refuses a model that the daemon's jobs
+// need.
 bool uninstall_model(const Arguments *arguments, const char *models_folder, const char *name, Error *error);

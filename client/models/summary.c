@@ -24,8 +24,8 @@ cJSON *summary_json(const cJSON *description) {
         json_set_copy(bytes, role->string, json_get(role, "weight_bytes"));
         json_set_copy(parameters, role->string, json_get(role, "parameters"));
     }
-    static const char *const copied[] = {"parameters", "bytes",      "fingerprint", "listing", "base",
-                                         "missing",    "unexpected", "note",        "error"};
+    static const char *const copied[] = {"parameters", "bytes",      "fingerprint", "listing",     "base",
+                                         "missing",    "unexpected", "note",        "weight_sets", "error"};
     for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(summary, copied[i], json_get(description, copied[i]));
     return summary;
 }
@@ -64,6 +64,13 @@ static void print_base(FILE *out, const cJSON *base) {
     print_line(out, "borrowed", borrowed ? borrowed : "nothing");
 }
 
+static void print_sets(FILE *out, const cJSON *sets) {
+    if (!sets) return;
+    OWNED_TEXT char *used = json_join(json_get(sets, "used")), *others = json_join(json_get(sets, "others"));
+    print_line(out, "set in use", used);
+    if (*others) print_line(out, "other sets", others);
+}
+
 static void print_size(const char *label, const char *part, const cJSON *parameters, const cJSON *bytes) {
     if (!parameters && !bytes) return;
     printf("%-12s %-7s", label, part);
@@ -84,6 +91,7 @@ void summary_print(const cJSON *description) {
     const char *lack = json_flag(description, "listing") ? "none: this is only a listing" : "none: it cannot run";
     print_line(stdout, "fingerprint", json_text(description, "fingerprint", lack));
     if (json_get(description, "base")) print_base(stdout, json_get(description, "base"));
+    print_sets(stdout, json_get(description, "weight_sets"));
     print_names(stdout, description, "missing", MOST_NAMES);
     print_names(stdout, description, "unexpected", MOST_NAMES);
     if (json_get(description, "note")) print_line(stdout, "note", json_text(description, "note", ""));
@@ -94,6 +102,8 @@ void summary_announce(const char *name, const cJSON *description) {
     OWNED_TEXT char *tasks = json_join(json_get(description, "tasks"));
     fprintf(stderr, "installed %s, of the %s family, for %s; choose it with --model %s\n", name,
             json_text(description, "family", ""), tasks, name);
+    print_sets(stderr, json_get(description, "weight_sets"));
+    if (json_get(description, "note")) print_line(stderr, "note", json_text(description, "note", ""));
     if (!json_get(description, "base")) return;
     print_base(stderr, json_get(description, "base"));
     if (json_get(description, "unexpected")->child) print_names(stderr, description, "unexpected", MOST_NAMES);

@@ -379,3 +379,12 @@ def test_a_mirror_that_lists_only_branches_will_do(hub, sanitized):
 def test_a_listed_file_that_is_not_served_is_not_called_a_wrong_name(hub, sanitized):
     hub.faults["config.json"] = [lambda request, data, start: request.answer(b"", 404)]
     assert b"does not serve its files" in sanitized.run("pull", REPOSITORY, status=1).stderr
+
+
+def test_a_chosen_set_of_weights_outlasts_an_update(sanitized, hub, tiny):
+    write_torch("last.pt", read_stored(tiny / WEIGHTS), lambda state: {"student": state, "teacher": state})
+    hub.files = {name: hub.files[name] for name in ("config.json", "tokenizer.json")}
+    hub.files["last.pt"] = Path("last.pt").read_bytes()
+    assert b"several sets of weights (student, teacher)" in sanitized.run("pull", REPOSITORY, status=2).stderr
+    for flags, used in (["--weights", "teacher"], "teacher"), ([], "teacher"), (["--weights", "student"], "student"):
+        assert f"set in use   {used}".encode() in sanitized.run("pull", REPOSITORY, *flags).stderr
