@@ -31,16 +31,20 @@ Holding *holdings_add(Holdings *holdings, const char *offer) {
     return holding;
 }
 
+void holdings_remove(Holdings *holdings, Holding *holding) {
+    TAILQ_REMOVE(holdings, holding, in_list);
+    free(holding->offer);
+    free(holding->name);
+    free(holding->path);
+    free(holding->error);
+    free(holding);
+}
+
 void holdings_clear(Holdings *holdings) {
     for (Holding *holding = TAILQ_FIRST(holdings), *next; holding; holding = next) {
         next = TAILQ_NEXT(holding, in_list);
-        free(holding->offer);
-        free(holding->name);
-        free(holding->path);
-        free(holding->error);
-        free(holding);
+        holdings_remove(holdings, holding);
     }
-    TAILQ_INIT(holdings);
 }
 
 cJSON *holdings_describe(const Holdings *holdings) {

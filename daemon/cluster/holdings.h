@@ -1,6 +1,8 @@
 // What the coordinator knows of a node's copies of models. A holding is one node's copy of one offered model:
 //
 //     asked -> missing -> fetching -> ready, or from any of these to refused
+//
+// A node withdraws a ready copy that it is about to remove, and the holding is then forgotten.
 #pragma once
 
 #include <sys/queue.h>
@@ -37,6 +39,7 @@ void holding_set_state(Holding *holding, HoldingState state);
 
 Holding *holdings_find(const Holdings *holdings, const char *offer);
 Holding *holdings_add(Holdings *holdings, const char *offer);
+void holdings_remove(Holdings *holdings, Holding *holding);
 void holdings_clear(Holdings *holdings);
 
 // Returns a node's `models`, as docs/protocol.md gives them. The caller frees the list.

@@ -216,6 +216,11 @@ void model_sync_advance(ModelSync *sync, Node *node, const ModelRevision *model)
 
 void model_sync_handle_holding(Node *node, const cJSON *report) {
     Holding *holding = holdings_find(&node->holdings, json_text(report, "offer", ""));
+    if (holding && holding->state == HOLDING_READY && json_text_is(report, "state", "missing")) {
+        holdings_remove(&node->holdings, holding);
+        node->cluster->events.changed(node->cluster->events.context);
+        return;
+    }
     if (!holding || (holding->state != HOLDING_ASKED && holding->state != HOLDING_FETCHING)) return;
     switch (holding_state_named(json_text(report, "state", ""))) {
     case HOLDING_FETCHING: holding->progress = json_number(report, "progress", 0); return;

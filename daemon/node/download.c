@@ -10,6 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "proto/util/digest.h"
 #include "proto/util/file.h"
 #include "proto/util/save.h"
 #include "proto/util/units.h"
@@ -17,20 +18,23 @@
 enum { PIECE_BYTES = 1 << 20, WINDOW_BYTES = 8 * PIECE_BYTES, SYNC_BYTES = 64 * PIECE_BYTES };
 
 struct Download {
-    Uplink *uplink;
+    const CacheUsage *cache;
     const char *offer, *folder;
     const cJSON *files, *file; // the manifest's files, and the current one, which is NULL after the last
-    char *part, *path;         // the unfinished folder, and the current file in it
-    int lock, descriptor;      // descriptors, or -1
-    bool is_locked;
+    const cJSON *own_files;
+    char *part, *path;               // the unfinished folder, and where the current file is being written
+    int lock, file_lock, descriptor; // descriptors, or -1
+    bool is_locked, has_reused;
     int64_t written, asked; // bytes of the current file
     int64_t total, done;    // bytes of all the files, and of those before the current one
 };
 
-Download *download_new(Uplink *uplink, const char *offer, const cJSON *files, const char *folder) {
+Download *download_new(const CacheUsage *cache, const char *offer, const cJSON *files, const cJSON *own_files,
+                       const char *folder) {
     Download *download = must_alloc(sizeof *download);
-    *download = (Download){uplink,     offer,           folder, files, files->child, must_format("%s.part", folder),
-                           .lock = -1, .descriptor = -1};
+    *download = (Download){
+        cache,      offer,           folder,          files, files->child, own_files, must_format("%s.part", folder),
+        .lock = -1, .file_lock = -1, .descriptor = -1};
     const cJSON *file;
     cJSON_ArrayForEach (file, files) download->total += json_whole(file, "size");
     return download;
@@ -39,11 +43,16 @@ Download *download_new(Uplink *uplink, const char *offer, const cJSON *files, co
 void download_free(Download **download) {
     if (!*download) return;
     if ((*download)->descriptor >= 0) close((*download)->descriptor);
+    if ((*download)->file_lock >= 0) close((*download)->file_lock);
     if ((*download)->lock >= 0) close((*download)->lock);
     free((*download)->part);
     free((*download)->path);
     free(*download);
     *download = NULL;
+}
+
+bool download_has_reused(const Download *download) {
+    return download->has_reused;
 }
 
 double download_progress(const Download *download) {
@@ -54,13 +63,27 @@ static bool cannot_write(const char *path, Error *error) {
     return fault(error, "cannot write %s: %s", path, strerror(errno));
 }
 
+// Where a file is written until it, or its folder, is complete. The caller frees the result.
+static char *unfinished_path(const Download *download, const cJSON *file) {
+    OWNED_TEXT char *shared = cache_file_path(download->cache, file);
+    return shared ? must_format("%s.part", shared) : path_from(download->part, file->string);
+}
+
+// The path of a whole copy that this machine has already, or NULL. The caller frees it.
+static char *find_copy(const Download *download, const cJSON *file) {
+    OWNED_TEXT char *shared = cache_file_path(download->cache, file);
+    const char *copy =
+        shared && file_exists(shared) ? shared : json_text(download->own_files, json_text(file, "content", ""), NULL);
+    return copy ? must_copy(copy) : NULL;
+}
+
 static bool check_room(const Download *download, Error *error) {
     double needed = (double)download->total;
     const cJSON *file;
     cJSON_ArrayForEach (file, download->files) {
-        OWNED_TEXT char *path = path_from(download->part, file->string);
+        OWNED_TEXT char *copy = find_copy(download, file), *path = unfinished_path(download, file);
         struct stat status;
-        if (stat(path, &status) == 0) needed -= (double)status.st_size;
+        if (stat(copy ? copy : path, &status) == 0) needed -= (double)status.st_size;
     }
     struct statvfs disk;
     if (statvfs(download->part, &disk) != 0) return cannot_write(download->part, error);
@@ -70,20 +93,40 @@ static bool check_room(const Download *download, Error *error) {
                                    needed_text, cache, room_text);
 }
 
-// Returns false, with no error, while another node holds the lock.
-static bool take_lock(Download *download, Error *error) {
-    OWNED_TEXT char *path = must_format("%s.lock", download->folder), *cache = folder_of(path);
-    if (download->lock < 0 && folder_make(cache, 0700, error))
-        download->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    download->is_locked = download->lock >= 0 && flock(download->lock, LOCK_EX | LOCK_NB) == 0;
-    return download->is_locked || (errno != EWOULDBLOCK && cannot_write(path, error));
+// Returns false, with no error, while another holds the lock.
+static bool take_lock(const Download *download, const char *digest, int *lock, Error *error) {
+    OWNED_TEXT char *path = must_format("%s/%s.lock", download->cache->folder, digest);
+    if (*lock < 0 && folder_make(download->cache->folder, 0700, error))
+        *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    return (*lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) == 0) || (errno != EWOULDBLOCK && cannot_write(path, error));
+}
+
+static void next_file(Download *download) {
+    if (download->file_lock >= 0) close(download->file_lock);
+    download->file_lock = -1;
+    download->done += json_whole(download->file, "size");
+    download->written = 0;
+    download->file = download->file->next;
+}
+
+// A link into the cache is relative, since nodes that share it may have it at different paths.
+static bool link_file(const Download *download, const char *copy, Error *error) {
+    const char *name = download->file->string;
+    OWNED_TEXT char *link = path_from(download->part, name), *folder = folder_of(link), *home = folder_of(copy);
+    OWNED_TEXT char *target =
+        strcmp(home, download->cache->folder) == 0 ? path_from("..", basename(copy)) : must_copy(copy);
+    for (const char *slash = strchr(name, '/'); slash && *target != '/'; slash = strchr(slash + 1, '/')) {
+        OWNED_TEXT char *shorter = target;
+        target = path_from("..", shorter);
+    }
+    return folder_make(folder, 0700, error) && link_make(link, target, error) && folder_sync(folder, error);
 }
 
 // A file is synced at each multiple of SYNC_BYTES before it grows further, so the bytes below the last multiple survive
 // a crash.
 static bool open_file(Download *download, Error *error) {
     free(download->path);
-    download->path = path_from(download->part, download->file->string);
+    download->path = unfinished_path(download, download->file);
     OWNED_TEXT char *folder = folder_of(download->path);
     if (!folder_make(folder, 0700, error)) return false;
     struct stat status;
@@ -100,11 +143,10 @@ static bool close_file(Download *download, Error *error) {
     bool is_synced = fsync(download->descriptor) == 0;
     bool is_closed = close(download->descriptor) == 0;
     download->descriptor = -1;
-    download->done += download->written;
-    download->written = 0;
-    download->file = download->file->next;
-    OWNED_TEXT char *folder = folder_of(download->path);
-    return is_synced && is_closed ? folder_sync(folder, error) : cannot_write(download->path, error);
+    OWNED_TEXT char *folder = folder_of(download->path), *shared = cache_file_path(download->cache, download->file);
+    if (!is_synced || !is_closed || (shared && rename(download->path, shared) != 0))
+        return cannot_write(download->path, error);
+    return folder_sync(folder, error) && (!shared || link_file(download, shared, error));
 }
 
 static int64_t piece_size(const Download *download, int64_t offset) {
@@ -122,7 +164,7 @@ static void ask_for_more(Download *download) {
         json_set_copy(request->header, "stamp", json_get(download->file, "stamp"));
         message_set_number(request, "offset", (double)download->asked);
         message_set_number(request, "size", (double)size);
-        uplink_send(download->uplink, request);
+        uplink_send(download->cache->uplink, request);
     }
 }
 
@@ -141,17 +183,29 @@ static bool take_piece(Download *download, const Message *piece, Error *error) {
             cannot_write(download->path, error));
 }
 
+// Returns true once the current file is in the folder.
+static bool advance_file(Download *download, Error *error) {
+    if (download->descriptor < 0) {
+        const char *content = json_text(download->file, "content", "");
+        if (is_digest(content) && !take_lock(download, content, &download->file_lock, error)) return false;
+        OWNED_TEXT char *copy = find_copy(download, download->file);
+        download->has_reused |= copy != NULL;
+        if (copy) return link_file(download, copy, error);
+        if (!open_file(download, error)) return false;
+    }
+    ask_for_more(download);
+    return download->written >= json_whole(download->file, "size") && close_file(download, error);
+}
+
 bool download_advance(Download *download, const Message *piece, Error *error) {
     if (!download->is_locked) {
-        if (!take_lock(download, error)) return false;
+        download->is_locked = take_lock(download, basename(download->folder), &download->lock, error);
+        if (!download->is_locked) return false;
         if (folder_exists(download->folder)) return true;
         if (!folder_make(download->part, 0700, error) || !check_room(download, error)) return false;
     }
     if (piece && !take_piece(download, piece, error)) return false;
-    while (download->file) {
-        if (download->descriptor < 0 && !open_file(download, error)) return false;
-        ask_for_more(download);
-        if (download->written < json_whole(download->file, "size") || !close_file(download, error)) return false;
-    }
+    for (; download->file; next_file(download))
+        if (!advance_file(download, error)) return false;
     return rename(download->part, download->folder) == 0 || cannot_write(download->folder, error);
 }

@@ -1,15 +1,19 @@
 #include "daemon/node/model_cache.h"
 
-#include <errno.h>
-#include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 
 #include "daemon/node/download.h"
 #include "proto/settings/models.h"
 #include "proto/util/file.h"
+
+// Stale copies are looked for before a fetch, and ten times in `remove_after`, within these bounds.
+enum { MIN_SWEEP_SECONDS = 1, MAX_SWEEP_SECONDS = 3600 };
+
+// How deep in a model's folder its weight files may lie.
+enum { MAX_MODEL_DEPTH = 3 };
 
 // The search for one offer's model, from its `provide` to the `holding` that answers it.
 typedef struct Lookup {
@@ -18,7 +22,11 @@ typedef struct Lookup {
     cJSON *manifest;
     Digest name;         // of its entry in the cache
     char *folder, *path; // that entry, and the copy that is being inspected
-    bool may_fetch, has_fetched;
+    bool may_fetch, is_in_cache;
+    int fetches;       // how many have ended
+    bool has_reused;   // the last one linked to files that were here before
+    cJSON *unsearched; // the names of the installed models that may yet have some of its files
+    cJSON *own_files;  // what the others have, as download_new takes it
     Download *download;
     TAILQ_ENTRY(Lookup) in_list;
 } Lookup;
@@ -27,6 +35,8 @@ static void free_lookup(Lookup *lookup) {
     TAILQ_REMOVE(&lookup->cache->lookups, lookup, in_list);
     download_free(&lookup->download);
     cJSON_Delete(lookup->manifest);
+    cJSON_Delete(lookup->unsearched);
+    cJSON_Delete(lookup->own_files);
     free(lookup->offer);
     free(lookup->folder);
     free(lookup->path);
@@ -62,19 +72,16 @@ static void inspect(Lookup *lookup, char *path, InspectionDone *done) {
     inspector_ask(lookup->cache->inspector, "files", path, done, lookup);
 }
 
-// A cached copy's modification time is when a node last used it.
-static void remove_stale_copies(const ModelCache *cache) {
-    OWNED_JSON cJSON *names = folder_exists(cache->folder) ? folder_list(cache->folder, "*", &(Error){0}) : NULL;
-    const cJSON *name;
-    cJSON_ArrayForEach (name, names) {
-        OWNED_TEXT char *path = path_from(cache->folder, name->valuestring);
-        OWNED_TEXT char *digest = must_format("%.*s", DIGEST_LENGTH, name->valuestring);
-        struct stat status;
-        Error error = {0};
-        if (is_digest(digest) && !json_get(cache->in_use, digest) && stat(path, &status) == 0 &&
-            difftime(time(NULL), status.st_mtime) > cache->config->remove_after && !folder_remove(path, &error))
-            log_line("%s", error.text);
-    }
+static void hold(const Lookup *lookup) {
+    cache_usage_hold(&lookup->cache->usage, lookup->name.hex, lookup->offer, json_get(lookup->manifest, "files"));
+}
+
+static void remove_stale_copies(ModelCache *cache) {
+    const Lookup *lookup;
+    TAILQ_FOREACH (lookup, &cache->lookups, in_list)
+        if (lookup->is_in_cache) hold(lookup);
+    cache_usage_sweep(&cache->usage, cache->config->remove_after);
+    cache->swept_at = now_seconds();
 }
 
 static void look_in_cache(Lookup *lookup);
@@ -82,24 +89,100 @@ static void look_in_cache(Lookup *lookup);
 static void continue_download(Lookup *lookup, const Message *piece) {
     Error error = {0};
     if (download_advance(lookup->download, piece, &error)) {
+        lookup->has_reused = download_has_reused(lookup->download);
+        lookup->fetches++;
         download_free(&lookup->download);
-        lookup->has_fetched = true;
         look_in_cache(lookup);
     } else if (error.kind != ERROR_NONE) {
         finish_lookup(lookup, "refused", &error);
     }
 }
 
-static void fetch(Lookup *lookup) {
-    if (!lookup->may_fetch || !lookup->cache->uplink->is_joined) {
+static bool lacks_file_of_size(const Lookup *lookup, int64_t size) {
+    const cJSON *file;
+    cJSON_ArrayForEach (file, json_get(lookup->manifest, "files")) {
+        OWNED_TEXT char *shared =
+            json_whole(file, "size") == size ? cache_file_path(&lookup->cache->usage, file) : NULL;
+        if (shared && !file_exists(shared) && !json_get(lookup->own_files, json_text(file, "content", ""))) return true;
+    }
+    return false;
+}
+
+// Inspecting a model hashes it, which is worth the time only if one of its files has a size that is wanted.
+static bool may_have_files(const Lookup *lookup, const char *path, int depth) {
+    struct stat status;
+    if (stat(path, &status) != 0) return false;
+    if (!S_ISDIR(status.st_mode)) return lacks_file_of_size(lookup, status.st_size);
+    OWNED_JSON cJSON *names = depth < MAX_MODEL_DEPTH ? folder_list(path, "*", &(Error){0}) : NULL;
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names) {
+        OWNED_TEXT char *inner = path_from(path, name->valuestring);
+        if (may_have_files(lookup, inner, depth + 1)) return true;
+    }
+    return false;
+}
+
+static void search_then_download(Lookup *lookup);
+
+static void on_installed_inspected(void *context, cJSON *found) {
+    Lookup *lookup = context;
+    const cJSON *file, *files = json_get(found, "error") ? NULL : json_get(found, "files");
+    cJSON_ArrayForEach (file, files)
+        if (json_text(file, "content", NULL))
+            json_set_copy(lookup->own_files, json_text(file, "content", ""), json_get(file, "path"));
+    search_then_download(lookup);
+}
+
+static void search_then_download(Lookup *lookup) {
+    ModelCache *cache = lookup->cache;
+    if (!lookup->may_fetch || !cache->uplink->is_joined) {
         finish_lookup(lookup, "missing", NULL);
         return;
     }
-    remove_stale_copies(lookup->cache);
+    while (lookup->unsearched && lookup->unsearched->child) {
+        OWNED_JSON cJSON *name = cJSON_DetachItemFromArray(lookup->unsearched, 0);
+        OWNED_TEXT char *path = model_find(cache->config->models, name->valuestring, &(Error){0});
+        if (!path || !may_have_files(lookup, path, 0)) continue;
+        inspect(lookup, must_copy(path), on_installed_inspected);
+        return;
+    }
+    remove_stale_copies(cache);
     log_event("fetching %s into %s", json_text(lookup->manifest, "entry", ""), lookup->folder);
-    lookup->download =
-        download_new(lookup->cache->uplink, lookup->offer, json_get(lookup->manifest, "files"), lookup->folder);
+    lookup->download = download_new(&cache->usage, lookup->offer, json_get(lookup->manifest, "files"),
+                                    lookup->own_files, lookup->folder);
     continue_download(lookup, NULL);
+}
+
+static void fetch(Lookup *lookup) {
+    cJSON_Delete(lookup->own_files);
+    cJSON_Delete(lookup->unsearched);
+    lookup->own_files = cJSON_CreateObject();
+    lookup->unsearched = models_installed(lookup->cache->config->models, &(Error){0});
+    if (lookup->unsearched) models_add_starter(lookup->unsearched);
+    search_then_download(lookup);
+}
+
+static bool has_broken_link(const Lookup *lookup) {
+    const cJSON *file;
+    cJSON_ArrayForEach (file, json_get(lookup->manifest, "files")) {
+        OWNED_TEXT char *path = path_from(lookup->folder, file->string);
+        if (!file_exists(path)) return true;
+    }
+    return false;
+}
+
+// Other models share the weight files, so those that are known to be sound stay. A copy that could not be opened tells
+// nothing of its files, unless the cause is that one is gone.
+static bool remove_bad_copy(const Lookup *lookup, const cJSON *found, Error *error) {
+    const cJSON *file, *files = has_broken_link(lookup) ? NULL : json_get(lookup->manifest, "files");
+    cJSON_ArrayForEach (file, files) {
+        OWNED_TEXT char *shared = cache_file_path(&lookup->cache->usage, file);
+        const cJSON *copy = json_get(json_get(found, "files"), file->string);
+        if (shared && file_exists(shared) && !json_text_is(copy, "content", json_text(file, "content", "")) &&
+            !folder_remove(shared, error))
+            return false;
+    }
+    return folder_remove(lookup->folder, error);
 }
 
 // A copy is removed only if it is bad, and not if its inspection was cut short.
@@ -108,22 +191,23 @@ static void on_cached_inspected(void *context, cJSON *found) {
     Error error = {0};
     if (!error_from_json(found, &error) && matches_manifest(lookup, found, "fingerprint") &&
         matches_manifest(lookup, found, "setup")) {
-        if (utimensat(AT_FDCWD, lookup->folder, NULL, 0) != 0)
-            log_line("cannot touch %s: %s", lookup->folder, strerror(errno));
+        hold(lookup);
         finish_lookup(lookup, "ready", NULL);
         return;
     }
     refuse(&error, "the fetched copy does not have the coordinator's fingerprint, %s",
            json_text(lookup->manifest, "fingerprint", ""));
-    if (error.kind == ERROR_INPUT && folder_remove(lookup->folder, &error) && !lookup->has_fetched)
+    bool may_fetch_again = lookup->fetches == 0 || (lookup->fetches == 1 && lookup->has_reused);
+    if (error.kind == ERROR_INPUT && remove_bad_copy(lookup, found, &error) && may_fetch_again)
         fetch(lookup);
     else
         finish_lookup(lookup, "refused", &error);
 }
 
 static void look_in_cache(Lookup *lookup) {
-    json_set(lookup->cache->in_use, lookup->name.hex, cJSON_CreateTrue());
-    if (lookup->has_fetched || folder_exists(lookup->folder))
+    lookup->is_in_cache = true;
+    hold(lookup);
+    if (lookup->fetches > 0 || folder_exists(lookup->folder))
         inspect(lookup, path_from(lookup->folder, json_text(lookup->manifest, "entry", "")), on_cached_inspected);
     else
         fetch(lookup);
@@ -177,6 +261,8 @@ static void begin_lookup(ModelCache *cache, const Message *request) {
 }
 
 void model_cache_handle_message(ModelCache *cache, const Message *message) {
+    if (message->type == MESSAGE_PREPARE) cache_usage_note_paths(&cache->usage, message->header);
+    if (json_get(message->header, "worker")) return;
     Lookup *lookup;
     TAILQ_FOREACH (lookup, &cache->lookups, in_list)
         if (json_text_is(message->header, "offer", lookup->offer)) break;
@@ -197,6 +283,8 @@ void model_cache_tick(ModelCache *cache) {
         uplink_send(cache->uplink, message);
         continue_download(lookup, NULL);
     }
+    double period = fmin(fmax(cache->config->remove_after / 10, MIN_SWEEP_SECONDS), MAX_SWEEP_SECONDS);
+    if (now_seconds() - cache->swept_at >= period) remove_stale_copies(cache);
 }
 
 void model_cache_stop_fetching(ModelCache *cache) {
@@ -209,9 +297,10 @@ void model_cache_stop_fetching(ModelCache *cache) {
 
 void model_cache_init(ModelCache *cache) {
     TAILQ_INIT(&cache->lookups);
-    cache->in_use = cJSON_CreateObject();
+    cache->usage = (CacheUsage){cache->folder, cache->uplink, cJSON_CreateObject()};
+    cache->swept_at = -INFINITY;
 }
 
 void model_cache_release(ModelCache *cache) {
-    json_free(&cache->in_use);
+    json_free(&cache->usage.held);
 }

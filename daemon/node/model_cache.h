@@ -1,10 +1,11 @@
 // Finds the models that the coordinator offers in `provide`. The coordinator's side is daemon/cluster/model_sync.h.
 //
 // The node uses its installed model of that name if that is the same model, or else a copy in its cache, or else it
-// fetches a copy. In each case a worker has checked the fingerprint before the node reports `ready`.
+// fetches the files that neither its cache nor its installed models have. In each case a worker has checked the
+// fingerprint before the node reports `ready`.
 #pragma once
 
-#include "daemon/node/uplink.h"
+#include "daemon/node/cache_usage.h"
 #include "daemon/supervisor/inspector.h"
 #include "proto/settings/config.h"
 
@@ -15,7 +16,8 @@ typedef struct {
     const char *folder; // the folder for fetched models
 
     TAILQ_HEAD(, Lookup) lookups;
-    cJSON *in_use; // the cache entries that this process has used, which are never pruned
+    CacheUsage usage;
+    double swept_at;
 } ModelCache;
 
 // The caller sets the first group of members before this.
@@ -23,7 +25,7 @@ void model_cache_init(ModelCache *cache);
 // Call this after the inspector has stopped.
 void model_cache_release(ModelCache *cache);
 
-// Handles `provide` and `piece`, and ignores any other message.
+// Handles `provide` and `piece`, notes the copies that a `prepare` uses, and ignores any other message.
 void model_cache_handle_message(ModelCache *cache, const Message *message);
 // Call this once a second.
 void model_cache_tick(ModelCache *cache);

@@ -95,12 +95,11 @@ static void on_refused(void *context, const Error *error) {
 
 static void on_message(void *context, const Message *message) {
     NodeDaemon *node = context;
+    model_cache_handle_message(&node->model_cache, message);
     if (json_get(message->header, "worker"))
         supervisor_send(&node->host.supervisor, json_int(message->header, "worker", 0), message);
     else if (message->type == MESSAGE_FAREWELL)
         host_stop(&node->host);
-    else
-        model_cache_handle_message(&node->model_cache, message);
 }
 
 static void on_reloaded(void *context) {

@@ -68,7 +68,7 @@ def test_a_job_says_which_role_it_waits_for_and_others_pass_it(coordinator, join
     assert re.search(r"^back +idle +- +head,vae .* harmon-tiny", coordinator("nodes").decode(), re.M)
     assert re.search(r"^ +\d+  back +vae ", coordinator("workers").decode(), re.M)
     assert [len(children(node.process.pid)) for node in (front, back)] == [2, 2]
-    assert all(weight_mappings(worker) for worker in children(back.process.pid))
+    assert all(weight_mappings(worker, ".file") for worker in children(back.process.pid))
 
 
 FAMILIES = {
@@ -312,10 +312,12 @@ def test_a_fetch_that_was_cut_off_goes_on_from_its_last_synced_part(start_coordi
     answer = coordinator("run", *ASK, "-m", model_copy, "--seed", 1)
     node.end(signal.SIGTERM)
     (copy,) = node.fetched()
-    with (copy / "model/model.safetensors").open("r+b") as file:
+    weights = (copy / "model/model.safetensors").resolve()
+    with weights.open("r+b") as file:
         file.seek(synced)
         file.write(b"lost")
         file.truncate()
+    weights.rename(f"{weights}.part")
     copy.rename(copy.with_suffix(".part"))
     node.start()
     assert coordinator("run", *ASK, "-m", model_copy, "--seed", 1) == answer

@@ -18,23 +18,30 @@ typedef struct {
 } Manifest;
 
 // `source` is the model's folder here, and `target` its folder in the manifest.
-static void add_file(Manifest *manifest, const char *path, const char *source, const char *target) {
+// Returns the new entry, or NULL.
+static cJSON *add_file(Manifest *manifest, const char *path, const char *source, const char *target) {
     const char *inner = path + strlen(source) + 1;
     OWNED_TEXT char *name = path_from(target, inner);
-    if (json_get(manifest->files, name)) return;
+    if (json_get(manifest->files, name)) return NULL;
     struct stat status;
     if (stat(path, &status) != 0) {
         fault(manifest->error, "cannot read %s: %s", path, strerror(errno));
-        return;
+        return NULL;
     }
     cJSON *file = cJSON_AddObjectToObject(manifest->files, name);
     json_set_text(file, "path", path);
     json_set_number(file, "size", (double)status.st_size);
     json_set_text(file, "stamp", file_stamp(&status).hex);
+    return file;
 }
 
 static void add_weight_files(Manifest *manifest, const WeightFiles *files, const char *source, const char *target) {
-    for (int i = 0; i < files->file_count; i++) add_file(manifest, files->files[i].path, source, target);
+    for (int i = 0; i < files->file_count; i++) {
+        cJSON *file = add_file(manifest, files->files[i].path, source, target);
+        if (file) json_set_text(file, "content", weight_file_digest(&files->files[i]).hex);
+    }
+    OWNED_TEXT char *latest = path_from(files->folder, DEEPSPEED_LATEST_FILE);
+    if (files->follows_latest) add_file(manifest, latest, source, target);
     OWNED_JSON cJSON *names = folder_list(files->folder, "@(*.index.json|" SETUP_FILES ")", manifest->error);
     const cJSON *name;
     cJSON_ArrayForEach (name, names) {
@@ -54,6 +61,7 @@ static void add_model(Manifest *manifest, const Model *model, const char *parent
         add_weight_files(manifest, model->companions[i], files->folder, target);
     OWNED_JSON cJSON *settings = cJSON_CreateObject();
     json_set_copy(settings, "weights", json_get(model->settings, "weights"));
+    json_set_copy(settings, "weight_set", json_get(model->settings, "weight_set"));
     if (model->base) {
         OWNED_TEXT char *base = path_from(BASE_FOLDER, basename(model->base->files->path));
         OWNED_TEXT char *inside = path_from(target, BASE_FOLDER);
@@ -68,11 +76,11 @@ cJSON *model_manifest(const char *path, HashWatcher watcher, Error *error) {
     cJSON *description = cJSON_CreateObject();
     Model *model = model_open_with_sources(path, cJSON_AddObjectToObject(description, "sources"), error);
     if (model && model->files->listing) refuse(error, "%s is only a listing of tensors", path);
-    if (model && error->kind == ERROR_NONE) {
+    if (model && error->kind == ERROR_NONE && model_identify(model, watcher, description, error)) {
         add_model(&(Manifest){cJSON_AddObjectToObject(description, "files"), error}, model, ".");
         json_set_text(description, "entry", basename(path));
+        model_check_sources(model, error); // the sizes and stamps must be those of the files that were hashed
     }
-    if (model && error->kind == ERROR_NONE) model_identify(model, watcher, description, error);
     // A node names its copy by the manifest, and should keep it when a file here has only gained a name or a mode.
     cJSON_DeleteItemFromObjectCaseSensitive(description, "revision");
     model_close(&model);

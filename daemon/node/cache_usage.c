@@ -1,0 +1,105 @@
+#include "daemon/node/cache_usage.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "proto/util/digest.h"
+#include "proto/util/file.h"
+
+// A job must have time to reach a copy that has just been reported, and an announcement to reach the coordinator.
+enum { MIN_UNUSED_SECONDS = 60, NOTICE_SECONDS = 2 };
+
+char *cache_file_path(const CacheUsage *usage, const cJSON *file) {
+    const char *content = json_text(file, "content", "");
+    return is_digest(content) ? must_format("%s/%s.file", usage->folder, content) : NULL;
+}
+
+static void mark_used(const CacheUsage *usage, cJSON *holding) {
+    cJSON_DeleteItemFromObjectCaseSensitive(holding, "withdrawn_at");
+    const cJSON *digest;
+    cJSON_ArrayForEach (digest, json_get(holding, "digests")) {
+        OWNED_TEXT char *lock = must_format("%s/%s.lock", usage->folder, digest->valuestring);
+        if (utimensat(AT_FDCWD, lock, NULL, 0) != 0 && errno != ENOENT && errno != ENOTDIR)
+            log_line("cannot touch %s: %s", lock, strerror(errno));
+    }
+}
+
+void cache_usage_hold(CacheUsage *usage, const char *name, const char *offer, const cJSON *files) {
+    cJSON *holding = cJSON_GetObjectItemCaseSensitive(usage->held, name);
+    if (!holding) {
+        holding = cJSON_AddObjectToObject(usage->held, name);
+        cJSON_AddObjectToObject(holding, "offers");
+        cJSON *digests = cJSON_AddArrayToObject(holding, "digests");
+        cJSON_AddItemToArray(digests, cJSON_CreateString(name));
+        const cJSON *file;
+        cJSON_ArrayForEach (file, files)
+            if (is_digest(json_text(file, "content", "")))
+                cJSON_AddItemToArray(digests, cJSON_Duplicate(json_get(file, "content"), false));
+    }
+    json_set(cJSON_GetObjectItemCaseSensitive(holding, "offers"), offer, cJSON_CreateTrue());
+    mark_used(usage, holding);
+}
+
+void cache_usage_note_paths(CacheUsage *usage, const cJSON *value) {
+    size_t length = strlen(usage->folder);
+    if (cJSON_IsString(value) && text_starts_with(value->valuestring, usage->folder) &&
+        value->valuestring[length] == '/') {
+        OWNED_TEXT char *name = must_format("%.*s", DIGEST_LENGTH, value->valuestring + length + 1);
+        cJSON *holding = cJSON_GetObjectItemCaseSensitive(usage->held, name);
+        if (holding) mark_used(usage, holding);
+    }
+    for (const cJSON *member = value->child; member; member = member->next) cache_usage_note_paths(usage, member);
+}
+
+static bool is_recent(const CacheUsage *usage, const char *digest, const char *extension, double seconds) {
+    OWNED_TEXT char *path = must_format("%s/%s%s", usage->folder, digest, extension);
+    struct stat status;
+    return lstat(path, &status) == 0 &&
+           difftime(time(NULL), status.st_mtime) <= (seconds > MIN_UNUSED_SECONDS ? seconds : MIN_UNUSED_SECONDS);
+}
+
+static bool is_stale(const CacheUsage *usage, const char *digest, double seconds) {
+    return !is_recent(usage, digest, ".lock", seconds) && !is_recent(usage, digest, "", seconds);
+}
+
+static void withdraw(const CacheUsage *usage, cJSON *holding) {
+    json_set_number(holding, "withdrawn_at", now_seconds());
+    const cJSON *offer;
+    cJSON_ArrayForEach (offer, json_get(holding, "offers")) {
+        OWNED_MESSAGE Message *message = message_new(MESSAGE_HOLDING);
+        message_set_text(message, "offer", offer->string);
+        message_set_text(message, "state", "missing");
+        uplink_send(usage->uplink, message);
+    }
+}
+
+static bool is_held(const CacheUsage *usage, const char *digest) {
+    const cJSON *holding;
+    cJSON_ArrayForEach (holding, usage->held)
+        if (json_lists(json_get(holding, "digests"), digest)) return true;
+    return false;
+}
+
+void cache_usage_sweep(CacheUsage *usage, double seconds) {
+    for (cJSON *holding = usage->held->child, *next; holding; holding = next) {
+        next = holding->next;
+        if (!json_get(holding, "withdrawn_at")) {
+            if (is_stale(usage, holding->string, seconds)) withdraw(usage, holding);
+        } else if (now_seconds() - json_number(holding, "withdrawn_at", 0) >= NOTICE_SECONDS) {
+            cJSON_Delete(cJSON_DetachItemViaPointer(usage->held, holding));
+        }
+    }
+    OWNED_JSON cJSON *names = folder_exists(usage->folder) ? folder_list(usage->folder, "*", &(Error){0}) : NULL;
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names) {
+        OWNED_TEXT char *path = path_from(usage->folder, name->valuestring);
+        OWNED_TEXT char *digest = must_format("%.*s", DIGEST_LENGTH, name->valuestring);
+        Error error = {0};
+        if (is_digest(digest) && is_stale(usage, digest, seconds) && !is_held(usage, digest) &&
+            !folder_remove(path, &error))
+            log_line("%s", error.text);
+    }
+}

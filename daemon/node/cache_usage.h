@@ -1,0 +1,27 @@
+// When the things in a node's cache were last used, and their removal.
+//
+// Each is named by a digest: DIGEST is a model's folder, and DIGEST.file a weight file to which such folders link. A
+// use is recorded in the time of DIGEST.lock, where nodes that share the cache see it. A weight file is never touched
+// or hard-linked, since workers and the cache of hashes would take that for a change.
+#pragma once
+
+#include "daemon/node/uplink.h"
+
+typedef struct {
+    const char *folder;
+    Uplink *uplink;
+    cJSON *held; // by a folder's digest: the `offers` that it answers, and the `digests` of it and its weight files
+} CacheUsage;
+
+// The path of the weight file that a manifest's entry stands for, or NULL if it is not shared. The caller frees it.
+char *cache_file_path(const CacheUsage *usage, const cJSON *file);
+
+// Records that the folder `name` is wanted for an offer, whose manifest has these `files`.
+void cache_usage_hold(CacheUsage *usage, const char *name, const char *offer, const cJSON *files);
+
+// Records a use of every held folder that any text in `value` is a path into.
+void cache_usage_note_paths(CacheUsage *usage, const cJSON *value);
+
+// Removes what has been unused for `seconds`. The coordinator is first told that a held folder is going, and the folder
+// stays until a later call, in case a job was already on its way.
+void cache_usage_sweep(CacheUsage *usage, double seconds);

@@ -1,0 +1,105 @@
+"""A node fetches only the files that it lacks, and removes those that it no longer uses."""
+
+import os
+import re
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import read_stored, wait_until, write_stored
+from harness.checkpoints import shifted, write_torch
+
+ASK = ["Why?", "--task", "ask", "--max-tokens", 3, "--seed", 1]
+WEIGHTS = "model.safetensors"
+
+
+@pytest.fixture
+def coordinator(start_coordinator, programs, tiny):
+    """It has a base, and two fine-tunes of it: one file's sets of weights, in a DeepSpeed folder."""
+    base = shutil.copytree(tiny, Path("theirs/base").absolute())
+    first = shifted(read_stored(base / WEIGHTS), "llm.model.norm.")
+    step = Path("run/global_step1")
+    step.mkdir(parents=True)
+    Path("run/latest").write_text(step.name)
+    (name,) = first
+    both = {"module": first[name], "ema": shifted(first, name)[name]}
+    write_torch(step / "mp_rank_00_model_states.pt", both, lambda state: {k: {name: t} for k, t in state.items()})
+    coordinator = start_coordinator("--models", "theirs", using=programs)
+    for key in both:
+        coordinator("models", "add", key, "run", "--base", "base", "--weights", key)
+    return coordinator
+
+
+@pytest.fixture
+def start_node(coordinator, join, sanitized):
+    Path("ours").mkdir()
+    return lambda **options: join(coordinator, "far", "--models", "ours", programs=sanitized, **options)
+
+
+def copies_of_base(node):
+    size = Path("theirs/base", WEIGHTS).stat().st_size
+    return [path for path in node.state.rglob("*") if path.lstat().st_size == size]
+
+
+def test_fine_tunes_share_one_copy_of_their_base(coordinator, start_node):
+    node = start_node()
+    coordinator("pause")
+    jobs = [coordinator.submit(*ASK, "-m", name) for name in ("module", "ema")]
+    coordinator("resume")
+    for job in jobs:
+        coordinator("wait", job)
+    (copy,) = copies_of_base(node)
+    changed_at = copy.stat().st_ctime_ns
+    coordinator("run", *ASK, "-m", "base")
+    assert (copies_of_base(node), copy.stat().st_ctime_ns, len(node.fetched())) == ([copy], changed_at, 3)
+    written = re.search(r"wchar: (\d+)", Path(f"/proc/{node.process.pid}/io").read_text())
+    assert int(written[1]) < 2 * copy.stat().st_size
+
+
+@pytest.mark.slow
+def test_a_damaged_shared_file_is_fetched_again(coordinator, start_node):
+    node = start_node()
+    coordinator("run", *ASK, "-m", "base")
+    node.end(signal.SIGTERM)
+    (copy,) = copies_of_base(node)
+    tensors = read_stored(copy)
+    write_stored(copy, tensors | shifted(tensors, "proj_out."))
+    node.start()
+    coordinator("run", *ASK, "-m", "ema")
+    assert copy.read_bytes() == Path("theirs/base", WEIGHTS).read_bytes()
+    assert "cannot run" not in node.log.read_text()
+
+
+@pytest.mark.slow
+def test_an_installed_base_of_any_name_is_used_while_it_is_there(coordinator, start_node, tiny):
+    own = Path(shutil.copytree(tiny, "ours/another-name"))
+    changed_at = (own / WEIGHTS).stat().st_ctime_ns
+    node = start_node()
+    answer = coordinator("run", *ASK, "-m", "ema")
+    assert (copies_of_base(node), (own / WEIGHTS).stat().st_ctime_ns) == ([], changed_at)
+    node.end(signal.SIGTERM)
+    shutil.rmtree(own)
+    node.start()
+    assert coordinator("run", *ASK, "-m", "ema") == answer
+    assert len(copies_of_base(node)) == 1
+
+
+@pytest.mark.slow
+def test_a_running_node_removes_what_no_job_has_used(coordinator, start_node):
+    node = start_node(config="remove_after = 10s\n")
+    answers = {name: coordinator("run", *ASK, "-m", name) for name in ("module", "ema")}
+    locks, earlier = list(node.state.glob("fetched/*.lock")), int(time.time()) - 1
+    for lock in locks:
+        os.utime(lock, (earlier, earlier))
+    coordinator("run", *ASK, "-m", "ema")
+    for lock in locks:
+        if lock.stat().st_mtime == earlier:
+            for path in lock.parent.glob(f"{lock.stem}*"):
+                os.utime(path, (0, 0))
+    wait_until(lambda: len(node.fetched()) == 1 and len(list(node.state.glob("fetched/*.file"))) == 2)
+    assert [model["name"] for model in coordinator.nodes()["far"]["models"]] == ["ema"]
+    assert {name: coordinator("run", *ASK, "-m", name) for name in answers} == answers
+    assert "cannot run" not in coordinator.log.read_text()
