@@ -89,27 +89,25 @@ cJSON *queue_first_text_job(Store *store, int priority) {
         ARGS(INT(priority)));
 }
 
-#define FIRST_AFTER_VARIANT(variant)                                                                \
-    "(SELECT later.id FROM jobs AS later INDEXED BY queued_by_variant WHERE later.state = 'queued'" \
-    " AND later.variant > " variant " ORDER BY later.variant, later.id LIMIT 1)"
-
 // The query skips from each variant to the next, so a long batch costs no more than a single job.
 cJSON *queue_first_of_each_kind(Store *store) {
-    cJSON *jobs =
-        db_rows(store->db,
-                "WITH RECURSIVE firsts (job) AS (SELECT " FIRST_AFTER_VARIANT(
-                    "0") " UNION ALL"
-                         " SELECT " FIRST_AFTER_VARIANT(
-                             "jobs.variant") " FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job"
-                                             " LIMIT ?), ranked AS (SELECT jobs.id AS job, row_number() OVER "
-                                             "(PARTITION BY model, fingerprint, precision,"
-                                             " kernels, json_extract(rows.job, '$.task') ORDER BY priority DESC, turn, "
-                                             "jobs.id) AS place"
-                                             " FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job" WITH_ITS_ROW ")"
-                                             " SELECT " CANDIDATE
-                                             " FROM ranked CROSS JOIN jobs ON jobs.id = ranked.job" WITH_ITS_ROW
-                                             " WHERE place = 1 ORDER BY priority DESC, turn, jobs.id",
-                ARGS(INT(VARIANTS_SEEN)));
+    static const char sql[] =
+        "WITH RECURSIVE firsts (job) AS ("
+        "  SELECT (SELECT id FROM jobs INDEXED BY queued_by_variant"
+        "          WHERE state = 'queued' ORDER BY variant, id LIMIT 1)"
+        "  UNION ALL"
+        "  SELECT (SELECT later.id FROM jobs AS later INDEXED BY queued_by_variant"
+        "          WHERE later.state = 'queued' AND later.variant > jobs.variant"
+        "          ORDER BY later.variant, later.id LIMIT 1)"
+        "  FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job LIMIT ?),"
+        " ranked AS ("
+        "  SELECT jobs.id AS job, row_number() OVER ("
+        "    PARTITION BY model, fingerprint, precision, kernels, json_extract(rows.job, '$.task')"
+        "    ORDER BY priority DESC, turn, jobs.id) AS place"
+        "  FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job" WITH_ITS_ROW ")"
+        " SELECT " CANDIDATE " FROM ranked CROSS JOIN jobs ON jobs.id = ranked.job" WITH_ITS_ROW
+        " WHERE place = 1 ORDER BY priority DESC, turn, jobs.id";
+    cJSON *jobs = db_rows(store->db, sql, ARGS(INT(VARIANTS_SEEN)));
     for (cJSON *job = jobs->child, *next; job; job = next) {
         next = job->next;
         if (!may_start(store, job)) cJSON_Delete(cJSON_DetachItemViaPointer(jobs, job));
