@@ -19,6 +19,13 @@ static cJSON_bool is_count(const cJSON *value) {
            value->valuedouble == (double)(int64_t)value->valuedouble;
 }
 
+static cJSON_bool is_list_of_counts(const cJSON *list) {
+    const cJSON *value;
+    cJSON_ArrayForEach (value, list)
+        if (!is_count(value)) return false;
+    return cJSON_IsArray(list);
+}
+
 static cJSON_bool is_int(const cJSON *value) {
     return json_is_int(value) && value->valueint >= 0;
 }
@@ -82,6 +89,7 @@ static const Member MEMBERS[] = {
     {"priority", is_priority, "a whole number from -1000 to 1000"},
     {"seed", is_seed, "a seed"},
     {"id", is_id, "a job's or a batch's id"},
+    {"sizes", is_list_of_counts, "a list of whole numbers"},
     {"ids", cJSON_IsArray, "a list of ids"},
 };
 
@@ -118,6 +126,7 @@ static const RequestRule RULES[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_MODELS] = {"", "", .form = {ANYONE, .handle = handle_models}},
     [MESSAGE_DESCRIBE] = {" model ", " outline ", .form = INSPECTS},
     [MESSAGE_UPLOAD] = {"", "", {ANYONE, .handle = handle_upload}, .blob = "data"},
+    [MESSAGE_UPLOAD_MANY] = {" sizes ", "", {ANYONE, .begin = begin_uploads}, .blob = "data"},
     [MESSAGE_SUBMIT] = {" model ", SUBMIT_MEMBERS "label sweep ", INSPECTS, .blob = "rows"},
     [MESSAGE_RUN] = {" model job ", SUBMIT_MEMBERS "trace fresh preview keep ", .form = INSPECTS},
     [MESSAGE_LIST] = {"", " id state after limit newest_first full ", .form = {ANYONE, .handle = handle_list}},

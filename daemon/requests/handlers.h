@@ -8,7 +8,7 @@
 // Returns the answer, or NULL with an error.
 typedef Message *RequestHandler(Requests *requests, const Message *request, Error *error);
 RequestHandler handle_models;                                                               // models.c
-RequestHandler handle_upload;                                                               // submit.c
+RequestHandler handle_upload;                                                               // upload.c
 RequestHandler handle_list, handle_batches, handle_status, handle_get;                      // queries.c
 RequestHandler handle_pause, handle_drain, handle_scale;                                    // control.c
 RequestHandler handle_nodes, handle_node_change, handle_invite, handle_keys, handle_revoke; // nodes.c
@@ -17,6 +17,8 @@ RequestHandler handle_nodes, handle_node_change, handle_invite, handle_keys, han
 typedef bool AsyncRequestHandler(Requests *requests, const Peer *client, Message **request, Error *error);
 // Changes the jobs in the request's `ids`, and answers once the change is on the disk.
 AsyncRequestHandler begin_job_change; // control.c
+// Handles `upload_many`, and answers once the files are on the disk.
+AsyncRequestHandler begin_uploads; // upload.c
 // Handles `describe`, `submit` and `run`, which need their models inspected first.
 AsyncRequestHandler begin_inspection; // models.c
 

@@ -8,8 +8,6 @@
 #include "proto/util/file.h"
 #include "proto/util/text.h"
 
-enum { MAX_PENDING = 4096, MAX_PENDING_MB = 2048 };
-
 // A request that waits while each of its models in turn is described and then, in a batch, checks its rows.
 typedef struct {
     Operation scan; // finds the models of a batch's rows
@@ -124,11 +122,7 @@ Message *handle_models(Requests *requests, const Message *request, Error *error)
 }
 
 bool begin_inspection(Requests *requests, const Peer *client, Message **request, Error *error) {
-    size_t bytes = requests->pending_bytes + message_blob_bytes(*request);
-    if (requests->inspector->count >= MAX_PENDING || bytes >> 20 >= MAX_PENDING_MB)
-        return fault(error,
-                     "the daemon has its limit of %d requests, or %d MB, to read; try again, or submit one batch",
-                     MAX_PENDING, MAX_PENDING_MB);
+    if (!requests_have_room(requests, *request, error)) return false;
     NamedModels models = {0};
     if (!named_models_add(&models, json_text((*request)->header, "model", ""), requests->config, client, error)) {
         named_models_release(&models);
@@ -136,7 +130,7 @@ bool begin_inspection(Requests *requests, const Peer *client, Message **request,
     }
     Pending *pending = must_alloc(sizeof *pending);
     *pending = (Pending){{scan_row, .finish = on_scanned}, requests, *client, message_move(request), .models = models};
-    requests->pending_bytes = bytes;
+    requests->pending_bytes += message_blob_bytes(pending->message);
     if (message_blob(pending->message, "rows"))
         operations_start(&requests->store->operations, &pending->scan);
     else

@@ -20,6 +20,9 @@ typedef struct {
     const Peer *client;   // the sender, while a RequestHandler runs
 } Requests;
 
+// Whether the daemon can hold one more request until it is answered.
+bool requests_have_room(const Requests *requests, const Message *request, Error *error);
+
 // Sends and frees the answer. If the answer is NULL or the store has failed, sends the error as a refusal.
 void requests_reply(Requests *requests, const Peer *client, const Message *request, Message *answer, Error *error);
 

@@ -1,28 +1,13 @@
-// The requests that bring work: upload, submit and run.
+// The requests that bring work: submit and run.
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/requests/admission.h"
 #include "daemon/requests/handlers.h"
-#include "daemon/store/files/uploads.h"
 #include "daemon/store/jobs/listing.h"
 #include "daemon/store/jobs/removal.h"
-#include "proto/job/job.h"
 #include "proto/util/units.h"
-
-Message *handle_upload(Requests *requests, const Message *request, Error *error) {
-    const Blob *data = message_blob(request, "data");
-    if (!data || data->size > MAX_INPUT_BYTES) {
-        refuse(error, "an upload needs a blob called data, of at most %d MB", MAX_INPUT_BYTES >> 20);
-        return NULL;
-    }
-    Digest digest;
-    if (!uploads_add(requests->store, data->data, data->size, &digest, error)) return NULL;
-    Message *answer = message_new(MESSAGE_UPLOADED);
-    message_set_text(answer, "file", digest.hex);
-    return answer;
-}
 
 // A `submit` or `run` on its way into the store. The operation keeps its jobs from starting until the request has been
 // answered, so that no event overtakes the answer.

@@ -3,7 +3,7 @@
 
 #include "proto/util/json.h"
 
-enum { MAX_BATCH_JOBS = 500000, MAX_BATCH_MODELS = 256 };
+enum { MAX_BATCH_JOBS = 500000, MAX_BATCH_MODELS = 256, MAX_UPLOAD_FILES = 1000 };
 enum { MAX_PRIORITY = 1000, MAX_INPUT_BYTES = 512 << 20, RECORD_VERSION = 1 };
 // A user is waiting for `latent run`, so its job goes before submitted ones.
 enum { RUN_PRIORITY = 1 };

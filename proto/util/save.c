@@ -89,6 +89,45 @@ bool save_file(const char *path, const struct iovec *pieces, int count, Error *e
     return save_with(path, write_pieces, &(Pieces){pieces, count, path}, error);
 }
 
+static bool write_temporary(const char *folder, const SavedFile *file, char **temporary, Error *error) {
+    OWNED_TEXT char *path = path_from(folder, file->name);
+    int descriptor = create_temporary(path, temporary);
+    if (descriptor < 0) return fault(error, "cannot write %s: %s", path, strerror(errno));
+    descriptor_write(descriptor, file->bytes.iov_base, file->bytes.iov_len, path, error);
+    if (close(descriptor) != 0) fault(error, "cannot write %s: %s", path, strerror(errno));
+    return error->kind == ERROR_NONE;
+}
+
+// syncfs reports the write errors that have happened since its descriptor was opened, so that is opened first.
+static bool save_with_one_sync(const char *folder, const SavedFile *files, int count, Error *error) {
+    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0) return fault(error, "cannot write in %s: %s", folder, strerror(errno));
+    char **temporaries = must_alloc(sizeof *temporaries * (size_t)count);
+    bool is_saved = true;
+    for (int i = 0; i < count && is_saved; i++) is_saved = write_temporary(folder, &files[i], &temporaries[i], error);
+    if (is_saved && syncfs(descriptor) != 0) is_saved = fault(error, "cannot write in %s: %s", folder, strerror(errno));
+    for (int i = 0; i < count && temporaries[i]; i++) {
+        if (is_saved && renameat(AT_FDCWD, temporaries[i], descriptor, files[i].name) != 0)
+            is_saved = fault(error, "cannot write %s in %s: %s", files[i].name, folder, strerror(errno));
+        if (!is_saved) (void)unlink(temporaries[i]); // the error that matters is already set
+        free(temporaries[i]);
+    }
+    free(temporaries);
+    close(descriptor);
+    return is_saved && folder_sync(folder, error);
+}
+
+// Syncing the whole file system also waits for other programs' writes, which only pays for many files.
+bool save_files(const char *folder, const SavedFile *files, int count, Error *error) {
+    enum { MANY_FILES = 16 };
+    if (count >= MANY_FILES) return save_with_one_sync(folder, files, count, error);
+    for (int i = 0; i < count; i++) {
+        OWNED_TEXT char *path = path_from(folder, files[i].name);
+        if (!save_file(path, &files[i].bytes, 1, error)) return false;
+    }
+    return true;
+}
+
 char *save_unique(const char *folder, const char *stem, const char *extension, struct iovec bytes, Error *error) {
     const char *slash = !*folder || folder[strlen(folder) - 1] == '/' ? "" : "/";
     for (int number = 1;; number++) {

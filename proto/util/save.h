@@ -16,5 +16,13 @@ bool save_file(const char *path, const struct iovec *pieces, int count, Error *e
 typedef bool WriteCallback(const void *context, int descriptor, Error *error);
 bool save_with(const char *path, WriteCallback *write_contents, const void *context, Error *error);
 
+typedef struct {
+    const char *name;
+    struct iovec bytes;
+} SavedFile;
+
+// As save_file for each of these files in a folder, but many of them share their syncs.
+bool save_files(const char *folder, const SavedFile *files, int count, Error *error);
+
 // Saves as FOLDER/STEM.EXTENSION, or as STEM-2 and so on if that exists. Returns the path, which the caller frees.
 char *save_unique(const char *folder, const char *stem, const char *extension, struct iovec bytes, Error *error);

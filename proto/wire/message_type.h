@@ -9,6 +9,7 @@
     X(MODELS, "models")                      \
     X(DESCRIBE, "describe")                  \
     X(UPLOAD, "upload")                      \
+    X(UPLOAD_MANY, "upload_many")            \
     X(SUBMIT, "submit")                      \
     X(RUN, "run")                            \
     X(LIST, "list")                          \

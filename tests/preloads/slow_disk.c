@@ -22,4 +22,9 @@ int fdatasync(int descriptor) {
     delay();
     return REAL(fdatasync)(descriptor);
 }
+
+int syncfs(int descriptor) {
+    delay();
+    return REAL(syncfs)(descriptor);
+}
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -15,27 +15,48 @@
 enum { FILES_PER_COMMIT = 100, UPLOAD_SECONDS = 3600, PIECE_BYTES = 1 << 20 };
 
 typedef struct {
-    const Digest *digest;
-    size_t size;
-} Upload;
+    const Upload *files;
+    int count;
+} RecordArgs;
 
-static void note_upload(Database *db, void *context) {
-    const Upload *upload = context;
-    db_run(
-        db,
-        "INSERT INTO uploads VALUES (?, ?, 1, ?) ON CONFLICT DO UPDATE SET unclaimed = unclaimed + 1, uploaded_at = ?3",
-        ARGS(TEXT(upload->digest->hex), INT(upload->size), REAL(wall_seconds())));
+static void record(Database *db, void *context) {
+    const RecordArgs *args = context;
+    for (const Upload *file = args->files; file < args->files + args->count; file++)
+        db_run(db,
+               "INSERT INTO uploads VALUES (?, ?, 1, ?) ON CONFLICT DO UPDATE SET unclaimed = unclaimed + 1, "
+               "uploaded_at = ?3",
+               ARGS(TEXT(file->digest.hex), INT(file->size), REAL(wall_seconds())));
 }
 
-// The row comes first, since a file that has none is never deleted.
+bool uploads_record(Store *store, const Upload *files, int count, Error *error) {
+    return store_change(store, STORE_GROWS, record, &(RecordArgs){files, count}, error) &&
+           store_prepare_for_file(store, error);
+}
+
+static bool is_present(const char *path, const Upload *file) {
+    size_t size;
+    OWNED_TEXT char *present = file_read(path, file->size, &size, &(Error){0});
+    return present && size == file->size && memcmp(present, file->bytes, size) == 0;
+}
+
+bool uploads_write(const Store *store, const Upload *files, int count, Error *error) {
+    OWNED_TEXT char *folder = store_input_path(store, "");
+    SavedFile *missing = must_alloc(sizeof *missing * ((size_t)count + 1));
+    int missing_count = 0;
+    for (const Upload *file = files; file < files + count; file++) {
+        OWNED_TEXT char *path = store_input_path(store, file->digest.hex);
+        if (!is_present(path, file))
+            missing[missing_count++] = (SavedFile){file->digest.hex, {(void *)file->bytes, file->size}};
+    }
+    bool is_saved = save_files(folder, missing, missing_count, error);
+    free(missing);
+    return is_saved;
+}
+
 bool uploads_add(Store *store, const void *bytes, size_t size, Digest *digest, Error *error) {
-    *digest = digest_of(bytes, size);
-    if (!store_change(store, STORE_GROWS, note_upload, &(Upload){digest, size}, error)) return false;
-    OWNED_TEXT char *path = store_input_path(store, digest->hex);
-    size_t present_size;
-    OWNED_TEXT char *present = file_read(path, size, &present_size, &(Error){0});
-    return (present && present_size == size && memcmp(present, bytes, size) == 0) ||
-           (store_prepare_for_file(store, error) && save_file(path, &(struct iovec){(void *)bytes, size}, 1, error));
+    Upload file = {bytes, size, digest_of(bytes, size)};
+    *digest = file.digest;
+    return uploads_record(store, &file, 1, error) && uploads_write(store, &file, 1, error);
 }
 
 typedef struct UploadRead {

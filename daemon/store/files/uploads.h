@@ -7,6 +7,17 @@
 
 bool uploads_add(Store *store, const void *bytes, size_t size, Digest *digest, Error *error);
 
+typedef struct {
+    const void *bytes;
+    size_t size;
+    Digest digest;
+} Upload;
+
+// The two steps of adding files. The rows come first, since a file that has none is never deleted. uploads_write may
+// run on another thread.
+bool uploads_record(Store *store, const Upload *files, int count, Error *error);
+bool uploads_write(const Store *store, const Upload *files, int count, Error *error);
+
 // Reads input files into messages' blobs a piece at a time, and checks each against its digest. It starts zeroed.
 typedef struct {
     struct UploadRead *files;
