@@ -1,4 +1,4 @@
-// The durable jobs: /v1/uploads and /v1/jobs. These outlast their clients, and the daemon.
+// The durable jobs: /v1/uploads, /v1/jobs and /v1/batches. These outlast their clients, and the daemon.
 #include "daemon/http/jobs.h"
 
 #include <inttypes.h>
@@ -92,6 +92,8 @@ void submit_job(Exchange *exchange, Error *error) {
         json_merge(job_request.files, files);
     OWNED_TEXT char *key = body_text(&exchange->body, "key", error);
     json_set_text(job_request.settings, "key", key);
+    OWNED_TEXT char *label = body_text(&exchange->body, "label", error);
+    json_set_text(job_request.settings, "label", label);
     job_request_take_record(&job_request, true, error);
     int count = body_whole(&exchange->body, "count", 1, MAX_BATCH_JOBS, 0, error);
     if (count) json_set_number(job_request.settings, "count", count);
@@ -112,6 +114,28 @@ void list_jobs(Exchange *exchange, Error *error) {
     OWNED_MESSAGE Message *answer = error->kind ? NULL : exchange_ask(exchange, request, error);
     if (!answer) return;
     json_set(answer->header, "jobs", jobs_of_answer(exchange, answer, false));
+    respond_json(&exchange->response, MHD_HTTP_OK, answer->header);
+}
+
+static void name_models(const Exchange *exchange, cJSON *batch) {
+    cJSON *names = cJSON_CreateArray();
+    const cJSON *folders = json_get(batch, "models"), *folder;
+    cJSON_ArrayForEach (folder, folders)
+        cJSON_AddItemToArray(names,
+                             cJSON_CreateString(catalogue_name_of(&exchange->http->catalogue, folder->valuestring)));
+    json_set(batch, "models", names);
+}
+
+void list_batches(Exchange *exchange, Error *error) {
+    OWNED_MESSAGE Message *request = message_new(MESSAGE_BATCHES);
+    message_set_number(request, "limit", USUAL_PAGE);
+    message_set_user_text(request, "before", exchange_query(exchange, "before"));
+    take_count_parameter("limit", exchange_query(exchange, "limit"), request, error);
+    OWNED_MESSAGE Message *answer = error->kind ? NULL : exchange_ask(exchange, request, error);
+    if (!answer) return;
+    cJSON *batches = message_json(answer, "batches"), *batch;
+    cJSON_ArrayForEach (batch, batches) name_models(exchange, batch);
+    json_set(answer->header, "batches", batches);
     respond_json(&exchange->response, MHD_HTTP_OK, answer->header);
 }
 

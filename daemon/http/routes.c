@@ -55,6 +55,7 @@ const Route HTTP_ROUTES[] = {
     {"GET", "/v1/jobs/*/preview", serve_preview, .query = ""},
     {"GET", "/v1/jobs/*/results/*", serve_result, .query = " sha256 size format quality ", .is_public = true},
     {"POST", "/v1/jobs/*/*", change_job, .query = ""},
+    {"GET", "/v1/batches", list_batches, .query = " before limit ", .refresh_models = refresh_names},
     {"GET", "/v1/events", stream_events, .query = " since ", .refresh_models = refresh_names},
     {0},
 };

@@ -5,12 +5,12 @@
 
 extern const Route HTTP_ROUTES[];
 
-Step serve_asset;                                              // web/assets.c
-Step serve_health, serve_readiness, serve_metrics;             // metrics.c
-Step list_models, show_model, list_speech_models;              // openai/models.c
-Step generate_pictures, edit_pictures;                         // openai/images.c
-Step complete_chat;                                            // openai/chat.c
-Step speak, list_voices;                                       // openai/speech.c
-Step upload_file, submit_job, list_jobs, show_job, change_job; // jobs.c
-Step serve_result, serve_preview;                              // results.c
-Step stream_events;                                            // events.c
+Step serve_asset;                                                            // web/assets.c
+Step serve_health, serve_readiness, serve_metrics;                           // metrics.c
+Step list_models, show_model, list_speech_models;                            // openai/models.c
+Step generate_pictures, edit_pictures;                                       // openai/images.c
+Step complete_chat;                                                          // openai/chat.c
+Step speak, list_voices;                                                     // openai/speech.c
+Step upload_file, submit_job, list_jobs, list_batches, show_job, change_job; // jobs.c
+Step serve_result, serve_preview;                                            // results.c
+Step stream_events;                                                          // events.c
