@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "proto/job/field.h"
+#include "proto/util/file.h"
 #include "proto/util/text.h"
 
 static char *flag_name(const char *word) {
@@ -27,7 +28,20 @@ static bool refuse_unknown(const Command *command, const char *flag, Error *erro
 }
 
 static bool may_repeat(int option) {
-    return option == OPTION_COLUMN || option == OPTION_CARRY;
+    return option == OPTION_COLUMN || option == OPTION_CARRY || option == OPTION_EACH || option == OPTION_SWEEP;
+}
+
+// These would otherwise be taken for fields, and refused as such.
+static bool check_is_not_for_submit(const Command *command, const char *name, Error *error) {
+    static const OptionId options[] = {OPTION_BATCH, OPTION_EACH, OPTION_SWEEP, OPTION_SUFFIX, OPTION_LABEL};
+    const char *task = command_task(command);
+    for (int i = 0; i < COUNT_OF(options); i++)
+        if (name_matches(name, OPTIONS[options[i]].name))
+            return refuse(error,
+                          "--%s is for jobs that are queued; use `latent submit%s%s` with the same options, and then "
+                          "`latent get`",
+                          OPTIONS[options[i]].name, task ? " --task " : "", task ? task : "");
+    return true;
 }
 
 // Sets `*used` if the flag took `next`, which may be NULL, as its value.
@@ -48,7 +62,7 @@ static bool read_flag(Arguments *arguments, const char *flag, const char *next, 
     if (option < 0) {
         OWNED_TEXT char *name = flag_name(flag);
         cJSON_AddItemToObject(arguments->fields, name, value ? cJSON_CreateString(value) : cJSON_CreateNull());
-        return true;
+        return check_is_not_for_submit(command, name, error);
     }
     if (!value) return refuse(error, "%.*s needs a value; see latent %s --help", shown, flag, command->name);
     if (!*value) return refuse(error, "%.*s needs a value, and was given an empty one", shown, flag);
@@ -69,6 +83,13 @@ static bool check_operands(const Arguments *arguments, Error *error) {
            refuse(error, "too few arguments; the form is latent %s %s", command->name, command->operands);
 }
 
+// A shell turns `--each *.jpg` into `--each a.jpg b.jpg`, and the second file must not become the prompt.
+static bool continues_each(const Arguments *arguments, const char *previous, const char *word) {
+    const StringList *patterns = &arguments->values[OPTION_EACH];
+    return patterns->count > 0 && strcmp(previous, patterns->items[patterns->count - 1]) == 0 &&
+           file_exists(previous) && file_exists(word);
+}
+
 bool arguments_parse(Arguments *arguments, const Command *command, int argc, char **argv, Error *error) {
     *arguments = (Arguments){command, must_alloc(sizeof(char *) * ((size_t)argc + 1)), .fields = cJSON_CreateObject()};
     bool flags_ended = false;
@@ -77,6 +98,8 @@ bool arguments_parse(Arguments *arguments, const Command *command, int argc, cha
         bool used_next = false;
         if (!flags_ended && strcmp(word, "--") == 0)
             flags_ended = true;
+        else if (i > 0 && continues_each(arguments, argv[i - 1], word))
+            string_list_add(&arguments->values[OPTION_EACH], word);
         else if (flags_ended || word[0] != '-' || (!word[1] && !command->takes_job) || isdigit((unsigned char)word[1]))
             arguments->operands[arguments->operand_count++] = word;
         else if (!read_flag(arguments, word, argv[i + 1], &used_next, error))

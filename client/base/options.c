@@ -34,6 +34,17 @@ const Option OPTIONS[OPTION_TOTAL] = {
                            NULL},
     [OPTION_CARRY] = {"carry", "KEY", "only carry that column or key along, whatever it looks like; may be repeated", 0,
                       NULL},
+    [OPTION_EACH] = {"each", "PATTERN|DIR",
+                     "a job for each picture, sound or safetensors file, or for the prompt in each .txt file, as in "
+                     "'photos/**/*.jpg'; may be repeated",
+                     0, NULL},
+    [OPTION_SWEEP] = {"sweep", "NAME=A,B",
+                      "run everything with each of these values of a field, the model, the precision or the voice, and "
+                      "with the same seeds; may be repeated. Give values that hold commas as a JSON list",
+                      0, NULL},
+    [OPTION_SUFFIX] = {"suffix", "TEXT", "append this to every prompt, such as an instruction to answer in one word", 0,
+                       NULL},
+    [OPTION_LABEL] = {"label", "TEXT", "a note on the batch, which `latent batches` shows", 0, NULL},
     [OPTION_PRIORITY] = {"priority", "N",
                          "from -1000 to 1000; higher goes first (default: 0 for submit, 1 for a job that you wait for)",
                          0, NULL},

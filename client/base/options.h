@@ -15,6 +15,10 @@ typedef enum {
     OPTION_COLUMN,
     OPTION_KEEP_EXTRA,
     OPTION_CARRY,
+    OPTION_EACH,
+    OPTION_SWEEP,
+    OPTION_SUFFIX,
+    OPTION_LABEL,
     OPTION_PRIORITY,
     OPTION_KEY,
     OPTION_SUBMITTER,
@@ -57,6 +61,8 @@ typedef enum {
     OPTION_HELP,
     OPTION_TOTAL
 } OptionId;
+
+_Static_assert(OPTION_TOTAL <= 64, "a command lists its options as the bits of a uint64_t");
 
 typedef struct {
     const char *name;

@@ -38,7 +38,9 @@ const Command COMMANDS[] = {
     {"submit", "[PROMPT]", "queue a job or a batch, and print its id",
      "The id is printed once the jobs are on the disk. The task is the model's first unless --task names another. "
      "--seed is the batch's seed, from which each sample's derives.",
-     command_submit, ANY_JOB | WITH(BATCH) | WITH(FORMAT) | WITH(COLUMN) | WITH(KEEP_EXTRA) | WITH(CARRY) | WITH(KEY),
+     command_submit,
+     ANY_JOB | WITH(BATCH) | WITH(FORMAT) | WITH(COLUMN) | WITH(KEEP_EXTRA) | WITH(CARRY) | WITH(EACH) | WITH(SWEEP) |
+         WITH(SUFFIX) | WITH(LABEL) | WITH(KEY),
      .max_operands = 1, .takes_job = true},
     {"wait", "ID...", "wait until jobs or batches have ended",
      "Exits with 1, naming them, if any failed or was cancelled.", command_wait, PLAIN, .min_operands = 1,
@@ -54,6 +56,7 @@ const Command COMMANDS[] = {
      "current state.",
      command_watch, LISTING | WITH(NO_PREVIEW), .max_operands = 1},
     {"jobs", "[ID]", "list jobs", NULL, command_jobs, LISTING | WITH(STATUS) | WITH(LIMIT), .max_operands = 1},
+    {"batches", "", "list batches", NULL, command_batches, LISTING | WITH(LIMIT), .max_operands = 0},
     {"workers", "", "list the worker processes", NULL, command_workers, LISTING, .max_operands = 0},
     {"top", "", "show the queue, the workers and the jobs in flight, live", "q quits. Off a terminal it prints once.",
      command_top, LISTING, .max_operands = 0},

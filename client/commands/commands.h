@@ -13,7 +13,7 @@ CommandHandler command_run; // also serves the commands that are named after a t
 CommandHandler command_submit, command_get;
 CommandHandler command_pull, command_models, command_voices, command_inspect, command_bench;
 CommandHandler command_wait, command_watch, command_drain;
-CommandHandler command_jobs, command_workers, command_top;
+CommandHandler command_jobs, command_batches, command_workers, command_top;
 CommandHandler command_change, command_scale; // command_change serves cancel, retry, priority and others
 CommandHandler command_nodes, command_invite, command_keys, command_revoke;
 CommandHandler command_backup;

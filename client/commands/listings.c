@@ -1,5 +1,6 @@
-// `latent jobs` and `latent workers`.
+// `latent jobs`, `latent batches` and `latent workers`.
 #include <limits.h>
+#include <time.h>
 
 #include "client/commands/commands.h"
 #include "client/connection/job_pager.h"
@@ -8,7 +9,7 @@
 #include "client/terminal/tables.h"
 #include "proto/util/units.h"
 
-enum { TABLE_JOBS = 40 };
+enum { TABLE_ROWS = 40 };
 
 static void print_job(const cJSON *job, bool as_json, bool is_first) {
     OWNED_TEXT char *text = as_json ? cJSON_PrintUnformatted(job) : NULL;
@@ -44,7 +45,7 @@ static void print_footer(const JobPager *pager, const char *status, int shown) {
 
 static bool list_jobs(Connection *connection, const Arguments *arguments, Error *error) {
     const char *const *options = arguments->options;
-    int limit = options[OPTION_JSON] ? 0 : TABLE_JOBS, shown = 0;
+    int limit = options[OPTION_JSON] ? 0 : TABLE_ROWS, shown = 0;
     if (options[OPTION_LIMIT] && !parse_whole(options[OPTION_LIMIT], "--limit", 1, INT_MAX, &limit, error))
         return false;
     JobPager pager = {connection, .request = request_for_id(MESSAGE_LIST, arguments->operands[0])};
@@ -63,6 +64,43 @@ static bool list_jobs(Connection *connection, const Arguments *arguments, Error 
 
 bool command_jobs(const Arguments *arguments, Error *error) {
     return with_connection(list_jobs, arguments, error);
+}
+
+// Returns the latest `limit` batches, oldest first, and sets `*has_more` if there are others. The caller frees them.
+static cJSON *read_batches(Connection *connection, int limit, bool *has_more, Error *error) {
+    cJSON *latest = cJSON_CreateArray();
+    OWNED_MESSAGE Message *request = message_new(MESSAGE_BATCHES);
+    for (int left = limit; !*has_more;) {
+        OWNED_MESSAGE Message *answer = connection_request(connection, request, error);
+        OWNED_JSON cJSON *page = answer ? message_json(answer, "batches") : NULL;
+        if (!page || !page->child) break;
+        json_set_copy(request->header, "before", json_get(page->child->prev, "id"));
+        for (; page->child && left > 0; left--)
+            cJSON_InsertItemInArray(latest, 0, cJSON_DetachItemViaPointer(page, page->child));
+        *has_more = page->child != NULL;
+    }
+    return latest;
+}
+
+static bool list_batches(Connection *connection, const Arguments *arguments, Error *error) {
+    const char *const *options = arguments->options;
+    int limit = options[OPTION_JSON] ? INT_MAX : TABLE_ROWS;
+    if (options[OPTION_LIMIT] && !parse_whole(options[OPTION_LIMIT], "--limit", 1, INT_MAX, &limit, error))
+        return false;
+    bool has_more = false;
+    OWNED_JSON cJSON *batches = read_batches(connection, limit, &has_more, error);
+    if (error->kind != ERROR_NONE) return false;
+    if (options[OPTION_JSON]) return print_json(batches);
+    StringList lines = {0};
+    if (batches->child) lines_add_batches(&lines, batches, (double)time(NULL));
+    lines_print(&lines, stdout);
+    if (!batches->child) fputs("no batches\n", stderr);
+    if (has_more) fprintf(stderr, "these are the latest %d, and --limit shows more\n", limit);
+    return true;
+}
+
+bool command_batches(const Arguments *arguments, Error *error) {
+    return with_connection(list_batches, arguments, error);
 }
 
 static bool list_workers(Connection *connection, const Arguments *arguments, Error *error) {

@@ -1,4 +1,4 @@
-// `latent submit`: queues a job, or the rows of a batch file, and prints the id.
+// `latent submit`: queues a job or a batch, and prints the id.
 #include <stdio.h>
 #include <string.h>
 
@@ -23,7 +23,8 @@ static bool list_all_classes(JobSpec *spec, BatchFile *file, Error *error) {
                 *field = json_get(json_get(task, "fields"), "class");
     const char *typed = cJSON_GetStringValue(cJSON_GetObjectItem(spec->arguments->fields, "class"));
     if (!field || !typed || !name_matches(typed, "all")) return task != NULL;
-    if (file->text) return refuse(error, "--class all and --batch each give the rows; keep one");
+    if (file->text || spec->arguments->options[OPTION_EACH])
+        return refuse(error, "--class all and --%s each give the rows; keep one", file->text ? "batch" : "each");
     cJSON_DeleteItemFromObject(spec->arguments->fields, "class");
     Buffer rows = {0};
     for (int number = 0; number <= json_int(field, "max", 0); number++) {
@@ -37,13 +38,16 @@ static bool list_all_classes(JobSpec *spec, BatchFile *file, Error *error) {
 
 static bool send_request(JobSpec *spec, Connection *connection, BatchFile *file, Error *error) {
     if (!list_all_classes(spec, file, error)) return false;
+    const char *const *options = spec->arguments->options;
+    bool has_rows = file->text || options[OPTION_EACH] || spec->sweep;
+    if (options[OPTION_LABEL] && !has_rows && !options[OPTION_COUNT])
+        return refuse(error, "--label is for a batch; give --count 1 to make this job one");
     OWNED_MESSAGE Message *answer =
-        file->text ? batch_submit(spec, connection, file, error) : submit_job(spec, connection, error);
+        has_rows ? batch_submit(spec, connection, file, error) : submit_job(spec, connection, error);
     if (!answer) return false;
     OWNED_TEXT char *id = value_text(json_get(answer->header, "id")),
                     *seed = value_text(json_get(answer->header, "seed"));
     puts(id);
-    const char *const *options = spec->arguments->options;
     int jobs = counts_total(json_get(answer->header, "counts"));
     if (options[OPTION_QUIET]) return true;
     if (!json_flag(answer->header, "new") && options[OPTION_KEY])
@@ -60,6 +64,9 @@ bool command_submit(const Arguments *arguments, Error *error) {
         return refuse(
             error,
             "--column, --carry, --format and --keep-extra are for a batch file; give --batch, or leave them out");
+    if (options[OPTION_BATCH] && options[OPTION_EACH])
+        return refuse(error, "--batch and --each both give the rows; name the files in a column of the batch file, or "
+                             "ask each file several questions with --sweep prompt=...");
     JobSpec spec;
     BatchFile file = {0};
     if (job_spec_read(&spec, arguments, error) &&

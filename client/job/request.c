@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/job/blank_text.h"
 #include "client/job/text_file.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
@@ -14,7 +15,7 @@
 #include "proto/util/units.h"
 
 static bool upload(JobSpec *spec, cJSON *files, const char *name, const char *path, Error *error) {
-    const char *uploaded = uploads_send(&spec->uploads, path, error);
+    const char *uploaded = uploads_include(&spec->uploads, path, error);
     json_set_text(files, name, uploaded);
     return uploaded != NULL;
 }
@@ -57,6 +58,13 @@ static bool add_flag(cJSON *flags, const cJSON *task, const char *name, const ch
     return true;
 }
 
+// The value is checked first, because add_flag would take a switch's wrong value for the prompt.
+static bool add_more_flag(cJSON *flags, const cJSON *task, const cJSON *flag, Error *error) {
+    const cJSON *field = job_find_field(task, flag->string, error);
+    OWNED_JSON cJSON *checked = field ? field_check(field, flag, error) : NULL;
+    return checked && add_flag(flags, task, flag->string, flag->valuestring, error);
+}
+
 static bool check_prompt(const Arguments *arguments, const char *prompt, Error *error) {
     if (arguments->options[OPTION_PROMPT_FILE] || !text_file_is_named(prompt)) return true;
     return refuse(error,
@@ -66,14 +74,18 @@ static bool check_prompt(const Arguments *arguments, const char *prompt, Error *
 }
 
 // Collects the operand and the flags under their fields' canonical names.
-static cJSON *read_flags(const Arguments *arguments, const cJSON *task, Error *error) {
+static cJSON *read_flags(const Arguments *arguments, const JobParts *parts, Error *error) {
+    const cJSON *task = parts->task;
     OWNED_JSON cJSON *flags = cJSON_CreateObject();
     if (arguments->operand_count && !add_flag(flags, task, operand_field(task), arguments->operands[0], error))
         return NULL;
     const cJSON *flag;
     cJSON_ArrayForEach (flag, arguments->fields)
         if (!add_flag(flags, task, flag->string, flag->valuestring, error)) return NULL;
-    return check_prompt(arguments, json_text(flags, operand_field(task), ""), error) ? json_move(&flags) : NULL;
+    if (!check_prompt(arguments, json_text(flags, operand_field(task), ""), error)) return NULL;
+    cJSON_ArrayForEach (flag, parts->more_flags)
+        if (!add_more_flag(flags, task, flag, error)) return NULL;
+    return json_move(&flags);
 }
 
 static bool is_among_first(const StringMap *map, int count, const char *key) {
@@ -135,11 +147,11 @@ static bool upload_all(JobSpec *spec, cJSON *files, cJSON *paths, const char *fo
 
 // Merges a row, the flags and the job file, in that order of precedence. Returns how many of the entries in `folders`
 // come from the first two, or -1 on failure.
-static int merge_layers(const JobSpec *spec, const cJSON *task, const cJSON *row, const char *row_folder, cJSON *merged,
-                        StringMap *folders, Error *error) {
-    OWNED_JSON cJSON *flags = read_flags(spec->arguments, task, error);
+static int merge_layers(const JobSpec *spec, const JobParts *parts, cJSON *merged, StringMap *folders, Error *error) {
+    const cJSON *task = parts->task;
+    OWNED_JSON cJSON *flags = read_flags(spec->arguments, parts, error);
     json_set_text(merged, "task", task->string);
-    if (!flags || !add_layer(merged, folders, task, row, row_folder, error) ||
+    if (!flags || !add_layer(merged, folders, task, parts->row, parts->row_folder, error) ||
         !add_layer(merged, folders, task, flags, NULL, error))
         return -1;
     // A preset on the command line overrides the file, as the flags that it stands for would.
@@ -148,21 +160,33 @@ static int merge_layers(const JobSpec *spec, const cJSON *task, const cJSON *row
         if (!string_map_get(folders, field->string)) string_map_set(folders, field->string, ".");
     int overriding_count = folders->keys.count;
     if (!add_layer(merged, folders, task, spec->file, spec->file_folder, error)) error_prefix(error, spec->file_name);
-    if (spec->arguments->options[OPTION_PROMPT_FILE] && json_get(json_get(task, "fields"), "prose") &&
-        !json_get(merged, "prose"))
+    if ((spec->arguments->options[OPTION_PROMPT_FILE] || parts->has_prompt_file) &&
+        json_get(json_get(task, "fields"), "prose") && !json_get(merged, "prose"))
         cJSON_AddTrueToObject(merged, "prose");
     return error->kind ? -1 : overriding_count;
 }
 
-cJSON *request_build_job(JobSpec *spec, const cJSON *task, const cJSON *row, const char *row_folder, Error *error) {
+static bool add_suffix(cJSON *job, const char *suffix, Error *error) {
+    if (!suffix) return true;
+    const char *prompt = json_text(job, "prompt", NULL);
+    if (!prompt) return refuse(error, "--suffix is appended to a prompt, and this job has none; leave it out");
+    OWNED_TEXT char *trimmed = text_trimmed(prompt, strlen(prompt));
+    int end = (int)(strstr(prompt, trimmed) - prompt + (ptrdiff_t)strlen(trimmed));
+    OWNED_TEXT char *longer = must_format("%.*s%s", end, prompt, suffix);
+    json_set_text(job, "prompt", longer);
+    return true;
+}
+
+cJSON *request_build_job(JobSpec *spec, const JobParts *parts, Error *error) {
     OWNED_JSON cJSON *merged = cJSON_CreateObject(), *built = cJSON_CreateObject(), *files = cJSON_CreateObject();
     OWNED_STRING_MAP StringMap folders = {0};
-    int overriding_count = merge_layers(spec, task, row, row_folder, merged, &folders, error);
-    cJSON *job = overriding_count < 0 ? NULL : job_resolve(spec->description, merged, error), *value;
+    int overriding_count = merge_layers(spec, parts, merged, &folders, error);
+    if (overriding_count < 0 || !add_suffix(merged, spec->arguments->options[OPTION_SUFFIX], error)) return NULL;
+    cJSON *job = job_resolve(parts->description, merged, error), *value;
     if (!job) return NULL;
     json_set(built, "job", job);
     cJSON_ArrayForEach (value, job) {
-        if (!holds_files(json_get(json_get(task, "fields"), value->string))) continue;
+        if (!holds_files(json_get(json_get(parts->task, "fields"), value->string))) continue;
         bool is_from_file = !is_among_first(&folders, overriding_count, value->string);
         const char *folder = is_from_file ? spec->file_folder : string_map_get(&folders, value->string);
         if (!upload_all(spec, files, value, folder, is_from_file && spec->record, error)) return NULL;
@@ -195,12 +219,14 @@ Message *request_build(JobSpec *spec, MessageType type, bool has_job, Error *err
     set_text_option(request, "submitter", options[OPTION_SUBMITTER] ? options[OPTION_SUBMITTER] : user_name, error);
     // The key makes the request idempotent: repeating it after a daemon restart does not queue the jobs again.
     set_text_option(request, "key", options[OPTION_KEY] ? options[OPTION_KEY] : digest_random().hex, error);
+    set_text_option(request, "label", options[OPTION_LABEL], error);
+    json_set_copy(request->header, "sweep", spec->sweep);
     set_number_option(request, "count", options[OPTION_COUNT], 1, MAX_BATCH_JOBS, error);
     set_number_option(request, "priority", options[OPTION_PRIORITY], -MAX_PRIORITY, MAX_PRIORITY, error);
     if (options[OPTION_NO_RECORD]) cJSON_AddFalseToObject(request->header, "record");
-    if (error->kind != ERROR_NONE || !has_job) return error->kind ? NULL : message_move(&request);
-    const cJSON *task = job_find_task(spec->description, spec->task, error);
-    OWNED_JSON cJSON *built = task ? request_build_job(spec, task, NULL, NULL, error) : NULL;
+    const cJSON *task = has_job && !error->kind ? job_find_task(spec->description, spec->task, error) : NULL;
+    OWNED_JSON cJSON *built =
+        task ? request_build_job(spec, &(JobParts){spec->description, .task = task}, error) : NULL;
     json_merge(request->header, built);
-    return built ? message_move(&request) : NULL;
+    return error->kind == ERROR_NONE && uploads_flush(&spec->uploads, error) ? message_move(&request) : NULL;
 }

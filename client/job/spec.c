@@ -6,6 +6,7 @@
 #include "client/job/blank_text.h"
 #include "client/job/default_model.h"
 #include "client/job/fields.h"
+#include "client/job/sweep_option.h"
 #include "client/job/text_file.h"
 #include "client/models/installed.h"
 #include "proto/job/field.h"
@@ -14,7 +15,7 @@
 #include "proto/util/file.h"
 #include "proto/util/text.h"
 
-enum { MAX_JOB_FILE_BYTES = 4 << 20, MAX_PROMPT_FILE_BYTES = 16 << 20 };
+enum { MAX_JOB_FILE_BYTES = 4 << 20 };
 
 static bool read_job_file(JobSpec *spec, const char *path, Error *error) {
     TextFile file;
@@ -82,15 +83,16 @@ static bool check_text_options(const char *const *options, Error *error) {
         if (strcmp(options[files[i]], "-") == 0) piped++;
     }
     if (piped > 1) return refuse(error, "two options cannot both read standard input; give one of them a file");
-    return given > 0 || !options[OPTION_ENCODING] ||
-           refuse(error, "--encoding is for the file of --batch, --job or --prompt-file; leave it out");
+    return given > 0 || options[OPTION_EACH] || !options[OPTION_ENCODING] ||
+           refuse(error, "--encoding is for the file of --batch, --each, --job or --prompt-file; leave it out");
 }
 
 bool job_spec_read(JobSpec *spec, const Arguments *arguments, Error *error) {
     const char *const *options = arguments->options;
     *spec = (JobSpec){arguments, .file_name = options[OPTION_JOB] ? options[OPTION_JOB] : options[OPTION_FROM]};
     if (options[OPTION_JOB] && options[OPTION_FROM]) return refuse(error, "--job and --from each give a job; keep one");
-    if (!check_text_options(options, error)) return false;
+    spec->sweep = sweep_option_read(arguments, error);
+    if (error->kind != ERROR_NONE || !check_text_options(options, error)) return false;
     if (options[OPTION_JOB] && !read_job_file(spec, spec->file_name, error)) return false;
     if (options[OPTION_FROM] && !read_picture(spec, spec->file_name, error)) return false;
     if (spec->file_name)
@@ -101,12 +103,15 @@ bool job_spec_read(JobSpec *spec, const Arguments *arguments, Error *error) {
     json_set_text(arguments->fields, "voice", options[OPTION_VOICE]);
     if (!fields_expand_voice(arguments->fields, error) || !fields_expand_voice(spec->file, error)) return false;
     choose_task(spec, error);
-    if (cJSON_GetObjectItem(arguments->fields, "preset")) cJSON_Delete(fields_take(spec->file, "precision", error));
+    if (cJSON_GetObjectItem(arguments->fields, "preset") || json_get(spec->sweep, "preset"))
+        cJSON_Delete(fields_take(spec->file, "precision", error));
     spec->precision = take_setting(spec, "precision", options[OPTION_PRECISION], error);
     spec->kernels = take_setting(spec, "kernels", options[OPTION_KERNELS], error);
-    OWNED_TEXT char *model = take_setting(spec, "model", options[OPTION_MODEL], error);
+    const cJSON *swept_models = json_get(spec->sweep, "model");
+    const char *model_flag = swept_models ? swept_models->child->valuestring : options[OPTION_MODEL];
+    OWNED_TEXT char *model = take_setting(spec, "model", model_flag, error);
     const char *given = model ? model : environment_setting("LATENT_MODEL");
-    bool is_from_job_file = model && !options[OPTION_MODEL] && !spec->record;
+    bool is_from_job_file = model && !model_flag && !spec->record;
     if (given) spec->model = model_reference(given, is_from_job_file ? spec->file_folder : NULL, error);
     return error->kind == ERROR_NONE;
 }
@@ -114,6 +119,7 @@ bool job_spec_read(JobSpec *spec, const Arguments *arguments, Error *error) {
 void job_spec_release(JobSpec *spec) {
     json_free(&spec->file);
     json_free(&spec->record);
+    json_free(&spec->sweep);
     json_free(&spec->description);
     uploads_release(&spec->uploads);
     char *texts[] = {spec->file_folder, spec->model, spec->task, spec->precision, spec->kernels};
@@ -162,11 +168,17 @@ static void keep_recorded_preset(JobSpec *spec) {
                           json_get(json_get(json_get(task, "fields"), value->string), "default"));
 }
 
+static char *choose_model(const JobSpec *spec, Connection *connection, Error *error) {
+    OWNED_JSON cJSON *flags = cJSON_Duplicate(spec->arguments->fields, true);
+    const cJSON *values;
+    cJSON_ArrayForEach (values, spec->sweep)
+        if (!text_lists(" task precision voice ", values->string)) json_set_copy(flags, values->string, values->child);
+    ModelQuery query = {spec->task, flags, spec->file, spec->arguments->options[OPTION_QUIET]};
+    return default_model(&query, connection, error);
+}
+
 bool job_spec_describe(JobSpec *spec, Connection *connection, Error *error) {
-    if (!spec->model) {
-        ModelQuery query = {spec->task, spec->arguments->fields, spec->file, spec->arguments->options[OPTION_QUIET]};
-        spec->model = default_model(&query, connection, error);
-    }
+    if (!spec->model) spec->model = choose_model(spec, connection, error);
     OWNED_MESSAGE Message *answer = spec->model ? connection_describe(connection, spec->model, error) : NULL;
     if (!answer) return false;
     spec->uploads.connection = connection;

@@ -3,6 +3,8 @@
 
 #include "proto/util/error.h"
 
+enum { MAX_PROMPT_FILE_BYTES = 16 << 20 };
+
 typedef struct {
     char *text; // UTF-8 without a byte order mark, and with \n for every line's end
     size_t size;

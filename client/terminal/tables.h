@@ -1,4 +1,4 @@
-// Formats jobs and workers as the lines of a table.
+// Formats jobs, batches and workers as the lines of a table.
 #pragma once
 
 #include "client/base/string_list.h"
@@ -13,5 +13,6 @@ int column_width(const cJSON *rows, const char *key, const char *title);
 void lines_add_job_header(StringList *lines);
 void lines_add_job(StringList *lines, const cJSON *job);
 
-// Includes the header line.
+// These include the header line. `now` is the Unix time.
+void lines_add_batches(StringList *lines, const cJSON *batches, double now);
 void lines_add_workers(StringList *lines, const cJSON *workers);

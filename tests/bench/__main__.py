@@ -10,6 +10,7 @@ from bench import (
     conversations,
     fleet,
     flow,
+    folders,
     growth,
     language,
     latency,
@@ -44,6 +45,7 @@ PARTS = [
     "conversations",
     "trained",
     "queue",
+    "each",
     "silence",
     "latency",
     "slow-disk",
@@ -107,6 +109,8 @@ if "book" in args.only:
     speech.time_books(BUILD / "bench/kernels", args.kernels, args.frames)
 if "queue" in args.only:
     queueing.measure_queue()
+if "each" in args.only:
+    folders.measure_each()
 if "silence" in args.only:
     load.measure_silence()
 if "latency" in args.only:

@@ -115,6 +115,7 @@ def test_the_manual_pages_cover_every_command_option_and_setting(sanitized):
     ("typed", "expected"),
     [
         ("re", "reconstruct retry remove resume revoke"),
+        ("bat", "batches"),
         ("submit --keep", "--keep-extra"),
         ("imagine x --cfg", "--cfg --cfg-schedule --cfg-image --cfg-interval --cfg-renorm-type --cfg-renorm-min"),
         ("imagine x --cfg-schedule l", "linear"),

@@ -39,7 +39,7 @@ def web(start):
 def conforms(value, schema):
     """Strictly: with no member that the description leaves out."""
     schemas = {
-        name: {"additionalProperties": False} | s if name in ("Job", "Status", "Model") else s
+        name: {"additionalProperties": False} | s if name in ("Job", "Batch", "Status", "Model") else s
         for name, s in API["components"]["schemas"].items()
     }
     jsonschema.validate(value, schema | {"components": {"schemas": schemas}})
@@ -249,6 +249,21 @@ def test_other_sites_cannot_reach_it_through_a_browser(web):
     page = web.get("/")
     assert "frame-ancestors 'none'" in page.getheader("Content-Security-Policy")
     web.error("GET", "/page/..%2Fassets.c", status=404)
+
+
+def test_batches_are_listed_with_their_labels_and_models(web):
+    web("pause")
+    first = submit(web, DRAWING | {"count": 2, "label": "<b>run 7</b>"})
+    submit(web, DRAWING)
+    second = web.submit("x", "--sweep", "model=shapes,starter")
+    newer, older = call(web, "GET", "/v1/batches")["batches"]
+    assert (newer["id"], newer["models"], newer["sweep"]) == (second, ["shapes", "starter"], {"model": newer["models"]})
+    assert (older["id"], older["label"], older["counts"]["queued"]) == (first, "<b>run 7</b>", 2)
+    assert call(web, "GET", "/v1/batches", query="?limit=1")["batches"] == [newer]
+    assert call(web, "GET", "/v1/batches", query=f"?before={second}")["batches"] == [older]
+    assert call(web, "GET", "/v1/jobs/{id}", id=5)["sweep"] == {"model": "starter"}
+    assert "a batch's id" in web.error("GET", "/v1/batches?before=3")
+    assert "a label is for a batch" in web.error("POST", "/v1/jobs", DRAWING | {"label": "x"})
 
 
 def test_behind_a_proxy_it_needs_a_key(start):

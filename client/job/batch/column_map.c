@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/job/batch/each.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
 #include "proto/util/file.h"
@@ -91,10 +92,10 @@ static const char *field_by_misspelling(const cJSON *task, const char *key) {
 static const char *field_by_file(const ColumnMap *map, const cJSON *member) {
     const cJSON *value = cJSON_IsArray(member) ? member->child : member;
     if (!cJSON_IsString(value)) return NULL;
-    OWNED_TEXT char *extension = normalise_key(path_extension(value->valuestring));
+    InputKind kind = input_kind_of(value->valuestring);
     const char *field = NULL;
-    if (text_lists(" png jpg jpeg webp heic avif gif bmp tif tiff ", extension)) field = "images";
-    if (text_lists(" wav mp3 flac ogg opus m4a ", extension)) field = "reference_audio";
+    if (kind == INPUT_PICTURE) field = "images";
+    if (kind == INPUT_SOUND) field = "reference_audio";
     OWNED_TEXT char *path = field ? path_from(map->folder, value->valuestring) : NULL;
     return path && file_exists(path) ? field : NULL;
 }

@@ -4,117 +4,96 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/job/batch/column_map.h"
-#include "client/job/blank_text.h"
+#include "client/job/batch/builder.h"
+#include "client/job/batch/each.h"
 #include "client/job/fields.h"
 #include "client/job/request.h"
-#include "client/models/installed.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
-#include "proto/util/buffer.h"
+#include "proto/job/sweep.h"
 #include "proto/util/file.h"
-#include "proto/util/text.h"
-
-enum { MAX_ROWS_MB = 512 };
-
-// How many rows have each of some names.
-typedef struct {
-    StringList names;
-    int *counts;
-} Tally;
+#include "proto/util/units.h"
 
 typedef struct {
-    JobSpec *spec;
-    const char *folder; // the base for the rows' relative paths
-    ColumnMap column_map;
-    Buffer lines;        // the request's rows, as JSON Lines
-    Buffer line_numbers; // an int for each row: its line in the file
-    int count;
-    Tally field_counts, task_counts;
+    BatchBuilder builder;
+    const BatchFile *file;
+    Buffer line_numbers; // an int for each row of the batch file: its line
+    EachFiles each;
 } Batch;
-
-// A batch has one model, precision and kernel set, and a row may only repeat them.
-static bool check_setting(cJSON *members, const char *name, char **setting, bool is_first, Error *error) {
-    OWNED_TEXT char *own = fields_take_text(members, name, error);
-    if (own && !*setting && is_first) *setting = must_copy(own);
-    if (!own || (*setting && strcasecmp(own, *setting) == 0)) return error->kind == ERROR_NONE;
-    return refuse(error, "the row's %s is \"%.60s\", but a batch has one %s and this one's is %s; split the batch",
-                  name, own, name, *setting ? *setting : "auto");
-}
-
-static bool check_model(const Batch *batch, cJSON *members, Error *error) {
-    OWNED_TEXT char *own = fields_take_text(members, "model", error);
-    OWNED_TEXT char *reference = own ? model_reference(own, batch->folder, &(Error){0}) : NULL;
-    if (!own || (reference && strcmp(reference, batch->spec->model) == 0) ||
-        strcmp(own, basename(batch->spec->model)) == 0)
-        return error->kind == ERROR_NONE;
-    return refuse(error,
-                  "the row's model is \"%.200s\", but a batch has one model and this one's is %s; give --model, or "
-                  "split the batch",
-                  own, batch->spec->model);
-}
-
-static void tally_add(Tally *tally, const char *name) {
-    if (string_list_add_unique(&tally->names, name)) {
-        tally->counts = must_resize(tally->counts, (size_t)tally->names.count, sizeof(int));
-        tally->counts[tally->names.count - 1] = 0;
-    }
-    tally->counts[string_list_find(&tally->names, name)]++;
-}
-
-static void tally_clear(Tally *tally) {
-    string_list_clear(&tally->names);
-    free(tally->counts);
-}
-
-static bool count_fields(Batch *batch, const cJSON *task, const cJSON *members, Error *error) {
-    const cJSON *member;
-    cJSON_ArrayForEach (member, members) {
-        const cJSON *field = job_find_field(task, member->string, error);
-        if (!field) return false;
-        if (name_matches(field->string, "prompt") && cJSON_IsString(member) && text_is_blank(member->valuestring))
-            return refuse(error, "the row's prompt is blank; fill it in, or remove the row");
-        if (!cJSON_IsNull(member)) tally_add(&batch->field_counts, field->string);
-    }
-    return true;
-}
 
 static bool take_row(void *context, cJSON *members, const char *source, int line_number, Error *error) {
     Batch *batch = context;
-    JobSpec *spec = batch->spec;
-    if (batch->count == MAX_BATCH_JOBS || batch->lines.size >> 20 >= MAX_ROWS_MB)
-        return refuse(error, "the batch passes the limit of %d jobs, or of %d MB of fields; split it", MAX_BATCH_JOBS,
-                      MAX_ROWS_MB);
-    column_map_rename(&batch->column_map, members);
-    OWNED_TEXT char *own_task = fields_take_text(members, "task", error);
-    const cJSON *task = job_find_task(spec->description, own_task ? own_task : spec->task, error);
-    if (!task || !check_model(batch, members, error) ||
-        !check_setting(members, "precision", &spec->precision, batch->count == 0, error) ||
-        !check_setting(members, "kernels", &spec->kernels, batch->count == 0, error) ||
-        (json_get(json_get(task, "fields"), "reference_audio") && !fields_expand_voice(members, error)) ||
-        !column_map_take_extras(&batch->column_map, task, own_task || spec->task, members, error) ||
-        !count_fields(batch, task, members, error))
-        return false;
-    tally_add(&batch->task_counts, task->string);
-    OWNED_JSON cJSON *row = request_build_job(spec, task, members, batch->folder, error);
-    if (!row) return false;
-    json_set_text(row, "source", source);
-    OWNED_TEXT char *line = cJSON_PrintUnformatted(row);
-    batch->count++;
-    return buffer_append(&batch->lines, line, strlen(line), error) && buffer_append(&batch->lines, "\n", 1, error) &&
+    return batch_builder_add(&batch->builder, &(SourceRow){members, .source = source}, error) &&
            buffer_append(&batch->line_numbers, &line_number, sizeof line_number, error);
 }
 
-static void note_unused_flags(const Batch *batch, bool has_seed) {
-    const Arguments *arguments = batch->spec->arguments;
-    for (int i = 0; i < batch->field_counts.names.count; i++) {
-        const char *field = batch->field_counts.names.items[i];
+static bool add_batch_file(Batch *batch, const cJSON *task, Error *error) {
+    const JobSpec *spec = batch->builder.spec;
+    const char *const *options = spec->arguments->options;
+    const ColumnMap *map = &batch->builder.column_map;
+    RowReader reader = {spec->description, operand_field(task), take_row, batch,
+                        options[OPTION_COLUMN] ? &map->columns : NULL};
+    if (!batch_file_parse(batch->file, options[OPTION_FORMAT], &reader, error)) return false;
+    if (batch->builder.count == 0) return refuse(error, "%s has no rows", batch->file->name);
+    return column_map_check_used(map, batch->file->name, error);
+}
+
+static bool add_file(Batch *batch, const char *path, Error *error) {
+    const char *encoding = batch->builder.spec->arguments->options[OPTION_ENCODING];
+    OWNED_TEXT char *value = each_read_value(&batch->each, path, encoding, error);
+    if (!value) return false;
+    OWNED_JSON cJSON *members = cJSON_CreateObject(), *flags = cJSON_CreateObject(), *source = cJSON_CreateObject();
+    OWNED_TEXT char *valid_path = utf8_repair(path, strlen(path), NULL);
+    json_set_text(flags, batch->each.field, value);
+    json_set_text(source, "file", valid_path);
+    OWNED_TEXT char *source_text = cJSON_PrintUnformatted(source);
+    if (batch_builder_add(&batch->builder, &(SourceRow){members, source_text, flags}, error)) return true;
+    if (error->kind == ERROR_INPUT) error_prefix(error, path);
+    return false;
+}
+
+// The jobs are counted first, so that a data set is not uploaded only to be refused.
+static bool add_each_file(Batch *batch, const cJSON *task, Error *error) {
+    const JobSpec *spec = batch->builder.spec;
+    const char *typed_count = spec->arguments->options[OPTION_COUNT];
+    const StringList *paths = &batch->each.paths;
+    int samples = 1;
+    if ((typed_count && !parse_whole(typed_count, "--count", 1, MAX_BATCH_JOBS, &samples, error)) ||
+        !each_find_files(&batch->each, &spec->arguments->values[OPTION_EACH], spec->description, task, error))
+        return false;
+    double jobs = (double)paths->count * sweep_setting_count(spec->sweep) * samples;
+    if (jobs > MAX_BATCH_JOBS)
+        return refuse(error, "%d files make %.0f jobs, past the limit of %d in a batch; split it", paths->count, jobs,
+                      MAX_BATCH_JOBS);
+    for (int i = 0; i < paths->count; i++)
+        if (!add_file(batch, paths->items[i], error)) return false;
+    return true;
+}
+
+static bool add_rows(Batch *batch, Error *error) {
+    BatchBuilder *builder = &batch->builder;
+    const JobSpec *spec = builder->spec;
+    const cJSON *swept_tasks = json_get(spec->sweep, "task");
+    const cJSON *task =
+        job_find_task(spec->description, swept_tasks ? swept_tasks->child->valuestring : spec->task, error);
+    if (!task || !column_map_open(&builder->column_map, spec->arguments, spec->description, builder->folder, error))
+        return false;
+    if (batch->file->text) return add_batch_file(batch, task, error);
+    if (spec->arguments->options[OPTION_EACH]) return add_each_file(batch, task, error);
+    OWNED_JSON cJSON *members = cJSON_CreateObject();
+    return batch_builder_add(builder, &(SourceRow){.members = members}, error);
+}
+
+static void note_unused_flags(const BatchBuilder *builder, bool has_seed) {
+    const Arguments *arguments = builder->spec->arguments;
+    for (int i = 0; i < builder->field_counts.names.count; i++) {
+        const char *field = builder->field_counts.names.items[i];
         bool was_given =
             name_matches(field, "prompt") ? arguments->operand_count > 0 : has_seed && name_matches(field, "seed");
         const cJSON *flag;
         cJSON_ArrayForEach (flag, arguments->fields)
             if (name_matches(flag->string, field)) was_given = true;
-        if (was_given && batch->field_counts.counts[i] == batch->count)
+        if (was_given && builder->field_counts.counts[i] == builder->count)
             log_line("every row has its own %s, so the one on the command line is not used", field);
     }
 }
@@ -130,70 +109,81 @@ static cJSON *take_batch_seed(const JobSpec *spec, Error *error) {
     return NULL;
 }
 
-static Message *batch_request(Batch *batch, const BatchFile *file, Error *error) {
-    JobSpec *spec = batch->spec;
-    const char *const *options = spec->arguments->options;
-    OWNED_JSON cJSON *seed = take_batch_seed(spec, error);
-    const cJSON *task = job_find_task(spec->description, spec->task, error);
-    if (error->kind != ERROR_NONE ||
-        !column_map_open(&batch->column_map, spec->arguments, spec->description, batch->folder, error))
-        return NULL;
-    RowReader reader = {spec->description, operand_field(task), take_row, batch,
-                        options[OPTION_COLUMN] ? &batch->column_map.columns : NULL};
-    if (batch_file_parse(file, options[OPTION_FORMAT], &reader, error) && batch->count == 0)
-        refuse(error, "%s has no rows", file->name);
-    if (error->kind != ERROR_NONE || !column_map_check_used(&batch->column_map, file->name, error)) return NULL;
-    Message *request = request_build(spec, MESSAGE_SUBMIT, false, error);
+static Message *batch_request(Batch *batch, Error *error) {
+    BatchBuilder *builder = &batch->builder;
+    OWNED_JSON cJSON *seed = take_batch_seed(builder->spec, error);
+    if (error->kind != ERROR_NONE || !add_rows(batch, error)) return NULL;
+    Message *request = request_build(builder->spec, MESSAGE_SUBMIT, false, error);
     if (request) {
-        note_unused_flags(batch, seed != NULL);
+        note_unused_flags(builder, seed != NULL);
         json_set_copy(request->header, "seed", seed);
-        if (!message_add_bytes(request, "rows", batch->lines.bytes, batch->lines.size, error)) message_free(&request);
+        if (!message_add_bytes(request, "rows", builder->lines.bytes, builder->lines.size, error))
+            message_free(&request);
     }
-    buffer_clear(&batch->lines);
+    buffer_clear(&builder->lines);
     return request;
 }
 
-// The daemon's errors start with "row 3: ". This replaces that with the row's line in the file.
-static void locate_row_error(const Batch *batch, const BatchFile *file, Error *error) {
+// The daemon's errors start with "row 3: ". This replaces that with the row's line or file, and its setting.
+static void locate_row_error(const Batch *batch, Error *error) {
     if (error->kind != ERROR_INPUT || !text_starts_with(error->text, "row ")) return;
     char *end;
     long row = strtol(error->text + strlen("row "), &end, 10);
-    if (!text_starts_with(end, ": ") || row < 0 || row >= batch->count) return;
+    if (!text_starts_with(end, ": ") || row < 0 || row >= batch->builder.count) return;
     Error cause = {0};
     refuse(&cause, "%s", end + strlen(": "));
-    row_locate_error(file, ((const int *)batch->line_numbers.bytes)[row], &cause);
+    batch_builder_locate_error(&batch->builder, (int)row, &cause);
+    long source_row = row / sweep_setting_count(batch->builder.spec->sweep);
+    if (batch->file->text) row_locate_error(batch->file, ((const int *)batch->line_numbers.bytes)[source_row], &cause);
+    if (batch->each.paths.count > 0) error_prefix(&cause, batch->each.paths.items[source_row]);
     *error = cause;
 }
 
-static void print_summary(const Batch *batch, const BatchFile *file) {
-    OWNED_TEXT char *tasks = NULL, *carried = string_list_join(&batch->column_map.carried);
-    for (int i = 0; i < batch->task_counts.names.count; i++) {
-        const char *task = batch->task_counts.names.items[i];
-        int count = batch->task_counts.counts[i];
-        OWNED_TEXT char *counted = must_format("%s (%d)", task, count);
-        text_list_add(&tasks, count == batch->count ? task : counted);
+// Returns "ask", or "ask (3), edit (2)" with the numbers of rows. The caller frees it.
+static char *tally_text(const Tally *tally) {
+    char *text = NULL;
+    for (int i = 0; i < tally->names.count; i++) {
+        OWNED_TEXT char *counted = must_format("%s (%d)", tally->names.items[i], tally->counts[i]);
+        text_list_add(&text, tally->names.count == 1 ? tally->names.items[i] : counted);
     }
-    OWNED_TEXT char *text =
-        must_format("read %d row%s from %s: task %s, model %s%s%s%s", batch->count, plural(batch->count), file->name,
-                    tasks, batch->spec->model, *carried ? "; only carried along: " : "", carried,
-                    batch->column_map.carried_more ? " and more" : "");
+    return text;
+}
+
+// Says where the rows came from. The caller frees the text.
+static char *origin_text(const Batch *batch, int settings) {
+    int rows = batch->builder.count / settings, others = batch->each.passed_over;
+    if (batch->file->text) return must_format("read %d row%s from %s", rows, plural(rows), batch->file->name);
+    if (batch->each.paths.count == 0) return must_copy("one job");
+    if (others == 0) return must_format("read %d file%s", rows, plural(rows));
+    return must_format("read %d file%s, and passed over %d of other kinds", rows, plural(rows), others);
+}
+
+static void print_summary(const Batch *batch) {
+    const BatchBuilder *builder = &batch->builder;
+    const cJSON *sweep = builder->spec->sweep;
+    int settings = sweep_setting_count(sweep);
+    OWNED_TEXT char *origin = origin_text(batch, settings), *swept = json_join(sweep);
+    OWNED_TEXT char *times =
+        sweep ? must_format(", in %d setting%s of %s", settings, plural(settings), swept) : must_copy("");
+    OWNED_TEXT char *tasks = tally_text(&builder->task_counts), *models = tally_text(&builder->model_counts);
+    OWNED_TEXT char *carried = string_list_join(&builder->column_map.carried);
+    OWNED_TEXT char *text = must_format("%s%s: task %s, model %s%s%s%s", origin, times, tasks, models,
+                                        *carried ? "; only carried along: " : "", carried,
+                                        builder->column_map.carried_more ? " and more" : "");
     OWNED_TEXT char *shown = text_escape(text, strlen(text), ESCAPE_ALL);
     fprintf(stderr, "%s\n", shown);
 }
 
 Message *batch_submit(JobSpec *spec, Connection *connection, const BatchFile *file, Error *error) {
     const char *const *options = spec->arguments->options;
-
     OWNED_TEXT char *folder = folder_of(options[OPTION_BATCH] ? options[OPTION_BATCH] : ".");
-    Batch batch = {.spec = spec, .folder = folder};
-    OWNED_MESSAGE Message *request = batch_request(&batch, file, error);
+    Batch batch = {{spec, connection, .folder = folder}, .file = file};
+    OWNED_MESSAGE Message *request = batch_request(&batch, error);
     Message *answer = request ? connection_request(connection, request, error) : NULL;
-    if (request && !answer) locate_row_error(&batch, file, error);
-    if (answer && !options[OPTION_QUIET]) print_summary(&batch, file);
-    column_map_release(&batch.column_map);
-    buffer_clear(&batch.lines);
+    if (request && !answer) locate_row_error(&batch, error);
+    if (answer && !options[OPTION_QUIET]) print_summary(&batch);
+    batch_builder_release(&batch.builder);
     buffer_clear(&batch.line_numbers);
-    tally_clear(&batch.field_counts);
-    tally_clear(&batch.task_counts);
+    string_list_clear(&batch.each.paths);
     return answer;
 }
