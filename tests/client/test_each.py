@@ -47,8 +47,8 @@ def test_patterns_and_folders_give_their_files_in_order_and_once(paused, tiny):
     assert files("p/sub [1]/deep") == PICTURES[4:]
     assert files("p/.h*") == ["p/.hidden.jpg"]
     assert files("p/.*") == ["p/.cache/f.jpg", "p/.hidden.jpg"]
-    said = paused.programs.run("submit", "-m", tiny, "--task", "encode", "--each", "p").stderr.decode()
-    assert "read 5 files, and passed over 1 of other kinds: task encode" in said
+    ended = paused.programs.run("submit", "-m", tiny, "--task", "encode", "--each", "p", "--state", paused.state)
+    assert "read 5 files, and passed over 1 of other kinds: task encode" in ended.stderr.decode()
 
 
 @pytest.mark.usefixtures("photos")
@@ -112,7 +112,7 @@ def test_what_cannot_be_meant_is_refused_with_the_cause(paused, tiny):
         (["p/*.jpg", "--each", "q/r/*.jpg"], "no file matches q/r/*.jpg, as there is no folder q/r"),
         (["empty"], "the folder empty holds no files"),
         (["odd"], "finds no file that encode can take"),
-        (["p/*"], "a picture, p/a.jpg, and a prompt, p/a.txt"),
+        (["p/*"], "a picture, p/B.JPG, and a prompt, p/a.txt"),
         (["p/*.jpg", "--each", "bad/*.jpg", "--each", "bad/../p/c.png"], "latent: bad/b.jpg: "),
         (["gone"], "cannot read gone/a.jpg"),
         (["p", "--count", 100_001], "5 files make 500005 jobs"),

@@ -95,7 +95,7 @@ def test_a_bad_sweep_is_refused_with_its_setting(paused, tiny):
     ]:
         assert expected in paused.refusal("submit", "x", "-m", tiny, *arguments)
     assert f'with model={classes}: imagine has no field "prompt"' in paused.refusal(
-        "submit", "x", "--sweep", f"model={tiny},{classes}"
+        "submit", "--prompt", "x", "--sweep", f"model={tiny},{classes}"
     )
     assert "has none" in paused.refusal("submit", "-m", classes, "--class", 1, "--suffix", ".")
     assert "`latent submit --task imagine`" in paused.refusal("imagine", "x", "--sweep", "cfg=1,2")

@@ -23,31 +23,30 @@ def stored(daemon):
 
 
 def test_no_file_has_its_name_or_is_acknowledged_before_the_sync(start_daemon):
-    def send_until_written():
+    def send_until_written(files):
+        before = stored(daemon)
         gate.touch()
-        send(uploader)
-        wait_until(lambda: len(os.listdir(daemon.state / "inputs")) == len(FILES))
+        send(uploader, files)
+        wait_until(lambda: len(os.listdir(daemon.state / "inputs")) == len(before) + len(files))
         daemon.client.ask("status")
         assert not uploader.socket.poll(0)
-        assert not set(NAMES) & set(stored(daemon))
+        assert not {hashlib.sha256(content).hexdigest() for content in files} & set(stored(daemon))
 
     gate = Path("gate").absolute()
     daemon = start_daemon(wrapper=["env", f"LD_PRELOAD={BUILD.resolve()}/slow_disk.so", f"SYNC_GATE={gate}"])
+    daemon("pause")  # SQLite itself syncs the first commit of a log
     try:
         with closing(Client(daemon.state)) as uploader:
-            send_until_written()
-            daemon.stop(signal.SIGKILL)
-        gate.unlink()
-        daemon.start()
-        assert stored(daemon) == {}
-        with closing(Client(daemon.state)) as uploader:
-            send_until_written()
+            send_until_written(FILES)
             gate.unlink()
             assert uploader.receive()["files"] == NAMES
+            send_until_written([content + b" cut short" for content in FILES])
+            daemon.stop(signal.SIGKILL)
     finally:
         gate.unlink(missing_ok=True)
+    daemon.start()
     assert stored(daemon) == dict(zip(NAMES, FILES, strict=True))
-    assert {name for (name,) in on_store(daemon, "SELECT file FROM uploads")} == set(NAMES)
+    assert {name for (name,) in on_store(daemon, "SELECT file FROM uploads")} >= set(NAMES)
 
 
 def test_a_full_disk_refuses_the_upload_and_keeps_no_part_of_it(start_daemon, tmp_path):

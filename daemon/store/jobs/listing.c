@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/store/jobs/submissions.h"
 #include "proto/job/content_parts.h"
 #include "proto/job/job.h"
 #include "proto/util/text.h"

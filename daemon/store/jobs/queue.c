@@ -1,7 +1,5 @@
 #include "daemon/store/jobs/queue.h"
 
-#include "daemon/store/jobs/submissions.h"
-
 enum { VARIANTS_SEEN = 1000 };
 
 int64_t queue_last_turn(Database *db, const char *submitter, int priority) {

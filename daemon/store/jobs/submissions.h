@@ -6,11 +6,6 @@
 
 #include "daemon/store/store.h"
 
-// Follows `FROM jobs`, and joins each job to its submission, its row and its variant: the model at one precision.
-#define WITH_ITS_ROW                                                                                      \
-    " CROSS JOIN submissions ON submissions.id = jobs.submission CROSS JOIN rows USING (submission, row)" \
-    " CROSS JOIN variants ON variants.id = jobs.variant"
-
 typedef struct {
     const char *submitter;
     const char *key; // may be NULL
