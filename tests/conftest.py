@@ -95,6 +95,22 @@ def daemon(sanitized, daemon_pool, tmp_path, running):
 
 
 @pytest.fixture
+def paused(daemon, daemon_pool):
+    """The daemon, with its queue empty and paused. A shared one is left fit for the next test."""
+
+    def remove_all():
+        while ids := {job.get("batch", job["id"]) for job in daemon.jobs()}:
+            daemon.client.ask("remove", ids=list(ids))
+
+    daemon.client.ask("pause")
+    remove_all()
+    yield daemon
+    if daemon_pool:
+        remove_all()
+        daemon.client.ask("resume")
+
+
+@pytest.fixture
 def start_daemon(programs, tmp_path):
     """Starts one from a config file's text, at full speed unless it is given other programs."""
     with ExitStack() as running:

@@ -4,8 +4,6 @@ import hashlib
 import json
 from pathlib import Path
 
-import pytest
-
 from harness import SMALL, random_picture, record_of
 
 ROWS = [{"prompt": 'a "red" fox, asleep', "cfg": 2.5}, {"prompt": "café; 猫"}, {"prompt": "a hen", "cfg": 4}]
@@ -54,12 +52,6 @@ BAD_FILES = {
     "wide.txt": ("a fox\n".encode("utf-16le"), "--encoding utf-16le"),
     "book.xlsx": (b"PK\3\4\0", "save it as CSV"),
 }
-
-
-@pytest.fixture
-def paused(daemon):
-    daemon("pause")
-    return daemon
 
 
 def fields_of(daemon, batch):

@@ -16,12 +16,6 @@ PICTURES = ["p/B.JPG", "p/a.jpg", "p/c.png", "p/sub [1]/d.jpg", "p/sub [1]/deep/
 
 
 @pytest.fixture
-def paused(daemon):
-    daemon("pause")
-    return daemon
-
-
-@pytest.fixture
 def photos():
     for seed, name in enumerate([*PICTURES, "p/.hidden.jpg", "p/.cache/f.jpg"]):
         Path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -11,12 +11,6 @@ from harness import SMALL, checkpoint, random_picture
 pytestmark = pytest.mark.shared_daemon
 
 
-@pytest.fixture
-def paused(daemon):
-    daemon("pause")
-    return daemon
-
-
 def fields_of(daemon, batch, name):
     return [job["record"]["job"].get(name) for job in daemon.jobs(batch, full=True)]
 

@@ -15,12 +15,6 @@ from harness.batch_files import INPUTS, refusal_of_batch, saved
 
 
 @pytest.fixture
-def paused(daemon):
-    daemon.client.ask("pause")
-    return daemon
-
-
-@pytest.fixture
 def refusal(paused, tiny):
     return partial(refusal_of_batch, paused, model=tiny)
 
