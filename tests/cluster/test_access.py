@@ -142,12 +142,15 @@ def test_a_remote_run_outlasts_a_restart_of_the_server(start_coordinator, progra
 
 def rewrite_as_released(path):
     """Moves a store's rows into the tables of release 0.1.0."""
+    with_variant = """(SELECT submissions.*, model, precision, fingerprint, plan
+        FROM new.submissions JOIN new.variants ON submission = submissions.id)"""
     with closing(sqlite3.connect("old.sqlite", isolation_level=None)) as old:
         old.executescript((Path(__file__).parents[1] / "compatibility/0.1.0/jobs.sql").read_text())
         old.execute("ATTACH ? AS new", [str(path)])
         for (table,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name").fetchall():
             columns = ", ".join(column[1] for column in old.execute(f"PRAGMA main.table_info({table})"))
-            old.executescript(f"DELETE FROM main.{table}; INSERT INTO main.{table} SELECT {columns} FROM new.{table}")
+            source = with_variant if table == "submissions" else f"new.{table}"
+            old.executescript(f"DELETE FROM main.{table}; INSERT INTO main.{table} SELECT {columns} FROM {source}")
     Path("old.sqlite").replace(path)
 
 
@@ -161,7 +164,7 @@ def test_a_store_from_before_there_were_keys_opens_whole(start_coordinator, tiny
     plan = "json_remove(plan, '$.revision', '$.any_kernels', '$.tasks.imagine.role_bytes')"
     on_store(
         server,
-        f"UPDATE variants SET plan = {plan}",
+        f"UPDATE submissions SET plan = {plan}",
         "DELETE FROM settings WHERE name <> 'paused'",
         "DROP TABLE keys",
         "PRAGMA user_version = 1",
