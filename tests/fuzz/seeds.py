@@ -161,7 +161,10 @@ def request():
     yield submit | {"job": JOBS[0], "count": 2, "precision": "int8", "key": "k"}
     yield submit | {"job": JOBS[3], "files": {"images.0": "0" * 64}}
     yield submit | {"blob": {"rows": rows}}
+    yield submit | {"blob": {"rows": rows}, "sweep": {"steps": ["1", "2"]}, "label": "a"}
     yield {"type": "upload", "blob": {"data": "abc"}}
+    yield {"type": "upload_many", "sizes": [1, 0, 2], "blob": {"data": "abc"}}
+    yield {"type": "batches", "before": "b3", "limit": 2}
     yield {"type": "describe", "model": "starter", "tag": [1]}
     yield {"type": "list", "id": "b1", "state": "queued", "after": 0, "limit": 3, "newest_first": True, "full": True}
     yield {"type": "status", "id": 1, "since": 0, "position": True, "preview": True, "overview": True, "limit": 2}
