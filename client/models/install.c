@@ -132,14 +132,30 @@ static bool check_daemon_reads(const Arguments *arguments, const ModelsFolder *m
                   name, problem.text);
 }
 
-static bool check_not_a_base(const char *models_folder, const char *folder, Error *error) {
+static bool lies_in(const char *path, const char *folder) {
+    return text_starts_with(path, folder) && (path[strlen(folder)] == '/' || path[strlen(folder)] == '\0');
+}
+
+static bool links_into(const char *model, const char *folder) {
+    OWNED_JSON cJSON *origin = model_origin(model);
+    const cJSON *file, *files = json_flag(origin, "copied") ? NULL : json_get(origin, "files");
+    cJSON_ArrayForEach (file, files)
+        if (cJSON_IsString(file) && lies_in(file->valuestring, folder)) return true;
+    return false;
+}
+
+static bool check_no_dependants(const char *models_folder, const char *folder, Error *error) {
     OWNED_JSON cJSON *names = models_installed(models_folder, error);
     const cJSON *name;
     cJSON_ArrayForEach (name, names) {
-        OWNED_TEXT char *path = must_format("%s/%s/" MODEL_SETTINGS_FILE, models_folder, name->valuestring);
+        OWNED_TEXT char *model = path_from(models_folder, name->valuestring);
+        OWNED_TEXT char *path = path_from(model, MODEL_SETTINGS_FILE);
         OWNED_JSON cJSON *settings = json_read_object(path, MAX_SETTINGS_BYTES, &(Error){0});
         if (json_text_is(settings, "base", folder))
             return refuse(error, "%s is the base of %s; remove that first", basename(folder), name->valuestring);
+        if (links_into(model, folder))
+            return refuse(error, "%s has files that %s links to; remove that first", basename(folder),
+                          name->valuestring);
     }
     return names != NULL;
 }
@@ -162,14 +178,23 @@ static bool count_jobs(Connection *connection, const char *state, const char *fo
     }
 }
 
+// A stopped daemon cannot say whether it has jobs, and a copy may be all that is left of their weights.
+static bool check_no_stopped_daemon(const Destination *destination, const char *folder, Error *error) {
+    OWNED_JSON cJSON *origin = model_origin(folder);
+    return destination->lock < 0 || !json_flag(origin, "copied") ||
+           refuse(error, "the daemon of %s is stopped, and may have jobs that need %s; start it, or give --force",
+                  destination->state, basename(folder));
+}
+
 // A running job counts, because a retry would need the model too.
 static bool check_no_jobs(const Arguments *arguments, const char *folder, bool is_replaced, Error *error) {
     Connection connection;
     Error ignored = {0};
     int count = 0;
-    if (connection_open(&connection, arguments, NULL, &ignored) &&
-        count_jobs(&connection, "queued", folder, &count, error))
+    bool is_open = connection_open(&connection, arguments, NULL, &ignored);
+    if (is_open && count_jobs(&connection, "queued", folder, &count, error))
         count_jobs(&connection, "running", folder, &count, error);
+    if (!is_open && !arguments->options[OPTION_FORCE]) check_no_stopped_daemon(&connection.destination, folder, error);
     connection_close(&connection);
     if (error->kind != ERROR_NONE || count == 0) return error->kind == ERROR_NONE;
     if (!arguments->options[OPTION_FORCE])
@@ -201,10 +226,6 @@ static int stop_at_users_file(const char *path, const struct stat *status, int k
     return is_ours ? FTW_CONTINUE : FTW_STOP;
 }
 
-static bool lies_in(const char *path, const char *folder) {
-    return text_starts_with(path, folder) && (path[strlen(folder)] == '/' || path[strlen(folder)] == '\0');
-}
-
 static bool check_replaceable(const char *models_folder, const char *old, const Installation *installation,
                               Error *error) {
     bool needs_old = lies_in(json_text(installation->settings, "base", ""), old);
@@ -215,7 +236,7 @@ static bool check_replaceable(const char *models_folder, const char *old, const 
                       basename(old));
     if (nftw(old, stop_at_users_file, OPEN_FOLDERS, FTW_PHYS | FTW_ACTIONRETVAL) != 0)
         return refuse(error, "%s holds files that latent did not put there; move them away first", old);
-    return check_not_a_base(models_folder, old, error);
+    return check_no_dependants(models_folder, old, error);
 }
 
 // The new model's own defaults and note come before those of the one that it replaces.
@@ -295,7 +316,7 @@ bool uninstall_model(const Arguments *arguments, const char *models_folder, cons
     OWNED_JSON cJSON *origin = model_origin(folder);
     OWNED_TEXT char *size = size_text(copies_bytes(folder));
     int lock = lock_folder(models_folder, error);
-    bool removed = !error->kind && check_not_a_base(models_folder, folder, error) &&
+    bool removed = !error->kind && check_no_dependants(models_folder, folder, error) &&
                    check_no_jobs(arguments, folder, false, error) && remove_model_folder(folder, error);
     if (lock >= 0) close(lock);
     if (!removed || arguments->options[OPTION_QUIET]) return removed;

@@ -96,6 +96,8 @@ def test_nothing_that_depends_on_the_old_model_is_lost(programs, save, add, tiny
     (MODELS / "mine/notes.txt").unlink()
     programs.run("models", "add", "child", FILE, "--base", "mine")
     assert "is the base of child" in programs.refusal(*add)
+    programs.run("models", "add", "child", MODELS / "mine" / FILE, "--base", tiny, "--replace")
+    assert "has files that child links to" in programs.refusal("models", "remove", "mine")
     (MODELS / "own").symlink_to(tiny)
     assert "left alone" in programs.refusal("models", "add", "own", tiny, "--replace")
 
@@ -107,6 +109,9 @@ def test_a_model_with_jobs_is_replaced_only_by_force(start_daemon, save, add):
     job = daemon.submit("Why?", "--task", "ask", "--max-tokens", 1, "-m", "mine")
     save()
     assert "1 queued or running job" in daemon.refusal(*add)
+    daemon.stop()
+    assert "is stopped, and may have jobs that need mine" in daemon.refusal(*add)
+    daemon.start()
     daemon(*add, "--force")
     daemon("resume")
     assert "other weights" in daemon.until(job, lambda job: job["state"] == "failed")["error"]
