@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -12,19 +13,26 @@
 // A job must have time to reach a copy that has just been reported, and an announcement to reach the coordinator.
 enum { MIN_UNUSED_SECONDS = 60, NOTICE_SECONDS = 2 };
 
+// Jobs that were queued before a model was replaced can still run on the old folder.
+enum { SUPERSEDED_SECONDS = 600 };
+
 char *cache_file_path(const CacheUsage *usage, const cJSON *file) {
     const char *content = json_text(file, "content", "");
     return is_digest(content) ? must_format("%s/%s.file", usage->folder, content) : NULL;
 }
 
+// Null `times` mean now.
+static void set_times(const CacheUsage *usage, const char *digest, const char *extension,
+                      const struct timespec *times) {
+    OWNED_TEXT char *path = must_format("%s/%s%s", usage->folder, digest, extension);
+    if (utimensat(AT_FDCWD, path, times, 0) != 0 && errno != ENOENT && errno != ENOTDIR)
+        log_line("cannot touch %s: %s", path, strerror(errno));
+}
+
 static void mark_used(const CacheUsage *usage, cJSON *holding) {
     cJSON_DeleteItemFromObjectCaseSensitive(holding, "withdrawn_at");
     const cJSON *digest;
-    cJSON_ArrayForEach (digest, json_get(holding, "digests")) {
-        OWNED_TEXT char *lock = must_format("%s/%s.lock", usage->folder, digest->valuestring);
-        if (utimensat(AT_FDCWD, lock, NULL, 0) != 0 && errno != ENOENT && errno != ENOTDIR)
-            log_line("cannot touch %s: %s", lock, strerror(errno));
-    }
+    cJSON_ArrayForEach (digest, json_get(holding, "digests")) set_times(usage, digest->valuestring, ".lock", NULL);
 }
 
 void cache_usage_hold(CacheUsage *usage, const char *name, const char *offer, const cJSON *files) {
@@ -41,6 +49,15 @@ void cache_usage_hold(CacheUsage *usage, const char *name, const char *offer, co
     }
     json_set(cJSON_GetObjectItemCaseSensitive(holding, "offers"), offer, cJSON_CreateTrue());
     mark_used(usage, holding);
+}
+
+void cache_usage_supersede(CacheUsage *usage, const char *name, const char *model) {
+    cJSON *holding;
+    cJSON_ArrayForEach (holding, usage->held) {
+        bool is_current = strcmp(holding->string, name) == 0;
+        if (is_current) json_set_text(holding, "model", model);
+        if (json_text_is(holding, "model", model)) json_set(holding, "is_superseded", cJSON_CreateBool(!is_current));
+    }
 }
 
 void cache_usage_note_paths(CacheUsage *usage, const cJSON *value) {
@@ -83,15 +100,37 @@ static bool is_held(const CacheUsage *usage, const char *digest) {
     return false;
 }
 
-void cache_usage_sweep(CacheUsage *usage, double seconds) {
+// What only a superseded folder needed is backdated, which makes it stale.
+static void release(CacheUsage *usage, cJSON *held) {
+    static const struct timespec long_ago[2];
+    OWNED_JSON cJSON *holding = cJSON_DetachItemViaPointer(usage->held, held);
+    if (!json_flag(holding, "is_superseded")) return;
+    set_times(usage, holding->string, "", long_ago);
+    const cJSON *digest;
+    cJSON_ArrayForEach (digest, json_get(holding, "digests"))
+        if (!is_held(usage, digest->valuestring)) set_times(usage, digest->valuestring, ".lock", long_ago);
+}
+
+// Returns true if a folder that is still held is to go soon.
+static bool release_unused(CacheUsage *usage, double seconds) {
+    bool is_pending = false;
     for (cJSON *holding = usage->held->child, *next; holding; holding = next) {
         next = holding->next;
-        if (!json_get(holding, "withdrawn_at")) {
-            if (is_stale(usage, holding->string, seconds)) withdraw(usage, holding);
-        } else if (now_seconds() - json_number(holding, "withdrawn_at", 0) >= NOTICE_SECONDS) {
-            cJSON_Delete(cJSON_DetachItemViaPointer(usage->held, holding));
+        bool is_superseded = json_flag(holding, "is_superseded");
+        if (now_seconds() - json_number(holding, "withdrawn_at", INFINITY) >= NOTICE_SECONDS) {
+            release(usage, holding);
+            continue;
         }
+        if (!json_get(holding, "withdrawn_at") &&
+            is_stale(usage, holding->string, is_superseded ? fmin(seconds, SUPERSEDED_SECONDS) : seconds))
+            withdraw(usage, holding);
+        is_pending |= is_superseded || json_get(holding, "withdrawn_at");
     }
+    return is_pending;
+}
+
+bool cache_usage_sweep(CacheUsage *usage, double seconds) {
+    bool is_pending = release_unused(usage, seconds);
     OWNED_JSON cJSON *names = folder_exists(usage->folder) ? folder_list(usage->folder, "*", &(Error){0}) : NULL;
     const cJSON *name;
     cJSON_ArrayForEach (name, names) {
@@ -102,4 +141,5 @@ void cache_usage_sweep(CacheUsage *usage, double seconds) {
             !folder_remove(path, &error))
             log_line("%s", error.text);
     }
+    return is_pending;
 }

@@ -10,7 +10,9 @@
 typedef struct {
     const char *folder;
     Uplink *uplink;
-    cJSON *held; // by a folder's digest: the `offers` that it answers, and the `digests` of it and its weight files
+    // By a folder's digest: the `offers` that it answers, the `digests` of it and its weight files, and the name of its
+    // `model` on the coordinator.
+    cJSON *held;
 } CacheUsage;
 
 // The path of the weight file that a manifest's entry stands for, or NULL if it is not shared. The caller frees it.
@@ -19,9 +21,13 @@ char *cache_file_path(const CacheUsage *usage, const cJSON *file);
 // Records that the folder `name` is wanted for an offer, whose manifest has these `files`.
 void cache_usage_hold(CacheUsage *usage, const char *name, const char *offer, const cJSON *files);
 
+// Records that the held folder `name` is now the coordinator's `model`. Earlier folders of that model are then removed
+// after minutes without use, since a training loop may replace it at every epoch.
+void cache_usage_supersede(CacheUsage *usage, const char *name, const char *model);
+
 // Records a use of every held folder that any text in `value` is a path into.
 void cache_usage_note_paths(CacheUsage *usage, const cJSON *value);
 
 // Removes what has been unused for `seconds`. The coordinator is first told that a held folder is going, and the folder
-// stays until a later call, in case a job was already on its way.
-void cache_usage_sweep(CacheUsage *usage, double seconds);
+// stays until a later call, in case a job was already on its way. Returns true if a folder is to go soon.
+bool cache_usage_sweep(CacheUsage *usage, double seconds);

@@ -9,8 +9,9 @@
 #include "proto/settings/models.h"
 #include "proto/util/file.h"
 
-// Stale copies are looked for before a fetch, and ten times in `remove_after`, within these bounds.
-enum { MIN_SWEEP_SECONDS = 1, MAX_SWEEP_SECONDS = 3600 };
+// Stale copies are looked for before a fetch, at every tick while one is about to go, and otherwise ten times in
+// `remove_after`, or at least this often.
+enum { MAX_SWEEP_SECONDS = 3600 };
 
 // How deep in a model's folder its weight files may lie.
 enum { MAX_MODEL_DEPTH = 3 };
@@ -20,8 +21,9 @@ typedef struct Lookup {
     ModelCache *cache;
     char *offer;
     cJSON *manifest;
-    Digest name;         // of its entry in the cache
-    char *folder, *path; // that entry, and the copy that is being inspected
+    char *installed_name; // on the coordinator, or NULL
+    Digest name;          // of its entry in the cache
+    char *folder, *path;  // that entry, and the copy that is being inspected
     bool may_fetch, is_in_cache;
     int fetches;       // how many have ended
     bool has_reused;   // the last one linked to files that were here before
@@ -38,6 +40,7 @@ static void free_lookup(Lookup *lookup) {
     cJSON_Delete(lookup->unsearched);
     cJSON_Delete(lookup->own_files);
     free(lookup->offer);
+    free(lookup->installed_name);
     free(lookup->folder);
     free(lookup->path);
     free(lookup);
@@ -80,8 +83,9 @@ static void remove_stale_copies(ModelCache *cache) {
     const Lookup *lookup;
     TAILQ_FOREACH (lookup, &cache->lookups, in_list)
         if (lookup->is_in_cache) hold(lookup);
-    cache_usage_sweep(&cache->usage, cache->config->remove_after);
-    cache->swept_at = now_seconds();
+    double seconds = cache->config->remove_after;
+    bool is_pending = cache_usage_sweep(&cache->usage, seconds);
+    cache->sweep_at = now_seconds() + (is_pending ? 0 : fmin(seconds / 10, MAX_SWEEP_SECONDS));
 }
 
 static void look_in_cache(Lookup *lookup);
@@ -192,6 +196,9 @@ static void on_cached_inspected(void *context, cJSON *found) {
     if (!error_from_json(found, &error) && matches_manifest(lookup, found, "fingerprint") &&
         matches_manifest(lookup, found, "setup")) {
         hold(lookup);
+        if (lookup->installed_name)
+            cache_usage_supersede(&lookup->cache->usage, lookup->name.hex, lookup->installed_name);
+        lookup->cache->sweep_at = 0;
         finish_lookup(lookup, "ready", NULL);
         return;
     }
@@ -253,6 +260,7 @@ static void begin_lookup(ModelCache *cache, const Message *request) {
         return;
     }
     const char *name = json_text(request->header, "name", "/");
+    if (*name != '/') lookup->installed_name = must_copy(name);
     char *own = *name != '/' ? model_find(cache->config->models, name, &(Error){0}) : NULL;
     if (own)
         inspect(lookup, own, on_own_inspected);
@@ -275,6 +283,7 @@ void model_cache_handle_message(ModelCache *cache, const Message *message) {
 }
 
 void model_cache_tick(ModelCache *cache) {
+    if (now_seconds() >= cache->sweep_at) remove_stale_copies(cache);
     for (Lookup *lookup = TAILQ_FIRST(&cache->lookups), *next; lookup; lookup = next) {
         next = TAILQ_NEXT(lookup, in_list);
         if (!lookup->download) continue;
@@ -283,8 +292,6 @@ void model_cache_tick(ModelCache *cache) {
         uplink_send(cache->uplink, message);
         continue_download(lookup, NULL);
     }
-    double period = fmin(fmax(cache->config->remove_after / 10, MIN_SWEEP_SECONDS), MAX_SWEEP_SECONDS);
-    if (now_seconds() - cache->swept_at >= period) remove_stale_copies(cache);
 }
 
 void model_cache_stop_fetching(ModelCache *cache) {
@@ -298,7 +305,6 @@ void model_cache_stop_fetching(ModelCache *cache) {
 void model_cache_init(ModelCache *cache) {
     TAILQ_INIT(&cache->lookups);
     cache->usage = (CacheUsage){cache->folder, cache->uplink, cJSON_CreateObject()};
-    cache->swept_at = -INFINITY;
 }
 
 void model_cache_release(ModelCache *cache) {

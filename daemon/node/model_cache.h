@@ -17,7 +17,7 @@ typedef struct {
 
     TAILQ_HEAD(, Lookup) lookups;
     CacheUsage usage;
-    double swept_at;
+    double sweep_at; // when to look for stale copies next
 } ModelCache;
 
 // The caller sets the first group of members before this.

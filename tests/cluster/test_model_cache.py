@@ -103,3 +103,18 @@ def test_a_running_node_removes_what_no_job_has_used(coordinator, start_node):
     assert [model["name"] for model in coordinator.nodes()["far"]["models"]] == ["ema"]
     assert {name: coordinator("run", *ASK, "-m", name) for name in answers} == answers
     assert "cannot run" not in coordinator.log.read_text()
+
+
+@pytest.mark.slow
+def test_a_replaced_model_s_own_files_go_long_before_remove_after(coordinator, start_node):
+    node = start_node()
+    coordinator("run", *ASK, "-m", "ema")
+    (old,), earlier = node.fetched(), time.time() - 3600
+    coordinator("models", "add", "ema", "run", "--base", "base", "--weights", "module", "--copy", "--replace")
+    answer = coordinator("run", *ASK, "-m", "ema")
+    (base,), (new,) = copies_of_base(node), set(node.fetched()) - {old}
+    for path in old, old.with_suffix(".lock"):
+        os.utime(path, (earlier, earlier))
+    wait_until(lambda: not old.exists() and len(list(node.state.glob("fetched/*.file"))) == 2)
+    assert (list(node.fetched()), copies_of_base(node)) == ([new], [base])
+    assert coordinator("run", *ASK, "-m", "ema") == answer
