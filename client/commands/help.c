@@ -123,7 +123,7 @@ bool print_command_help(const Arguments *arguments, Error *error) {
     printf("Usage: latent %s %s%s%s[OPTIONS]\n\n", command->name, command->operands, *command->operands ? " " : "",
            command->takes_job ? "[FIELDS] " : "");
     OWNED_TEXT char *summary = summary_of(command);
-    if (!command_task(command)) print_plain_entry("", summary);
+    if (!command_task(command) || command->details) print_plain_entry("", summary);
     const cJSON *description;
     cJSON_ArrayForEach (description, descriptions) print_tasks(print_plain_entry, description, command_task(command));
     puts("Options:");

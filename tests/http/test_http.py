@@ -128,6 +128,23 @@ def test_files_come_as_uploads_or_in_a_form_and_a_job_can_be_made_again(web):
     assert "not valid base64" in web.error("POST", "/v1/jobs", fields | {"images": "data:image/png;base64,@"})
 
 
+def test_a_job_keeps_its_tensors_and_another_scores_them(web):
+    web("wait", submit(web, ASKING | {"max_tokens": 5, "temperature": 1, "seed": 1, "keep_tensors": True}))
+    text, tensors = call(web, "GET", "/v1/jobs/{id}", id=1)["results"]
+    assert (text["kind"], tensors["kind"]) == ("text", "tensors")
+    file = "kept.safetensors", web.get(tensors["url"]).data
+    web.post("/v1/jobs", b"".join(form(model="shapes", task="score", prompt="Why?", tensors=file)), status=202, **FORM)
+    web("wait", 2)
+    scored, asked = call(web, "GET", "/v1/jobs")["jobs"]
+    assert (scored["logprob_sum"], scored["token_count"]) == (asked["logprob_sum"], 5)
+    call(
+        web,
+        "POST",
+        "/v1/chat/completions",
+        {"messages": [{"role": "user", "content": "x"}], "max_tokens": 2, "logprobs": True, "top_logprobs": 1},
+    )
+
+
 def test_jobs_are_listed_cancelled_and_retried(web):
     web("pause")
     assert submit(web, ASKING | {"count": 3, "prompt": "é" * 600}) == "b1"

@@ -264,6 +264,18 @@ def test_speech_keeps_every_code_of_every_frame(sanitized):
     assert "tensors are kept for one segment" in sanitized.refusal(*book)
 
 
+def test_a_batch_of_speech_is_collected_and_removed_with_its_tensors(daemon):
+    batch = daemon.submit("Hello.", "-m", checkpoint("tiny", "breeze"), "--max-tokens=3", "--keep-tensors", "--count=2")
+    daemon("wait", batch)
+    daemon("get", batch, "-o", "out/", "--name", "{sample}.wav")
+    jobs = daemon.jobs(batch)
+    daemon("remove", batch)
+    for job in jobs:
+        assert Path(f"out/{job['sample']}.wav").stat().st_size == job["results"][0]["size"]
+        assert len(read_tensors(Path(f"out/{job['sample']}.safetensors"))["tokens"]) == job["token_count"]
+        assert not list(daemon.state.glob(f"results/{job['id']}-*"))
+
+
 @pytest.mark.parametrize("role", ["head", *(pytest.param(role, marks=pytest.mark.slow) for role in ("text", "vae"))])
 def test_killed_speech_keeps_the_same_tensors(role, start_daemon):
     job = ["Hello.", *without_eos()[:-2], "--max-tokens=100"]
