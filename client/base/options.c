@@ -76,12 +76,13 @@ const Option OPTIONS[OPTION_TOTAL] = {
                         0, NULL},
     [OPTION_TRACE] = {"trace", "FILE", "save intermediate tensors, as safetensors", 0, NULL},
     [OPTION_NOISE] = {"noise", "FILE", "take the random draws from a safetensors file", 0, NULL},
-    [OPTION_NAME] =
-        {"name", "TEMPLATE",
-         "names a batch's results inside the folder, from {row}, {sample}, {id}, {seed}, {batch} and "
-         "{ext}; {row:05} pads with zeros (default: {batch}-{row:05}-{sample:04}.{ext}; for a batch of classes with "
-         "--count, {batch}-s{sample:06}-{row:05}.{ext}, so that any stretch holds every class)",
-         0, NULL},
+    [OPTION_NAME] = {"name", "TEMPLATE",
+                     "names a batch's results inside the folder, from {row}, {sample}, {id}, {seed}, {batch}, {model}, "
+                     "{ext}, the input "
+                     "file's {stem}, and any field or key of a row; {row:05} pads with zeros, and {prompt:.40} cuts "
+                     "(default: {batch}-{row:05}-{sample:04}.{ext}; for a batch of classes with "
+                     "--count, {batch}-s{sample:06}-{row:05}.{ext}, so that any stretch holds every class)",
+                     0, NULL},
     [OPTION_ROWS] = {"rows", "TEMPLATE", "also save each row of the batch file under this name, as one line of JSON", 0,
                      NULL},
     [OPTION_TILE] = {"tile", "CxR", "join each row's samples into one picture of C columns and R rows, such as 2x2", 0,

@@ -46,8 +46,9 @@ const Command COMMANDS[] = {
      "Exits with 1, naming them, if any failed or was cancelled.", command_wait, PLAIN, .min_operands = 1,
      .max_operands = INT_MAX},
     {"get", "ID", "save the result of a job, or the results of a batch",
-     "A batch goes into a folder, with a manifest.jsonl. Files that are already there are not fetched again, and "
-     "missing results are named, with exit status 1.",
+     "A batch goes into a folder, with a manifest.jsonl; files that are already there are not fetched again. Or -o "
+     "names one file for it all: a .png is a labelled grid, a .csv, .tsv or .jsonl is a table with the answers, and an "
+     ".npz is the array that FID's evaluator reads. Missing results are named, with exit status 1.",
      command_get,
      PLAIN | WITH(OUTPUT) | WITH(NAME) | WITH(ROWS) | WITH(TILE) | WITH(FORCE) | WITH(PARTIAL) | WITH(TENSORS),
      .min_operands = 1, .max_operands = 1},

@@ -79,6 +79,16 @@ static bool get_batch_as_file(Collection *collection, const char *path, Error *e
     return is_table_name(path) ? table_save(collection, path, error) : grid_save(collection, path, error);
 }
 
+// Whoever types one of these names wants a file, and would be surprised by a folder.
+static bool names_other_format(const char *path) {
+    static const char *const EXTENSIONS[] = {".txt",  ".md",          ".json", ".ndjson", ".xlsx",
+                                             ".ods",  ".parquet",     ".npy",  ".pdf",    ".gif",
+                                             ".html", ".safetensors", ".zip",  ".tar",    ".gz"};
+    for (int i = 0; i < COUNT_OF(EXTENSIONS); i++)
+        if (strcasecmp(path_extension(path), EXTENSIONS[i]) == 0) return true;
+    return sound_format(path) != NULL;
+}
+
 static bool get_batch(Collection *collection, Error *error) {
     const char *const *options = collection->options;
     const char *path = options[OPTION_OUTPUT] ? options[OPTION_OUTPUT] : ".", *extension = path_extension(path);
@@ -88,7 +98,7 @@ static bool get_batch(Collection *collection, Error *error) {
     bool is_folder = folder_exists(path);
     if (!is_folder && (results_format(path) || is_table_name(path) || strcasecmp(extension, ".npz") == 0))
         return get_batch_as_file(collection, path, error);
-    bool is_file = file_exists(path) || sound_format(path) || strcasecmp(extension, ".txt") == 0;
+    bool is_file = file_exists(path) || names_other_format(path);
     if (strcmp(path, "-") == 0 || strchr(path, '{') || (is_file && !is_folder))
         return refuse(error, "a batch needs a folder, or a .png, .csv, .tsv, .jsonl or .npz file; give -o DIR/, and "
                              "--name for the files in it");

@@ -168,7 +168,7 @@ def test_get_replaces_nothing_unasked_and_checks_its_template(daemon, tiny):
     daemon("wait", batch)
     for options, expected in [
         (["--name", "{row}.png"], "add {sample}"),
-        (["--name", "{prompt}-{sample}.png"], 'has "{prompt}"'),
+        (["--name", "{promt}-{sample}.png"], 'has "{promt}"'),
         (["--name", "/{sample}.png"], "inside the folder"),
         (["--rows", ""], "an empty one"),
         (["--name", "{sample}.gif"], "must end in .png"),

@@ -137,6 +137,8 @@ def test_what_is_no_picture_makes_no_grid_and_no_array(daemon, queue):
         (["-o", "a.npz"], "is not a picture"),
         (["-o", "a.csv", "--name", "{row}"], "give -o DIR/"),
         (["-o", "a.npz", "--force"], "--force is for"),
+        (["-o", "a.XLSX"], "a batch needs a folder, or a .png"),
+        (["-o", "a.json"], "a batch needs a folder, or a .png"),
         (["-o", "{row}.csv"], "no template"),
         (["--tensors", "a.safetensors"], "is for one job"),
     ]:
@@ -199,6 +201,24 @@ def test_a_label_is_not_markup(daemon, queue):
     grid = grid_of(daemon, batch)
     ink = [(grid[y - 18 : y] < 128).sum() for y, _ in (place_of(picture, grid) for picture in pictures[::2])]
     assert ink[0] > 2 * ink[1] == 2 * ink[2] > 0
+
+
+def test_a_grid_needs_a_font_and_tiles_do_not(daemon, queue, monkeypatch):
+    batch = queue([{"prompt": "a fox"}], "--count", 2)
+    with_pictures(daemon, batch, [(16, 16)] * 2)
+    Path("fonts.conf").write_text("<fontconfig/>")
+    monkeypatch.setenv("FONTCONFIG_FILE", os.path.abspath("fonts.conf"))
+    assert "there is no font" in daemon.refusal("get", batch, "-o", "a.png", status=1)
+    daemon("get", batch, "-o", "out/", "--tile", "2x1")
+
+
+def test_a_heading_says_what_was_used(daemon, queue, model_copy):
+    rows = [{"prompt": "a", "cfg": 1}, {"prompt": "a", "cfg": 2}, {"prompt": "a", "cfg": 1, "model": str(model_copy)}]
+    batch = queue(rows, "--carry", "cfg", "--count", 2)
+    pictures, _ = with_pictures(daemon, batch, [(128, 16)] * 6)
+    grid = grid_of(daemon, batch)
+    first, carried, other = (grid[y - 18 : y].tobytes() for y, _ in (place_of(p, grid) for p in pictures[::2]))
+    assert first == carried != other
 
 
 def test_a_grid_past_the_limits_is_refused(daemon, queue):
@@ -316,6 +336,13 @@ def test_a_row_s_value_never_leads_a_name_out_of_the_folder(daemon, queue):
     daemon("get", batch, "-o", "a/out/", "--name", "{key}/{source.id:02}.txt")
     expected = [f"out/{name}/{number:02}.txt" for number, name in enumerate(NAMES.values())]
     assert files_in("a") == sorted([*expected, "out/manifest.jsonl"])
+
+
+def test_a_name_may_use_a_field_that_no_row_has(daemon, queue):
+    batch = queue([{"text": "Why not?"}], *ASK, "--column", "prompt=text")
+    finish_with(daemon, batch, "text", [b"a"])
+    daemon("get", batch, "-o", "out/", "--name", "{max_tokens}/{prompt:.3}.txt")
+    assert files_in("out") == ["2/Why.txt", "manifest.jsonl"]
 
 
 def test_no_file_is_written_through_a_link(daemon, queue):

@@ -1,6 +1,7 @@
 #include "client/output/batch/grid.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/output/batch/job_values.h"
@@ -14,6 +15,8 @@ typedef struct {
     Collection *collection;
     const char *column_field; // the swept field whose values are the columns, or NULL
     int group_cells, drawn;
+    char *model; // the first job's
+    bool has_other_models;
     Subprocess writer;
 } Grid;
 
@@ -30,19 +33,40 @@ static void add_part(char **label, const char *name, const cJSON *value) {
                          name ? " = " : "", *start ? start : "(none)", is_long ? "…" : "");
 }
 
+static bool note_model(void *context, const cJSON *job, Error *error) {
+    (void)error;
+    Grid *grid = context;
+    const char *model = json_text(json_get(job, "record"), "model", "");
+    if (!grid->model) grid->model = must_copy(model);
+    if (strcmp(model, grid->model) != 0) grid->has_other_models = true;
+    return true;
+}
+
+// Adds the settings that the job's row has keys for. Their values are the record's, because a row's key may only have
+// been carried along. A class keeps the name that the row gave it.
+static void add_row_settings(char **heading, const cJSON *job) {
+    const cJSON *sweep = json_get(job, "sweep"), *record = json_get(job, "record"), *fields = json_get(record, "job"),
+                *member;
+    OWNED_JSON cJSON *own_keys = job_own_keys(job);
+    if (json_get(fields, "class") && !json_get(sweep, "class"))
+        add_part(heading, "class", json_get(json_get(own_keys, "class") ? own_keys : fields, "class"));
+    cJSON_ArrayForEach (member, own_keys) {
+        const char *key = member->string;
+        if (json_get(sweep, key) || text_lists(" class prompt seed task images ", key)) continue;
+        add_part(heading, key, json_get(strcmp(key, "precision") == 0 ? record : fields, key));
+    }
+}
+
 // The prompt comes last, because a long one is cut.
 static char *heading_of(const Grid *grid, const cJSON *job) {
-    const cJSON *sweep = json_get(job, "sweep"), *fields = json_get(json_get(job, "record"), "job"), *member;
+    const cJSON *sweep = json_get(job, "sweep"), *member;
     char *heading = NULL;
     cJSON_ArrayForEach (member, sweep)
         if (!grid->column_field || strcmp(member->string, grid->column_field) != 0)
             add_part(&heading, member->string, member);
-    OWNED_JSON cJSON *own_keys = job_own_keys(job);
-    if (!json_get(own_keys, "class")) json_set_copy(own_keys, "class", json_get(fields, "class"));
-    cJSON_ArrayForEach (member, own_keys)
-        if (json_get(fields, member->string) && !json_get(sweep, member->string) &&
-            !text_lists(" prompt seed task images ", member->string))
-            add_part(&heading, member->string, member);
+    if (grid->has_other_models && !json_get(sweep, "model"))
+        add_part(&heading, "model", json_get(json_get(job, "record"), "model"));
+    add_row_settings(&heading, job);
     if (grid->column_field) add_part(&heading, "seed", json_get(job, "seed"));
     OWNED_TEXT char *file = job_input_file(job);
     OWNED_JSON cJSON *file_name = file ? cJSON_CreateString(file) : NULL;
@@ -81,12 +105,13 @@ static cJSON *new_settings(const char *path, int groups, int cells, int columns)
     return settings;
 }
 
-static char *title_of(const Collection *collection) {
+static char *title_of(const Grid *grid) {
+    const Collection *collection = grid->collection;
     char *title = NULL;
     add_part(&title, NULL, json_get(collection->batch, "id"));
     add_part(&title, NULL, json_get(collection->batch, "label"));
-    if (!json_get(json_get(collection->batch, "sweep"), "model"))
-        add_part(&title, NULL, json_get(json_get(collection->pager->jobs->child, "record"), "model"));
+    OWNED_JSON cJSON *model = cJSON_CreateString(grid->model);
+    if (!grid->has_other_models) add_part(&title, NULL, model);
     return title;
 }
 
@@ -101,9 +126,12 @@ bool grid_save(Collection *collection, const char *path, Error *error) {
     int columns = cells <= (last ? MAX_SETTINGS_ACROSS : MAX_SAMPLES_ACROSS) ? cells : (int)ceil(sqrt(cells));
     Grid grid = {collection, last ? last->string : NULL, .group_cells = cells};
     OWNED_JSON cJSON *settings = new_settings(path, total / cells, cells, columns);
-    OWNED_TEXT char *title = title_of(collection);
+    bool is_surveyed = collection_visit(collection, note_model, &grid, error);
+    OWNED_TEXT char *title = title_of(&grid);
+    free(grid.model);
     json_set_text(settings, "title", title);
-    bool is_whole = save_check(path, error) && writer_start(&grid.writer, "grid", path, settings, error) &&
+    bool is_whole = is_surveyed && save_check(path, error) &&
+                    writer_start(&grid.writer, "grid", path, settings, error) &&
                     collection_visit(collection, send_cell, &grid, error);
     if (is_whole && grid.drawn == 0) is_whole = collection_check_complete(collection, 0, error);
     if (!writer_finish(&grid.writer, is_whole, error)) return false;

@@ -11,7 +11,7 @@
 enum { MAX_PADDING = 20 };
 
 typedef struct {
-    cJSON *values, *own_keys;
+    const cJSON *values, *own_keys, *fields; // in the order in which a key is looked up
     Buffer name;
 } Expansion;
 
@@ -36,6 +36,7 @@ static const cJSON *find_value(const Expansion *expansion, const char *key) {
     if (!value && text_starts_with(key, OWN_KEY_PREFIX))
         value = json_get(expansion->own_keys, key + strlen(OWN_KEY_PREFIX));
     if (!value) value = json_get(expansion->own_keys, key);
+    if (!value) value = json_get(expansion->fields, key);
     return cJSON_IsRaw(value) && strcmp(value->valuestring, "null") == 0 ? NULL : value;
 }
 
@@ -95,8 +96,9 @@ static bool expand_placeholder(Expansion *expansion, const char **at, Error *err
         return append_value(&expansion->name, spelling, format, error);
     }
     OWNED_TEXT char *ours = json_join(expansion->values), *own = json_join(expansion->own_keys);
-    return refuse(error, "a name template has \"%s\", for which row %d has no value; it has %s%s%.400s", typed,
-                  json_int(expansion->values, "row", 0), ours, *own ? ", and of its own " : "", own);
+    return refuse(error, "a name template has \"%s\", for which row %d has no value; it has %s%s%s%.400s", typed,
+                  json_int(expansion->values, "row", 0), ours, expansion->fields ? ", the job's fields" : "",
+                  *own ? ", and of its own " : "", own);
 }
 
 // Returns the path without its empty and "." components, so that equal paths are equal texts.
@@ -122,7 +124,7 @@ static bool leads_outside(const char *path) {
 
 char *template_expand(const char *template, const cJSON *job, const char *extension, Error *error) {
     OWNED_JSON cJSON *values = template_values(job, extension), *own_keys = job_own_keys(job);
-    Expansion expansion = {values, own_keys, .name = {0}};
+    Expansion expansion = {values, own_keys, json_get(json_get(job, "record"), "job"), .name = {0}};
     bool is_valid = true;
     for (const char *at = template; is_valid && *at;)
         is_valid =

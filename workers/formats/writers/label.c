@@ -29,6 +29,13 @@ static PangoLayout *lay_out(const char *text, LabelStyle style) {
     return layout;
 }
 
+bool label_check_font(Error *error) {
+    PangoLayout *layout = lay_out("a", (LabelStyle){.width = 100, .font_pixels = 12, .max_lines = 1});
+    bool has_font = pango_layout_get_unknown_glyphs_count(layout) == 0;
+    g_object_unref(layout);
+    return has_font || fault(error, "there is no font for the grid's labels; install one, such as fonts-dejavu-core");
+}
+
 int label_height(const char *text, LabelStyle style) {
     if (!text || !*text) return 0;
     PangoLayout *layout = lay_out(text, style);

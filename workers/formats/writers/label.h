@@ -10,6 +10,9 @@ typedef struct {
     uint8_t background; // a level of grey
 } LabelStyle;
 
+// Fails if the system has no font, in which case Pango gives absurd sizes.
+bool label_check_font(Error *error);
+
 // In pixels. NULL or empty text has no height, and draws nothing.
 int label_height(const char *text, LabelStyle style);
 

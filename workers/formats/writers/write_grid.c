@@ -99,7 +99,7 @@ static void make_room_for_labels(const Grid *grid, Layout *layout) {
 // Lone pictures fill a square. Larger groups stand under each other while they fit, so that their columns line up.
 static int count_groups_across(const Grid *grid, PictureSize group) {
     enum { ROOM_FOR_TITLE = 256 };
-    int down = max_int(1, (MAX_PICTURE_SIDE - ROOM_FOR_TITLE) / group.height);
+    int down = max_int(1, (MAX_PICTURE_SIDE - ROOM_FOR_TITLE) / max_int(group.height, 1));
     return grid->group_cells == 1 ? (int)ceil(sqrt(grid->groups)) : ceil_div(grid->groups, down);
 }
 
@@ -174,6 +174,7 @@ static bool draw(Picture *canvas, const Grid *grid, Error *error) {
 static bool draw_stream(Picture *canvas, const cJSON *settings, Error *error) {
     Grid grid = {json_text(settings, "title", NULL), json_int(settings, "groups", 1), json_int(settings, "cells", 1),
                  .columns = json_int(settings, "columns", 1)};
+    if (grid.title && !label_check_font(error)) return false;
     grid.cells = calloc((size_t)cell_count(&grid), sizeof(Cell));
     if (!grid.cells) return fault(error, "out of memory for a grid of %d pictures", cell_count(&grid));
     bool drawn = read_cells(&grid, error) && draw(canvas, &grid, error);
