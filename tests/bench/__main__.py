@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench import (
     arithmetic,
+    collecting,
     conversations,
     fleet,
     flow,
@@ -46,6 +47,7 @@ PARTS = [
     "trained",
     "queue",
     "each",
+    "npz",
     "silence",
     "latency",
     "slow-disk",
@@ -111,6 +113,8 @@ if "queue" in args.only:
     queueing.measure_queue()
 if "each" in args.only:
     folders.measure_each()
+if "npz" in args.only:
+    collecting.measure_npz()
 if "silence" in args.only:
     load.measure_silence()
 if "latency" in args.only:

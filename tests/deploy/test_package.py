@@ -20,6 +20,7 @@ def test_the_package_draws_in_a_minimal_debian(debian, copy_root, package, pictu
     assert root("dpkg --verify latentd") == ""
     root(f'useradd -m eve; su - eve -c "latent imagine {PICTURE} -o out.png"')
     assert (root / "home/eve/out.png").read_bytes() == picture
+    assert "DejaVuSans" in root("fc-match 'DejaVu Sans'")  # for the labels of a grid
 
     root("dpkg --purge latentd")
     assert root("find /etc /usr /var -name 'latent*'") == ""
