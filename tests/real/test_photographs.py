@@ -1,5 +1,6 @@
 """Real photographs and speech through trained weights: SmolVLM, Stable Diffusion's VAE, and Mimi."""
 
+import csv
 import io
 import shutil
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from PIL import Image
 
 from conformance.conform import read_tensors
-from harness import checkpoint, read_stored, relative_error, write_stored
+from harness import checkpoint, read_stored, relative_error, wait_until, write_stored
 from harness.photographs import FOLDER, TWENTY, psnr
 
 pytestmark = pytest.mark.real
@@ -50,6 +51,36 @@ def test_smolvlm_answers_as_transformers_does(pictures, prompt, size, prompt_tok
     traced = programs.trace("ask", prompt, "-m", pull("smolvlm"), "--precision", "f32", *flags)
     (result,) = Path("results").iterdir()
     assert (len(traced["prompt_ids"]), result.read_text()) == (prompt_tokens, answer)
+
+
+def test_smolvlm_captions_a_folder_into_a_table_across_a_killed_worker(pull, start_daemon):
+    Path("photos").mkdir()
+    for path in TWENTY:
+        shutil.copy(path, "photos")
+    daemon = start_daemon()
+    job = ["Describe the picture.", "--task", "ask", "-m", pull("smolvlm"), "--image-size", 512, "--max-tokens", 32]
+
+    def captions(batch):
+        for job in daemon.jobs(batch):  # one at a time, so that no wait is long enough to count as hung
+            daemon("wait", job["id"])
+        daemon("get", batch, "-o", f"{batch}.csv")
+        with open(f"{batch}.csv", encoding="utf-8-sig", newline="") as file:
+            return {Path(row["file"]).stem: row["answer"] for row in csv.DictReader(file)}
+
+    def is_midway():
+        states = [job["state"] for job in daemon.jobs(batch)]
+        return "done" in states and "running" in states
+
+    batch = daemon.submit(*job, "--each", "photos/*")
+    wait_until(is_midway)
+    daemon.kill_worker("text")
+    disturbed = captions(batch)
+    assert max(job["attempts"] for job in daemon.jobs(batch)) > 1
+    print(*(f"{name}: {caption}" for name, caption in disturbed.items()), sep="\n")
+    assert list(disturbed) == [path.stem for path in TWENTY]
+    for name, subject in {"chelsea": "cat", "coffee": "coffee", "motorcycle_left": "motorcycle"}.items():
+        assert subject in disturbed[name]
+    assert disturbed == captions(daemon.submit(*job, "--each", "photos/*"))
 
 
 def log_softmax(logits):
