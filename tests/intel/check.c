@@ -81,7 +81,7 @@ static const float *multiply(Ops *ops, Tensor x, int rows, Tensor weights) {
     float *out = must_alloc(sizeof(float) * rows * weights.rows);
     x.rows = rows;
     cpu_linear(ops, tensor_weight(ops, out, DTYPE_F32, rows, weights.rows), x, &(Linear){.weight = weights},
-               (Epilogue){0});
+               (Epilogue){0}, NULL);
     return out;
 }
 

@@ -10,7 +10,8 @@ enum { MAX_ENCODER_OUTPUTS = 64 };
 typedef struct {
     Digest key; // of the input, and of every setting on which the output depends
     Tensor output;
-    PatchGrid grid; // for an output whose shape does not show it
+    PatchGrid grid;   // for an output whose shape does not show it
+    uint64_t adapter; // the key of the one that was set; the cache fills this in
 } EncoderOutput;
 
 // A zeroed one is empty.

@@ -130,7 +130,11 @@ static void guide(Ops *ops, Tensor out, const Request *request) {
 // its window's rows.
 static Tensor apply_head(Ops *ops, Tensor hidden, Request *const *requests, int count) {
     assert(requests[0]->head == requests[count - 1]->head);
-    return linear_apply(ops, hidden, requests[0]->head, (Epilogue){0});
+    BatchAdapters adapters = {0};
+    for (int i = 0; i < count; i++)
+        batch_adapters_add(&adapters, requests[i]->branches[0]->cache.adapter,
+                           count == 1 ? hidden.rows : requests[i]->window);
+    return linear_apply_to_batch(ops, hidden, requests[0]->head, &adapters);
 }
 
 // Adds the logprobs of the tokens that follow the first branch's outputs, from number `first` on.

@@ -5,7 +5,11 @@
 #include <string.h>
 
 KvCache kv_cache_new(Ops *ops, const Transformer *transformer) {
-    return (KvCache){.ops = ops, .transformer = transformer};
+    return (KvCache){.ops = ops, .transformer = transformer, .adapter = ops_adapter(ops)};
+}
+
+KvCache kv_cache_like(const KvCache *cache) {
+    return (KvCache){.ops = cache->ops, .transformer = cache->transformer, .adapter = cache->adapter};
 }
 
 int kv_cache_heads(const Transformer *transformer) {
@@ -60,7 +64,7 @@ void kv_cache_free(KvCache *cache) {
     kv_cache_truncate(cache, 0);
     free(cache->pages);
     free(cache->page_table);
-    *cache = kv_cache_new(cache->ops, cache->transformer);
+    *cache = kv_cache_like(cache);
 }
 
 // Copy on write, for a last page that is partly filled.
@@ -81,8 +85,11 @@ BatchEntry kv_cache_reserve(KvCache *cache, int rows) {
     kv_cache_truncate(cache, cache->length);
     own_last_page(cache);
     while (cache->page_count * KV_PAGE_TOKENS < cache->length + rows) append_page(cache, new_page(cache));
-    return (BatchEntry){
-        .rows = rows, .positions.first = cache->length, .pages = cache->page_table, .cached = cache->length};
+    return (BatchEntry){.rows = rows,
+                        .positions.first = cache->length,
+                        .pages = cache->page_table,
+                        .cached = cache->length,
+                        .adapter = cache->adapter};
 }
 
 void kv_cache_slide(KvCache *cache, int window) {
@@ -102,7 +109,7 @@ void kv_cache_share_page(KvCache *cache, KvPage *page, int tokens) {
 }
 
 KvCache kv_cache_fork(const KvCache *cache) {
-    KvCache fork = kv_cache_new(cache->ops, cache->transformer);
+    KvCache fork = kv_cache_like(cache);
     for (int i = 0; fork.length < cache->length; i++)
         kv_cache_share_page(&fork, cache->pages[i], min_int(KV_PAGE_TOKENS, cache->length - fork.length));
     return fork;

@@ -15,7 +15,8 @@ typedef struct {
 typedef struct {
     Ops *ops;
     const Transformer *transformer;
-    int length; // in tokens
+    const Adapter *adapter; // that its keys and values are computed with
+    int length;             // in tokens
     KvPage **pages;
     Tensor *page_table; // a view of each page
     int page_count;
@@ -23,8 +24,9 @@ typedef struct {
 
 #define OWNED_KV_CACHE __attribute__((cleanup(kv_cache_free)))
 
-// An empty one.
+// An empty one, for the adapter that is set or for that of another cache.
 KvCache kv_cache_new(Ops *ops, const Transformer *transformer);
+KvCache kv_cache_like(const KvCache *cache);
 void kv_cache_free(KvCache *cache);
 
 // The bytes of the pages that so many tokens take.

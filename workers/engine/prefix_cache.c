@@ -9,6 +9,7 @@ enum { MAX_IDLE_PAGES = 16384 };
 
 struct PrefixNode {
     KvPage *page;
+    uint64_t adapter;               // its key
     int32_t tokens[KV_PAGE_TOKENS]; // the first page->published of them
     PrefixNodes children;           // only a full page has any
     LIST_ENTRY(PrefixNode) among_siblings;
@@ -27,10 +28,12 @@ static int count_named(const int32_t *tokens, int count) {
 }
 
 // The node that starts with the most of these tokens, and in `*matched` how many. NULL if none starts with the first.
-static PrefixNode *best_match(const PrefixNodes *nodes, const int32_t *tokens, int count, int *matched) {
+static PrefixNode *best_match(const PrefixNodes *nodes, uint64_t adapter, const int32_t *tokens, int count,
+                              int *matched) {
     PrefixNode *best = NULL, *node;
     *matched = 0;
     LIST_FOREACH(node, nodes, among_siblings) {
+        if (node->adapter != adapter) continue;
         int length = 0, limit = min_int(count, node->page->published);
         while (length < limit && node->tokens[length] == tokens[length]) length++;
         if (length <= *matched) continue;
@@ -50,11 +53,11 @@ static void touch(PrefixCache *prefixes, PrefixNode *node, PrefixNode *parent) {
 }
 
 void prefix_cache_find(PrefixCache *prefixes, const int32_t *tokens, int count, KvCache *cache) {
-    OWNED_KV_CACHE KvCache found = kv_cache_new(cache->ops, cache->transformer);
+    OWNED_KV_CACHE KvCache found = kv_cache_like(cache);
     PrefixNode *parent = NULL;
     for (int matched = KV_PAGE_TOKENS; matched == KV_PAGE_TOKENS;) {
-        PrefixNode *node = best_match(parent ? &parent->children : &prefixes->roots, tokens + found.length,
-                                      count - found.length, &matched);
+        PrefixNode *node = best_match(parent ? &parent->children : &prefixes->roots, adapter_key(cache->adapter),
+                                      tokens + found.length, count - found.length, &matched);
         if (!node) break;
         touch(prefixes, node, parent);
         kv_cache_share_page(&found, node->page, matched);
@@ -82,10 +85,10 @@ static bool is_finite(const KvCache *cache) {
 }
 
 // The node that holds these tokens of the page, made or extended if need be. NULL if the page is published elsewhere.
-static PrefixNode *publish(PrefixCache *prefixes, PrefixNodes *siblings, KvPage *page, const int32_t *tokens,
-                           int count) {
+static PrefixNode *publish(PrefixCache *prefixes, PrefixNodes *siblings, uint64_t adapter, KvPage *page,
+                           const int32_t *tokens, int count) {
     int matched;
-    PrefixNode *node = best_match(siblings, tokens, count, &matched);
+    PrefixNode *node = best_match(siblings, adapter, tokens, count, &matched);
     if (matched == count) return node;
     LIST_FOREACH(node, siblings, among_siblings)
     if (node->page == page) break;
@@ -93,6 +96,7 @@ static PrefixNode *publish(PrefixCache *prefixes, PrefixNodes *siblings, KvPage 
     if (!node) {
         node = must_alloc(sizeof *node);
         node->page = page;
+        node->adapter = adapter;
         LIST_INSERT_HEAD(siblings, node, among_siblings);
         TAILQ_INSERT_TAIL(&prefixes->by_age, node, by_age);
     }
@@ -107,8 +111,8 @@ void prefix_cache_add(PrefixCache *prefixes, const int32_t *tokens, const KvCach
     PrefixNode *parent = NULL;
     for (int first = 0; first < count; first += KV_PAGE_TOKENS) {
         PrefixNode *node =
-            publish(prefixes, parent ? &parent->children : &prefixes->roots, cache->pages[first / KV_PAGE_TOKENS],
-                    tokens + first, min_int(KV_PAGE_TOKENS, count - first));
+            publish(prefixes, parent ? &parent->children : &prefixes->roots, adapter_key(cache->adapter),
+                    cache->pages[first / KV_PAGE_TOKENS], tokens + first, min_int(KV_PAGE_TOKENS, count - first));
         if (!node) return;
         touch(prefixes, node, parent);
         parent = node;

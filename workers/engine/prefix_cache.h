@@ -1,6 +1,6 @@
-// The KV pages that a model has computed, found by the tokens that lead to them. As in SGLang's RadixAttention (Zheng
-// et al., 2023) they form a tree, here with a page at each node. A sequence takes the pages of its longest known
-// prefix, whether their first owner is still running or has ended. That changes none of its bytes.
+// The KV pages that a model has computed, found by their adapter and the tokens that lead to them. As in SGLang's
+// RadixAttention (Zheng et al., 2023) they form a tree, here with a page at each node. A sequence takes the pages of
+// its longest known prefix, whether their first owner is still running or has ended. That changes none of its bytes.
 #pragma once
 
 #include <sys/queue.h>

@@ -74,6 +74,8 @@ static int count_pending_embeddings(const Sequence *sequence) {
 // Fills `out` with the embeddings of the first pending tokens, a run of one kind at a time.
 static void embed(const Sequence *sequence, Tensor out) {
     Ops *ops = sequence->cache.ops;
+    const Adapter *callers = ops_adapter(ops);
+    ops_set_adapter(ops, sequence->cache.adapter);
     const int32_t *tokens = sequence->tokens.ids + sequence->cache.length;
     int next_embedding = sequence->embeddings.rows - count_pending_embeddings(sequence);
     for (int first = 0, end = 0; first < out.rows; first = end) {
@@ -88,6 +90,7 @@ static void embed(const Sequence *sequence, Tensor out) {
             op_gather(ops, rows, sequence->model->embeddings, ids);
         }
     }
+    ops_set_adapter(ops, callers);
 }
 
 Tensor sequences_forward(Sequence *const *sequences, BatchEntry *batch, int count) {
@@ -96,16 +99,19 @@ Tensor sequences_forward(Sequence *const *sequences, BatchEntry *batch, int coun
     int rows = 0;
     for (int i = 0; i < count; i++) rows += batch[i].rows;
     OWNED Tensor x = tensor_new(ops, rows, model->embeddings.cols); // [rows, width]
+    BatchAdapters adapters = {0};
     for (int i = 0, row = 0; i < count; row += batch[i++].rows) {
         Sequence *sequence = sequences[i];
         embed(sequence, tensor_rows(x, row, batch[i].rows));
         batch[i].pages = kv_cache_reserve(&sequence->cache, batch[i].rows).pages;
         batch[i].cached = sequence->cache.length;
+        batch[i].adapter = sequence->cache.adapter;
         batch[i].positions.first = sequence_position(sequence);
         batch[i].positions.grid_side = sequence->grid_side;
+        batch_adapters_add(&adapters, batch[i].adapter, batch[i].rows);
     }
     if (tensor_present(model->input_projection.weight))
-        tensor_replace(&x, linear_apply(ops, x, &model->input_projection, (Epilogue){0}));
+        tensor_replace(&x, linear_apply_to_batch(ops, x, &model->input_projection, &adapters));
 
     Tensor outputs = transformer_forward(ops, &model->transformer, x, batch, count);
 

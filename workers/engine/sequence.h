@@ -29,7 +29,7 @@ typedef struct {
 
 #define OWNED_SEQUENCE __attribute__((cleanup(sequence_free)))
 
-// An empty one. Freeing a sequence empties it.
+// An empty one, for the adapter that is set. Freeing a sequence empties it.
 Sequence sequence_new(Ops *ops, const LanguageModel *model);
 void sequence_free(Sequence *sequence);
 

@@ -20,8 +20,8 @@
 
 #include "proto/job/precision.h"
 #include "proto/util/error.h"
+#include "workers/kernels/adapter.h"
 #include "workers/kernels/quant_blocks.h"
-#include "workers/kernels/tensor.h"
 
 // Callbacks through which the process governs its operations. They are called often, on the operations' calling thread.
 typedef struct {

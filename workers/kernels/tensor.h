@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     int rows, cols;
     DType type;
-    int source;      // for binding: one more than the index of the stored tensor that this is a view of, or 0
+    int source;      // one more than the index of the stored tensor that this is a view of, or 0
     Packing packing; // with a mode, the type is U32, and tensor_rows is the only view that can be taken
     // The rest is for backends.
     TensorMemory *memory;

@@ -26,6 +26,8 @@ CausalConv causal_conv_bind_transposed(Weights *weights, int inputs, int rate, c
     CausalConv conv = {.taps = {taps, 1, 1}, .phases = rate};
     conv.filter = weights_taps(weights, inputs, ANY, taps * rate, false, "%s.conv", name);
     conv.filter.bias = weights_tensor(weights, SHAPE(weights_size(weights, 1, weight)), "%s.conv.bias", name);
+    weights_mark_rearranged(weights, conv.filter.weight);
+    weights_mark_rearranged(weights, conv.filter.bias);
     return conv;
 }
 

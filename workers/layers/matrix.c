@@ -11,6 +11,13 @@ Tensor linear_apply(Ops *ops, Tensor x, const Linear *linear, Epilogue epilogue)
     return out;
 }
 
+Tensor linear_apply_to_batch(Ops *ops, Tensor x, const Linear *linear, const BatchAdapters *adapters) {
+    ops_set_batch_adapters(ops, adapters);
+    Tensor out = linear_apply(ops, x, linear, (Epilogue){0});
+    ops_set_batch_adapters(ops, NULL);
+    return out;
+}
+
 Tensor tensor_transposed(Ops *ops, Tensor matrix) {
     OWNED Tensor widened = tensor_new(ops, matrix.rows, matrix.cols);
     Tensor transposed =

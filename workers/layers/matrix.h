@@ -14,3 +14,6 @@ void tensor_append_rows(Ops *ops, Tensor *tensor, Tensor rows);
 
 // op_linear into a new tensor.
 Tensor linear_apply(Ops *ops, Tensor x, const Linear *linear, Epilogue epilogue);
+
+// The same for rows that have adapters of their own.
+Tensor linear_apply_to_batch(Ops *ops, Tensor x, const Linear *linear, const BatchAdapters *adapters);

@@ -10,6 +10,7 @@ typedef struct {
     const BatchEntry *batch;
     int count;
     PagedSequence *sequences; // [count]: each entry's rows of `kv` and of `queries`, and its pages
+    BatchAdapters adapters;   // of the rows of `x`
     Tensor x;                 // [rows, width], the residual stream
     Tensor normed;            // [rows, width]
     Tensor rope;              // [rows, head_size], or absent
@@ -60,12 +61,21 @@ static void select_output_rows(const Pass *pass, Tensor *tensor, int outputs) {
     tensor_replace(tensor, selected);
 }
 
+static void set_adapters(Pass *pass) {
+    if (!pass->batch->pages) return;
+    pass->adapters.count = 0;
+    for (int i = 0; i < pass->count; i++)
+        batch_adapters_add(&pass->adapters, pass->batch[i].adapter, pass->sequences[i].queries);
+    ops_set_batch_adapters(pass->ops, &pass->adapters);
+}
+
 static void keep_output_rows(Pass *pass) {
     int outputs = 0;
     for (int i = 0; i < pass->count; i++) {
         pass->sequences[i].queries = pass->batch[i].outputs;
         outputs += pass->batch[i].outputs;
     }
+    set_adapters(pass);
     select_output_rows(pass, &pass->x, outputs);
     select_output_rows(pass, &pass->normed, outputs);
     if (tensor_present(pass->rope)) select_output_rows(pass, &pass->rope, outputs);
@@ -188,6 +198,7 @@ Tensor transformer_forward(Ops *ops, const Transformer *transformer, Tensor x, c
     for (int i = 0; i < count; i++)
         pass.sequences[i] = (PagedSequence){batch[i].pages, batch[i].cached, batch[i].rows, batch[i].rows,
                                             .causal = transformer->causal && !batch[i].is_bidirectional};
+    set_adapters(&pass);
 
     for (int layer = 0; layer < transformer->layer_count; layer++) {
         run_layer(&pass, layer);
@@ -196,6 +207,7 @@ Tensor transformer_forward(Ops *ops, const Transformer *transformer, Tensor x, c
     if (tensor_present(transformer->final_norm.weight))
         op_norm(ops, pass.x, pass.x, &transformer->final_norm, (Modulation){0});
 
+    ops_set_batch_adapters(ops, NULL);
     free(pass.sequences);
     tensor_free(&pass.normed);
     tensor_free(&pass.rope);

@@ -56,7 +56,8 @@ typedef struct {
     int cached;            // the tokens in them before these rows
     bool is_bidirectional; // the rows see each other, even in a causal model
 
-    LayerTrace *trace; // optional
+    const Adapter *adapter; // with a KV cache; without one, all rows have the adapter that is set
+    LayerTrace *trace;      // optional
 } BatchEntry;
 
 // Runs the sequences that are stacked in `x`, [rows, width], which is overwritten. Returns their wanted outputs,

@@ -349,6 +349,12 @@ bool weight_files_has(const WeightFiles *weights, const char *prefix) {
     return false;
 }
 
+size_t weight_files_bytes(const WeightFiles *weights) {
+    size_t bytes = 0;
+    for (int i = 0; i < weights->index.count; i++) bytes += stored_bytes(&weights->index.tensors[i]);
+    return bytes;
+}
+
 size_t weight_files_parameters(const WeightFiles *weights, const char *prefix) {
     size_t count = 0;
     for (int i = 0; i < weights->index.count; i++)

@@ -78,6 +78,7 @@ void weight_files_inherit(WeightFiles *weights, WeightFiles *base);
 // Whether any tensor's name starts with `prefix`, and the number of parameters in those tensors.
 bool weight_files_has(const WeightFiles *weights, const char *prefix);
 size_t weight_files_parameters(const WeightFiles *weights, const char *prefix);
+size_t weight_files_bytes(const WeightFiles *weights);
 
 // Asks the kernel for huge pages for the tensors marked in `wanted`, which is parallel to the index.
 void weight_files_prefer_huge_pages(const WeightFiles *weights, const bool *wanted);

@@ -76,8 +76,8 @@ bool cpu_group_norm_affine(Cpu *cpu, Tensor affine, Tensor x, const Norm *norm, 
 // The Backend's functions, from roofline.c and ops/.
 double cpu_peak_gflops(Ops *ops, bool int8, double seconds);
 double cpu_peak_bandwidth(Ops *ops, const void *bytes, size_t size);
-void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
-void cpu_project(Ops *ops, Tensor x, const Projection *projections, int count);
+void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue, const LowRankUpdates *updates);
+void cpu_project(Ops *ops, Tensor x, const Projection *projections, int count, const LowRankUpdates *updates);
 void cpu_quantise(Ops *ops, Tensor out, Tensor weight, int bits, ChannelScales scales);
 void cpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
 void cpu_unfold(Ops *ops, Tensor out, Tensor x, Taps taps);

@@ -205,6 +205,7 @@ static size_t packed_words(const Cpu *cpu) {
 
 Gemm gemm_rows(Gemm gemm, int first, int count) {
     gemm.x = operand_at(gemm.x, first, 0);
+    gemm.first_row += first;
     gemm.rows = count;
     gemm.scale = floats_at(gemm.scale, first, 0);
     gemm.residual = floats_at(gemm.residual, first, 0);
@@ -259,6 +260,8 @@ static void load_bias(const Cpu *cpu, const Block *block, int side, Matrix bias)
 void gemm_compute(const Cpu *cpu, const Gemm *gemm, int first, int count, void *scratch) {
     int width = gemm_block_width(cpu, gemm);
     bool is_quantised = gemm->quant_bits > 0;
+    UpPanels up_panels[2];
+    up_panels[0].source = up_panels[1].source = NULL;
     Block block = {
         .gemm = gemm,
         .sides = gemm->gate_weight.data ? 2 : 1,
@@ -266,6 +269,7 @@ void gemm_compute(const Cpu *cpu, const Gemm *gemm, int first, int count, void *
         .unroll_words = is_quantised ? INT8_TILE_UNROLL / 4 : TILE_UNROLL / cpu->kernels->values_per_word,
         .multiply = is_quantised ? cpu->kernels->quant->int8_tile : cpu->kernels->tile,
         .packed = scratch,
+        .up_panels = up_panels,
     };
     block.biases = (float *)scratch + (is_one_strip(gemm) ? 0 : packed_words(cpu));
     for (block.first = first; block.first < first + count; block.first += width) {
@@ -275,6 +279,8 @@ void gemm_compute(const Cpu *cpu, const Gemm *gemm, int first, int count, void *
         block.sums = (Floats){block.biases + block.sides * width, (size_t)block.sides * block.padded + MAX_LANES};
         for (int side = 0; side < block.sides; side++)
             load_bias(cpu, &block, side, side ? gemm->gate_bias : gemm->bias);
+        for (int side = 0; gemm->updates && side < block.sides; side++)
+            low_rank_prefetch(place_of(&block, 0, gemm->rows), gemm->updates + side);
         if (gemm->mlx.mode)
             compute_mlx(cpu, &block);
         else if (cpu->use_blas && !is_quantised)

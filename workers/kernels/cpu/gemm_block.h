@@ -2,6 +2,7 @@
 #pragma once
 
 #include "workers/kernels/cpu/gemm_arguments.h"
+#include "workers/kernels/cpu/low_rank.h"
 
 // A range of a GEMM's outputs. With a gate, the gate's sums lie `padded` columns to the right of the others.
 typedef struct {
@@ -14,6 +15,7 @@ typedef struct {
     Word *packed;
     float *biases;
     Floats sums;
+    UpPanels *up_panels; // for each side
 } Block;
 
 static inline Matrix side_weights(const Block *block, int side) {
@@ -30,15 +32,25 @@ static inline Floats own_outputs(const Block *block, Floats all, int row) {
     return floats_at(all, row, block->first + skipped_in(block) - block->gemm->skipped);
 }
 
+static inline SumsPlace place_of(const Block *block, int row, int rows) {
+    const Gemm *gemm = block->gemm;
+    return (SumsPlace){gemm->first_row + row, rows, block->first + skipped_in(block) - gemm->skipped,
+                       block->count - skipped_in(block)};
+}
+
 static inline void store_rows(const Cpu *cpu, const Block *block, Floats sums, int row, int rows) {
     const Gemm *gemm = block->gemm;
     for (int side = 0; gemm->quant_bits && side < block->sides; side++)
         cpu->kernels->quant->dequantise_sums(floats_at(sums, 0, side * block->padded), operand_at(gemm->x, row, 0),
                                              rows, side_weights(block, side));
     sums = floats_at(sums, 0, skipped_in(block));
+    SumsPlace place = place_of(block, row, rows);
+    for (int side = 0; gemm->updates && side < block->sides; side++)
+        low_rank_add(cpu->kernels, floats_at(sums, 0, side * block->padded), place, gemm->updates + side,
+                     block->up_panels + side);
     cpu->kernels->epilogue(&(EpilogueBlock){
         .rows = rows,
-        .cols = block->count - skipped_in(block),
+        .cols = place.cols,
         .sums = sums,
         .gate_sums = block->sides == 2 ? floats_at(sums, 0, block->padded) : (Floats){0},
         .bias = block->biases,

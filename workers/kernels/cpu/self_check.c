@@ -61,7 +61,7 @@ static Tensor weights_at(Ops *ops, Check *check, int bits) {
 static void multiply(Ops *ops, float *out, Check *check, int rows, Tensor weights) {
     for (int i = 0; i < rows * OUTPUTS; i++) out[i] = NAN;
     cpu_linear(ops, floats(ops, out, rows, OUTPUTS), floats(ops, check->x, rows, INPUTS), &(Linear){.weight = weights},
-               (Epilogue){0});
+               (Epilogue){0}, NULL);
 }
 
 static bool are_within(const float *a, const float *b, int rows, float tolerance) {

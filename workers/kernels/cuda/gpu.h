@@ -115,8 +115,8 @@ Grid grid_of_blocks(int blocks, int values);
 bool gpu_should_continue(Gpu *gpu);
 
 // ops/linear.c
-void gpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
-void gpu_project(Ops *ops, Tensor x, const Projection *projections, int count);
+void gpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue, const LowRankUpdates *updates);
+void gpu_project(Ops *ops, Tensor x, const Projection *projections, int count, const LowRankUpdates *updates);
 void gpu_quantise(Ops *ops, Tensor out, Tensor weight, int bits, ChannelScales scales);
 void gpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
 

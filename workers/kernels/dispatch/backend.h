@@ -12,6 +12,19 @@
 
 #define BAD_INDEX "row %d is outside a table of %d"
 
+// For some rows of a linear layer: x * up is added to their sums, before the bias. Without `up`, nothing is.
+typedef struct {
+    int rows;
+    Tensor x;  // F32 [rows, rank]
+    Tensor up; // BF16 or F32 [rank, outputs]
+} LowRankUpdate;
+
+// For all of a layer's rows, in order.
+typedef struct {
+    int count;
+    LowRankUpdate runs[MAX_ADAPTED_RUNS];
+} LowRankUpdates;
+
 typedef struct {
     void (*close)(Ops *ops);
     void (*trim)(Ops *ops);
@@ -29,8 +42,10 @@ typedef struct {
     TensorMemory *(*borrow)(Ops *ops, const char *ticket, size_t size);
     void (*recall)(Ops *ops, const void *lender);
 
-    void (*linear)(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);
-    void (*project)(Ops *ops, Tensor x, const Projection *projections, int count);
+    // `updates` is NULL, or has those of the layer and then of its gate, or those of each projection.
+    void (*linear)(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue,
+                   const LowRankUpdates *updates);
+    void (*project)(Ops *ops, Tensor x, const Projection *projections, int count, const LowRankUpdates *updates);
     void (*quantise)(Ops *ops, Tensor out, Tensor weight, int bits, ChannelScales scales);
     void (*conv)(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
     void (*unfold)(Ops *ops, Tensor out, Tensor x, Taps taps);
@@ -63,6 +78,8 @@ struct Ops {
     OpsHost host;
     Precision precision;
     bool keeps_f32, prefers_gemv, is_on_gpu;
+    const Adapter *adapter;
+    const BatchAdapters *batch_adapters; // takes its place while it is set
     Error error;
     double flops;
 };

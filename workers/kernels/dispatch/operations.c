@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "workers/kernels/dispatch/backend.h"
+#include "workers/kernels/dispatch/adapters.h"
 
 void ops_close(Ops **ops) {
     if (*ops) (*ops)->backend->close(*ops);
@@ -100,10 +100,16 @@ static bool should_run(const Ops *ops, Tensor out) {
 static void yield(Ops *ops) {
     if (!ops->host.yield || ops->is_on_gpu) return;
     bool keeps_f32 = ops->keeps_f32;
+    const Adapter *adapter = ops->adapter;
+    const BatchAdapters *batch_adapters = ops->batch_adapters;
     double flops = ops->flops;
     ops->keeps_f32 = false;
+    ops->adapter = NULL;
+    ops->batch_adapters = NULL;
     ops->host.yield(ops->host.context);
     ops->keeps_f32 = keeps_f32;
+    ops->adapter = adapter;
+    ops->batch_adapters = batch_adapters;
     ops->flops = flops;
 }
 
@@ -115,7 +121,10 @@ void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue ep
     if (!should_run(ops, out)) return;
     ops->flops += (epilogue.gate ? 4.0 : 2.0) * out.rows * out.cols * x.cols;
     yield(ops);
-    ops->backend->linear(ops, out, x, linear, epilogue);
+    if (has_adapters(ops))
+        linear_with_adapters(ops, out, x, linear, epilogue);
+    else
+        ops->backend->linear(ops, out, x, linear, epilogue, NULL);
 }
 
 void op_project(Ops *ops, Tensor x, const Projection *projections, int count) {
@@ -126,7 +135,10 @@ void op_project(Ops *ops, Tensor x, const Projection *projections, int count) {
         ops->flops += 2.0 * x.rows * each->out.cols * x.cols;
     }
     yield(ops);
-    ops->backend->project(ops, x, projections, count);
+    if (has_adapters(ops))
+        project_with_adapters(ops, x, projections, count);
+    else
+        ops->backend->project(ops, x, projections, count, NULL);
 }
 
 void op_quantise(Ops *ops, Tensor out, Tensor weight, int bits, ChannelScales scales) {
@@ -152,7 +164,10 @@ void op_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions o
     if (!should_run(ops, out)) return;
     ops->flops += (mode == CONV_DOUBLE ? 8.0 : 18.0) * out.rows * out.cols * x.cols;
     yield(ops);
-    ops->backend->conv(ops, out, x, filter, options);
+    Linear own = adapted_filter(ops, filter);
+    Norm norm = options.norm ? adapted_norm(ops, options.norm) : (Norm){0};
+    if (options.norm) options.norm = &norm;
+    ops->backend->conv(ops, out, x, &own, options);
 }
 
 void op_unfold(Ops *ops, Tensor out, Tensor x, Taps taps) {
@@ -164,12 +179,14 @@ void op_unfold(Ops *ops, Tensor out, Tensor x, Taps taps) {
 void op_filter_channels(Ops *ops, Tensor out, Tensor x, const Linear *filter) {
     assert(is_f32(x, out.rows + filter->weight.cols - 1, out.cols) &&
            linear_fits(filter, filter->weight.cols, out.cols));
-    if (should_run(ops, out)) ops->backend->filter_channels(ops, out, x, filter);
+    Linear own = adapted_filter(ops, filter);
+    if (should_run(ops, out)) ops->backend->filter_channels(ops, out, x, &own);
 }
 
 void op_snake(Ops *ops, Tensor out, Tensor x, const Snake *snake) {
     assert(is_f32(x, out.rows, out.cols) && absent_or_row(snake->alpha, x.cols) && absent_or_row(snake->beta, x.cols));
-    if (should_run(ops, out)) ops->backend->snake(ops, out, x, snake);
+    Snake own = {adapted(ops, snake->alpha), adapted(ops, snake->beta)};
+    if (should_run(ops, out)) ops->backend->snake(ops, out, x, &own);
 }
 
 static bool suits_heads(Tensor parameters, const Norm *norm, Tensor x) {
@@ -183,12 +200,13 @@ void op_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modula
     assert(!norm->heads || !tensor_present(modulation.shift));
     assert(absent_or_like(modulation.shift, out) && absent_or_like(modulation.scale, out));
     assert(tensor_present(modulation.shift) == tensor_present(modulation.scale));
-    if (should_run(ops, out)) ops->backend->norm(ops, out, x, norm, modulation);
+    if (should_run(ops, out)) norm_with_adapters(ops, out, x, norm, modulation);
 }
 
 void op_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation) {
     assert(is_f32(x, out.rows, out.cols) && suits_groups(norm, groups, x));
-    if (should_run(ops, out)) ops->backend->group_norm(ops, out, x, norm, groups, activation);
+    Norm own = adapted_norm(ops, norm);
+    if (should_run(ops, out)) ops->backend->group_norm(ops, out, x, &own, groups, activation);
 }
 
 // How many pairs of a query and a visible key one head has.
@@ -261,7 +279,7 @@ void op_transpose(Ops *ops, Tensor out, Tensor x) {
 static void axpy(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation) {
     assert(absent_or_like(a, out) && holds_floats(b) && b.cols == out.cols);
     assert(b.rows == out.rows || b.rows == 1);
-    if (should_run(ops, out)) ops->backend->axpy(ops, out, a, b, factor, activation);
+    if (should_run(ops, out)) ops->backend->axpy(ops, out, adapted(ops, a), adapted(ops, b), factor, activation);
 }
 
 void op_copy(Ops *ops, Tensor out, Tensor x) {
@@ -282,7 +300,7 @@ void op_axpy(Ops *ops, Tensor out, Tensor a, Tensor b, float factor) {
 
 void op_gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {
     assert(is_index_column(indices, out.rows) && holds_floats(table) && table.cols == out.cols);
-    if (should_run(ops, out)) ops->backend->gather(ops, out, table, indices);
+    if (should_run(ops, out)) ops->backend->gather(ops, out, adapted(ops, table), indices);
 }
 
 void op_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices) {
@@ -294,12 +312,12 @@ void op_nearest(Ops *ops, Tensor indices, Tensor x, Tensor table) {
     assert(is_index_column(indices, x.rows) && dtype_is_float(table.type) && table.cols == x.cols);
     if (!should_run(ops, x)) return;
     ops->flops += 2.0 * x.rows * x.cols * table.rows;
-    ops->backend->nearest(ops, indices, x, table);
+    ops->backend->nearest(ops, indices, x, adapted(ops, table));
 }
 
 void op_resample(Ops *ops, Tensor out, Tensor table, int side, int height, int width) {
     assert(dtype_is_float(table.type) && table.rows == side * side && is_f32(out, height * width, table.cols));
-    if (should_run(ops, out)) ops->backend->resample(ops, out, table, side, height, width);
+    if (should_run(ops, out)) ops->backend->resample(ops, out, adapted(ops, table), side, height, width);
 }
 
 void op_normal(Ops *ops, Tensor out, uint64_t stream, Tensor positions) {

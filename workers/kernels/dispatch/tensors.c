@@ -144,6 +144,7 @@ Tensor tensor_reshape(Tensor tensor, int rows, int cols) {
     assert(tensor.rows <= 1 || tensor.stride == (size_t)tensor.cols * dtype_size(tensor.type));
     assert((size_t)rows * cols == (size_t)tensor.rows * tensor.cols);
     Tensor reshaped = describe(tensor.type, rows, cols);
+    reshaped.source = tensor.source;
     reshaped.memory = tensor.memory;
     reshaped.offset = tensor.offset;
     return reshaped;

@@ -1,6 +1,7 @@
 #include "workers/layers/binding/weights.h"
 
 #include <assert.h>
+#include <fnmatch.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -26,6 +27,7 @@ Weights weights_begin(const WeightFiles *files, Ops *ops) {
                      .used = must_alloc(sizeof(bool) * files->index.count),
                      .read = must_alloc(sizeof(bool) * files->index.count),
                      .multiplied = must_alloc(sizeof(bool) * files->index.count),
+                     .rearranged = must_alloc(sizeof(bool) * files->index.count),
                      .missing = cJSON_CreateArray()};
 }
 
@@ -34,6 +36,7 @@ void weights_end(Weights *weights) {
     free(weights->used);
     free(weights->read);
     free(weights->multiplied);
+    free(weights->rearranged);
     json_free(&weights->missing);
 }
 
@@ -119,6 +122,16 @@ static Tensor as_matrix(Shape shape, bool is_filter) {
     for (int axis = 0; axis < split; axis++) rows *= max_int(shape.sizes[axis], 1);
     for (int axis = split; axis < shape.rank; axis++) cols *= max_int(shape.sizes[axis], 1);
     return (Tensor){.rows = (int)fmin(rows, MAX_SIDE), .cols = (int)fmin(cols, MAX_SIDE)};
+}
+
+void weights_mark_rearranged(Weights *weights, Tensor bound) {
+    if (bound.source) weights->rearranged[bound.source - 1] = true;
+}
+
+bool is_saved_buffer(const char *name) {
+    return fnmatch("?(*.)@(*inv_freq|cos_cached|sin_cached|freqs_cis|position_ids|attn.bias|masked_bias|causal_mask|"
+                   "[kv]_cache|num_batches_tracked|n_averaged|steps|_extra_state|loss.*)",
+                   name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 void weights_ignore_all(Weights *weights, const char *prefix) {
@@ -233,6 +246,7 @@ Linear weights_linear_maybe_biased(Weights *weights, int outputs, int inputs, co
 Linear weights_tied(Weights *weights, const char *table) {
     size_t bytes = weights->bytes, parameters = weights->parameters;
     Linear linear = {.weight = bind_table(weights, SHAPE(ANY, ANY), true, table)};
+    weights->tied_source = linear.weight.source;
     weights->bytes = bytes;
     weights->parameters = parameters;
     return linear;

@@ -24,6 +24,8 @@ typedef struct {
     bool *used;               // bound
     bool *read;               // bound since the caller last cleared these, as it does between components
     bool *multiplied;         // the weight of a linear layer
+    bool *rearranged;         // copied into another form as the component loads, where no adapter reaches it
+    int tied_source;          // of the embeddings that serve as the head too, or 0
     cJSON *missing;           // the names of the tensors that were not found
     size_t bytes, parameters; // bound so far
     // The component's language model, if it has one (calibration.h). It is in the arena.
@@ -81,6 +83,11 @@ Linear weights_matrix(Weights *weights, int outputs, int inputs, const char *for
 
 // A tied head: a linear layer over a table that is bound already. `table` is its whole name.
 Linear weights_tied(Weights *weights, const char *table);
+
+void weights_mark_rearranged(Weights *weights, Tensor bound);
+
+// Whether it is a table or a counter that a module saves and nobody trains, or the loss of an autoencoder.
+bool is_saved_buffer(const char *name);
 
 // Account for tensors that a published checkpoint holds but nothing reads.
 void weights_ignore(Weights *weights, const char *name);

@@ -53,6 +53,8 @@ static void bind_codebooks(Codec *codec, Weights *weights, const char *first, co
         codec->codebooks[k] =
             weights_tensor(weights, SHAPE(size, k > 0 ? codec->codebooks[0].cols : ANY), "%s.%s", name, sums);
         codec->usage[k] = weights_tensor(weights, SHAPE(size), "%s.cluster_usage", name);
+        weights_mark_rearranged(weights, codec->codebooks[k]);
+        weights_mark_rearranged(weights, codec->usage[k]);
     }
 }
 

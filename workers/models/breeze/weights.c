@@ -127,6 +127,7 @@ static void bind_depth_decoder(void *self, Weights *weights, const Model *model)
     language->transformer = language_layers_bind(weights, "depth_decoder.model.", config, width, (Architecture){0});
     language_model_allow_rescaling(weights, language);
     decoder->stored_heads = weights_tensor(weights, SHAPE(sizes.codebooks - 1, width, sizes.vocabulary), DEPTH_HEADS);
+    weights_mark_rearranged(weights, decoder->stored_heads);
 }
 
 // Unlike every other matrix, the heads are stored with a row for each input.

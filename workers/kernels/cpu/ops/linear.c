@@ -166,11 +166,14 @@ static bool can_fuse_gate(Tensor weight, Tensor gate) {
 }
 
 // A gate that is quantised differently from its linear layer needs the inputs in another form, and so its own GEMM.
-static void gate_separately(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+static void gate_separately(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue,
+                            const LowRankUpdates *updates) {
     OWNED Tensor gated = tensor_new(ops, out.rows, out.cols);
     if (!ops_failed(ops))
-        cpu_linear(ops, gated, x, epilogue.gate, (Epilogue){epilogue.activation, .scale = epilogue.scale});
-    if (!ops_failed(ops)) cpu_linear(ops, out, x, linear, (Epilogue){.scale = gated, .residual = epilogue.residual});
+        cpu_linear(ops, gated, x, epilogue.gate, (Epilogue){epilogue.activation, .scale = epilogue.scale},
+                   updates ? updates + 1 : NULL);
+    if (!ops_failed(ops))
+        cpu_linear(ops, out, x, linear, (Epilogue){.scale = gated, .residual = epilogue.residual}, updates);
 }
 
 // The kernel must not depend on the batch size, or results would.
@@ -179,7 +182,8 @@ static bool suits_dot_gemv(const Cpu *cpu, Tensor weight, Tensor gate) {
            (!tensor_present(gate) || gate.type == DTYPE_BF16) && weight.cols % DOT_COLS == 0;
 }
 
-static Gemm gemm_of(const Cpu *cpu, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+static Gemm gemm_of(const Cpu *cpu, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue,
+                    const LowRankUpdates *updates) {
     Linear gate = epilogue.gate ? *epilogue.gate : (Linear){0};
     if (epilogue.scale.rows == 1) epilogue.scale.stride = 0;
     return (Gemm){
@@ -193,6 +197,7 @@ static Gemm gemm_of(const Cpu *cpu, Tensor out, Tensor x, const Linear *linear, 
         .quant_bits = quant_bits(linear->weight),
         .skipped = skipped_rows(linear->weight),
         .uses_dot_gemv = suits_dot_gemv(cpu, linear->weight, gate.weight),
+        .updates = updates,
         .activation = epilogue.activation,
         .scale = floats_of(epilogue.scale),
         .residual = floats_of(epilogue.residual),
@@ -200,13 +205,14 @@ static Gemm gemm_of(const Cpu *cpu, Tensor out, Tensor x, const Linear *linear, 
     };
 }
 
-void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+void cpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue,
+                const LowRankUpdates *updates) {
     if (epilogue.gate && !can_fuse_gate(linear->weight, epilogue.gate->weight)) {
-        gate_separately(ops, out, x, linear, epilogue);
+        gate_separately(ops, out, x, linear, epilogue, updates);
         return;
     }
     Cpu *cpu = cpu_begin(ops);
-    run_gemms(cpu, &(LinearTasks){cpu, floats_of(x), {{.gemm = gemm_of(cpu, out, x, linear, epilogue)}}}, 1);
+    run_gemms(cpu, &(LinearTasks){cpu, floats_of(x), {{.gemm = gemm_of(cpu, out, x, linear, epilogue, updates)}}}, 1);
 }
 
 static bool share_inputs(const Gemm *a, const Gemm *b) {
@@ -214,13 +220,14 @@ static bool share_inputs(const Gemm *a, const Gemm *b) {
            a->mlx.bits == b->mlx.bits && a->mlx.group == b->mlx.group;
 }
 
-void cpu_project(Ops *ops, Tensor x, const Projection *projections, int count) {
+void cpu_project(Ops *ops, Tensor x, const Projection *projections, int count, const LowRankUpdates *updates) {
     Cpu *cpu = cpu_begin(ops);
     for (int done = 0, taken; done < count && !ops_failed(ops); done += taken) {
         LinearTasks tasks = {cpu, .unconverted = floats_of(x)};
         for (taken = 0; done + taken < count; taken++) {
             const Projection *next = &projections[done + taken];
-            tasks.grids[taken].gemm = gemm_of(cpu, next->out, x, next->linear, (Epilogue){0});
+            tasks.grids[taken].gemm =
+                gemm_of(cpu, next->out, x, next->linear, (Epilogue){0}, updates ? updates + done + taken : NULL);
             if (!share_inputs(&tasks.grids->gemm, &tasks.grids[taken].gemm)) break;
         }
         run_gemms(cpu, &tasks, taken);

@@ -6,6 +6,7 @@ enum { LOADS_AHEAD = 4, WARP_COLS = WARP * VEC8 };
 
 DEVICE void apply_epilogue(const Gemm *p, int row, int col, float sum) {
     if (p->row_scales) sum = __fmul_rn(sum * row_scale(&p->weight, col), p->row_scales[row]);
+    if (p->update.data) sum += floats_of(p->update, row)[col];
     float y = activate(sum + value_or(p->bias, 0, col, 0), p->activation) * value_or(p->scale, row, col, 1);
     floats_of(p->out, row)[col] = y + value_or(p->residual, row, col, 0);
 }
@@ -13,6 +14,15 @@ DEVICE void apply_epilogue(const Gemm *p, int row, int col, float sum) {
 KERNEL kernel_epilogue(const Gemm *gemm) {
     const Gemm p = *gemm;
     FOR_ELEMENTS (p.out.rows, p.out.cols) apply_epilogue(&p, at.row, at.col, floats_of(p.sums, at.row)[at.col]);
+}
+
+KERNEL kernel_low_rank(const LowRank *product) {
+    const LowRank p = *product;
+    FOR_ELEMENTS (p.out.rows, p.out.cols) {
+        float sum = 0;
+        for (int k = 0; k < p.up.rows; k++) sum = fmaf(floats_of(p.x, at.row)[k], value_at(p.up, k, at.col), sum);
+        floats_of(p.out, at.row)[at.col] = sum;
+    }
 }
 
 DEVICE void add_vec8(float *sums, const Gemm *p, int first_row, int col, const float *weights) {

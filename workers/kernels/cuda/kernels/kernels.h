@@ -180,6 +180,7 @@ enum { GEMV_ROWS = 4, GEMV_WARPS = 4, DEPTH_SLICES = 16 };
 
 typedef struct {
     View out, x, bias, scale, residual;
+    View update; // optional: LoRA's, which is added to the sums
     WeightView weight;
     Activation activation;
     bool rounds;       // round the inputs and the weights to bf16
@@ -191,6 +192,11 @@ typedef struct {
 KERNEL kernel_gemv(const Gemm *gemm);
 KERNEL kernel_gemv_quantised(const Gemm *gemm);
 KERNEL kernel_epilogue(const Gemm *gemm);
+
+typedef struct {
+    View out, x, up; // out = x * up, which is zero if `up` has no rows
+} LowRank;
+KERNEL kernel_low_rank(const LowRank *product); // any grid will do
 
 typedef struct {
     View x;

@@ -33,7 +33,7 @@ static int slab_rows(int rows, int outputs, int depth) {
 }
 
 static void multiply_slab(Gpu *gpu, Gemm gemm, int first, View inputs, View weights) {
-    View *by_row[] = {&gemm.out, &gemm.scale, &gemm.residual};
+    View *by_row[] = {&gemm.out, &gemm.scale, &gemm.residual, &gemm.update};
     for (int i = 0; i < COUNT_OF(by_row); i++) *by_row[i] = rows_of(*by_row[i], first, inputs.rows);
     if (gemm.row_scales) gemm.row_scales += first;
     gemm.sums = gpu_scratch(gpu, SCRATCH_SUMS, DTYPE_F32, inputs.rows, weights.rows);
@@ -78,9 +78,23 @@ static Gemm gemm_of(Gpu *gpu, Tensor out, Tensor x, const Linear *linear, Epilog
                   .activation = epilogue.activation};
 }
 
-static void multiply(Gpu *gpu, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+static Tensor expand_updates(Gpu *gpu, const LowRankUpdates *updates, int rows, int outputs) {
+    Tensor expanded = tensor_new(&gpu->ops, rows, outputs);
+    for (int i = 0, row = 0; i < updates->count && gpu_should_continue(gpu); row += updates->runs[i++].rows) {
+        const LowRankUpdate *run = &updates->runs[i];
+        LAUNCH(gpu, kernel_low_rank, grid_of_elements(run->rows, outputs),
+               (LowRank){view_of(gpu, tensor_rows(expanded, row, run->rows)), view_of(gpu, run->x),
+                         view_of(gpu, run->up)});
+    }
+    return expanded;
+}
+
+static void multiply(Gpu *gpu, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue,
+                     const LowRankUpdates *updates) {
+    OWNED Tensor update = updates ? expand_updates(gpu, updates, out.rows, out.cols) : (Tensor){0};
     if (!gpu_should_continue(gpu)) return;
     Gemm gemm = gemm_of(gpu, out, x, linear, epilogue);
+    gemm.update = view_of(gpu, update);
     PackingMode mode = gemm.weight.mode;
     DType type = ops_cache_type(&gpu->ops);
     gemm.rounds = type == DTYPE_BF16 && !mode;
@@ -93,19 +107,22 @@ static void multiply(Gpu *gpu, Tensor out, Tensor x, const Linear *linear, Epilo
         multiply_by_blas(gpu, gemm, type);
 }
 
-void gpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+void gpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue,
+                const LowRankUpdates *updates) {
     // The gate's result is kept in `out`, unless `out` may be the residual.
     OWNED Tensor gated = epilogue.gate && tensor_present(epilogue.residual) ? tensor_new(ops, out.rows, out.cols)
                                                                             : tensor_rows(out, 0, out.rows);
     if (epilogue.gate) {
-        multiply((Gpu *)ops, gated, x, epilogue.gate, (Epilogue){epilogue.activation, .scale = epilogue.scale});
+        multiply((Gpu *)ops, gated, x, epilogue.gate, (Epilogue){epilogue.activation, .scale = epilogue.scale},
+                 updates ? updates + 1 : NULL);
         epilogue = (Epilogue){.scale = gated, .residual = epilogue.residual};
     }
-    multiply((Gpu *)ops, out, x, linear, epilogue);
+    multiply((Gpu *)ops, out, x, linear, epilogue, updates);
 }
 
-void gpu_project(Ops *ops, Tensor x, const Projection *projections, int count) {
-    for (int i = 0; i < count; i++) multiply((Gpu *)ops, projections[i].out, x, projections[i].linear, (Epilogue){0});
+void gpu_project(Ops *ops, Tensor x, const Projection *projections, int count, const LowRankUpdates *updates) {
+    for (int i = 0; i < count; i++)
+        multiply((Gpu *)ops, projections[i].out, x, projections[i].linear, (Epilogue){0}, updates ? updates + i : NULL);
 }
 
 void gpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options) {
