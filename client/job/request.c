@@ -7,6 +7,8 @@
 
 #include "client/job/blank_text.h"
 #include "client/job/text_file.h"
+#include "client/models/installed.h"
+#include "proto/job/adapters.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
 #include "proto/settings/environment.h"
@@ -48,7 +50,7 @@ static bool add_flag(cJSON *flags, const cJSON *task, const char *name, const ch
     if (is_switch && !value) value = "true";
     if (!value) return refuse(error, "--%.60s needs a value; see --help", name);
     cJSON *earlier = (cJSON *)json_get(flags, field->string);
-    if (holds_files(field))
+    if (holds_files(field) || json_text_is(field, "type", "adapters"))
         cJSON_AddItemToArray(earlier ? earlier : cJSON_AddArrayToObject(flags, field->string),
                              cJSON_CreateString(value));
     else if (earlier)
@@ -124,14 +126,10 @@ static bool check_sizes(const cJSON *paths, const char *folder, Error *error) {
 
 // Uploads a field's files, and replaces their paths with bare names, because the result records the job and should not
 // reveal the user's folders.
-static bool upload_all(JobSpec *spec, cJSON *files, cJSON *paths, const char *folder, bool is_from_record,
-                       Error *error) {
+static bool upload_all(JobSpec *spec, cJSON *files, cJSON *paths, const char *folder, Error *error) {
     if (!check_sizes(paths, folder, error)) return false;
     for (int i = 0; i < cJSON_GetArraySize(paths); i++) {
         const char *given = cJSON_GetArrayItem(paths, i)->valuestring;
-        // A picture may come from anyone, so the paths in its record must not leave its folder.
-        if (is_from_record && strchr(given, '/'))
-            return refuse(error, "the record in %s is not one that latent wrote", spec->file_name);
         OWNED_TEXT char *path = path_from(folder, given);
         OWNED_TEXT char *file_name = input_blob_name(paths->string, i);
         if (!upload(spec, files, file_name, path, error)) {
@@ -141,6 +139,28 @@ static bool upload_all(JobSpec *spec, cJSON *files, cJSON *paths, const char *fo
         const char *name = basename(path);
         OWNED_TEXT char *valid_name = utf8_repair(name, strlen(name), NULL);
         cJSON_ReplaceItemInArray(paths, i, cJSON_CreateString(valid_name));
+    }
+    return true;
+}
+
+// A picture may come from anyone, so the paths in its record must not leave its folder.
+static bool check_recorded_names(const JobSpec *spec, const cJSON *names, Error *error) {
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names)
+        if (strchr(name->valuestring, '/') || strcmp(name->valuestring, "..") == 0)
+            return refuse(error, "the record in %s is not one that latent wrote", spec->file_name);
+    return true;
+}
+
+// An adapter is named as a model is, and the daemon reads it where it lies.
+static bool locate_adapters(cJSON *adapters, const char *folder, Error *error) {
+    for (int i = 0; i < cJSON_GetArraySize(adapters); i++) {
+        double strength;
+        OWNED_TEXT char *given = adapter_split(cJSON_GetArrayItem(adapters, i)->valuestring, &strength);
+        OWNED_TEXT char *reference = model_reference(given, folder, &(Error){0});
+        if (!reference) return refuse(error, "there is no adapter at %.500s, or it cannot be read", given);
+        OWNED_TEXT char *located = adapter_join(reference, strength);
+        cJSON_ReplaceItemInArray(adapters, i, cJSON_CreateString(located));
     }
     return true;
 }
@@ -186,10 +206,13 @@ cJSON *request_build_job(JobSpec *spec, const JobParts *parts, Error *error) {
     if (!job) return NULL;
     json_set(built, "job", job);
     cJSON_ArrayForEach (value, job) {
-        if (!holds_files(json_get(json_get(parts->task, "fields"), value->string))) continue;
+        bool is_adapters = strcmp(value->string, ADAPTERS_FIELD) == 0;
+        if (!is_adapters && !holds_files(json_get(json_get(parts->task, "fields"), value->string))) continue;
         bool is_from_file = !is_among_first(&folders, overriding_count, value->string);
         const char *folder = is_from_file ? spec->file_folder : string_map_get(&folders, value->string);
-        if (!upload_all(spec, files, value, folder, is_from_file && spec->record, error)) return NULL;
+        if (is_from_file && spec->record && !check_recorded_names(spec, value, error)) return NULL;
+        if (!(is_adapters ? locate_adapters(value, folder, error) : upload_all(spec, files, value, folder, error)))
+            return NULL;
     }
     const char *noise = spec->arguments->options[OPTION_NOISE];
     if (noise && !upload(spec, files, "noise", noise, error)) return NULL;

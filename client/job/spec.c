@@ -9,6 +9,7 @@
 #include "client/job/sweep_option.h"
 #include "client/job/text_file.h"
 #include "client/models/installed.h"
+#include "proto/job/adapters.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
 #include "proto/settings/environment.h"
@@ -135,6 +136,21 @@ Digest job_spec_digest(const JobSpec *spec) {
     return digest_of(text, strlen(text));
 }
 
+// An adapter that cannot be found or read is reported when the job is sent.
+static void compare_adapters(const JobSpec *spec) {
+    const cJSON *adapters = json_get(spec->record, "adapters"), *recorded;
+    cJSON_ArrayForEach (recorded, adapters) {
+        const char *name = json_text(recorded, "name", "/");
+        OWNED_TEXT char *reference = strchr(name, '/') ? NULL : model_reference(name, spec->file_folder, &(Error){0});
+        OWNED_JSON cJSON *found =
+            reference ? installed_describe(spec->arguments, reference, "adapter", &(Error){0}) : NULL;
+        if (json_get(found, "fingerprint") &&
+            !json_text_is(found, "fingerprint", json_text(recorded, "fingerprint", "")))
+            log_line("%s was made with another adapter than this %.200s, so the result will differ", spec->file_name,
+                     name);
+    }
+}
+
 static void compare_with_record(JobSpec *spec, const cJSON *kernel_sets) {
     const char *kernels = json_text(spec->record, "kernels", "auto");
     const char *fingerprint = json_text(spec->record, "fingerprint", "");
@@ -145,6 +161,7 @@ static void compare_with_record(JobSpec *spec, const cJSON *kernel_sets) {
         json_text_is(spec->description, "sampled_fingerprint", fingerprint))
         log_line("%s was made by latentd 0.1.0, which rounded weights to int4 otherwise, so the result may differ",
                  spec->file_name);
+    if (!cJSON_GetObjectItem(spec->arguments->fields, ADAPTERS_FIELD)) compare_adapters(spec);
     const cJSON *job = json_get(spec->record, "job"), *field;
     const cJSON *fields =
         json_get(json_get(json_get(spec->description, "tasks"), json_text(job, "task", "")), "fields");

@@ -160,6 +160,13 @@ static bool check_no_dependants(const char *models_folder, const char *folder, E
     return names != NULL;
 }
 
+static bool job_uses(const cJSON *job, const char *folder) {
+    const cJSON *adapters = json_get(job, "adapters"), *adapter;
+    cJSON_ArrayForEach (adapter, adapters)
+        if (json_text_is(adapter, "path", folder)) return true;
+    return json_text_is(job, "model", folder);
+}
+
 // Adds to `*count` the jobs in `state` that use the model.
 static bool count_jobs(Connection *connection, const char *state, const char *folder, int *count, Error *error) {
     for (int64_t after = 0;;) {
@@ -172,7 +179,7 @@ static bool count_jobs(Connection *connection, const char *state, const char *fo
         if (!jobs->child) return true;
         const cJSON *job;
         cJSON_ArrayForEach (job, jobs) {
-            if (json_text_is(job, "model", folder)) ++*count;
+            if (job_uses(job, folder)) ++*count;
             after = json_whole(job, "id");
         }
     }

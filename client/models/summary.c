@@ -24,7 +24,7 @@ cJSON *summary_json(const cJSON *description) {
         json_set_copy(bytes, role->string, json_get(role, "weight_bytes"));
         json_set_copy(parameters, role->string, json_get(role, "parameters"));
     }
-    static const char *const copied[] = {"parameters", "bytes",      "fingerprint", "listing",     "base",
+    static const char *const copied[] = {"parameters", "bytes",      "fingerprint", "listing",     "adapter", "base",
                                          "missing",    "unexpected", "note",        "weight_sets", "error"};
     for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(summary, copied[i], json_get(description, copied[i]));
     return summary;
@@ -79,8 +79,22 @@ static void print_size(const char *label, const char *part, const cJSON *paramet
     putchar('\n');
 }
 
+static void print_adapter(const cJSON *description) {
+    const cJSON *adapter = json_get(description, "adapter");
+    int layers = json_int(adapter, "layers", 0), saved = json_int(adapter, "saved_tensors", 0);
+    printf("%-12s LoRA of rank up to %d on %d layer%s, and %d whole tensor%s\n", "adapter",
+           json_int(adapter, "rank", 0), layers, plural(layers), saved, plural(saved));
+    print_size("weights", "all", json_get(description, "parameters"), json_get(description, "bytes"));
+    print_line(stdout, "fingerprint", json_text(description, "fingerprint", "none"));
+    print_line(stdout, "trained on", json_text(adapter, "trained_on", "its config does not say"));
+}
+
 void summary_print(const cJSON *description) {
     enum { MOST_NAMES = 40 };
+    if (json_get(description, "adapter")) {
+        print_adapter(description);
+        return;
+    }
     OWNED_TEXT char *tasks = json_join(json_get(description, "tasks"));
     print_line(stdout, "family", json_text(description, "family", ""));
     print_line(stdout, "tasks", tasks);
@@ -99,6 +113,10 @@ void summary_print(const cJSON *description) {
 
 void summary_announce(const char *name, const cJSON *description) {
     enum { MOST_NAMES = 5 };
+    if (json_get(description, "adapter")) {
+        fprintf(stderr, "installed the adapter %s; apply it with --lora %s\n", name, name);
+        return;
+    }
     OWNED_TEXT char *tasks = json_join(json_get(description, "tasks"));
     fprintf(stderr, "installed %s, of the %s family, for %s; choose it with --model %s\n", name,
             json_text(description, "family", ""), tasks, name);

@@ -26,14 +26,26 @@ void lines_add_job_header(StringList *lines) {
     lines_add(lines, JOB_COLUMNS, "ID", "BATCH", "STATE", "DONE", "PRIO", "TASK", "MODEL", "PROMPT");
 }
 
+// As in base+style. The caller frees the result.
+static char *model_and_adapters(const cJSON *job) {
+    char *names = must_copy(basename(json_text(job, "model", "")));
+    const cJSON *adapters = json_get(job, "adapters"), *adapter;
+    cJSON_ArrayForEach (adapter, adapters) {
+        OWNED_TEXT char *before = names;
+        names = must_format("%s+%s", before, json_text(adapter, "name", ""));
+    }
+    OWNED_TEXT char *joined = names;
+    return text_escape(joined, strlen(joined), ESCAPE_ALL);
+}
+
 void lines_add_job(StringList *lines, const cJSON *job) {
     OWNED_TEXT char *id = value_text(json_get(job, "id")), *batch = value_text(json_get(job, "batch"));
     OWNED_TEXT char *state = json_flag(job, "paused") ? must_copy("paused") : value_text(json_get(job, "state"));
     OWNED_TEXT char *done = must_format("%d%%", (int)(100 * json_number(job, "progress", 0)));
     OWNED_TEXT char *priority = value_text(json_get(job, "priority")), *task = value_text(json_get(job, "task"));
     OWNED_TEXT char *prompt = prompt_excerpt(job), *reason = value_text(json_get(job, "error"));
-    OWNED_TEXT char *folder = value_text(json_get(job, "model"));
-    lines_add(lines, JOB_COLUMNS, id, batch, state, done, priority, task, basename(folder), prompt);
+    OWNED_TEXT char *model = model_and_adapters(job);
+    lines_add(lines, JOB_COLUMNS, id, batch, state, done, priority, task, model, prompt);
     if (*reason) lines_add(lines, "%17s%s", "", reason);
     OWNED_TEXT char *need = value_text(json_get(job, "waiting_for"));
     if (*need) lines_add(lines, "%17swaiting for %s", "", need);

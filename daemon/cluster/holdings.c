@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MAX_KNOWN_ADAPTERS = 2048 }; // more than the kinds of job that the scheduler looks at together
+
 static const char *const STATE_NAMES[HOLDING_STATE_COUNT] = {"none",     "asked", "missing",
                                                              "fetching", "ready", "refused"};
 
@@ -24,9 +26,19 @@ Holding *holdings_find(const Holdings *holdings, const char *offer) {
     return holding;
 }
 
-Holding *holdings_add(Holdings *holdings, const char *offer) {
+static void forget_old_adapters(Holdings *holdings) {
+    int count = 0;
+    for (Holding *holding = TAILQ_LAST(holdings, Holdings), *previous; holding; holding = previous) {
+        previous = TAILQ_PREV(holding, Holdings, in_list);
+        bool is_awaited = holding->state == HOLDING_ASKED || holding->state == HOLDING_FETCHING;
+        if (holding->is_adapter && !is_awaited && ++count > MAX_KNOWN_ADAPTERS) holdings_remove(holdings, holding);
+    }
+}
+
+Holding *holdings_add(Holdings *holdings, const char *offer, bool is_adapter) {
+    forget_old_adapters(holdings);
     Holding *holding = must_alloc(sizeof *holding);
-    holding->offer = must_copy(offer);
+    *holding = (Holding){must_copy(offer), .is_adapter = is_adapter};
     TAILQ_INSERT_TAIL(holdings, holding, in_list);
     return holding;
 }

@@ -22,6 +22,7 @@ typedef enum {
 typedef struct Holding {
     char *offer;
     char *name; // the model's, for people
+    bool is_adapter;
     HoldingState state;
     double since;    // when it entered that state
     double progress; // of the fetch, from 0 to 1
@@ -38,7 +39,9 @@ HoldingState holding_state_named(const char *name);
 void holding_set_state(Holding *holding, HoldingState state);
 
 Holding *holdings_find(const Holdings *holdings, const char *offer);
-Holding *holdings_add(Holdings *holdings, const char *offer);
+// A training loop may bring thousands of adapters, so all but the latest are forgotten, and asked about again if need
+// be.
+Holding *holdings_add(Holdings *holdings, const char *offer, bool is_adapter);
 void holdings_remove(Holdings *holdings, Holding *holding);
 void holdings_clear(Holdings *holdings);
 

@@ -21,9 +21,10 @@ typedef struct Offer {
     ModelSync *sync;
     char *id;
     char *path, *fingerprint, *setup; // as in ModelRevision
-    char *installed_name;             // NULL for a model that was given by its path
-    cJSON *manifest;                  // what `latent-worker files` printed, or NULL
-    bool is_listing;                  // the inspector is making the manifest
+    bool is_adapter;
+    char *installed_name; // NULL for a model that was given by its path
+    cJSON *manifest;      // what `latent-worker files` printed, or NULL
+    bool is_listing;      // the inspector is making the manifest
     double listed_at, used_at;
     TAILQ_ENTRY(Offer) in_list;
 } Offer;
@@ -31,8 +32,14 @@ typedef struct Offer {
 ModelRevision model_revision_of(const cJSON *row) {
     const cJSON *plan = json_get(row, "plan");
     ModelRevision model = {json_text(row, "model", ""), json_text(row, "fingerprint", ""),
-                           .setup = json_text(plan, "setup", NULL)};
+                           .setup = json_text(plan, "setup", NULL), .adapters = json_get(row, "adapters")};
     snprintf(model.offer, sizeof model.offer, "%s-%s", model.fingerprint, json_text(plan, "revision", "0"));
+    return model;
+}
+
+ModelRevision adapter_revision_of(const cJSON *adapter) {
+    ModelRevision model = {json_text(adapter, "path", ""), json_text(adapter, "fingerprint", ""), .is_adapter = true};
+    snprintf(model.offer, sizeof model.offer, "%s-%s", model.fingerprint, json_text(adapter, "revision", "0"));
     return model;
 }
 
@@ -83,6 +90,7 @@ static Offer *add_offer(ModelSync *sync, const ModelRevision *model) {
                      .path = must_copy(model->path),
                      .fingerprint = must_copy(model->fingerprint),
                      .setup = model->setup ? must_copy(model->setup) : NULL,
+                     .is_adapter = model->is_adapter,
                      .installed_name = installed_name(sync->config, model->path)};
     TAILQ_INSERT_TAIL(&sync->offers, offer, in_list);
     return offer;
@@ -102,8 +110,17 @@ static HoldingState state_of(const Node *node, const char *offer) {
     return holding ? holding->state : HOLDING_NONE;
 }
 
+// The first of the model and its adapters that the node does not hold, or else the last.
+static ModelRevision first_lacking(const Node *node, const ModelRevision *model) {
+    ModelRevision next = *model;
+    const cJSON *adapter;
+    cJSON_ArrayForEach (adapter, model->adapters)
+        if (state_of(node, next.offer) == HOLDING_READY) next = adapter_revision_of(adapter);
+    return next;
+}
+
 HoldingState model_sync_state(const Node *node, const ModelRevision *model) {
-    return node_is_local(node) ? HOLDING_READY : state_of(node, model->offer);
+    return node_is_local(node) ? HOLDING_READY : state_of(node, first_lacking(node, model).offer);
 }
 
 const char *model_sync_path(const Node *node, const ModelRevision *model) {
@@ -112,12 +129,12 @@ const char *model_sync_path(const Node *node, const ModelRevision *model) {
 }
 
 bool model_sync_expects_answer(const Node *node, const ModelRevision *model) {
-    const Holding *holding = holdings_find(&node->holdings, model->offer);
+    const Holding *holding = holdings_find(&node->holdings, first_lacking(node, model).offer);
     return holding && holding->state == HOLDING_ASKED && now_seconds() - holding->since < ANSWER_SECONDS;
 }
 
 char *model_sync_wait_reason(const Node *node, const ModelRevision *model) {
-    const Holding *holding = holdings_find(&node->holdings, model->offer);
+    const Holding *holding = holdings_find(&node->holdings, first_lacking(node, model).offer);
     if (holding && holding->state == HOLDING_FETCHING)
         return must_format("%s to fetch %s (%.0f%%)", node->name, holding->name, 100 * holding->progress);
     if (holding && holding->error)
@@ -133,6 +150,11 @@ void model_sync_refuse(Node *node, const char *offer, const char *reason) {
     holding_set_state(holding, HOLDING_REFUSED);
     replace_text(&holding->error, reason);
     holding->backoff = fmin(fmax(2 * holding->backoff, MIN_BACKOFF_SECONDS), MAX_BACKOFF_SECONDS);
+}
+
+void model_sync_refuse_adapters(Node *node, const ModelRevision *model, const char *reason) {
+    const cJSON *adapter;
+    cJSON_ArrayForEach (adapter, model->adapters) model_sync_refuse(node, adapter_revision_of(adapter).offer, reason);
 }
 
 // Checks that the files are still those of the job. A job that release 0.1.0 accepted has a sampled fingerprint.
@@ -182,7 +204,7 @@ static void ask(Node *node, Holding *holding, Offer *offer) {
         return;
     }
     offer->is_listing = true;
-    inspector_ask(offer->sync->inspector, "files", offer->path, on_listed, offer);
+    inspector_ask(offer->sync->inspector, offer->is_adapter ? "adapter" : "files", offer->path, on_listed, offer);
 }
 
 static int count_fetching(const Cluster *cluster) {
@@ -198,11 +220,12 @@ static int count_fetching(const Cluster *cluster) {
 void model_sync_advance(ModelSync *sync, Node *node, const ModelRevision *model) {
     HoldingState state = model_sync_state(node, model);
     if (state == HOLDING_READY) return;
-    Offer *offer = find_offer(sync, model->offer);
-    if (!offer) offer = add_offer(sync, model);
+    ModelRevision lacking = first_lacking(node, model);
+    Offer *offer = find_offer(sync, lacking.offer);
+    if (!offer) offer = add_offer(sync, &lacking);
     offer->used_at = now_seconds();
     Holding *holding = holdings_find(&node->holdings, offer->id);
-    if (!holding) holding = holdings_add(&node->holdings, offer->id);
+    if (!holding) holding = holdings_add(&node->holdings, offer->id, offer->is_adapter);
     bool is_retry_due = state == HOLDING_REFUSED && now_seconds() > holding->since + holding->backoff;
     if (state == HOLDING_NONE || is_retry_due || (state == HOLDING_MISSING && !offer->manifest)) {
         ask(node, holding, offer);

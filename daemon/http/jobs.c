@@ -26,6 +26,8 @@ Message *request_about_path(Exchange *exchange, MessageType type, Error *error) 
 static void present(const Exchange *exchange, cJSON *job, bool in_full) {
     OWNED_TEXT char *model = must_copy(catalogue_name_of(&exchange->http->catalogue, json_text(job, "model", "")));
     json_set_text(job, "model", model);
+    cJSON *adapters = (cJSON *)json_get(job, "adapters"), *adapter;
+    cJSON_ArrayForEach (adapter, adapters) cJSON_DeleteItemFromObjectCaseSensitive(adapter, "path");
     char *prompt = cJSON_GetStringValue(json_get(job, "prompt"));
     if (prompt && !in_full && strlen(prompt) > EXCERPT_BYTES) {
         prompt[utf8_complete_length(prompt, EXCERPT_BYTES)] = '\0';

@@ -66,13 +66,14 @@ static void finish_lookup(Lookup *lookup, const char *state, const Error *error)
 }
 
 static bool matches_manifest(const Lookup *lookup, const cJSON *found, const char *member) {
-    return json_text_is(found, member, json_text(lookup->manifest, member, ""));
+    return strcmp(json_text(found, member, ""), json_text(lookup->manifest, member, "")) == 0;
 }
 
 static void inspect(Lookup *lookup, char *path, InspectionDone *done) {
     free(lookup->path);
     lookup->path = path;
-    inspector_ask(lookup->cache->inspector, "files", path, done, lookup);
+    const char *command = json_flag(lookup->manifest, "is_adapter") ? "adapter" : "files";
+    inspector_ask(lookup->cache->inspector, command, path, done, lookup);
 }
 
 static void hold(const Lookup *lookup) {

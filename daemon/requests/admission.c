@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/requests/named_adapters.h"
 #include "daemon/scheduler/plan.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
@@ -90,6 +91,8 @@ static cJSON *check_row(const Admission *admission, const cJSON *given, Error *e
     const char *precision = resolve_precision(asked, description, job, error);
     if (!precision || !check_weights(admission, task, precision, error)) return NULL;
     cJSON *row = cJSON_CreateObject();
+    cJSON *adapters = named_adapters_resolve(model->adapters, job);
+    if (adapters) json_set(row, "adapters", adapters);
     json_set(row, "job", json_move(&job));
     json_set_copy(row, "files", json_get(given, "files"));
     json_set_copy(row, "source", json_get(given, "source"));
@@ -167,6 +170,13 @@ static void add_identity(cJSON *parts, const char *folder, const char *fingerpri
     json_set_text(parts, "setup", setup);
 }
 
+// A training loop names one path for many adapters in turn.
+static void add_adapters(cJSON *parts, const NamedModel *model) {
+    const cJSON *adapter;
+    cJSON_ArrayForEach (adapter, model->adapters)
+        cJSON_AddStringToObject(parts, "adapter", json_text(adapter, "fingerprint", ""));
+}
+
 // `fingerprint` and `setup` are those of the request's own model.
 static Digest digest_request(const Admission *admission, const char *fingerprint, const char *setup) {
     const Submission *submission = &admission->submission;
@@ -180,6 +190,8 @@ static Digest digest_request(const Admission *admission, const char *fingerprint
     for (const NamedModel *other = models + 1; other < models + admission->models->count; other++)
         add_identity(cJSON_AddObjectToObject(parts, other->folder), other->folder,
                      json_text(other->description, "fingerprint", ""), json_text(other->description, "setup", NULL));
+    for (const NamedModel *model = models; model < models + admission->models->count; model++)
+        add_adapters(parts, model);
     json_set_text(parts, "precision", admission->precision);
     json_set_text(parts, "kernels", submission->kernels);
     if (message_blob(request, "rows")) json_set_text(parts, "rows", digester_result(admission->rows).hex);

@@ -4,18 +4,21 @@
 #include <unistd.h>
 
 #include "daemon/requests/handlers.h"
+#include "daemon/requests/named_adapters.h"
+#include "proto/job/adapters.h"
 #include "proto/settings/models.h"
 #include "proto/util/file.h"
 #include "proto/util/text.h"
 
-// A request that waits while each of its models in turn is described and then, in a batch, checks its rows.
+// A request that waits while each of its models in turn is described, checks its adapters and, in a batch, its rows.
 typedef struct {
     Operation scan; // finds the models of a batch's rows
     Requests *requests;
     Peer client;
     Message *message;
     NamedModels models;
-    int current; // the model that is being inspected
+    int current;    // the model that is being inspected
+    cJSON *adapter; // and the one of its adapters that is
     char *inputs;
 } Pending;
 
@@ -58,23 +61,51 @@ static void on_checked(void *context, cJSON *result) {
         describe_current(pending);
 }
 
+static void check_rows(Pending *pending) {
+    Requests *requests = pending->requests;
+    const NamedModel *model = &pending->models.items[pending->current];
+    const Blob *rows = message_blob(pending->message, "rows");
+    if (!pending->inputs) pending->inputs = store_input_path(requests->store, "");
+    uv_buf_t own_rows = pending->models.count == 1 ? (uv_buf_t){rows->data, rows->size}
+                                                   : (uv_buf_t){model->rows.bytes, model->rows.size};
+    inspector_check_rows(requests->inspector, model->folder, pending->inputs, own_rows, on_checked, pending);
+}
+
+static void on_adapter_checked(void *context, cJSON *description);
+static void on_progress(void *context, const cJSON *progress);
+
+// Goes on to that adapter of the current model, or past its last to its rows.
+static void continue_from(Pending *pending, cJSON *adapter, Error *error) {
+    Requests *requests = pending->requests;
+    pending->adapter = adapter;
+    if (error->kind != ERROR_NONE || requests->scheduler->stopping ||
+        !(adapter || message_blob(pending->message, "rows")))
+        end_pending(pending, error);
+    else if (adapter)
+        inspector_check_adapter(requests->inspector, json_text(adapter, "path", ""),
+                                pending->models.items[pending->current].folder, on_adapter_checked, on_progress,
+                                pending);
+    else
+        check_rows(pending);
+}
+
+static void on_adapter_checked(void *context, cJSON *description) {
+    Pending *pending = context;
+    Error error = {0};
+    if (error_from_json(description, &error)) strcpy(error.field, ADAPTERS_FIELD);
+    json_set_copy(pending->adapter, "fingerprint", json_get(description, "fingerprint"));
+    json_set_copy(pending->adapter, "revision", json_get(description, "revision"));
+    continue_from(pending, pending->adapter->next, &error);
+}
+
 static void on_described(void *context, cJSON *description) {
     Pending *pending = context;
-    Requests *requests = pending->requests;
     NamedModel *model = &pending->models.items[pending->current];
     model->description = cJSON_Duplicate(description, true);
     Error error = {0};
     if (pending->message->type != MESSAGE_DESCRIBE && error_from_json(description, &error) && pending->current > 0)
         error_prefix(&error, model->name);
-    const Blob *rows = message_blob(pending->message, "rows");
-    if (!rows || error.kind != ERROR_NONE || requests->scheduler->stopping) {
-        end_pending(pending, &error);
-        return;
-    }
-    if (!pending->inputs) pending->inputs = store_input_path(requests->store, "");
-    uv_buf_t own_rows = pending->models.count == 1 ? (uv_buf_t){rows->data, rows->size}
-                                                   : (uv_buf_t){model->rows.bytes, model->rows.size};
-    inspector_check_rows(requests->inspector, model->folder, pending->inputs, own_rows, on_checked, pending);
+    continue_from(pending, model->adapters->child, &error);
 }
 
 // The HTTP routes that make jobs are not told, since they cannot pass progress on before their response begins.
@@ -82,7 +113,8 @@ static void on_progress(void *context, const cJSON *progress) {
     const Pending *pending = context;
     if (pending->client.transport && pending->message->type != MESSAGE_DESCRIBE) return;
     OWNED_MESSAGE Message *event = message_new(MESSAGE_HASHING);
-    message_set_text(event, "model", pending->models.items[pending->current].name);
+    message_set_text(event, "model",
+                     pending->adapter ? pending->adapter->string : pending->models.items[pending->current].name);
     json_merge(event->header, progress);
     link_reply(&pending->client, event); // a client that has left needs no progress
 }
@@ -124,7 +156,9 @@ Message *handle_models(Requests *requests, const Message *request, Error *error)
 bool begin_inspection(Requests *requests, const Peer *client, Message **request, Error *error) {
     if (!requests_have_room(requests, *request, error)) return false;
     NamedModels models = {0};
-    if (!named_models_add(&models, json_text((*request)->header, "model", ""), requests->config, client, error)) {
+    const cJSON *header = (*request)->header;
+    NamedModel *model = named_models_add(&models, json_text(header, "model", ""), requests->config, client, error);
+    if (!model || !named_adapters_add(model->adapters, json_get(header, "job"), requests->config, client, error)) {
         named_models_release(&models);
         return false;
     }

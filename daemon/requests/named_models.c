@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/requests/named_adapters.h"
 #include "proto/job/job.h"
 #include "proto/settings/models.h"
 
@@ -32,7 +33,8 @@ NamedModel *named_models_add(NamedModels *models, const char *name, const Config
         if (strcmp(models->items[index].folder, folder) == 0) break;
     if (index == models->count) {
         models->items = must_resize(models->items, (size_t)++models->count, sizeof *models->items);
-        models->items[index] = (NamedModel){must_copy(name), .folder = must_copy(folder)};
+        models->items[index] =
+            (NamedModel){must_copy(name), .folder = must_copy(folder), .adapters = cJSON_CreateObject()};
     }
     json_set_number(models->indices, name, index);
     return &models->items[index];
@@ -52,10 +54,11 @@ void error_prefix_row(Error *error, int number) {
     error_prefix(error, place);
 }
 
-// Most batches have one model, and their rows need not be parsed here. JSON may spell a key with escapes.
-static bool may_name_a_model(const char *row, size_t size) {
-    return size <= MAX_ROW_BYTES &&
-           (memmem(row, size, "\"model\"", strlen("\"model\"")) || memmem(row, size, "\\u", strlen("\\u")));
+// Most batches have one model and no adapter, and their rows need not be parsed here. JSON may spell a key with
+// escapes.
+static bool may_name_weights(const char *row, size_t size) {
+    return size <= MAX_ROW_BYTES && (memmem(row, size, "\"model\"", strlen("\"model\"")) ||
+                                     memmem(row, size, "\\u", strlen("\\u")) || row_may_name_adapters(row, size));
 }
 
 static bool give_row(NamedModel *model, int number, const char *row, size_t size, Error *error) {
@@ -73,10 +76,11 @@ bool named_models_scan_row(NamedModels *models, const Blob *rows, const Config *
     models->scanned += size + 1;
     if (number == MAX_BATCH_JOBS)
         return refuse(error, "the rows pass the limit of %d jobs in a batch; split it", MAX_BATCH_JOBS);
-    OWNED_JSON cJSON *row = may_name_a_model(text, size) ? cJSON_ParseWithLength(text, size) : NULL;
+    OWNED_JSON cJSON *row = may_name_weights(text, size) ? cJSON_ParseWithLength(text, size) : NULL;
     const char *name = json_text(row, "model", NULL);
     bool had_one_model = models->count == 1;
     NamedModel *model = name ? named_models_add(models, name, config, client, error) : models->items;
+    if (model && !named_adapters_add(model->adapters, json_get(row, "job"), config, client, error)) model = NULL;
     if (!model) error_prefix_row(error, number);
     if (!model || models->count == 1) return model != NULL;
     // All the rows before the second model's first are those of the request's own model.
@@ -91,6 +95,7 @@ void named_models_release(NamedModels *models) {
         free(model->name);
         free(model->folder);
         cJSON_Delete(model->description);
+        cJSON_Delete(model->adapters);
         buffer_clear(&model->rows);
     }
     free(models->items);

@@ -10,6 +10,7 @@ typedef struct {
     char *name; // as the request first gave it
     char *folder;
     cJSON *description; // NULL until the model has been inspected
+    cJSON *adapters;    // as named_adapters.h has them
     // In a batch of several models, this one's rows. The others' are left as empty lines, so that a row keeps its
     // number.
     Buffer rows;
@@ -28,7 +29,7 @@ typedef struct {
 // Adds the model, unless it is there already or the client may not name it so. Returns NULL with an error.
 NamedModel *named_models_add(NamedModels *models, const char *name, const Config *config, const Peer *client,
                              Error *error);
-// Adds the model of the next row. A malformed row is left for admission to refuse.
+// Adds the model and the adapters of the next row. A malformed row is left for admission to refuse.
 bool named_models_scan_row(NamedModels *models, const Blob *rows, const Config *config, const Peer *client,
                            Error *error);
 // Returns the model that was added under that name, or the request's own for NULL.

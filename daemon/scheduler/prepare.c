@@ -32,6 +32,15 @@ static void add_route(Message *message, const Placement *placement, const Worker
     }
 }
 
+static void add_adapters(Message *message, const cJSON *adapters, const Node *node) {
+    json_set_copy(message->header, "adapters", adapters);
+    cJSON *list = (cJSON *)json_get(message->header, "adapters"), *adapter;
+    cJSON_ArrayForEach (adapter, list) {
+        ModelRevision revision = adapter_revision_of(adapter);
+        json_set_text(adapter, "path", model_sync_path(node, &revision));
+    }
+}
+
 Message *prepare_message(const Attempt *attempt, const Node *node) {
     const cJSON *row = attempt->row, *plan = json_get(row, "plan");
     Message *message = attempt_message(attempt, MESSAGE_PREPARE);
@@ -40,6 +49,7 @@ Message *prepare_message(const Attempt *attempt, const Node *node) {
     json_set_copy(message->header, "setup", json_get(plan, "setup"));
     json_set_copy(message->header, "revision", json_get(plan, "revision"));
     message_set_text(message, "model", model_sync_path(node, &attempt->model));
+    add_adapters(message, attempt->model.adapters, node);
     OWNED_JSON cJSON *record = record_of(row);
     json_set_copy(message->header, "job", json_get(record, "job"));
     if (!json_flag(plan, "omits_record")) json_set_copy(message->header, "record", record);

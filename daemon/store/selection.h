@@ -12,7 +12,8 @@ typedef struct {
 
 #define EVERY_JOB ((Selection){1, INT64_MAX, 0, 0})
 
-// Follows `FROM jobs`, and joins each job to its submission, its row and its variant: the model at one precision.
+// Follows `FROM jobs`, and joins each job to its submission, its row and its variant: the model and its adapters at one
+// precision.
 #define WITH_ITS_ROW                                                                                      \
     " CROSS JOIN submissions ON submissions.id = jobs.submission CROSS JOIN rows USING (submission, row)" \
     " CROSS JOIN variants ON variants.id = jobs.variant"

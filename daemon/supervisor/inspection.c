@@ -112,7 +112,7 @@ Inspection *inspection_start(uv_loop_t *loop, const char *program, WorkerCommand
     uv_pipe_init(loop, &inspection->input, false);
     uv_pipe_init(loop, &inspection->output, false);
     uv_timer_init(loop, &inspection->timer);
-    const char *arguments[] = {program, command.command, command.folder, command.last_argument, NULL};
+    const char *arguments[] = {program, command.command, command.folder, command.more[0], command.more[1], NULL};
     uv_stdio_container_t descriptors[] = {
         [STDIN_FILENO] = {UV_CREATE_PIPE | UV_READABLE_PIPE, .data.stream = (uv_stream_t *)&inspection->input},
         [STDOUT_FILENO] = {UV_CREATE_PIPE | UV_WRITABLE_PIPE, .data.stream = (uv_stream_t *)&inspection->output},

@@ -19,7 +19,7 @@ typedef struct {
 
 // latent-worker's arguments, and its standard input. They must outlive the inspection.
 typedef struct {
-    const char *command, *folder, *last_argument;
+    const char *command, *folder, *more[2]; // the last may be NULL
     uv_buf_t input;
 } WorkerCommand;
 

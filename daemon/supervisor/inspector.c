@@ -25,6 +25,7 @@ typedef struct Entry {
     Inspector *inspector;
     const char *command;
     char *folder;
+    char *model;        // that an adapter is checked against, or NULL
     const char *inputs; // set for a check of rows, which is never shared or cached
     uv_buf_t rows;
     cJSON *answer, *sources; // the latest answer, if any, and the versions of the files that it came from
@@ -50,6 +51,7 @@ static void free_entry(Inspector *inspector, Entry *entry) {
     cJSON_Delete(entry->answer);
     cJSON_Delete(entry->sources);
     free(entry->folder);
+    free(entry->model);
     free(entry);
 }
 
@@ -61,10 +63,12 @@ static void forget_unused(Inspector *inspector, int kept_count) {
     }
 }
 
-static Entry *find_entry(const Inspector *inspector, const char *command, const char *folder) {
+static Entry *find_entry(const Inspector *inspector, const char *command, const char *folder, const char *model) {
     Entry *entry;
     TAILQ_FOREACH (entry, &inspector->entries, in_list)
-        if (strcmp(entry->command, command) == 0 && strcmp(entry->folder, folder) == 0) break;
+        if (strcmp(entry->command, command) == 0 && strcmp(entry->folder, folder) == 0 &&
+            strcmp(entry->model ? entry->model : "", model ? model : "") == 0)
+            break;
     return entry;
 }
 
@@ -144,7 +148,8 @@ static void inspect(Entry *entry) {
     Waiter *waiter;
     TAILQ_FOREACH (waiter, &entry->waiters, in_list) waiter->is_late = false;
     ++*running_count(entry);
-    WorkerCommand command = {entry->command, entry->folder, entry->inputs ? entry->inputs : "--progress", entry->rows};
+    WorkerCommand command = {
+        entry->command, entry->folder, {entry->inputs ? entry->inputs : "--progress", entry->model}, entry->rows};
     entry->inspection = inspection_start(inspector->loop, inspector->program, command,
                                          (InspectionEvents){entry, on_progress, on_inspected});
 }
@@ -210,11 +215,26 @@ static void add_waiter(Entry *entry, InspectionDone *done, InspectionProgress *p
     make_due(entry);
 }
 
+// The entry is in no list.
+static Entry *take_entry(Inspector *inspector, const char *command, const char *folder, const char *model) {
+    Entry *entry = find_entry(inspector, command, folder, model);
+    if (entry) {
+        TAILQ_REMOVE(&inspector->entries, entry, in_list);
+        return entry;
+    }
+    entry = new_entry(inspector, command, folder);
+    if (model) entry->model = must_copy(model);
+    return entry;
+}
+
 void inspector_ask_with_progress(Inspector *inspector, const char *command, const char *folder, InspectionDone *done,
                                  InspectionProgress *progress, void *context) {
-    Entry *entry = find_entry(inspector, command, folder);
-    if (entry) TAILQ_REMOVE(&inspector->entries, entry, in_list);
-    add_waiter(entry ? entry : new_entry(inspector, command, folder), done, progress, context);
+    add_waiter(take_entry(inspector, command, folder, NULL), done, progress, context);
+}
+
+void inspector_check_adapter(Inspector *inspector, const char *adapter, const char *model, InspectionDone *done,
+                             InspectionProgress *progress, void *context) {
+    add_waiter(take_entry(inspector, "adapter", adapter, model), done, progress, context);
 }
 
 void inspector_check_rows(Inspector *inspector, const char *folder, const char *inputs, uv_buf_t rows,
@@ -230,7 +250,7 @@ void inspector_ask(Inspector *inspector, const char *command, const char *folder
 }
 
 bool inspector_is_current(Inspector *inspector, const char *command, const char *folder, double answered_at) {
-    const Entry *entry = find_entry(inspector, command, folder);
+    const Entry *entry = find_entry(inspector, command, folder, NULL);
     return entry && entry->answered_at <= answered_at && has_current_answer(entry);
 }
 

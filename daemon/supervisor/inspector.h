@@ -26,11 +26,15 @@ typedef struct {
 
 void inspector_init(Inspector *inspector, uv_loop_t *loop, const char *program);
 
-// `command` is the literal "describe", "outline" or "files". These call `done` exactly once, from the loop, with an
-// answer that reflects the files as they were at this call or later.
+// `command` is the literal "describe", "outline", "files" or "adapter". These call `done` exactly once, from the loop,
+// with an answer that reflects the files as they were at this call or later.
 void inspector_ask(Inspector *inspector, const char *command, const char *folder, InspectionDone *done, void *context);
 void inspector_ask_with_progress(Inspector *inspector, const char *command, const char *folder, InspectionDone *done,
                                  InspectionProgress *progress, void *context);
+
+// As "adapter", and checks that it fits the model.
+void inspector_check_adapter(Inspector *inspector, const char *adapter, const char *model, InspectionDone *done,
+                             InspectionProgress *progress, void *context);
 
 // Checks the rows of a batch against the model, with their files in the folder `inputs`. The answer is empty, or holds
 // an `error`. The rows and `inputs` must stay until `done` is called.

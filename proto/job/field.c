@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/job/adapters.h"
 #include "proto/job/content_parts.h"
 #include "proto/job/label.h"
 #include "proto/util/text.h"
@@ -196,6 +197,11 @@ static cJSON *check_seed(const cJSON *field, const cJSON *value) {
     return seed_from_json(value, &seed) ? seed_to_json(seed) : NULL;
 }
 
+static cJSON *check_adapters(const cJSON *field, const cJSON *value) {
+    (void)field;
+    return adapters_check(value);
+}
+
 char *field_range_text(const cJSON *field) {
     double low = json_number(field, "min", 0), high = json_number(field, "max", 0);
     int multiple = json_int(field, "multiple", 1);
@@ -215,6 +221,9 @@ char *field_range_text(const cJSON *field) {
             most, high / 1024);
     if (json_text_is(field, "type", "seed"))
         return must_copy("a whole number from 0 to 2^64 - 1 (in JSON, quoted from 2^53 up), or -1");
+    if (json_text_is(field, "type", "adapters"))
+        return must_format("at most %d of NAME[:STRENGTH] or PATH[:STRENGTH], with strengths from -%d to %d",
+                           MAX_ADAPTERS, MAX_ADAPTER_STRENGTH, MAX_ADAPTER_STRENGTH);
     if (json_text_is(field, "type", "sound")) return must_copy("one sound file");
     if (json_text_is(field, "type", "tensors")) return must_copy("one safetensors file");
     if (json_text_is(field, "type", "pictures"))
@@ -238,7 +247,7 @@ cJSON *field_check(const cJSON *field, const cJSON *value, Error *error) {
                   {"text", check_text},         {"choice", check_choice},      {"pictures", check_files},
                   {"seed", check_seed},         {"label", check_number},       {"boolean", check_boolean},
                   {"messages", check_messages}, {"interval", check_ascending}, {"sound", check_files},
-                  {"tensors", check_files}};
+                  {"tensors", check_files},     {"adapters", check_adapters}};
     for (int i = 0; i < COUNT_OF(CHECKS); i++) {
         cJSON *checked = json_text_is(field, "type", CHECKS[i].type) ? CHECKS[i].check(field, value) : NULL;
         if (checked) return checked;

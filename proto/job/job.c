@@ -10,7 +10,9 @@ const cJSON *job_find_task(const cJSON *description, const char *name, Error *er
         if (!name || name_matches(name, task->string)) return task;
     OWNED_TEXT char *names = json_join(tasks);
     const char *reason = name ? json_text(json_get(description, "unavailable"), name, NULL) : NULL;
-    if (!name)
+    if (json_get(description, "adapter"))
+        refuse(error, "that is an adapter, and not a model; give it as --lora, with the model that it was trained on");
+    else if (!name)
         refuse(error, "this model can run no task");
     else if (reason)
         refuse(error, "task %s cannot run: %s; this model can run: %s", name, reason, names);

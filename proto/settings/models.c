@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "proto/job/adapters.h"
 #include "proto/job/job.h"
 #include "proto/settings/environment.h"
 #include "proto/util/file.h"
@@ -90,6 +91,19 @@ static cJSON *find_matches(const char *models_folder, const char *typed, Error *
         if (is_known_as(models_folder, name->valuestring, typed) && is_installed(models_folder, name->valuestring))
             cJSON_AddItemToArray(matches, cJSON_Duplicate(name, false));
     return matches;
+}
+
+char *adapter_find(const char *models_folder, const char *adapter, Error *error) {
+    char *path = model_find(models_folder, adapter, &(Error){0});
+    if (!path && *adapter == '/')
+        refuse_field(error, ADAPTERS_FIELD, "there is no adapter at %s, or it cannot be read", adapter);
+    else if (!path)
+        refuse_field(
+            error, ADAPTERS_FIELD,
+            "there is no adapter \"%.200s\" in %s, nor a folder of that name here; `latent models` lists those "
+            "that are installed, and `latent models add NAME FOLDER` adds one",
+            adapter, models_folder ? models_folder : "the daemon's --models");
+    return path;
 }
 
 char *model_find(const char *models_folder, const char *model, Error *error) {

@@ -35,3 +35,6 @@ bool model_might_have(const cJSON *description, const char *task);
 
 // Reads a model's origin file. Returns NULL if latent did not install the model. The caller frees the result.
 cJSON *model_origin(const char *folder);
+
+// The same for an adapter, which is installed among the models.
+char *adapter_find(const char *models_folder, const char *adapter, Error *error);

@@ -1,6 +1,8 @@
 #include "workers/describe/describe.h"
 
+#include "proto/job/adapters.h"
 #include "proto/job/job.h"
+#include "workers/describe/adapter.h"
 #include "workers/describe/identity.h"
 #include "workers/describe/inventory.h"
 #include "workers/describe/presets.h"
@@ -10,6 +12,9 @@ static const char *const OUTPUTS[] = {[OUTPUT_PICTURE] = "picture",
                                       [OUTPUT_SOUND] = "sound",
                                       [OUTPUT_TENSORS] = "tensors",
                                       [OUTPUT_PAGE] = "page"};
+
+static const Field LORA_FIELD = {ADAPTERS_FIELD, .type = FIELD_ADAPTERS,
+                                 .help = "a LoRA adapter, as NAME[:STRENGTH] or PATH[:STRENGTH]; repeat it for more"};
 
 cJSON *family_describe(const Family *family) {
     cJSON *description = cJSON_CreateObject();
@@ -27,6 +32,7 @@ cJSON *family_describe(const Family *family) {
         cJSON *fields = cJSON_AddObjectToObject(entry, "fields");
         for (const Field *const *field = task->fields; *field; field++) field_describe(fields, *field);
         if (json_get(fields, "prompt")) field_describe(fields, &CONTROL_TOKENS_FIELD);
+        field_describe(fields, &LORA_FIELD);
     }
     presets_describe(description, family);
     return description;
@@ -39,7 +45,8 @@ static bool apply_task_defaults(cJSON *description, const cJSON *defaults, Error
     cJSON_ArrayForEach (value, defaults) {
         cJSON *field = (cJSON *)job_find_field(task, value->string, error);
         if (!field) return false;
-        if (json_get(field, "role")) return refuse(error, "%s names files and cannot have a default", field->string);
+        if (json_get(field, "role") || json_text_is(field, "type", "adapters"))
+            return refuse(error, "%s names files and cannot have a default", field->string);
         if (!field_set_default(field, value, error)) return false;
     }
     return true;
@@ -88,6 +95,7 @@ static cJSON *outline(const Model *model, Error *error) {
 
 // Without a watcher, the model is not identified.
 static cJSON *describe(const char *path, const HashWatcher *watcher, Error *error) {
+    if (adapter_stands_alone(path)) return adapter_describe(path, watcher, error);
     cJSON *sources = cJSON_CreateObject();
     Model *model = model_open_with_sources(path, sources, error);
     cJSON *description = model ? outline(model, error) : cJSON_CreateObject();

@@ -12,14 +12,14 @@ static char *shortened(Digest digest) {
     return must_format("%.*s", SHORT_DIGITS, digest.hex);
 }
 
-char *model_revision(const Model *model) {
-    OWNED_JSON cJSON *files = sources_files(model->files->sources);
+char *revision_of(const WeightFiles *weights) {
+    OWNED_JSON cJSON *files = sources_files(weights->sources);
     OWNED_TEXT char *text = cJSON_PrintUnformatted(files);
     return shortened(digest_of(text, strlen(text)));
 }
 
-bool model_check_sources(const Model *model, Error *error) {
-    OWNED_JSON cJSON *files = sources_files(model->files->sources);
+bool check_sources(const WeightFiles *weights, Error *error) {
+    OWNED_JSON cJSON *files = sources_files(weights->sources);
     const char *changed = sources_find_changed(files);
     return !changed || fault(error, CHANGED_WHILE_READ, changed);
 }
@@ -57,11 +57,20 @@ bool model_identify(const Model *model, HashWatcher watcher, cJSON *identity, Er
     OWNED_TEXT char *fingerprint = weight_files_fingerprint(model->files, watcher, error);
     if (!fingerprint) return false;
     OWNED_TEXT char *sampled = weight_files_sampled_fingerprint(model->files);
-    OWNED_TEXT char *setup = hash_setup(model), *revision = model_revision(model);
-    if (!model_check_sources(model, error)) return false;
+    OWNED_TEXT char *setup = hash_setup(model), *revision = revision_of(model->files);
+    if (!check_sources(model->files, error)) return false;
     json_set_text(identity, "fingerprint", fingerprint);
     json_set_text(identity, "sampled_fingerprint", sampled);
     json_set_text(identity, "setup", setup);
+    json_set_text(identity, "revision", revision);
+    return true;
+}
+
+bool adapter_identify(const AdapterFile *adapter, HashWatcher watcher, cJSON *identity, Error *error) {
+    OWNED_TEXT char *fingerprint = adapter_file_fingerprint(adapter, watcher, error);
+    OWNED_TEXT char *revision = revision_of(adapter->files);
+    if (!fingerprint || !check_sources(adapter->files, error)) return false;
+    json_set_text(identity, "fingerprint", fingerprint);
     json_set_text(identity, "revision", revision);
     return true;
 }

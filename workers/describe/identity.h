@@ -4,11 +4,14 @@
 #include "workers/formats/weights/fingerprint.h"
 #include "workers/models/family.h"
 
-// Of a model that was opened with sources: a hash of the versions of its files, and of its bases'. The caller frees it.
-char *model_revision(const Model *model);
+// Of weights that were opened with sources: a hash of the versions of those files. The caller frees it.
+char *revision_of(const WeightFiles *weights);
 
 // Adds its `fingerprint`, `sampled_fingerprint`, `setup` and `revision` to `identity`, or else none of them.
 bool model_identify(const Model *model, HashWatcher watcher, cJSON *identity, Error *error);
 
-// Fails if any of its files has changed since it was opened, as what was read of them may then not belong together.
-bool model_check_sources(const Model *model, Error *error);
+// The same for an adapter, which has only a `fingerprint` and a `revision`.
+bool adapter_identify(const AdapterFile *adapter, HashWatcher watcher, cJSON *identity, Error *error);
+
+// Fails if any of their sources has changed since they were opened, as what was read may then not belong together.
+bool check_sources(const WeightFiles *weights, Error *error);

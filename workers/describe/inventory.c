@@ -6,6 +6,7 @@
 #include "workers/describe/dry_run.h"
 #include "workers/describe/unread.h"
 #include "workers/formats/weights/fp8.h"
+#include "workers/layers/binding/adapter_targets.h"
 
 // A bit for each of the family's components that reads a tensor, in the order of family_component.
 typedef unsigned Readers;
@@ -75,11 +76,9 @@ static void bind_roles(cJSON *description, const Model *model, Weights *weights)
 static void describe_totals(cJSON *description, const Weights *weights) {
     const WeightFiles *files = weights->files;
     const cJSON *stated = json_get(files->listing, "metadata");
-    double bytes = 0;
-    for (int i = 0; i < files->index.count; i++) bytes += (double)stored_bytes(&files->index.tensors[i]);
     if (weights_have_shapes(weights)) {
         json_set_number(description, "parameters", (double)weight_files_parameters(files, ""));
-        json_set_number(description, "bytes", bytes);
+        json_set_number(description, "bytes", (double)weight_files_bytes(files));
     } else {
         json_set_copy(description, "parameters", json_get(stated, "total_parameters"));
         json_set_copy(description, "bytes", json_get(stated, "total_size"));
@@ -160,7 +159,9 @@ static void report_faults(const Model *model, const Weights *weights, Error *err
     if (!files->listing && weights->error.kind != ERROR_NONE && (!model->base || uses_own_tensors(weights)))
         report_binding_fault(weights, error);
     if (!files->listing) unread_check_places(model, weights, error);
-    if (model->base && !uses_own_tensors(weights))
+    if (model->adapter.count > 0)
+        adapter_targets_check(&model->adapter, weights, error);
+    else if (model->base && !uses_own_tensors(weights))
         refuse(error, "none of the tensors in %s is part of a %s model; give the base that it was trained from",
                files->path, model->family->name);
 }
@@ -172,6 +173,8 @@ void inventory_describe(cJSON *description, const Model *model, Error *error) {
     Weights weights = weights_begin(model->files, ops);
     describe_totals(description, &weights);
     bind_roles(description, model, &weights);
+    for (int i = 0; i < index->count && model->adapter.count > 0; i++)
+        weights.bound[i] |= is_adapter_tensor(index->tensors[i].name);
     json_set_copy(description, "missing", weights.missing);
     cJSON *unexpected = cJSON_AddArrayToObject(description, "unexpected");
     for (int i = 0; i < index->count; i++)

@@ -8,27 +8,17 @@
 #include "proto/util/text.h"
 #include "workers/models/model.h"
 
-// The tensors of PEFT's methods, LyCORIS's and the adapters library's.
-#define ADAPTER_TENSORS \
-    "?(*[._])@(lora|dora|vera|lokr|hada|oft|boft|ia3|adapter|adapters|prompt_embeddings|prompt_encoder)?([._]*)"
-#define ADAPTER_FILES "adapter_model.@(safetensors|bin)"
-
 // What torch.compile, FSDP, activation checkpointing, PEFT and PyTorch's parametrizations put into names.
 static const char *const WRAPPERS[] = {"_orig_mod",       "_fsdp_wrapped_module", "_checkpoint_wrapped_module",
                                        "base_layer",      "base_model",           "modules_to_save",
                                        "parametrizations"};
-
-// Tables and counters that a module saves and nobody trains, and the loss that an autoencoder was trained with.
-#define BUFFERS                                                                                                   \
-    "?(*.)@(*inv_freq|cos_cached|sin_cached|freqs_cis|position_ids|attn.bias|masked_bias|causal_mask|[kv]_cache|" \
-    "num_batches_tracked|n_averaged|steps|_extra_state|loss.*)"
 
 static bool matches(const char *pattern, const char *name) {
     return fnmatch(pattern, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 static bool is_unread(const Weights *weights, int index) {
-    return !weights->bound[index] && !matches(BUFFERS, weights->files->index.tensors[index].name);
+    return !weights->bound[index] && !is_saved_buffer(weights->files->index.tensors[index].name);
 }
 
 // How many parts of `expected` are in `found`, in their order, less those that are not.
@@ -83,15 +73,20 @@ static bool refuse_unread(const Model *model, const Weights *weights, const Stor
                   tensor->name, model->family->name, nearest_expected(weights, tensor->name), remedy);
 }
 
-#define MERGE_REMEDY "merge the adapter into its base, as PEFT's merge_and_unload() does, and use the merged weights"
+#define ADAPTER_REMEDY                              \
+    "if it is PEFT's LoRA, write " PEFT_CONFIG_FILE \
+    " as it was trained, and otherwise merge the adapter into its base, as PEFT's merge_and_unload() does"
 
 // transformers applies an adapter that lies beside a folder's weights, so ignoring one would give another result.
 static bool check_adapter_files(const Model *model, Error *error) {
     const WeightFiles *files = model->files;
-    bool is_chosen = strcmp(files->path, files->folder) != 0 || json_get(model->settings, "weights");
-    OWNED_JSON cJSON *names = is_chosen ? NULL : folder_list(files->folder, ADAPTER_FILES, &(Error){0});
+    bool is_chosen =
+        strcmp(files->path, files->folder) != 0 || json_get(model->settings, "weights") || model->adapter.count > 0;
+    OWNED_JSON cJSON *names = is_chosen ? NULL : folder_list(files->folder, ADAPTER_WEIGHT_FILES, &(Error){0});
     if (names && names->child)
-        return refuse(error, "%s/%s would go unread; " MERGE_REMEDY ", or move it away if these are merged already",
+        return refuse(error,
+                      "%s/%s would go unread; move it and its config to a folder of their own, and give that as --lora "
+                      "unless these weights are merged already",
                       files->folder, names->child->valuestring);
     return !model->base || check_adapter_files(model->base, error);
 }
@@ -109,8 +104,8 @@ static const char *wrapper_in(const char *name) {
 bool unread_check_names(const Model *model, const Weights *weights, Error *error) {
     const TensorIndex *index = &model->files->index;
     for (int i = 0; i < index->count; i++)
-        if (is_unread(weights, i) && matches(ADAPTER_TENSORS, index->tensors[i].name))
-            return refuse_unread(model, weights, &index->tensors[i], MERGE_REMEDY, error);
+        if (is_unread(weights, i) && is_adapter_tensor(index->tensors[i].name))
+            return refuse_unread(model, weights, &index->tensors[i], ADAPTER_REMEDY, error);
     for (int i = 0; i < index->count; i++) {
         const char *wrapper = is_unread(weights, i) ? wrapper_in(index->tensors[i].name) : NULL;
         if (!wrapper) continue;

@@ -23,6 +23,7 @@ static const struct {
     [FIELD_PICTURES] = {"pictures", sizeof(InputFiles)},
     [FIELD_SOUND] = {"sound", sizeof(InputFiles)},
     [FIELD_TENSORS] = {"tensors", sizeof(InputFiles)},
+    [FIELD_ADAPTERS] = {"adapters", 0},
 };
 
 bool field_set_default(cJSON *entry, const cJSON *value, Error *error) {

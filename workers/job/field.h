@@ -23,6 +23,7 @@ typedef enum {
     FIELD_PICTURES,         // InputFiles; none
     FIELD_SOUND,            // InputFiles; none
     FIELD_TENSORS,          // InputFiles; none
+    FIELD_ADAPTERS,         // nothing: the daemon resolves them, and the runtime applies them
 } FieldType;
 
 typedef struct {

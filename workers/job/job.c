@@ -55,6 +55,7 @@ static void read_value(void *member, const Field *field, const cJSON *value, con
     case FIELD_PICTURES:
     case FIELD_SOUND:
     case FIELD_TENSORS: *(InputFiles *)member = read_files(field, value, prepare, arena); break;
+    case FIELD_ADAPTERS: break;
     }
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proto/settings/models.h"
+#include "workers/formats/adapters/adapter_file.h"
 #include "workers/formats/image/picture.h"
 #include "workers/job/checkpoint.h"
 #include "workers/job/parcel.h"
@@ -21,6 +22,7 @@ typedef struct Model {
     WeightFiles *files;                      // with the tensors that it inherits
     struct Model *base;                      // supplies the tensors and files that this model lacks; may be NULL
     WeightFiles *companions[MAX_COMPANIONS]; // other files that its family adds to it
+    AdapterFile adapter;                     // the pairs that its own files hold (own_adapter.h); most have none
     cJSON *config;                           // NULL if there is no such file
     cJSON *settings;                         // its latent.json, or empty
     char *config_path, *settings_path;

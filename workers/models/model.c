@@ -14,6 +14,7 @@
 #include "workers/formats/weights/fp8.h"
 #include "workers/formats/weights/quantised.h"
 #include "workers/models/attributes.h"
+#include "workers/models/own_adapter.h"
 #include "workers/models/registry.h"
 
 enum { MAX_BASES = 8 };
@@ -174,10 +175,10 @@ static Model *open_model(const char *path, cJSON *sources, int depth, Error *err
     if (read_settings(model, path, error))
         model->files = weight_files_open_set(path, json_get(model->settings, "weights"),
                                              json_text(model->settings, "weight_set", NULL), sources, error);
-    if (!model->files || !open_base(model, depth, error) || !attributes_choose(model, error) ||
-        !weight_sets_check(&model->files->sets, path, error) || !recognise(model, error) ||
-        !find_other_files(model, error) || !gather_tensors(model, error) || !check_tied(model, error) ||
-        !mark_quantised(model, error))
+    if (!model->files || !open_base(model, depth, error) || !own_adapter_adopt(model, error) ||
+        !attributes_choose(model, error) || !weight_sets_check(&model->files->sets, path, error) ||
+        !recognise(model, error) || !find_other_files(model, error) || !gather_tensors(model, error) ||
+        !check_tied(model, error) || !mark_quantised(model, error))
         model_close(&model);
     return model;
 }
@@ -193,6 +194,7 @@ Model *model_open_with_sources(const char *path, cJSON *sources, Error *error) {
 void model_close(Model **model) {
     if (!*model) return;
     weight_files_close(&(*model)->files);
+    adapter_file_close(&(*model)->adapter);
     for (int i = 0; i < MAX_COMPANIONS; i++) weight_files_close(&(*model)->companions[i]);
     model_close(&(*model)->base);
     cJSON_Delete((*model)->config);

@@ -18,6 +18,7 @@ enum { MAX_GPU_CACHE_BYTES = 640 << 20 };
 
 static void unload(Loaded *loaded) {
     instance_close(&loaded->instance);
+    adapter_cache_close(&loaded->adapters);
     ops_close(&loaded->ops);
     model_close(&loaded->model);
     cJSON_Delete(loaded->sources);
@@ -157,14 +158,14 @@ static void bind_converted(Loaded *loaded, const Component *component, const cha
                              .skips_rescaling = fingerprint_is_sampled(json_text(request, "fingerprint", ""))};
     ConversionOptions options = {revision, strcmp(kernels, GPU_KERNELS) == 0 ? ops_kernel_set(0) : kernels, host,
                                  announce_conversion, attempt};
-    Weights weights = weights_begin(files, loaded->ops);
-    if (bind_component(loaded, component, &weights, &attempt->error)) {
-        loaded->added_bytes = bytes_beyond(job_precision(attempt), conversion, &weights);
-        if (conversion_apply(conversion, files, &weights, options, &attempt->error))
-            bind_component(loaded, component, &weights, &attempt->error);
+    adapter_cache_open(&loaded->adapters, loaded->model, loaded->ops, loaded->precision, options.kernel_set);
+    Weights *weights = &loaded->adapters.weights;
+    if (bind_component(loaded, component, weights, &attempt->error)) {
+        loaded->added_bytes = bytes_beyond(job_precision(attempt), conversion, weights);
+        if (conversion_apply(conversion, files, weights, options, &attempt->error))
+            bind_component(loaded, component, weights, &attempt->error);
     }
-    if (component->is_memory_bound) weight_files_prefer_huge_pages(files, weights.bound);
-    weights_end(&weights);
+    if (component->is_memory_bound) weight_files_prefer_huge_pages(files, weights->bound);
 }
 
 static bool load(Loaded *loaded, Role role, Attempt *attempt, OpsHost host) {
@@ -176,7 +177,7 @@ static bool load(Loaded *loaded, Role role, Attempt *attempt, OpsHost host) {
     if (!loaded->model) return false;
     if (loaded->model->files->listing) return refuse(error, "%s is only a listing of tensors", folder);
     loaded->files = sources_files(loaded->sources);
-    OWNED_TEXT char *revision = model_revision(loaded->model);
+    OWNED_TEXT char *revision = revision_of(loaded->model->files);
     if (!check_identity(loaded->model, revision, attempt, host)) return false;
     const Component *component = find_component(loaded->model, attempt, role);
     if (!component) return fault(error, "%s has no %s role", folder, ROLES[role]);
@@ -190,7 +191,7 @@ static bool load(Loaded *loaded, Role role, Attempt *attempt, OpsHost host) {
     if (!fp8_widen(loaded->model->files, revision, host.should_stop, host.context, error)) return false;
     bind_converted(loaded, component, revision, attempt, host);
     if (error->kind != ERROR_NONE || !instance_load(&loaded->instance, loaded->model, error)) return false;
-    error->retryable = !model_check_sources(loaded->model, error);
+    error->retryable = !check_sources(loaded->model->files, error);
     return error->kind == ERROR_NONE;
 }
 
@@ -248,6 +249,11 @@ Loaded *loaded_acquire(LoadedList *list, Role role, Attempt *attempt, OpsHost ho
     loaded->users++;
     attempt->memory += loaded->added_bytes;
     return loaded;
+}
+
+const Adapter *loaded_acquire_adapter(Loaded *loaded, Attempt *attempt, OpsHost host) {
+    return adapter_cache_acquire(&loaded->adapters, attempt, host,
+                                 (HashWatcher){follow_hashing, &(Hashing){attempt, host, false}});
 }
 
 void loaded_release(Loaded *loaded) {

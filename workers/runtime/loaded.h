@@ -3,6 +3,7 @@
 
 #include "workers/models/instance.h"
 #include "workers/models/model.h"
+#include "workers/runtime/adapter_cache.h"
 
 typedef struct Loaded {
     char *key;           // the model's path and hashes, the precision and the kernel set
@@ -14,6 +15,7 @@ typedef struct Loaded {
     size_t added_bytes;  // of its weights, beyond what the daemon counts for the job's precision
     Ops *ops;
     Instance instance;
+    AdapterCache adapters;
     bool is_memory_bound;
     int users;
     double acquired_at, idle_since;
@@ -26,6 +28,9 @@ typedef TAILQ_HEAD(LoadedList, Loaded) LoadedList;
 // The model that an attempt asks for, loaded if need be, with one more user. NULL means that the attempt has failed.
 Loaded *loaded_acquire(LoadedList *list, Role role, Attempt *attempt, OpsHost host);
 void loaded_release(Loaded *loaded);
+
+// adapter_cache_acquire, with progress while an adapter is hashed.
+const Adapter *loaded_acquire_adapter(Loaded *loaded, Attempt *attempt, OpsHost host);
 
 // Call it before anything that was computed with the model leaves the worker. If one of its mapped files has been
 // written to, it fails with a retryable error, in place of any that the change may have caused. No later attempt

@@ -14,6 +14,7 @@
 
 static const char USAGE[] =
     "Usage: latent-worker describe|inspect|outline|check|files MODEL [--progress]\n"
+    "       latent-worker adapter ADAPTER [--progress [MODEL]]\n"
     "       latent-worker placeholder FILE\n"
     "       latent-worker preflight MODEL INPUTS\n"
     "       latent-worker families\n"
@@ -34,6 +35,7 @@ static const char USAGE[] =
     "  placeholder\n"
     "             print the byte ranges that a sparse weight file needs before it can be checked, as JSON\n"
     "  files      print the files that another machine needs to run a model, as JSON\n"
+    "  adapter    the same for an adapter; or check that it fits MODEL\n"
     "  preflight  name the first row on standard input whose files, in INPUTS, or whose prompt the model would refuse\n"
     "  families   print the tasks and fields of every model family as JSON\n"
     "  bench      print this machine's speeds as JSON\n"

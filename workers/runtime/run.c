@@ -24,9 +24,10 @@ void run_settle(Run *run) {
     run->state = RUN_OVER;
     Message *failure = message_from_error(error);
     if (error->retryable) cJSON_AddTrueToObject(failure->header, "may_pass");
-    if (!run->loaded) {
-        OWNED_TEXT char *absent = model_missing_path(json_text(run->request->header, "model", ""));
+    if (!run->task) {
+        OWNED_TEXT char *absent = run->loaded ? NULL : model_missing_path(json_text(run->request->header, "model", ""));
         cJSON_AddTrueToObject(failure->header, "unloadable");
+        if (run->loaded) cJSON_AddTrueToObject(failure->header, "has_model");
         message_set_text(failure, "absent", absent);
     }
     run_tell_daemon(run, failure);
@@ -92,7 +93,11 @@ void fiber_resume(Fiber *fiber) {
     Fiber *interrupted = executor->running;
     executor->running = fiber;
     fiber->wait = (Wait){0};
+    Ops *ops = fiber->run->attempt.ops;
+    const Adapter *interrupted_adapter = ops_adapter(ops);
+    ops_set_adapter(ops, fiber->run->adapter);
     bool is_suspended = coroutine_resume(fiber->coroutine);
+    ops_set_adapter(ops, interrupted_adapter);
     end_stage(&fiber->run->attempt);
     executor->running = interrupted;
     if (is_suspended) return;
@@ -175,9 +180,10 @@ Run *run_prepare(Executor *executor, Message **prepare) {
     run->activity = ACTIVE;
     executor->is_working = true; // converting weights may take minutes, and is cut short as a step is
     run->loaded = loaded_acquire(&executor->models, executor->role, &run->attempt, executor->host.ops);
+    if (run->loaded) run->adapter = loaded_acquire_adapter(run->loaded, &run->attempt, executor->host.ops);
     executor->is_working = false;
     run->activity = WAITING;
-    if (run->loaded) begin_task(run);
+    if (run->loaded && !attempt_failed(&run->attempt)) begin_task(run);
     run_settle(run);
     return run;
 }
@@ -203,6 +209,7 @@ void run_free(Run *run) {
     TAILQ_REMOVE(&run->executor->runs, run, in_list);
     if (run->loaded) {
         ops_finish(run->loaded->ops, &(Error){0}); // nobody is left to hear of a failure
+        adapter_cache_release(&run->loaded->adapters, run->adapter);
         loaded_release(run->loaded);
     }
     arena_clear(&run->arena);

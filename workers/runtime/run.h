@@ -24,8 +24,9 @@ typedef struct Run {
     Attempt attempt; // first, so that the functions of its host can find the rest
     Executor *executor;
     Message *request;
-    Loaded *loaded; // NULL if the model failed to load, and then there is no task or job
-    const Task *task;
+    Loaded *loaded;         // NULL if the model failed to load
+    const Adapter *adapter; // NULL for the base model
+    const Task *task;       // NULL if either failed to load, and then there is no job
     Job job;
     Arena arena; // the job's
     RunState state;

@@ -36,9 +36,14 @@ void list_models(Exchange *exchange, Error *error) {
     OWNED_JSON cJSON *answer = cJSON_CreateObject();
     json_set_text(answer, "object", "list");
     cJSON *data = cJSON_AddArrayToObject(answer, "data"), *defaults = cJSON_AddObjectToObject(answer, "defaults");
+    cJSON *adapters = cJSON_AddArrayToObject(answer, "adapters");
     const cJSON *model;
     cJSON_ArrayForEach (model, catalogue->models) {
         if (!catalogue_can_run(model)) continue;
+        if (json_get(json_get(model, "description"), "adapter")) {
+            cJSON_AddItemToArray(adapters, cJSON_CreateString(model->string));
+            continue;
+        }
         cJSON_AddItemToArray(data, entry_for(model));
         add_defaults(catalogue, model, defaults);
     }

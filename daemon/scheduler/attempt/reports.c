@@ -121,7 +121,10 @@ static void handle_failed(Attempt *attempt, Assignment *sender, Message **report
         node_set_missing_file(node, attempt->model.path, missing);
         outcome = OUTCOME_YIELDED;
     } else if (json_flag(header, "unloadable") && !node_is_local(node)) {
-        model_sync_refuse(node, attempt->model.offer, error.text);
+        if (json_flag(header, "has_model"))
+            model_sync_refuse_adapters(node, &attempt->model, error.text);
+        else
+            model_sync_refuse(node, attempt->model.offer, error.text);
         error_prefix(&error, node->name);
         outcome = OUTCOME_YIELDED;
     }

@@ -55,12 +55,12 @@ static void begin(Database *db, void *context) {
 }
 
 cJSON *store_begin_attempt(Store *store, int64_t job, const char *kernels, Checkpoint *checkpoint, Error *error) {
-    OWNED_JSON cJSON *row =
-        db_row(store->db,
-               "SELECT jobs.id, jobs.submission, jobs.owner, attempts + 1 AS attempt, submitted_at, priority, suspect,"
-               " progress, seconds, jobs.seed, kernels, job, files, trace, model, fingerprint, precision, plan FROM "
-               "jobs" WITH_ITS_ROW " WHERE jobs.id = ?",
-               ARGS(INT(job)));
+    OWNED_JSON cJSON *row = db_row(
+        store->db,
+        "SELECT jobs.id, jobs.submission, jobs.owner, attempts + 1 AS attempt, submitted_at, priority, suspect,"
+        " progress, seconds, jobs.seed, kernels, job, files, trace, model, fingerprint, precision, plan, adapters FROM "
+        "jobs" WITH_ITS_ROW " WHERE jobs.id = ?",
+        ARGS(INT(job)));
     if (row && !json_flag(row, "trace")) load_checkpoint(store->db, job, checkpoint); // a trace must be whole
     if (!db_finish(store->db, error) || !store_prepare_for_file(store, error)) return NULL;
     json_set_text(row, "kernels", kernels);

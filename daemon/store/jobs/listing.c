@@ -10,7 +10,7 @@
 #define JOBS_WHERE(source, rest)                                                                                    \
     "SELECT jobs.id, state, progress, attempts, iif(is_batch, 'b' || submissions.id, NULL) AS batch, row, sample,"  \
     " jobs.seed, priority, jobs.submitter, model, precision, kernels, submitted_at, started_at, ended_at, seconds," \
-    " error, cause, results, notices, stages, fingerprint, rows.job, files, source, rows.sweep,"                    \
+    " error, cause, results, notices, stages, fingerprint, adapters, rows.job, files, source, rows.sweep,"          \
     " logprob_sum, token_count, ifnull(source_row, row) AS source_row FROM " source WITH_ITS_ROW " WHERE " rest
 
 // `who` picks the index: ANYONE's jobs, or the OWNER's.
@@ -40,6 +40,18 @@ static const char *shown_state(const char *stored) {
     return strcmp(stored, "collected") == 0 ? "done" : stored;
 }
 
+// Their paths are left out, as the model's is.
+static void add_adapters(cJSON *record, const cJSON *adapters) {
+    static const char *const copied[] = {"name", "fingerprint", "strength"};
+    cJSON *list = cJSON_AddArrayToObject(record, "adapters");
+    const cJSON *adapter;
+    cJSON_ArrayForEach (adapter, adapters) {
+        cJSON *entry = cJSON_CreateObject();
+        for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(entry, copied[i], json_get(adapter, copied[i]));
+        cJSON_AddItemToArray(list, entry);
+    }
+}
+
 cJSON *record_of(const cJSON *row) {
     cJSON *record = cJSON_CreateObject();
     const char *name = basename(json_text(row, "model", ""));
@@ -48,6 +60,7 @@ cJSON *record_of(const cJSON *row) {
     json_set_text(record, "model", valid_name);
     static const char *const copied[] = {"fingerprint", "precision", "kernels"};
     for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(record, copied[i], json_get(row, copied[i]));
+    if (json_get(row, "adapters")) add_adapters(record, json_get(row, "adapters"));
     if (json_get(json_get(row, "files"), "noise")) cJSON_AddTrueToObject(record, "noise_file");
     cJSON *job = cJSON_AddObjectToObject(record, "job");
     json_merge(job, json_get(row, "job"));

@@ -60,7 +60,7 @@ bool queue_set_drained_nodes(Store *store, const cJSON *nodes, Error *error) {
 // The columns that daemon/scheduler/pending_job.c reads.
 #define CANDIDATE                                                                                   \
     "jobs.id, accepted, priority, suspect, progress, kernels, model, fingerprint, precision, plan," \
-    " json_extract(rows.job, '$.task') AS task"
+    " adapters, json_extract(rows.job, '$.task') AS task"
 
 static bool may_start(const Store *store, const cJSON *job) {
     return json_flag(job, "accepted") && !operations_hold(&store->operations, json_whole(job, "id"));
@@ -100,7 +100,7 @@ cJSON *queue_first_of_each_kind(Store *store) {
         "  FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job LIMIT ?),"
         " ranked AS ("
         "  SELECT jobs.id AS job, row_number() OVER ("
-        "    PARTITION BY model, fingerprint, precision, kernels, json_extract(rows.job, '$.task')"
+        "    PARTITION BY model, fingerprint, precision, adapters, kernels, json_extract(rows.job, '$.task')"
         "    ORDER BY priority DESC, turn, jobs.id) AS place"
         "  FROM firsts CROSS JOIN jobs ON jobs.id = firsts.job" WITH_ITS_ROW ")"
         " SELECT " CANDIDATE " FROM ranked CROSS JOIN jobs ON jobs.id = ranked.job" WITH_ITS_ROW

@@ -46,13 +46,16 @@ static void begin(Database *db, const Submission *submission, InsertProgress *in
 // Returns the id of the row's variant, which the first row to need it adds.
 static int64_t variant_of(Database *db, int64_t submission, const cJSON *row) {
     const char *model = json_text(row, "model", ""), *precision = json_text(row, "precision", "");
-    int64_t id = db_int(db, "SELECT id FROM variants WHERE submission = ? AND model = ? AND precision = ?",
-                        ARGS(INT(submission), TEXT(model), TEXT(precision)));
+    const cJSON *adapters = json_get(row, "adapters");
+    int64_t id =
+        db_int(db, "SELECT id FROM variants WHERE submission = ? AND model = ? AND precision = ? AND adapters IS ?",
+               ARGS(INT(submission), TEXT(model), TEXT(precision), JSON(adapters)));
     if (id) return id;
-    return db_insert(db,
-                     "INSERT INTO variants (submission, model, precision, fingerprint, plan) VALUES (?, ?, ?, ?, ?)",
-                     ARGS(INT(submission), TEXT(model), TEXT(precision), TEXT(json_text(row, "fingerprint", "")),
-                          JSON(json_get(row, "plan"))));
+    return db_insert(
+        db,
+        "INSERT INTO variants (submission, model, precision, adapters, fingerprint, plan) VALUES (?, ?, ?, ?, ?, ?)",
+        ARGS(INT(submission), TEXT(model), TEXT(precision), JSON(adapters), TEXT(json_text(row, "fingerprint", "")),
+             JSON(json_get(row, "plan"))));
 }
 
 // A seed derives from the row of the user's file, so that every setting of a sweep gets the same seeds.

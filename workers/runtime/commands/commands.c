@@ -10,6 +10,7 @@
 #include "proto/util/file.h"
 #include "proto/util/text.h"
 #include "proto/util/units.h"
+#include "workers/describe/adapter.h"
 #include "workers/describe/describe.h"
 #include "workers/describe/dry_run.h"
 #include "workers/describe/manifest.h"
@@ -52,20 +53,24 @@ static void drop_unfit_sources(cJSON *answer) {
 }
 
 // A fault in the model is part of the answer, so that whoever asked can pass it on.
-static void print_model(const char *command, const char *path, bool shows_progress, Error *error) {
+// An adapter is checked against `model`, unless that is NULL.
+static void print_model(const char *command, const char *path, bool shows_progress, const char *model, Error *error) {
     Error problem = {0};
     double due_at = now_seconds() + QUIET_SECONDS;
     HashWatcher watcher = {shows_progress ? print_progress : NULL, &due_at};
     OWNED_JSON cJSON *answer = NULL;
     if (strcmp(command, "files") == 0)
         answer = model_manifest(path, watcher, &problem);
+    else if (strcmp(command, "adapter") == 0)
+        answer = model ? adapter_check(path, model, watcher, &problem) : adapter_manifest(path, watcher, &problem);
     else if (text_lists(" outline check ", command))
         answer = model_outline(path, &problem);
     else
         answer = model_describe_watched(path, watcher, &problem);
     if (json_flag(answer, "listing") && strcmp(command, "inspect") != 0)
         refuse(&problem, "%s only lists tensors; give the folder of the weights", path);
-    if (problem.kind == ERROR_NONE && strcmp(command, "check") == 0) model_dry_run(path, &problem);
+    if (problem.kind == ERROR_NONE && strcmp(command, "check") == 0 && !json_get(answer, "adapter"))
+        model_dry_run(path, &problem);
     if (problem.kind != ERROR_NONE) error_to_json(&problem, answer);
     drop_unfit_sources(answer);
     print_json(answer, error);
@@ -156,9 +161,11 @@ static bool run_with_argument(const char *command, char *argument, Error *error)
 }
 
 bool command_run(const char *name, char **arguments, int count, Error *error) {
-    bool shows_progress = count == 2 && strcmp(arguments[1], "--progress") == 0;
-    if (text_lists(" outline describe inspect check files ", name) && (count == 1 || shows_progress))
-        print_model(name, arguments[0], shows_progress, error);
+    bool shows_progress = count >= 2 && strcmp(arguments[1], "--progress") == 0;
+    if (text_lists(" outline describe inspect check files adapter ", name) && count == 1 + shows_progress)
+        print_model(name, arguments[0], shows_progress, NULL, error);
+    else if (strcmp(name, "adapter") == 0 && count == 3 && shows_progress)
+        print_model(name, arguments[0], true, arguments[2], error);
     else if (strcmp(name, "convert") == 0 && (count == 1 || count == 2 || count == 4))
         convert(arguments, count, error);
     else if (strcmp(name, "preflight") == 0 && count == 2)
