@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from bench import (
+    adapters,
     arithmetic,
     collecting,
     conversations,
@@ -46,6 +47,7 @@ PARTS = [
     "conversations",
     "trained",
     "queue",
+    "adapters",
     "each",
     "npz",
     "silence",
@@ -66,7 +68,9 @@ parser.add_argument("--tokens", type=int, default=1024, help="of Anole's picture
 parser.add_argument("--side", type=int, help="of the pictures of `bagel-taylorseer` and `bagel-nodes`, in pixels")
 parser.add_argument("--frames", type=int, default=125, help="of Breeze's speech, 80 ms each")
 parser.add_argument("--kernels", default="auto", help="for the operations and the pictures")
-parser.add_argument("--language-model", type=Path, help="a Llama or Qwen2 model, for `language` and `conversations`")
+parser.add_argument(
+    "--language-model", type=Path, help="a Llama or Qwen2 model, for `language`, `conversations` and `adapters`"
+)
 parser.add_argument("--picture-model", type=Path, help="a trained LlamaGen of classes, for `speculation`")
 parser.add_argument(
     "--peer",
@@ -111,6 +115,8 @@ if "book" in args.only:
     speech.time_books(BUILD / "bench/kernels", args.kernels, args.frames)
 if "queue" in args.only:
     queueing.measure_queue()
+if "adapters" in args.only:
+    adapters.measure_adapters(args.language_model)
 if "each" in args.only:
     folders.measure_each()
 if "npz" in args.only:

@@ -116,7 +116,7 @@ def test_the_manual_pages_cover_every_command_option_and_setting(sanitized):
     [
         ("re", "reconstruct retry remove resume revoke"),
         ("bat", "batches"),
-        ("submit --keep", "--keep-extra"),
+        ("submit --keep", "--keep-extra --keep-tensors"),
         ("imagine x --cfg", "--cfg --cfg-schedule --cfg-image --cfg-interval --cfg-renorm-type --cfg-renorm-min"),
         ("imagine x --cfg-schedule l", "linear"),
         ("run --task a", "ask"),

@@ -17,6 +17,7 @@ import pytest
 from PIL import Image
 
 from harness import SMALL, TIMEOUT, children, random_picture, wait_until
+from harness.adapters import Adapter
 from harness.cluster import Node, free_port
 from harness.web import read_events, resident_bytes
 
@@ -126,6 +127,22 @@ def test_files_come_as_uploads_or_in_a_form_and_a_job_can_be_made_again(web):
         "POST", "/v1/jobs", fields | {"images": [str(Path("in.png").absolute())]}
     )
     assert "not valid base64" in web.error("POST", "/v1/jobs", fields | {"images": "data:image/png;base64,@"})
+
+
+def test_a_request_names_an_installed_adapter_and_never_a_path(web, tiny):
+    web("models", "add", "polite", folder := Adapter(tiny, size=1).save())
+    listed = call(web, "GET", "/v1/models")
+    assert (listed["adapters"], [model["id"] for model in listed["data"]]) == (["polite"], ["shapes", "starter"])
+    web("wait", submit(web, ASKING | {"max_tokens": 5, "lora": "polite:0.5"}))
+    job = call(web, "GET", "/v1/jobs/{id}", id=1)
+    assert (job["adapters"][0]["strength"], str(Path.cwd()) in json.dumps(job)) == (0.5, False)
+    chat = {"model": "shapes", "messages": [{"role": "user", "content": "Why?"}], "max_tokens": 5, "temperature": 0}
+    plain, adapted = (
+        web.post("/v1/chat/completions", chat | extra).json["choices"][0]["message"]["content"]
+        for extra in ({}, {"lora": ["polite:0.5"]})
+    )
+    assert adapted == web.get(job["results"][0]["url"]).data.decode() != plain
+    assert "by its name, not by a path" in web.error("POST", "/v1/jobs", ASKING | {"lora": str(folder)})
 
 
 def test_a_job_keeps_its_tensors_and_another_scores_them(web):
