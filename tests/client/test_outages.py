@@ -34,6 +34,7 @@ def test_nothing_stands_in_for_a_service_that_is_down(programs, start_daemon, ti
     check()
 
 
+@pytest.mark.slow
 def test_a_stopped_daemon_is_reported_and_then_given_up_on(programs, start_coordinator, tiny, monkeypatch):
     """All at once, as each takes a few seconds."""
     server = start_coordinator(roles="all", using=programs)

@@ -381,6 +381,7 @@ def test_a_listed_file_that_is_not_served_is_not_called_a_wrong_name(hub, saniti
     assert b"does not serve its files" in sanitized.run("pull", REPOSITORY, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_chosen_set_of_weights_outlasts_an_update(sanitized, hub, tiny):
     write_torch("last.pt", read_stored(tiny / WEIGHTS), lambda state: {"student": state, "teacher": state})
     hub.files = {name: hub.files[name] for name in ("config.json", "tokenizer.json")}

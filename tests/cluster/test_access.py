@@ -122,6 +122,7 @@ def test_an_invitation_is_read_from_a_file_as_people_save_it(server, sanitized):
     assert "everyone can read" in sanitized.refusal("jobs", "--server", file)
 
 
+@pytest.mark.slow
 def test_a_remote_run_outlasts_a_restart_of_the_server(start_coordinator, programs, tiny, monkeypatch):
     shutil.copytree(tiny, "models/shapes")
     server = start_coordinator("--models", "models", roles="all", using=programs)

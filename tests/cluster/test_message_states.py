@@ -113,6 +113,7 @@ def test_prefix_caches_share_the_memory_that_jobs_leave(coordinator, node, tiny)
     assert limits() == {2: limit // 16, 5: limit // 16}
 
 
+@pytest.mark.slow
 def test_a_large_input_is_read_between_other_work(coordinator, node, tiny):
     megabytes = [bytes([number]) * (1 << 20) for number in range(64)]
     coordinator.client.send("upload", *megabytes, blobs=[{"name": "data", "dtype": "U8", "shape": [64 << 20]}])

@@ -122,6 +122,7 @@ def test_a_higher_priority_displaces_a_job_on_a_node(coordinator, join, tiny):
     assert coordinator.job(1)["attempts"] == 2
 
 
+@pytest.mark.slow
 def test_a_drained_node_finishes_its_jobs_and_stays_drained(start_coordinator, join, programs, tiny):
     coordinator = start_coordinator(using=programs)
     join(coordinator, "old")
@@ -138,6 +139,7 @@ def test_a_drained_node_finishes_its_jobs_and_stays_drained(start_coordinator, j
 
 
 @pytest.mark.parametrize(("how", "attempts"), [(signal.SIGUSR1, 1), (signal.SIGTERM, 2)])
+@pytest.mark.slow
 def test_a_node_that_is_told_to_go_finishes_its_job_or_hands_it_back(
     start_coordinator, join, programs, tiny, how, attempts
 ):
@@ -259,6 +261,7 @@ def test_a_node_uses_its_own_copy_of_a_model_until_that_changes(twins, join):
     coordinator.waiting_for(coordinator.submit(*ASK, "-m", "shapes"), "far cannot")
 
 
+@pytest.mark.slow
 def test_other_weights_under_the_same_name_are_refused_with_the_reason(twins, join, sanitized):
     coordinator, own = twins
     change_weights(own)
@@ -283,6 +286,7 @@ def test_a_copy_with_another_config_is_not_used(twins, join):
     assert len(node.fetched()) == 1
 
 
+@pytest.mark.slow
 def test_a_fetched_model_is_kept_checked_and_followed(coordinator, join, sanitized, model_copy):
     (model_copy / "private.txt").write_text("not the model's")
     node = join(coordinator, "far")
@@ -303,6 +307,7 @@ def test_a_fetched_model_is_kept_checked_and_followed(coordinator, join, sanitiz
     assert len(node.fetched()) == 2
 
 
+@pytest.mark.slow
 def test_a_fetch_that_was_cut_off_goes_on_from_its_last_synced_part(start_coordinator, join, programs, model_copy):
     synced = 64 << 20
     tensors = read_stored(model_copy / "model.safetensors")
@@ -345,6 +350,7 @@ def test_a_fine_tune_brings_its_base_and_old_copies_go(start_coordinator, join, 
     assert (stale.exists(), foreign.exists()) == (False, True)
 
 
+@pytest.mark.slow
 def test_nodes_that_share_a_folder_take_turns_and_fetch_once(coordinator, join, tiny):
     first = join(coordinator, "first")
     coordinator("run", *ASK, "-m", tiny)

@@ -30,6 +30,7 @@ def names_in(archive):
         return contents.getnames()
 
 
+@pytest.mark.slow
 def test_a_backup_of_running_jobs_restores_every_state_and_goes_on_to_the_same_bytes(
     start_daemon, restore, sanitized, tiny
 ):

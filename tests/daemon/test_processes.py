@@ -106,6 +106,7 @@ def test_a_short_job_finishes_beside_a_long_one(programs, tiny, tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_workers_end_with_the_daemon_and_its_clients_give_up_in_time(how, sanitized, daemon, tiny, monkeypatch):
     monkeypatch.setenv("LATENT_RECONNECT", "0")
     workers = children(daemon.process.pid)

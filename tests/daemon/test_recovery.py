@@ -49,6 +49,7 @@ def test_streamed_text_has_no_gap_and_no_repeat_across_deaths(start_daemon, prog
     assert daemon.job(1)["attempts"] > 1
 
 
+@pytest.mark.slow
 def test_a_hung_worker_is_replaced_and_those_that_wait_for_it_are_not(start_daemon, tiny):
     daemon = start_daemon("lease = 2 s")
     daemon.submit("x", "-m", tiny, *ENDLESS, "--count", 3)
@@ -117,6 +118,7 @@ def test_sigterm_saves_the_latest_checkpoint(start_daemon, tiny):
 @pytest.mark.parametrize(
     ("shared", "how"), [(False, signal.SIGINT), (False, signal.SIGKILL), (True, signal.SIGINT), (True, signal.SIGKILL)]
 )
+@pytest.mark.slow
 def test_repeating_an_interrupted_run_goes_on_with_its_seed(shared, how, start_daemon, programs, tiny, tmp_path):
     size = ["--width", 256, "--height", 256, "--steps", 36, "--diffusion-steps", 4]
     command = ["imagine", "x", "-m", tiny, *size, "-o", "out.png", "--state", tmp_path / "state"]

@@ -131,6 +131,7 @@ def test_a_route_uses_a_gpu_on_any_of_its_machines(start_coordinator, join, call
     assert len({process for process, _ in calls()["download"]}) == 1
 
 
+@pytest.mark.slow
 def test_roles_on_one_gpu_share_weights_and_keep_large_tensors_there(calls):
     def run(device):
         job = ["imagine", "a fox " * 40, "-m", checkpoint("tiny", "bagel"), "--width", 64, "--height", 64]
@@ -153,6 +154,7 @@ def test_steps_are_replayed_as_graphs(calls, tiny):
     assert made["replay"] >= 3 * 17 > 5 * made["record"]
 
 
+@pytest.mark.slow
 def test_a_lack_of_memory_fails_that_job_alone(start_daemon, sanitized, tiny, monkeypatch):
     monkeypatch.setenv("EMULATED_GPU_BYTES", "1000000")
     daemon = start_daemon("device = cuda:0", using=sanitized)

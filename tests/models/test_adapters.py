@@ -99,6 +99,7 @@ class Outliers(Case):
 
 
 @pytest.mark.parametrize("case", OUTLIER_CASES)
+@pytest.mark.slow
 def test_at_int4_an_adapter_drifts_about_as_far_as_merged_weights_do(case, programs):
     case = Outliers(case)
     by_hand = merged(case.model, (case.adapter, 1))
@@ -213,6 +214,7 @@ def test_jobs_with_different_adapters_share_their_steps_and_keep_their_bytes(pre
     assert len(weight_mappings(daemon.worker("text"))) == 1
 
 
+@pytest.mark.slow
 def test_a_picture_with_an_adapter_is_the_same_after_its_worker_dies(start_daemon):
     daemon, model = start_daemon(), checkpoint("tiny", "llamagen")
     job = ["3", "-m", model, "--width", 160, "--seed", 1, "--lora", Adapter(model).save()]

@@ -62,6 +62,7 @@ def stop_with_cores_locked(pid):
     return holds_cores
 
 
+@pytest.mark.slow
 def test_a_stopped_head_holds_up_only_its_own_jobs(start_daemon):
     def sizes():
         return np.array([daemon.client.ask("get", id=job, offset=0)["size"] for job in (1, 2)])
@@ -150,6 +151,7 @@ def test_a_stream_goes_on_after_each_crash_with_no_gap_and_no_repeat(start_daemo
         assert client.stdout.buffer.read(len(heard)) == heard
 
 
+@pytest.mark.slow
 def test_a_book_that_was_interrupted_is_stored_whole(start_daemon):
     daemon = start_daemon()
     job = [book(60), *without_eos(), "--max-tokens", 10]
@@ -214,6 +216,7 @@ def test_a_book_goes_on_from_a_checkpoint_of_four_segments(start_daemon):
         assert client.stdout.buffer.read(len(heard)) == heard
 
 
+@pytest.mark.slow
 def test_a_checkpoint_does_not_grow_with_the_book(start_daemon):
     daemon = start_daemon()
     job = daemon.submit(book(3000), *without_eos(), "--max-tokens", 2, "--pause", 0)
@@ -254,6 +257,7 @@ def test_a_prompt_that_fits_only_without_its_voice_is_refused_before_it_is_queue
     daemon(*job)
 
 
+@pytest.mark.slow
 def test_a_sound_s_memory_does_not_follow_its_sample_rate(start_daemon):
     write_wav("fast.wav", chirp(10, 768_000), 768_000)  # 31 MB as floats, and 1 MB once it is resampled
     daemon = start_daemon("memory = 60 MB")

@@ -42,6 +42,7 @@ SLOW = ["breeze-voice", "breeze-reconstruct"]  # the codec's encoder takes as lo
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) if n in SLOW else n for n in JOBS])
+@pytest.mark.slow
 def test_drops_bad_parcels_restarts_and_company(name, tiny, monkeypatch):
     recipe, job = JOBS[name]
     random_picture(16, 16).save("a.png")

@@ -126,6 +126,7 @@ def test_captions_of_any_length_are_drawn_with_a_word_about_what_is_lost(recipe,
 
 
 @pytest.mark.own_daemon
+@pytest.mark.slow
 def test_f32_weights_are_converted_once_or_else_in_memory(sanitized, classes, monkeypatch):
     model, cache = shutil.copytree(classes, Path("model").absolute()), Path("home/.cache/latentd/converted")
     codes(sanitized, 5, "-m", model, *QUICK, "--precision", "f32")

@@ -39,6 +39,7 @@ def test_converted_files_serve_every_kernel_set(programs, tiny):
     assert contents("auto") == contents("portable") != {}
 
 
+@pytest.mark.slow
 def test_a_quantised_job_is_the_same_in_a_batch_and_after_its_workers_die(start_daemon, tiny):
     daemon = start_daemon()
     job = ["x", "-m", tiny, *LONG, "--seed", 1, "--precision", "int8"]

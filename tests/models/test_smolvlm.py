@@ -74,6 +74,7 @@ def test_a_picture_of_any_shape_is_read(sanitized, smolvlm):
         assert tiles_of(sanitized, smolvlm) == tiles
 
 
+@pytest.mark.slow
 def test_answers_are_the_same_alone_together_or_resumed(start_daemon, copy):
     edit_json(copy / "generation_config.json", lambda config: config.update(eos_token_id=[]))
     daemon, flags = start_daemon(), ["-m", copy, "--max-tokens", 1500, "--repetition-penalty", 1.01]

@@ -62,6 +62,7 @@ def distances_by_rounds(programs, start_daemon, scenes):
     ]
 
 
+@pytest.mark.slow
 def test_more_rounds_draw_truer_outlines(programs, start_daemon):
     means = [distances.mean() for distances in distances_by_rounds(programs, start_daemon, 3)]
     assert all(fewer > 1.2 * more for fewer, more in pairwise(means)), means
@@ -96,6 +97,7 @@ def test_it_is_small_and_says_what_it_can_do(programs):
     assert b"latent pull harmon-0.5b" in said
 
 
+@pytest.mark.slow
 def test_a_preview_has_the_colours_of_its_picture(start_daemon):
     daemon = start_daemon()
     rounds = ",".join(map(str, range(950)))  # slow enough to be seen

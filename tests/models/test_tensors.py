@@ -104,6 +104,7 @@ def test_the_end_token_is_kept_when_it_is_sampled(programs):
 
 
 @pytest.mark.parametrize("kind", CONDITIONS)
+@pytest.mark.slow
 def test_llamagens_logprobs_are_the_conditional_branchs_whatever_the_window(kind, programs):
     condition = CONDITIONS[kind]()
     job = ["imagine", *condition, *SAMPLING, "--width=72", "--cfg=3", "--cfg-interval=40", "-o", "out.png"]
@@ -241,6 +242,7 @@ def test_a_killed_flow_keeps_its_thoughts_logprobs(role, start_daemon):
     assert kinds == ["png", "text", "tensors"]
 
 
+@pytest.mark.slow
 def test_speech_keeps_every_code_of_every_frame(sanitized):
     model = checkpoint("tiny", "breeze")
     job = ["speak", "Hello.", "-m", model, "--seed=1"]

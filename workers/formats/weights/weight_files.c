@@ -194,8 +194,13 @@ static bool choose_file(WeightFiles *weights, cJSON *rivals, Error *error) {
         cJSON_AddItemToArray(stems, cJSON_CreateString(stem));
     }
     int chosen = weight_sets_choose(&weights->sets, stems, -1, weights->folder, error);
-    if (chosen >= 0) cJSON_DeleteItemFromArray(rivals, chosen);
-    return chosen >= 0;
+    if (chosen >= 0) {
+        cJSON_DeleteItemFromArray(rivals, chosen);
+        return true;
+    }
+    Error choice = *error;
+    *error = (Error){0};
+    return refuse(error, "%s, or give one file as the model", choice.text);
 }
 
 // Files that repeat each other's tensors are sets of weights. The model does not depend on those that are not chosen.

@@ -73,6 +73,11 @@ void cpu_widen_row(const Cpu *cpu, float *out, Matrix matrix, int row, int count
 // scratch areas. False means that the operation has failed.
 bool cpu_group_norm_affine(Cpu *cpu, Tensor affine, Tensor x, const Norm *norm, int groups);
 
+static inline void prefetch_rows(const void *first, size_t stride, int rows, size_t bytes) {
+    for (int row = 0; row < rows; row++)
+        for (size_t at = 0; at < bytes; at += CACHE_LINE) prefetch((uintptr_t)first + row * stride + at);
+}
+
 // The Backend's functions, from roofline.c and ops/.
 double cpu_peak_gflops(Ops *ops, bool int8, double seconds);
 double cpu_peak_bandwidth(Ops *ops, const void *bytes, size_t size);

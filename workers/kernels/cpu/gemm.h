@@ -23,11 +23,6 @@ size_t gemm_scratch_bytes(const Cpu *cpu, int rows);
 // Computes `count` outputs of every row, from output `first`.
 void gemm_compute(const Cpu *cpu, const Gemm *gemm, int first, int count, void *scratch);
 
-static inline void prefetch_rows(const void *first, size_t stride, int rows, size_t bytes) {
-    for (int row = 0; row < rows; row++)
-        for (size_t at = 0; at < bytes; at += CACHE_LINE) prefetch((uintptr_t)first + row * stride + at);
-}
-
 // Whether F32 inputs must be converted to serve as an operand, and how many words `count` of them make.
 static inline bool gemm_converts(const Cpu *cpu) {
     return cpu->kernels->values_per_word > 1;

@@ -1,7 +1,5 @@
 #include "workers/kernels/cpu/low_rank.h"
 
-#include "workers/kernels/cpu/gemm.h"
-
 // From PACKED_ROWS rows on, packing panels pays. Both ways sum in the same order.
 enum { PACKED_ROWS = 3, ROWS_AT_ONCE = 8 * TILE_ROWS };
 
