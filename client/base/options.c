@@ -52,6 +52,7 @@ const Option OPTIONS[OPTION_TOTAL] = {
                     NULL},
     [OPTION_SUBMITTER] = {"submitter", "NAME", "whose turns these jobs take (default: your user name)", 0, NULL},
     [OPTION_FRESH] = {"fresh", NULL, "start from the beginning, and not from where the job stopped", 0, NULL},
+    [OPTION_DRY_RUN] = {"dry_run", NULL, "change nothing, and say what it would take or do", 0, NULL},
     [OPTION_NO_RECORD] = {"no_record", NULL,
                           "leave the record, with its prompt, out of the result's file; --from then cannot repeat it",
                           0, NULL},

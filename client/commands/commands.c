@@ -5,10 +5,10 @@
 
 #define WITH(option) (UINT64_C(1) << OPTION_##option)
 #define DAEMON (WITH(STATE) | WITH(SERVER))
-#define ANY_JOB                                                                                                    \
-    (WITH(MODEL) | WITH(JOB) | WITH(FROM) | WITH(PROMPT_FILE) | WITH(ENCODING) | WITH(VOICE) | WITH(COUNT) |       \
-     WITH(PRIORITY) | WITH(SUBMITTER) | WITH(PRECISION) | WITH(KERNELS) | WITH(NOISE) | WITH(NO_RECORD) | DAEMON | \
-     WITH(QUIET))
+#define ANY_JOB                                                                                              \
+    (WITH(MODEL) | WITH(JOB) | WITH(FROM) | WITH(PROMPT_FILE) | WITH(ENCODING) | WITH(VOICE) | WITH(COUNT) | \
+     WITH(PRIORITY) | WITH(SUBMITTER) | WITH(PRECISION) | WITH(KERNELS) | WITH(NOISE) | WITH(NO_RECORD) |    \
+     WITH(DRY_RUN) | DAEMON | WITH(QUIET))
 #define RUNS                                                                                                 \
     command_run,                                                                                             \
         ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(DEVICE) | WITH(REPORT) | WITH(TENSORS) | \
