@@ -11,6 +11,7 @@
 #include "client/job/request.h"
 #include "client/output/results.h"
 #include "client/output/trace.h"
+#include "client/terminal/estimate.h"
 #include "client/terminal/progress.h"
 #include "client/terminal/run_view.h"
 #include "proto/job/job.h"
@@ -138,6 +139,8 @@ static bool attach(Run *run, Message *request, bool is_first, Error *error) {
     run->unsaved = counts_total(counts) - json_int(counts, "done", 0) + json_int(counts, "uncollected", 0);
     if (is_first && !json_flag(accepted->header, "new") && !run->options[OPTION_QUIET])
         show_notice(run, "going on where this command was interrupted; --fresh starts anew");
+    OWNED_TEXT char *estimate = run->options[OPTION_QUIET] ? NULL : estimate_notice(accepted->header);
+    if (estimate) fprintf(stderr, "%s\n", estimate);
     return run->unsaved > 0 || fault(error, "someone else collected the job");
 }
 
@@ -192,9 +195,16 @@ static bool ask_for_tensors(const JobSpec *spec, const char *place, Error *error
     return results_check_name(place, "tensors", error) && save_check(place, error);
 }
 
+static bool run_dry(Run *run, JobSpec *spec, Error *error) {
+    OWNED_MESSAGE Message *request = request_build(spec, MESSAGE_SUBMIT, true, error);
+    OWNED_MESSAGE Message *answer = request ? connection_request(&run->connection, request, error) : NULL;
+    return answer && estimate_print_dry_run(answer->header, error);
+}
+
 static bool run_job(Run *run, JobSpec *spec, Error *error) {
     const char *const *options = run->options;
     if (options[OPTION_TENSORS] && !ask_for_tensors(spec, options[OPTION_TENSORS], error)) return false;
+    if (options[OPTION_DRY_RUN]) return run_dry(run, spec, error);
     OWNED_MESSAGE Message *request = request_build(spec, MESSAGE_RUN, true, error);
     if (!request || !check_side_files(options, error)) return false;
     const char *kind = json_text(job_find_task(spec->description, spec->task, error), "output", "");

@@ -6,6 +6,7 @@
 #include "client/job/batch/batch_file.h"
 #include "client/job/batch/submission.h"
 #include "client/job/request.h"
+#include "client/terminal/estimate.h"
 #include "client/terminal/progress.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
@@ -45,6 +46,7 @@ static bool send_request(JobSpec *spec, Connection *connection, BatchFile *file,
     OWNED_MESSAGE Message *answer =
         has_rows ? batch_submit(spec, connection, file, error) : submit_job(spec, connection, error);
     if (!answer) return false;
+    if (options[OPTION_DRY_RUN]) return estimate_print_dry_run(answer->header, error);
     OWNED_TEXT char *id = value_text(json_get(answer->header, "id")),
                     *seed = value_text(json_get(answer->header, "seed"));
     puts(id);
@@ -54,6 +56,8 @@ static bool send_request(JobSpec *spec, Connection *connection, BatchFile *file,
         fprintf(stderr, "%s was submitted under this key before, so nothing new is queued\n", id);
     else if (id[0] == 'b')
         fprintf(stderr, "queued %d job%s as batch %s, with seed %s\n", jobs, plural(jobs), id, seed);
+    OWNED_TEXT char *estimate = estimate_notice(answer->header);
+    if (estimate) fprintf(stderr, "%s\n", estimate);
     return true;
 }
 

@@ -76,7 +76,7 @@ static void respond_with_members(Exchange *exchange, int status, Message *answer
 
 static void await_acceptance(Exchange *exchange, Error *error) {
     OWNED_MESSAGE Message *answer = job_request_next_event(exchange, error);
-    if (answer) respond_with_members(exchange, MHD_HTTP_ACCEPTED, answer);
+    if (answer) respond_with_members(exchange, answer->type == MESSAGE_OK ? MHD_HTTP_OK : MHD_HTTP_ACCEPTED, answer);
 }
 
 void submit_job(Exchange *exchange, Error *error) {
@@ -97,6 +97,7 @@ void submit_job(Exchange *exchange, Error *error) {
     OWNED_TEXT char *label = body_text(&exchange->body, "label", error);
     json_set_text(job_request.settings, "label", label);
     job_request_take_record(&job_request, true, error);
+    if (body_switch(&exchange->body, "dry_run", error)) cJSON_AddTrueToObject(job_request.settings, "dry_run");
     int count = body_whole(&exchange->body, "count", 1, MAX_BATCH_JOBS, 0, error);
     if (count) json_set_number(job_request.settings, "count", count);
     if (error->kind == ERROR_NONE) job_request_send(&job_request, MESSAGE_SUBMIT, max_int(count, 1), error);

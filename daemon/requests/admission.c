@@ -80,7 +80,7 @@ static bool check_weights(const Admission *admission, const cJSON *task, const c
 }
 
 // `given` is a row of the request's blob, or else its header.
-static cJSON *check_row(const Admission *admission, const cJSON *given, Error *error) {
+static cJSON *check_row(Admission *admission, int number, const cJSON *given, Error *error) {
     const NamedModel *model = named_models_find(admission->models, json_text(given, "model", NULL));
     const cJSON *description = model->description;
     if (!cJSON_IsObject(json_get(given, "job"))) refuse(error, "its job must be a map");
@@ -90,6 +90,11 @@ static cJSON *check_row(const Admission *admission, const cJSON *given, Error *e
     const char *asked = json_text(given, "precision", json_text(admission->request->header, "precision", "auto"));
     const char *precision = resolve_precision(asked, description, job, error);
     if (!precision || !check_weights(admission, task, precision, error)) return NULL;
+    if (number == admission->rows_read) { // a row with many samples is read several times
+        admission->rows_read++;
+        estimate_add(&admission->estimate, task, job, precision, name_matches(asked, "auto"),
+                     admission->submission.sample_count);
+    }
     cJSON *row = cJSON_CreateObject();
     cJSON *adapters = named_adapters_resolve(model->adapters, job);
     if (adapters) json_set(row, "adapters", adapters);
@@ -121,11 +126,11 @@ static cJSON *parse_row(const char *text, size_t size, Error *error) {
 static cJSON *read_row(void *context, int number, size_t *offset, Error *error) {
     Admission *admission = context;
     const Blob *rows = message_blob(admission->request, "rows");
-    if (!rows) return check_row(admission, admission->request->header, error);
+    if (!rows) return check_row(admission, number, admission->request->header, error);
     size_t size = row_size_at(rows, *offset);
     OWNED_JSON cJSON *given = parse_row((const char *)rows->data + *offset, size, error);
     *offset += size + 1;
-    cJSON *row = given ? check_row(admission, given, error) : NULL;
+    cJSON *row = given ? check_row(admission, number, given, error) : NULL;
     if (!row) {
         error_prefix_row(error, number);
         return NULL;
@@ -297,7 +302,13 @@ bool admission_hash_rows(Admission *admission) {
     return true;
 }
 
+cJSON *admission_estimate(const Admission *admission, const Cluster *cluster, Speeds *speeds) {
+    const char *kernels = is_automatic(admission->request, "kernels") ? NULL : admission->kernels;
+    return estimate_describe(&admission->estimate, kernels, cluster, speeds);
+}
+
 void admission_release(Admission *admission) {
+    estimate_release(&admission->estimate);
     json_free(&admission->plans);
     free(admission->key);
     free(admission->kernels);

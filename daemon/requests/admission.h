@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/requests/named_models.h"
+#include "daemon/scheduler/estimate/estimate.h"
 #include "daemon/store/jobs/submissions.h"
 
 // What there is to run jobs on.
@@ -21,6 +22,8 @@ typedef struct {
     const char *precision; // of the first row, unless that has its own
     int setting_count;     // of the sweep
     char *key, *kernels;
+    Estimate estimate; // of the rows that have been read
+    int rows_read;
     Digester rows; // hashes the request's blob of rows
     size_t hashed; // the bytes of that blob that have been hashed
     // The digest that release 0.1.0 would have given the request, since a submission from that release may be repeated
@@ -34,4 +37,6 @@ bool admission_begin(Admission *admission, const Message *request, const NamedMo
                      int64_t owner, Error *error);
 // Hashes another megabyte of rows. Returns true once `submission` is complete.
 bool admission_hash_rows(Admission *admission);
+// The time that its jobs will take, or NULL. Every row must have been read. The caller frees it.
+cJSON *admission_estimate(const Admission *admission, const Cluster *cluster, Speeds *speeds);
 void admission_release(Admission *admission);

@@ -106,8 +106,21 @@ static bool choose_submission(SubmitOperation *submit, Error *error) {
     return !submit->admission.submission.attached;
 }
 
+// A dry run reads the rows as adding them would, and keeps nothing.
+static bool read_rows(SubmitOperation *submit, Error *error) {
+    const Submission *submission = &submit->admission.submission;
+    InsertProgress *read = &submit->inserted;
+    cJSON_Delete(submission->read_row(submission->context, read->row++, &read->offset, error));
+    return error->kind != ERROR_NONE || read->row == submission->row_count;
+}
+
+static bool is_dry_run(const SubmitOperation *submit) {
+    return json_flag(submit->request->header, "dry_run");
+}
+
 static bool hash_rows(SubmitOperation *submit, Error *error) {
-    if (error->kind == ERROR_NONE && admission_hash_rows(&submit->admission)) submit->stage = choose_submission;
+    if (error->kind == ERROR_NONE && admission_hash_rows(&submit->admission))
+        submit->stage = is_dry_run(submit) ? read_rows : choose_submission;
     return error->kind != ERROR_NONE;
 }
 
@@ -143,7 +156,16 @@ static void answer(SubmitOperation *submit, Error *error) {
     const Submission *submission = &submit->admission.submission;
     Selection jobs = submit->operation.jobs;
     bool is_accepted = error->kind == ERROR_NONE, is_new = submit->inserted.is_accepted;
-    Message *message = is_accepted ? accepted_message(requests->store, jobs, is_new) : NULL;
+    Message *message = NULL;
+    if (is_accepted)
+        message = is_dry_run(submit) ? message_new(MESSAGE_OK) : accepted_message(requests->store, jobs, is_new);
+    if (message && (is_new || is_dry_run(submit))) {
+        OWNED_JSON cJSON *estimate =
+            admission_estimate(&submit->admission, requests->cluster, &requests->scheduler->speeds);
+        json_set_copy(message->header, "estimate", estimate);
+    }
+    if (message && is_dry_run(submit))
+        message_set_number(message, "jobs", (double)submission->row_count * submission->sample_count);
     if (message && is_new && requests->scheduler->logs) log_acceptance(submission, &submit->models, message);
     requests_reply(requests, &submit->client, submit->request, message, error);
     if (is_accepted && submission->attached)

@@ -12,7 +12,8 @@ cJSON *plan_from_description(const cJSON *description) {
     cJSON_ArrayForEach (task, described) {
         cJSON *entry = cJSON_AddObjectToObject(tasks, task->string);
         cJSON *file_fields = cJSON_AddObjectToObject(entry, "fields");
-        static const char *const copied[] = {"output", "roles", "noise_role", "at_once", "weight_bytes", "role_bytes"};
+        static const char *const copied[] = {"output",       "roles",      "noise_role", "at_once",
+                                             "weight_bytes", "role_bytes", "work"};
         for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(entry, copied[i], json_get(task, copied[i]));
         const cJSON *fields = json_get(task, "fields"), *field;
         cJSON_ArrayForEach (field, fields)

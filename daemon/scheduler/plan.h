@@ -1,5 +1,5 @@
-// A plan is the part of a model's description that the scheduler needs: each task's roles, output and sizes. The store
-// keeps it with the submission, so a queued job can be placed without inspecting its model again.
+// A plan is the part of a model's description that the scheduler needs: each task's roles, output, sizes and work. The
+// store keeps it with the submission, so a queued job can be placed without inspecting its model again.
 #pragma once
 
 #include "proto/util/json.h"

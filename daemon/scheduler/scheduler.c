@@ -74,12 +74,25 @@ static void remove_attempt(Scheduler *scheduler, Attempt *attempt) {
     attempt_free(attempt);
 }
 
+// Only a job that ran from start to end on one machine, and for long enough to time, says how fast that is.
+static void learn_speed(Scheduler *scheduler, const Attempt *attempt) {
+    enum { MIN_TICKS = 2 };
+    const Node *node = attempt->route.allocations[0].node;
+    JobKind kind = {attempt->task, json_text(attempt->row, "precision", ""), json_text(attempt->row, "kernels", "")};
+    Work work;
+    if (attempt->outcome == OUTCOME_DONE && attempt->number == 1 && attempt->route.allocation_count == 1 && node &&
+        attempt->ticks >= MIN_TICKS && work_of_job(&work, kind.task, json_get(attempt->row, "job"), kind.precision))
+        speeds_record(&scheduler->speeds, kind, work, node, (double)attempt->company / attempt->ticks,
+                      attempt_job_seconds(attempt));
+}
+
 // An attempt whose outcome cannot be stored stays in the list, with its result, until it can be.
 static void store_outcomes(Scheduler *scheduler, Error *error) {
     for (Attempt *attempt = TAILQ_FIRST(&scheduler->attempts), *next; attempt; attempt = next) {
         next = TAILQ_NEXT(attempt, in_list);
         if (!attempt_is_finished(attempt) || !attempt_store_outcome(attempt, error)) continue;
         stats_count_outcome(&scheduler->stats, attempt);
+        learn_speed(scheduler, attempt);
         if (scheduler->logs) log_outcome(scheduler, attempt);
         remove_attempt(scheduler, attempt);
         if (!scheduler->stopping) subscribers_report_outcomes(scheduler->subscribers);
@@ -310,11 +323,21 @@ static void share_idle_workers(Scheduler *scheduler, bool any_queued) {
     TAILQ_FOREACH (attempt, &scheduler->attempts, in_list) extras_recruit(attempt, scheduler->model_sync, !any_queued);
 }
 
+static void count_company(Attempt *attempt) {
+    const Node *node = attempt->route.allocations[0].node;
+    if (attempt->state != ATTEMPT_RUNNING || !node) return;
+    attempt->ticks++;
+    const Allocation *allocation;
+    TAILQ_FOREACH (allocation, &node->allocations, in_list)
+        attempt->company += allocation->attempt->state == ATTEMPT_RUNNING;
+}
+
 static void on_tick(uv_timer_t *timer) {
     Scheduler *scheduler = timer->data;
     Attempt *attempt;
     TAILQ_FOREACH (attempt, &scheduler->attempts, in_list) {
         spool_hash_some(&attempt->output.sound);
+        count_company(attempt);
         stalls_probe_if_quiet(attempt);
         attempt_save_checkpoint_if_due(attempt);
         preview_request_if_watched(attempt);
@@ -385,6 +408,7 @@ void scheduler_release(Scheduler *scheduler) {
     }
     TAILQ_INIT(&scheduler->attempts);
     TAILQ_INIT(&scheduler->requeued);
+    speeds_release(&scheduler->speeds);
     wait_reasons_clear(&scheduler->wait_reasons);
 }
 

@@ -11,6 +11,7 @@
 // - Workers that are idle after all this are lent to the running jobs that can use them (extras.h).
 #pragma once
 
+#include "daemon/scheduler/estimate/speeds.h"
 #include "daemon/scheduler/stats.h"
 
 // The caller sets the first group of members, and then calls scheduler_init.
@@ -26,6 +27,7 @@ typedef struct {
     TAILQ_HEAD(, RequeuedJob) requeued;
     WaitReasons wait_reasons;
     SchedulerStats stats;
+    Speeds speeds;
     uv_timer_t ticker;
     uv_idle_t input_reader; // active while any attempt has input files to read
     bool paused, draining, stopping;

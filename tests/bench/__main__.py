@@ -10,6 +10,7 @@ from bench import (
     arithmetic,
     collecting,
     conversations,
+    estimates,
     fleet,
     flow,
     folders,
@@ -48,6 +49,7 @@ PARTS = [
     "trained",
     "queue",
     "adapters",
+    "estimates",
     "each",
     "npz",
     "silence",
@@ -117,6 +119,8 @@ if "queue" in args.only:
     queueing.measure_queue()
 if "adapters" in args.only:
     adapters.measure_adapters(args.language_model)
+if "estimates" in args.only:
+    estimates.measure_estimates()
 if "each" in args.only:
     folders.measure_each()
 if "npz" in args.only:

@@ -145,6 +145,12 @@ def test_a_request_names_an_installed_adapter_and_never_a_path(web, tiny):
     assert "by its name, not by a path" in web.error("POST", "/v1/jobs", ASKING | {"lora": str(folder)})
 
 
+def test_a_dry_run_gives_the_estimate_that_the_job_then_gets(web):
+    dry = call(web, "POST", "/v1/jobs", DRAWING | {"count": 3, "dry_run": True})
+    assert (dry["jobs"], web.jobs()) == (3, [])
+    assert call(web, "POST", "/v1/jobs", DRAWING | {"count": 3}, status=202)["estimate"] == dry["estimate"]
+
+
 def test_a_job_keeps_its_tensors_and_another_scores_them(web):
     web("wait", submit(web, ASKING | {"max_tokens": 5, "temperature": 1, "seed": 1, "keep_tensors": True}))
     text, tensors = call(web, "GET", "/v1/jobs/{id}", id=1)["results"]

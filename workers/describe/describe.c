@@ -90,6 +90,8 @@ static cJSON *outline(const Model *model, Error *error) {
     presets_describe(description, model->family);
     remove_unavailable_tasks(description, model);
     inventory_describe(description, model, error);
+    if (model->family->describe_work && error->kind == ERROR_NONE && !model->files->listing)
+        model->family->describe_work(model, description);
     return description;
 }
 

@@ -87,6 +87,8 @@ struct Family {
     const char *(*lacks)(const Model *model, Role role);
     // Optional: fits the description's tasks and fields to this model.
     void (*adapt)(const Model *model, cJSON *description);
+    // Optional: gives the description's tasks their work, with common/work.h.
+    void (*describe_work)(const Model *model, cJSON *description);
     // Optional: sets the defaults that the model's own files decide, as {task: {field: value}}.
     void (*read_defaults)(const Model *model, cJSON *defaults);
     // Optional: for the tensors of a part that was published on its own, under shorter names.

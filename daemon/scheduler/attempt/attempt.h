@@ -77,9 +77,10 @@ typedef struct Attempt {
     bool has_checkpointed; // in this attempt
 
     AttemptState state;
-    double started_at; // 0 until it runs
-    Outcome outcome;   // once it is closing
-    Error error;       // the reason for that outcome, if it has one
+    double started_at;  // 0 until it runs
+    int ticks, company; // of the scheduler since then, and the sum over those of the attempts running on its first node
+    Outcome outcome;    // once it is closing
+    Error error;        // the reason for that outcome, if it has one
 
     AttemptRoute route;
     UploadReader inputs;

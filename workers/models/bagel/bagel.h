@@ -49,6 +49,7 @@ typedef struct {
 
 // weights.c
 extern const Component BAGEL_VISION, BAGEL_TEXT, BAGEL_HEAD, BAGEL_VAE;
+void bagel_describe_work(const Model *model, cJSON *description);
 AutoencoderLayout bagel_vae_layout(Weights *weights, const Model *model);
 
 // pipeline_pictures.c

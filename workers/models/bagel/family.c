@@ -141,6 +141,7 @@ const Family BAGEL = {
     .recognises = recognises,
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
+    .describe_work = bagel_describe_work,
     .quantisable = {"language_model.model.layers.*", "@(language_model.lm_head|vit_model.*.layers).*"},
     .adapt = adapt,
     .vae_layout = bagel_vae_layout,

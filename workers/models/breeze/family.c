@@ -88,6 +88,7 @@ const Family BREEZE = {
     .recognises = recognises,
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
+    .describe_work = breeze_describe_work,
     .quantisable = {"@(backbone_model|depth_decoder.model).layers.*",
                     "@(text_encoder.layers|depth_decoder.model.inputs_embeds_projector|lm_head).*"},
     .find_companions = find_companions,

@@ -114,4 +114,5 @@ typedef struct {
 
 // Each component's `self` is the struct that it is named for.
 extern const Component BREEZE_PROMPT_ENCODER, BREEZE_BACKBONE, BREEZE_DEPTH_DECODER;
+void breeze_describe_work(const Model *model, cJSON *description);
 extern const Component BREEZE_CODEC_ENCODER, BREEZE_CODEC_DECODER;

@@ -1,5 +1,6 @@
 // Chameleon's tasks and their fields, with the defaults of Anole's scripts.
 #include "workers/models/chameleon/chameleon.h"
+#include "workers/models/common/work.h"
 
 #define FIXED_SIZE FIELD(VQ_SIDE(width), .help = "the model has one size"), FIELD(VQ_SIDE(height), .help = "the same")
 #define GUIDANCE \
@@ -121,11 +122,25 @@ static void adapt(const Model *model, cJSON *description) {
     vq_describe_autoencoding(description, chameleon_patch(model));
 }
 
+static void describe_work(const Model *model, cJSON *description) {
+    Stack language = stack_named(model, "model.layers.");
+    int side = chameleon_resolution(model), patch = max_int(chameleon_patch(model), 1), across = side / patch;
+    OWNED_TEXT char *codes = must_format("%.0f", (double)across * across), *given = must_format("images * %s", codes);
+    for (const char *const *task = LIST("imagine", "edit"); *task; task++) {
+        TaskWork work = work_begin(description, *task, &language);
+        work_add_passes(work, language, given, "1");
+        work_add_decoding(work, language, codes, "1 + (cfg > 1) + (images > 0)");
+        work_add_float_flops(work, decoder_pixel_flops(model, VQ "decoder.", patch) * side * side, "1 + images");
+    }
+    work_of_answer(description, language, parameters_named(model, "lm_head."), codes);
+}
+
 const Family CHAMELEON = {
     .name = "chameleon",
     .recognises = recognises,
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
+    .describe_work = describe_work,
     .quantisable = {"model.layers.*", "@(lm_head|model.embed_tokens).*"},
     .lacks = lacks,
     .adapt = adapt,

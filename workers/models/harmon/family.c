@@ -101,6 +101,7 @@ const Family HARMON = {
     .recognises = recognises,
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
+    .describe_work = harmon_describe_work,
     .quantisable = {"llm.model.layers.*",
                     "@(mar.??coder_blocks|mar.diffloss.net.res_blocks|llm.lm_head|llm.model.embed_tokens).*"},
     .lacks = lacks,

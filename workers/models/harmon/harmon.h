@@ -162,6 +162,7 @@ static inline void harmon_trace_round(Attempt *attempt, const char *name, Tensor
 }
 
 extern const Component HARMON_VISION, HARMON_TEXT, HARMON_HEAD, HARMON_VAE;
+void harmon_describe_work(const Model *model, cJSON *description);
 AutoencoderLayout harmon_vae_layout(Weights *weights, const Model *model);
 
 TaskFunction harmon_imagine_head, harmon_imagine_vision, harmon_imagine_text, harmon_ask_vision, harmon_ask_text,

@@ -4,6 +4,7 @@
 
 #include "workers/models/common/text/answer.h"
 #include "workers/models/common/text/system_message.h"
+#include "workers/models/common/work.h"
 
 typedef struct {
     TextModel text;
@@ -70,11 +71,17 @@ static void read_defaults(const Model *model, cJSON *defaults) {
     chat_template_close(&template);
 }
 
+static void describe_work(const Model *model, cJSON *description) {
+    work_of_answer(description, stack_named(model, "model.layers."), parameters_named(model, "model.embed_tokens."),
+                   "0");
+}
+
 const Family LLAMA = {
     .name = "llama",
     .recognises = recognises,
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
+    .describe_work = describe_work,
     .quantisable = {"model.layers.*", "@(lm_head|model.embed_tokens).*"},
     .read_defaults = read_defaults,
 };

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/util/file.h"
+#include "workers/models/common/work.h"
 #include "workers/models/llamagen/llamagen.h"
 #include "workers/models/model.h"
 
@@ -159,11 +160,25 @@ static void read_defaults(const Model *model, cJSON *defaults) {
     }
 }
 
+static void describe_work(const Model *model, cJSON *description) {
+    LlamaGenConfig config = llamagen_config(model);
+    Stack gpt = stack_named(model, GPT "layers.");
+    gpt.parameters += parameters_named(model, GPT "output.");
+    TaskWork work = work_begin(description, "imagine", &gpt);
+    OWNED_TEXT char *side = must_format("or(width, or(height, %d))", config.side);
+    OWNED_TEXT char *tokens = must_format("%s * %s / %d", side, side, config.patch * config.patch);
+    work_add_decoding(work, gpt, tokens, "1 + (cfg > 1)");
+    work_add_float_flops(work, decoder_pixel_flops(model, VQ "decoder.", config.patch), "%s * %s", side, side);
+    work_add_float_flops(work, 2 * parameters_named(model, T5_PREFIX "encoder.block."), "min(prompt / 4, %d)",
+                         config.caption_slots);
+}
+
 const Family LLAMAGEN = {
     .name = "llamagen",
     .recognises = recognises,
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
+    .describe_work = describe_work,
     .quantisable = {GPT "layers.*", GPT "output.*"},
     .lacks = lacks,
     .adapt = adapt,

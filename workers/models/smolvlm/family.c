@@ -1,4 +1,5 @@
 // SmolVLM's tasks and their fields.
+#include "workers/models/common/work.h"
 #include "workers/models/smolvlm/smolvlm.h"
 
 static const Field IMAGES_FIELD = {IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED};
@@ -35,11 +36,21 @@ static void read_defaults(const Model *model, cJSON *defaults) {
         json_set_number(cJSON_AddObjectToObject(defaults, task->name), "image_size", processor.longest_edge);
 }
 
+// A picture is taken for a 4:3 one, which is cut into tiles and has a thumbnail too. The sizes are the published
+// models'.
+static void describe_work(const Model *model, cJSON *description) {
+#define TILES "(1 + 0.75 * image_size * image_size / (512 * 512))"
+    TaskWork work = work_of_answer(description, stack_named(model, "model.text_model.layers."),
+                                   parameters_named(model, "model.text_model.embed_tokens."), "64 * " TILES);
+    work_add_passes(work, stack_named(model, VISION_PREFIX "encoder.layers."), "1024", "images * " TILES);
+}
+
 const Family SMOLVLM = {
     .name = "smolvlm",
     .recognises = recognises,
     .tasks = TASKS,
     .task_count = COUNT_OF(TASKS),
+    .describe_work = describe_work,
     .quantisable = {"model.text_model.layers.*", "@(lm_head|model.text_model.embed_tokens|" VISION_PREFIX "encoder).*"},
     .read_defaults = read_defaults,
 };
