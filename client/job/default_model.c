@@ -10,6 +10,18 @@ static bool has_fields(const cJSON *task, const cJSON *given) {
     return true;
 }
 
+static bool gives(const ModelQuery *query, const char *field) {
+    return cJSON_GetObjectItem(query->flag_fields, field) || cJSON_GetObjectItem(query->file_fields, field);
+}
+
+static bool lacks_mask(const cJSON *task, const ModelQuery *query) {
+    return task_only_inpaints(task) && !gives(query, "mask") && !gives(query, "strength");
+}
+
+static bool can_run(const cJSON *task, const ModelQuery *query) {
+    return has_fields(task, query->flag_fields) && has_fields(task, query->file_fields);
+}
+
 // Fetches an outline: a description without the hashes, so that no weights are read. For a model that cannot be found,
 // the outline holds an `error`.
 static cJSON *outline_of(Connection *connection, const char *name, Error *error) {
@@ -37,7 +49,9 @@ static const cJSON *task_in(const cJSON *outline, const ModelQuery *query) {
 static char *choose_without_match(const ModelQuery *query, Connection *connection, const char *nearest, Error *error) {
     OWNED_JSON cJSON *starter = outline_of(connection, STARTER_MODEL, error);
     if (!starter) return NULL;
-    if (task_in(starter, query) || json_get(starter, "error")) return must_copy(STARTER_MODEL);
+    const cJSON *task = task_in(starter, query);
+    bool is_further = nearest && lacks_mask(task, query);
+    if ((task && !is_further) || json_get(starter, "error")) return must_copy(STARTER_MODEL);
     if (nearest) return must_copy(nearest);
     refuse(error, "no installed model has the task \"%.60s\"; `latent pull` lists the models that it can fetch",
            query->task);
@@ -62,7 +76,7 @@ char *default_model(const ModelQuery *query, Connection *connection, Error *erro
     OWNED_MESSAGE Message *request = message_new(MESSAGE_MODELS),
                           *answer = connection_request(connection, request, error);
     if (!answer) return NULL;
-    OWNED_STRINGS StringList matches = {0};
+    OWNED_STRINGS StringList matches = {0}, inpainters = {0};
     OWNED_STRING_MAP StringMap broken = {0};
     const cJSON *names = json_get(answer->header, "models"), *name;
     const char *nearest = NULL;
@@ -74,13 +88,13 @@ char *default_model(const ModelQuery *query, Connection *connection, Error *erro
         const cJSON *task = problem ? NULL : task_in(outline, query);
         if (!task) continue;
         nearest = name->valuestring;
-        if (has_fields(task, query->flag_fields) && has_fields(task, query->file_fields))
-            string_list_add(&matches, name->valuestring);
+        if (can_run(task, query)) string_list_add(lacks_mask(task, query) ? &inpainters : &matches, name->valuestring);
     }
     if (!report_broken(query, &broken, matches.count > 0, error)) return NULL;
-    if (matches.count == 0) return choose_without_match(query, connection, nearest, error);
-    if (matches.count == 1) return must_copy(matches.items[0]);
-    OWNED_TEXT char *listed = string_list_join(&matches);
+    const StringList *best = matches.count > 0 ? &matches : &inpainters; // a batch's rows may have the masks
+    if (best->count == 0) return choose_without_match(query, connection, nearest, error);
+    if (best->count == 1) return must_copy(best->items[0]);
+    OWNED_TEXT char *listed = string_list_join(best);
     refuse(error, "several installed models can run this job: %s; choose with --model, or set LATENT_MODEL", listed);
     return NULL;
 }

@@ -17,11 +17,21 @@ static const char *const SYNONYMS[][2] = {
     {"cfg_text_scale", "cfg"},        {"cfg_img_scale", "cfg_image"},   {"flow_shift", "timestep_shift"},
     {"max_new_tokens", "max_tokens"}, {"ref_audio", "reference_audio"}, {"ref_text", "reference_text"}};
 
+bool job_request_inpaints(const Exchange *exchange) {
+    const cJSON *mask = json_get(exchange->body.members, "mask"),
+                *strength = json_get(exchange->body.members, "strength");
+    const Part *part;
+    TAILQ_FOREACH (part, &exchange->body.parts, in_list)
+        if (strcmp(part->field, "mask") == 0) return true;
+    return (mask && !cJSON_IsNull(mask)) || (strength && !cJSON_IsNull(strength));
+}
+
 bool job_request_begin(JobRequest *request, Exchange *exchange, ModelNeed need, Error *error) {
     *request = (JobRequest){exchange, .job = cJSON_CreateObject(), .files = cJSON_CreateObject(),
                             .settings = cJSON_CreateObject()};
     OWNED_TEXT char *name = body_text(&exchange->body, "model", error);
     if (error->kind != ERROR_NONE) return false;
+    if (need.task && strcmp(need.task, "edit") == 0 && job_request_inpaints(exchange)) need.field = "mask";
     const cJSON *model = catalogue_find(&exchange->http->catalogue, name, need, error);
     if (!model) {
         exchange->response.status = MHD_HTTP_NOT_FOUND;

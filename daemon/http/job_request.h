@@ -13,6 +13,9 @@ typedef struct {
 
 #define OWNED_JOB_REQUEST __attribute__((cleanup(job_request_release)))
 
+// Whether the body has a mask or a strength, which only some of the models that edit can take.
+bool job_request_inpaints(const Exchange *exchange);
+
 // Takes `model` from the body. If the need names no task, the request is for the model's first task.
 bool job_request_begin(JobRequest *request, Exchange *exchange, ModelNeed need, Error *error);
 void job_request_release(JobRequest *request);

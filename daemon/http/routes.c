@@ -1,5 +1,6 @@
 #include "daemon/http/routes.h"
 
+#include "daemon/http/job_request.h"
 #include "daemon/http/openai/conversation.h"
 
 static void refresh_all(Exchange *exchange) {
@@ -21,6 +22,8 @@ static void refresh_model_in_body(Exchange *exchange) {
     ModelNeed need = {.task = exchange->route->task ? exchange->route->task : json_text(members, "task", NULL)};
     if (conversation_has_pictures(json_get(members, "messages")))
         need.field = "images";
+    else if (job_request_inpaints(exchange))
+        need.field = "mask";
     else if (json_get(members, "prompt"))
         need.field = "prompt";
     catalogue_refresh_for(&exchange->http->catalogue, json_text(members, "model", NULL), need);

@@ -23,15 +23,15 @@ def either(words: list[str]) -> str:
     return f"{', '.join(words[:-1])} or {words[-1]}"
 
 
+SAMPLING = {
+    "steps": 32,
+    "cfg": 1.5,
+    "diffusion_timesteps": [round(LAST_TIMESTEP * i / (SAMPLER_STEPS - 1)) for i in range(SAMPLER_STEPS)],
+}
 SETTINGS = {
     "defaults": {
-        "imagine": {
-            "width": SIDE,
-            "height": SIDE,
-            "steps": 32,
-            "cfg": 1.5,
-            "diffusion_timesteps": [round(LAST_TIMESTEP * i / (SAMPLER_STEPS - 1)) for i in range(SAMPLER_STEPS)],
-        },
+        "imagine": {"width": SIDE, "height": SIDE} | SAMPLING,
+        "edit": {"image_size": SIDE} | SAMPLING,
         "ask": {"image_size": SIDE, "max_tokens": 32},
     },
     "note": f"The starter model knows only one or two shapes: a {either(SHAPES)}, in {either(list(COLOURS))}, on "

@@ -31,6 +31,10 @@ const cJSON *job_find_field(const cJSON *task, const char *typed, Error *error) 
     return NULL;
 }
 
+bool task_only_inpaints(const cJSON *task) {
+    return json_flag(json_get(json_get(task, "fields"), "mask"), "required");
+}
+
 const cJSON *job_preset(const cJSON *task, const cJSON *job) {
     const cJSON *field = json_get(json_get(task, "fields"), "preset"), *presets = json_get(field, "presets"), *preset;
     const char *name = cJSON_GetStringValue(cJSON_GetObjectItem(job, "preset"));

@@ -16,6 +16,10 @@ const cJSON *job_find_task(const cJSON *description, const char *name, Error *er
 // Finds a task's field by its name or by its flag.
 const cJSON *job_find_field(const cJSON *task, const char *typed, Error *error);
 
+// Whether the task is an `edit` that follows no instructions, and so needs a mask or a strength. A job with neither
+// gets such a model by default only if there is no other, so that its refusal says what to add.
+bool task_only_inpaints(const cJSON *task);
+
 // Finds the preset that a job, which may be incomplete, names, or else the model's default preset. Returns NULL if
 // there is none.
 const cJSON *job_preset(const cJSON *task, const cJSON *job);

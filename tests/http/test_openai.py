@@ -62,6 +62,7 @@ def test_models_are_listed_and_found_by_the_names_that_clients_send(serve, tiny)
     assert web.get("/v1/models?api-version=1").json["defaults"] == {
         "ask": "qwen",
         "decode": "shapes",
+        "edit": "shapes",
         "encode": "shapes",
         "imagine": "shapes",
         "reconstruct": "shapes",
@@ -159,10 +160,40 @@ def test_an_edit_takes_one_picture_or_a_list(serve, sanitized):
     assert base64.b64decode(two.b64_json) == sanitized.run("edit", "x", "--image=a.png", "--image=b.jpg", *flags).stdout
     listed = web.post("/v1/images/edits", {"prompt": "é\r\n", "images": [{"image_url": data_url("a.png")}], **fields})
     assert np.array_equal(opened(listed.json["data"][0]["b64_json"]), opened(one.b64_json))
-    assert (
-        "through a mask" in refusal(client.images.edit, image=Path("a.png"), mask=Path("a.png"), prompt="x")["message"]
-    )
     assert "not a PNG" in refusal(client.images.edit, image=("a.png", b"words"), prompt="x")["message"]
+
+
+def test_a_mask_marks_what_an_edit_redraws_and_chooses_its_model(serve, sanitized, tiny):
+    web, client = serve(a=checkpoint("tiny", "chameleon"), b=tiny)
+    random_picture(40, 30).save("in.png")
+    mask = Image.new("RGBA", (40, 30), "white")
+    mask.paste((255, 255, 255, 0), (0, 0, 10, 30))
+    mask.save("mask.png")
+    mask.resize((20, 15)).save("small.png")
+    fields, edit = QUICK | {"image_size": 48}, {"image": Path("in.png"), "prompt": "x"}
+    made = client.images.edit(**edit, mask=Path("mask.png"), extra_body=fields).data[0].b64_json
+    flags = ["--image=in.png", "--mask=mask.png", "-m", tiny, "--image-size=48", *QUICK_FLAGS]
+    assert base64.b64decode(made) == sanitized.run("edit", "x", *flags).stdout
+    assert np.array_equal(np.asarray(opened(made))[:, 10:], np.asarray(Image.open("in.png"))[:, 10:])
+    as_json = {
+        "prompt": "x",
+        "images": [{"image_url": data_url("in.png")}],
+        "mask": {"image_url": data_url("mask.png")},
+    }
+    assert np.array_equal(
+        opened(web.post("/v1/images/edits", as_json | fields).json["data"][0]["b64_json"]), opened(made)
+    )
+    assert opened(client.images.edit(**edit, extra_body=fields | {"strength": 0.5}).data[0].b64_json).size == (40, 30)
+    assert "is 20 x 15" in refusal(client.images.edit, **edit, mask=Path("small.png"), extra_body=fields)["message"]
+    assert 'no field "mask"' in refusal(client.images.edit, **edit, mask=Path("mask.png"), model="a")["message"]
+    assert "this or strength" in refusal(client.images.edit, **edit, model="b")["message"]
+
+
+def test_an_instruction_edit_passes_over_a_model_that_only_inpaints(serve, tiny):
+    web, client = serve(a=tiny, b=checkpoint("tiny", "chameleon"))
+    random_picture(40, 30).save("in.png")
+    job = client.images.edit(image=Path("in.png"), prompt="x").data[0].job
+    assert web.get(f"/v1/jobs/{job}").json["model"] == web.get("/v1/models").json["defaults"]["edit"] == "b"
 
 
 def logprobs_in(chunks):

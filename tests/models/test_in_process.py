@@ -4,12 +4,14 @@ import json
 import subprocess
 
 import pytest
+from PIL import Image
 
 from harness import BUILD, checkpoint, random_picture
 from harness.checkpoints import text_model
 from harness.sounds import chirp, write_wav
 
 PICTURE = {"images": ["a.png"]}
+MASK = {"mask": ["mask.png"]}
 ASK = {"task": "ask", "prompt": "What is it?", "max_tokens": 4, "temperature": 1}
 MAR = {"task": "imagine", "prompt": "a fox", "width": 32, "height": 32, "steps": 2, "diffusion_steps": 2}
 FLOW = {"task": "imagine", "prompt": "a fox", "width": 32, "height": 16, "steps": 3, "negative_prompt": "snow"}
@@ -21,6 +23,10 @@ BOOK = "".join(f"It was day {day} in the valley, and the lake lay still.\n\n" fo
 
 JOBS = {
     "harmon-imagine": ("tiny", MAR),
+    "harmon-edit": (
+        "tiny",
+        {"task": "edit", "prompt": "a fox", "image_size": 32, "steps": 2, "diffusion_steps": 2} | PICTURE | MASK,
+    ),
     "harmon-ask": ("tiny", ASK | PICTURE | {"image_size": 16}),
     "harmon-reconstruct": ("tiny", {"task": "reconstruct"} | PICTURE),
     "llamagen-class": ("tiny", {"task": "imagine", "class": 3, "width": 12, "window": 4}),
@@ -30,6 +36,10 @@ JOBS = {
     "bagel-imagine": ("tiny", FLOW),
     "bagel-taylorseer": ("tiny", FLOW | {"width": 16, "steps": 29, "taylorseer": True, "cfg_interval": [0.2, 0.99]}),
     "bagel-edit": ("tiny", {"task": "edit", "prompt": "at night", "steps": 2} | BAGEL_PICTURE | THINK),
+    "bagel-mask": (
+        "tiny",
+        {"task": "edit", "prompt": "a fox", "steps": 3, "strength": 0.5} | BAGEL_PICTURE | MASK | {"vae_min_size": 32},
+    ),
     "bagel-ask": ("tiny", ASK | BAGEL_PICTURE),
     "breeze-voice": ("tiny", SPEAK | VOICE),
     "breeze-book": ("tiny", SPEAK | {"prompt": BOOK, "prose": True, "max_tokens": 1, "pause": 0.01}),
@@ -46,6 +56,7 @@ SLOW = ["breeze-voice", "breeze-reconstruct"]  # the codec's encoder takes as lo
 def test_drops_bad_parcels_restarts_and_company(name, tiny, monkeypatch):
     recipe, job = JOBS[name]
     random_picture(16, 16).save("a.png")
+    Image.new("L", (16, 4), 255).crop((0, 0, 16, 16)).save("mask.png")
     write_wav("a.wav", chirp(0.1))
     model = checkpoint(recipe, name.split("-")[0]) if recipe else text_model(tiny, "qwen")
     monkeypatch.setenv("LATENT_TEST_MODEL", str(model))

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from conformance.conform import read_tensors
-from evaluate import TARGET, evaluate, mean_and_error
+from evaluate import TARGET, evaluate, evaluate_edits, mean_and_error
 from harness import BUILD, HARMON, relative_error, wait_until
 from scenes import COLOURS, SIDE, Scene, Thing, draw, random_scene
 from scorer import distance, read_scene
@@ -88,6 +88,12 @@ def test_it_computes_what_its_training_code_does(task, sanitized):
 def test_it_draws_and_describes_unseen_scenes(programs):
     score = evaluate(programs.bin / "latent", SCENES, [], Path())
     assert min(score.drawn, score.described) >= TARGET * SCENES, score.mistakes
+
+
+@pytest.mark.slow
+def test_a_masked_shape_becomes_the_one_asked_for(programs):
+    mistakes = evaluate_edits(programs.bin / "latent", SCENES, [], Path())
+    assert SCENES - len(mistakes) >= TARGET * SCENES, mistakes
 
 
 def test_it_is_small_and_says_what_it_can_do(programs):

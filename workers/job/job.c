@@ -68,7 +68,7 @@ static const cJSON *find_value(const Field *field, const Message *prepare, Arena
 
 Job job_read(const Message *prepare, const Field *const *fields, size_t params_size, Arena *arena) {
     char *params = arena_alloc(arena, 1, params_size);
-    Job job = {.cfg = 1, .top_p = 1, .repetition_penalty = 1, .params = params};
+    Job job = {.strength = NAN, .cfg = 1, .top_p = 1, .repetition_penalty = 1, .params = params};
     const cJSON *given = json_get(prepare->header, "job");
     job.control_tokens = json_flag(given, CONTROL_TOKENS_FIELD.name);
     for (; *fields; fields++) {

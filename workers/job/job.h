@@ -22,6 +22,8 @@ typedef struct {
 
     InputFiles images, tensors;
     InputFiles picture; // to score
+    InputFiles mask;
+    double strength; // NaN if it is not given
     JobAlpha alpha;
     int width, height, image_size, output_size;
 

@@ -20,7 +20,6 @@ static const Unsupported UNSUPPORTED[] = {
     {"style", "", NULL},
     {"input_fidelity", "", NULL},
     {"background", " auto opaque ", "no model here draws a transparent background"},
-    {"mask", "", "no model here edits through a mask"},
     {"keep_tensors", " false ", "this route returns no tensors, and /v1/jobs does"},
     {0},
 };
@@ -186,17 +185,18 @@ static void read_options(Exchange *exchange, ImageRequest *images, Error *error)
     body_skip_unsupported(&exchange->body, UNSUPPORTED, error);
 }
 
-// The JSON form of an edit has a list of {image_url}.
+static void take_picture(JobRequest *job_request, const char *field, const cJSON *picture, Error *error) {
+    job_request_add_data_url(job_request, field, json_text(picture, "image_url", cJSON_GetStringValue(picture)), error);
+}
+
+// The JSON form of an edit has a list of {image_url}, and perhaps one more as its mask.
 static void take_listed_pictures(JobRequest *job_request, Error *error) {
-    const Part *part;
-    TAILQ_FOREACH (part, &job_request->exchange->body.parts, in_list)
-        if (strcmp(part->field, "mask") == 0) refuse(error, "no model here edits through a mask; leave out mask");
     OWNED_JSON cJSON *pictures = body_member(&job_request->exchange->body, "images", error);
     if (pictures && !cJSON_IsArray(pictures)) refuse(error, "images must be a list of {\"image_url\": a data URL}");
     const cJSON *picture;
-    cJSON_ArrayForEach (picture, pictures)
-        job_request_add_data_url(job_request, "images", json_text(picture, "image_url", cJSON_GetStringValue(picture)),
-                                 error);
+    cJSON_ArrayForEach (picture, pictures) take_picture(job_request, "images", picture, error);
+    OWNED_JSON cJSON *mask = body_member(&job_request->exchange->body, "mask", error);
+    if (mask) take_picture(job_request, "mask", mask, error);
 }
 
 static void begin_images(Exchange *exchange, const char *task, const char *event, Error *error) {

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "proto/job/job.h"
 #include "proto/settings/models.h"
 #include "proto/util/file.h"
 #include "proto/util/text.h"
@@ -161,13 +162,18 @@ static bool meets(const cJSON *model, ModelNeed need) {
     return catalogue_can_run(model) && task && (!need.field || json_get(json_get(task, "fields"), need.field));
 }
 
+static bool lacks_mask(const cJSON *model, ModelNeed need) {
+    return task_only_inpaints(json_get(json_get(json_get(model, "description"), "tasks"), need.task)) &&
+           !(need.field && strcmp(need.field, "mask") == 0);
+}
+
 // Whether nothing has changed in the first model that meets the need, nor in any before it.
 static bool default_is_current(const Catalogue *catalogue, ModelNeed need) {
     const cJSON *model;
     cJSON_ArrayForEach (model, catalogue->models) {
         OWNED_TEXT char *path = find_path(catalogue, model->string);
         if (!path || !json_text_is(model, "path", path) || !outline_is_current(catalogue, model)) return false;
-        if (meets(model, need)) break;
+        if (meets(model, need) && !lacks_mask(model, need)) break;
     }
     return true;
 }
@@ -212,8 +218,12 @@ static const cJSON *find_default(const Catalogue *catalogue, ModelNeed need, Err
         refuse(error, "%s", catalogue->list_error.text);
         return NULL;
     }
-    const cJSON *unknown_folder = NULL;
+    const cJSON *unknown_folder = NULL, *inpainter = NULL;
     cJSON_ArrayForEach (model, catalogue->models) {
+        if (meets(model, need) && lacks_mask(model, need)) {
+            if (!inpainter) inpainter = model;
+            continue;
+        }
         if (meets(model, need))
             return unknown_folder && strcmp(model->string, STARTER_MODEL) == 0 ? refuse_broken(unknown_folder, error)
                                                                                : model;
@@ -223,6 +233,7 @@ static const cJSON *find_default(const Catalogue *catalogue, ModelNeed need, Err
             return refuse_broken(model, error);
         unknown_folder = model;
     }
+    if (inpainter) return inpainter;
     refuse(error, "no installed model can %s; `latent pull` lists those that it can fetch", need.task);
     return NULL;
 }

@@ -56,7 +56,9 @@ static void a_job_dropped_between_or_inside_steps_leaves_the_next_unharmed(void 
 }
 
 static void change_type(Blob *blob) {
-    blob->type = DTYPE_U8;
+    bool holds_bytes = blob->type == DTYPE_U8;
+    blob->type = holds_bytes ? DTYPE_F16 : DTYPE_U8;
+    if (holds_bytes) blob->shape.sizes[1] /= 2;
 }
 
 static void remove_rows(Blob *blob) {

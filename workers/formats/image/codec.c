@@ -12,7 +12,7 @@ bool check_picture_limits(InputFile file, size_t width, size_t height, Error *er
 
 bool decoded_allocate(DecodedPicture *decoded, InputFile file, size_t width, size_t height, Error *error) {
     if (!check_picture_limits(file, width, height, error)) return false;
-    decoded->picture = (Picture){(int)width, (int)height, malloc(4 * width * height)};
+    decoded->picture = (Picture){(int)width, (int)height, .rgb = malloc(4 * width * height)};
     return decoded->picture.rgb || fault(error, "out of memory reading %s", file.name);
 }
 

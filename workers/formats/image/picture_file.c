@@ -87,7 +87,7 @@ static bool decode_in_reader(InputFile file, bool wants_pixels, DecodedPicture *
         size -= sizeof summary;
         memcpy(&summary, printed + size, sizeof summary);
     }
-    *decoded = (DecodedPicture){{summary.width, summary.height, (uint8_t *)printed}, summary.format, {0}, {0}};
+    *decoded = (DecodedPicture){{summary.width, summary.height, .rgb = (uint8_t *)printed}, summary.format, {0}, {0}};
     size_t pixel_bytes = wants_pixels ? (size_t)4 * summary.width * summary.height : 0;
     if (summary.width <= 0 || summary.height <= 0 || pixel_bytes > size)
         return fault(error, "the reader of %s is of another release", file.name);
@@ -107,6 +107,15 @@ static void remove_alpha(Picture *picture, AlphaRule rule) {
     }
 }
 
+static bool keep_alpha(Picture *picture, Error *error) {
+    size_t pixels = (size_t)picture->width * picture->height, opaque = 0;
+    while (opaque < pixels && picture->rgb[4 * opaque + 3] == UINT8_MAX) opaque++;
+    if (opaque == pixels) return true;
+    if (!picture_add_alpha(picture, error)) return false;
+    for (size_t i = 0; i < pixels; i++) picture->alpha[i] = picture->rgb[4 * i + 3];
+    return true;
+}
+
 bool picture_file_decode(InputFile file, AlphaRule alpha, Picture *picture, Error *error) {
     const Codec *codec = codec_of(file);
     DecodedPicture decoded = {0};
@@ -114,7 +123,8 @@ bool picture_file_decode(InputFile file, AlphaRule alpha, Picture *picture, Erro
                 colour_to_srgb(&decoded, error);
     if (alpha == ALPHA_OVER_WHITE_UNLESS_GREY)
         alpha = decoded.format.channels == CHANNELS_GREY_AND_ALPHA ? ALPHA_DROP : ALPHA_OVER_WHITE;
-    if (done) remove_alpha(&decoded.picture, alpha);
+    if (done && alpha == ALPHA_KEEP) done = keep_alpha(&decoded.picture, error);
+    if (done) remove_alpha(&decoded.picture, alpha == ALPHA_KEEP ? ALPHA_DROP : alpha);
     if (done && decoded.exif.size > 0)
         done = picture_apply_exif(&decoded.picture, (const uint8_t *)decoded.exif.bytes, decoded.exif.size, error);
     done = done && picture_apply_orientation(&decoded.picture, decoded.format.orientation, error);

@@ -11,6 +11,10 @@
 // EXIF takes at most 64 KB, which is twice that in hexadecimal.
 enum { MAX_TEXT_BYTES = 160 << 10, MAX_INFLATED_TEXTS = 8 };
 
+// A picture that is larger than any model draws is a photograph. There zlib's search for matches gains little, and
+// could outlast a worker's lease.
+enum { MAX_SEARCHED_PIXELS = 2048 * 2048 };
+
 typedef struct {
     InputFile file;
     size_t at;
@@ -179,16 +183,33 @@ static void on_write_error(png_structp png, png_const_charp message) {
     png_longjmp(png, 1);
 }
 
-static bool write_pixels(png_structp png, png_infop info, FILE *file, const Picture *picture, const char *record) {
+// A row of the picture as PNG stores it. With alpha, that is interleaved in `rgba`.
+static const uint8_t *stored_row(const Picture *picture, size_t row, uint8_t *rgba) {
+    size_t width = (size_t)picture->width;
+    const uint8_t *rgb = picture->rgb + 3 * row * width;
+    if (!picture->alpha) return rgb;
+    for (size_t x = 0; x < width; x++) {
+        memcpy(rgba + 4 * x, rgb + 3 * x, 3);
+        rgba[4 * x + 3] = picture->alpha[row * width + x];
+    }
+    return rgba;
+}
+
+static bool write_pixels(png_structp png, png_infop info, FILE *file, const Picture *picture, const char *record,
+                         uint8_t *rgba) {
     if (setjmp(png_jmpbuf(png))) return false;
     png_init_io(png, file);
-    png_set_IHDR(png, info, (png_uint_32)picture->width, (png_uint_32)picture->height, 8, PNG_COLOR_TYPE_RGB,
-                 PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    png_set_IHDR(png, info, (png_uint_32)picture->width, (png_uint_32)picture->height, 8,
+                 picture->alpha ? PNG_COLOR_TYPE_RGB_ALPHA : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
+                 PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    if ((size_t)picture->width * picture->height > MAX_SEARCHED_PIXELS) {
+        png_set_filter(png, PNG_FILTER_TYPE_BASE, PNG_FILTER_PAETH);
+        png_set_compression_strategy(png, Z_RLE);
+    }
     png_text text = {.compression = PNG_ITXT_COMPRESSION_NONE, .key = (png_charp)RECORD_KEY, .text = (png_charp)record};
     if (record) png_set_text(png, info, &text, 1);
     png_write_info(png, info);
-    for (size_t row = 0; row < (size_t)picture->height; row++)
-        png_write_row(png, picture->rgb + 3 * row * picture->width);
+    for (size_t row = 0; row < (size_t)picture->height; row++) png_write_row(png, stored_row(picture, row, rgba));
     png_write_end(png, NULL);
     return true;
 }
@@ -199,7 +220,8 @@ static char *encode(const Picture *picture, const char *record, int quality, siz
     FILE *file = open_memstream(&bytes, size);
     png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, error, on_write_error, on_warning);
     png_infop info = png ? png_create_info_struct(png) : NULL;
-    bool written = file && info && write_pixels(png, info, file, picture, record);
+    OWNED_TEXT char *rgba = must_alloc((size_t)4 * picture->width);
+    bool written = file && info && write_pixels(png, info, file, picture, record, (uint8_t *)rgba);
     png_destroy_write_struct(&png, &info);
     if (file && fclose(file) == 0 && written) return bytes;
     fault(error, "out of memory encoding the picture");

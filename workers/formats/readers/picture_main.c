@@ -9,7 +9,7 @@ enum { BYTES_PER_PIXEL = 32, PIXELS_PER_SECOND = 2000000 };
 
 bool picture_begin(PictureReader *reader, size_t width, size_t height) {
     if (!check_picture_limits(reader->file, width, height, reader->error)) return false;
-    reader->decoded.picture = (Picture){(int)width, (int)height, NULL};
+    reader->decoded.picture = (Picture){(int)width, (int)height, .rgb = NULL};
     return reader->wants_pixels &&
            process_raise_limits(BYTES_PER_PIXEL * width * height, (int)(width * height / PIXELS_PER_SECOND),
                                 reader->error) &&

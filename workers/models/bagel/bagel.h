@@ -2,6 +2,7 @@
 //
 //     vision --seen.K, encoded.K--> text --KV caches--> head --latent--> vae
 //     vision -----------------start-------------------> head
+//     vision -------------clean, kept-----------------> head   with a mask or a strength
 //
 // A checkpoint is the `ids` of an answer or a thought so far; or else the finished `thought`, if there is one, and once
 // the flow has begun its next `step`, its `latent`, and an `estimate` of the clean latent for previews. With
@@ -9,6 +10,7 @@
 #pragma once
 
 #include "workers/models/bagel/model.h"
+#include "workers/models/common/image/inpainting.h"
 #include "workers/models/common/image/preview.h"
 #include "workers/models/common/text/answer.h"
 
@@ -75,7 +77,7 @@ int bagel_frame_tokens(const KvCache *cache);
 TaskFunction bagel_sample_flow;
 // As upstream counts them, the job's `steps` are the times at the ends of the Euler steps, and so one more than this.
 int bagel_step_count(const Job *job);
-// From 1 before the first step to 0 after the last.
+// From 1 before the first step, or less with a strength, to 0 after the last.
 double bagel_time_at(const Job *job, int step);
 // The most branches that any step of the job needs.
 int bagel_max_branches(const Job *job);

@@ -56,7 +56,10 @@ static const Field *const IMAGINE_FIELDS[] = {
 static const Field *const EDIT_FIELDS[] = {
     FIELD(PROMPT, .help = "what to change"),
     FIELD(IMAGES, .required = true, .min_count = 1, .max_count = MAX_INPUT_PICTURES,
-          .help = "a picture to start from; of several, the last gives the result its shape"),
+          .help = "a picture to start from; of several, the last gives the result its shape, or a mask or strength "
+                  "applies to the first"),
+    FIELD(MASK, .help = MASK_HELP),
+    FIELD(STRENGTH, .help = "start from the picture under noise, with this share of the flow left to run"),
     FLOW("2", "0,1", "0.4,1", "text_channel"),
     &PRESET_FIELD,
     PLANNING,

@@ -12,8 +12,9 @@ int bagel_step_count(const Job *job) {
 }
 
 double bagel_time_at(const Job *job, int step) {
-    double shift = params_of(job)->timestep_shift, left = 1 - (double)step / bagel_step_count(job);
-    return step == 0 ? 1 : shift * left / (1 + (shift - 1) * left);
+    double shift = params_of(job)->timestep_shift,
+           left = job_strength(job) * (1 - (double)step / bagel_step_count(job));
+    return left == 1 ? 1 : shift * left / (1 + (shift - 1) * left);
 }
 
 static int branches_at(const Job *job, int step) {
@@ -42,6 +43,9 @@ typedef struct {
     Logprobs logprobs; // the thought's
     int steps, first_guided_step;
 
+    // With a mask or a strength: the picture's tokens, the noise, and the positions that the mask keeps.
+    Tensor clean, noise, kept;
+
     // With TaylorSeer. A series is too large for a checkpoint, which holds the latents that it was made from instead.
     TaylorSeries series[BRANCH_COUNT];
     Tensor *history; // for each step, its latent while a series depends on that step
@@ -59,6 +63,9 @@ static Flow flow_new(Attempt *attempt, const Mot *mot) {
 static void flow_free(Flow *flow) {
     branches_free(&flow->branches);
     tensor_free(&flow->thought);
+    tensor_free(&flow->clean);
+    tensor_free(&flow->noise);
+    tensor_free(&flow->kept);
     logprobs_clear(&flow->logprobs);
     for (int branch = 0; branch < BRANCH_COUNT; branch++) taylor_free(&flow->series[branch]);
     for (int step = 0; step < flow->steps; step++) tensor_free(&flow->history[step]);
@@ -232,6 +239,35 @@ static void keep_tensors(const Flow *flow, FeatureMap x) {
     tensor_file_output(flow->attempt, (TensorFile){flow->logprobs, .latent = latent});
 }
 
+// The straight path from the picture to the noise: (1 - time) * clean + time * noise.
+static Tensor noised_picture(const Flow *flow, double time) {
+    Ops *ops = flow->attempt->ops;
+    Tensor noised = tensor_new(ops, flow->clean.rows, TOKEN_VALUES);
+    op_scale(ops, noised, flow->clean, (float)(1 - time));
+    op_axpy(ops, noised, noised, flow->noise, (float)time);
+    return noised;
+}
+
+// Moves the start of the flow from the noise in `x` to the noised picture.
+static void start_from_picture(Flow *flow, FeatureMap *x) {
+    Attempt *attempt = flow->attempt;
+    flow->kept = inpainting_receive_kept(attempt);
+    OWNED Tensor clean = attempt_receive(attempt, "clean", UNNUMBERED, DTYPE_F32, x->height, x->width * TOKEN_VALUES);
+    if (attempt_failed(attempt)) return;
+    flow->clean = tensor_copy(attempt->ops, tensor_reshape(clean, x->values.rows, TOKEN_VALUES));
+    flow->noise = tensor_move(&x->values);
+    x->values = noised_picture(flow, bagel_time_at(flow->job, 0));
+}
+
+// Puts the kept tokens back on the picture's path, as in Avrahami et al., "Blended Latent Diffusion" (2023).
+static void hold_kept_tokens(const Flow *flow, Tensor latent, double time) {
+    Ops *ops = flow->attempt->ops;
+    if (flow->kept.rows == 0) return;
+    OWNED Tensor noised = noised_picture(flow, time), held = tensor_new(ops, flow->kept.rows, TOKEN_VALUES);
+    op_gather(ops, held, noised, flow->kept);
+    op_scatter(ops, latent, held, flow->kept);
+}
+
 static void sample(Flow *flow) {
     Attempt *attempt = flow->attempt;
     const Job *job = flow->job;
@@ -242,6 +278,7 @@ static void sample(Flow *flow) {
     OWNED_MAP FeatureMap x = job->images.count > 0 ? bagel_receive_tokens(attempt, "start", UNNUMBERED,
                                                                           flow->branches.mot->latent_positions.side)
                                                    : bagel_initial_noise(attempt, bagel_output_grid(job));
+    if (job_inpaints(job)) start_from_picture(flow, &x);
     if (attempt_failed(attempt)) return;
     for (int step = 0; step < flow->steps; step++)
         trace_values(attempt, "timesteps", &(float){(float)bagel_time_at(job, step)}, DTYPE_F32, SHAPE(1));
@@ -254,6 +291,8 @@ static void sample(Flow *flow) {
         OWNED Tensor estimate = tensor_new(ops, velocity.rows, velocity.cols);
         op_axpy(ops, estimate, x.values, velocity, (float)-time);              // the clean latent, for previews
         op_axpy(ops, x.values, x.values, velocity, (float)(next_time - time)); // the Euler step
+        hold_kept_tokens(flow, estimate, 0);
+        hold_kept_tokens(flow, x.values, next_time);
         save(flow, step + 1, x, estimate);
     }
     if (attempt_failed(attempt)) return;

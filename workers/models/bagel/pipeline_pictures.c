@@ -50,6 +50,15 @@ static bool resize(Attempt *attempt, Picture *picture, int patch, int min_size, 
     return picture_resize(picture, size.width, size.height, FILTER_BICUBIC, &attempt->error);
 }
 
+// The same as read_picture, for the picture that a mask or a strength applies to.
+static bool begin_inpainting(Attempt *attempt, Picture *picture) {
+    const BagelParams *params = attempt->job->params;
+    if (!pictures_read(attempt, 0, ALPHA_OVER_WHITE_UNLESS_GREY, picture)) return false;
+    PictureSize size = fit(picture->width, picture->height, TOKEN_PIXELS, params->vae_min_size, params->vae_max_size);
+    PatchGrid grid = {size.height / TOKEN_PIXELS, size.width / TOKEN_PIXELS};
+    return inpainting_begin(attempt, picture, size, grid, FRAMING_STRETCHED);
+}
+
 // At the VAE's size. SigLIP's picture is resized from that one, even where the VAE does not run.
 static bool read_picture(Attempt *attempt, int index, Picture *picture) {
     const BagelParams *params = attempt->job->params;
@@ -89,7 +98,8 @@ static Tensor encode_patches(Attempt *attempt, const void *context, int index, P
 static bool send_latent(Attempt *attempt, const Vision *vision, int index, Picture *picture) {
     Ops *ops = attempt->ops;
     attempt_enter(attempt, "picture encoder");
-    if (!read_picture(attempt, index, picture)) return false;
+    bool inpaints = index == 0 && job_inpaints(attempt->job);
+    if (!(inpaints ? begin_inpainting(attempt, picture) : read_picture(attempt, index, picture))) return false;
     OWNED_MAP FeatureMap map = pictures_upload(ops, picture, PLAIN_PIXELS);
     pictures_autoencode(attempt, &vision->encoder, &map, NULL, index);
     pictures_trace(attempt, "vae_moments", index, map);
@@ -100,8 +110,9 @@ static bool send_latent(Attempt *attempt, const Vision *vision, int index, Pictu
     pictures_trace(attempt, "vae_latent", index, map);
     OWNED_MAP FeatureMap tokens = {grid_cut(ops, map, TOKEN_SIDE), map.height / TOKEN_SIDE, map.width / TOKEN_SIDE};
     pictures_send_map(attempt, ROLE_TEXT, "encoded", index, tokens);
-    if (index == attempt->job->images.count - 1) {
-        // The result has the last picture's size. This role has the job's file of noise, so it makes the flow's too.
+    if (inpaints) pictures_send_map(attempt, ROLE_HEAD, "clean", UNNUMBERED, tokens);
+    if (index == (job_inpaints(attempt->job) ? 0 : attempt->job->images.count - 1)) {
+        // The flow has this picture's size. This role has the job's file of noise, so it makes the flow's too.
         OWNED_MAP FeatureMap start = bagel_initial_noise(attempt, (PatchGrid){tokens.height, tokens.width});
         pictures_send_map(attempt, ROLE_HEAD, "start", UNNUMBERED, start);
     }
@@ -130,7 +141,8 @@ static void encode_pictures(Attempt *attempt, const Vision *vision, bool is_edit
     OWNED_TEXT char *settings = must_format("%d %d %d %d", params->vae_min_size, params->vae_max_size,
                                             params->vit_min_size, params->vit_max_size);
     int count = attempt->job->images.count;
-    if (!attempt_admit(attempt, encoding_memory(attempt, vision, is_edit))) return;
+    size_t memory = encoding_memory(attempt, vision, is_edit);
+    if (!(job_inpaints(attempt->job) ? inpainting_admit(attempt, memory) : attempt_admit(attempt, memory))) return;
     for (int index = 0; index < count && attempt_yield(attempt); index++) {
         attempt_progress(attempt, "picture", index + 1, count, UNKNOWN_FRACTION);
         OWNED_PICTURE Picture picture = {0};
@@ -162,7 +174,10 @@ void bagel_decode_latent(Attempt *attempt, void *self) {
     bagel_unscale_latent(attempt->ops, map.values);
     pictures_autoencode(attempt, &vae->decoder, &map, NULL, 0);
     pictures_trace(attempt, "image", 0, map);
-    pictures_output(attempt, map, TRUNCATED_BYTES);
+    if (job_inpaints(attempt->job))
+        inpainting_output(attempt, map, TRUNCATED_BYTES, FRAMING_STRETCHED);
+    else
+        pictures_output(attempt, map, TRUNCATED_BYTES);
     attempt_finish(attempt);
 }
 

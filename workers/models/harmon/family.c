@@ -5,30 +5,50 @@
 
 #define SIDE(member) JOB(member, INTEGER), .min = HARMON_PATCH, .max = MAX_SIDE, .multiple = HARMON_PATCH
 
+#define NEGATIVE_PROMPT                                      \
+    FIELD(JOB(negative_prompt, TEXT), .max = MAX_TEXT_BYTES, \
+          .help = "what guidance steers away from; if empty, \"" HARMON_DEFAULT_NEGATIVE "\"")
+#define SAMPLING                                                                                                      \
+    FIELD(JOB(steps, INTEGER), .min = 1, .max = 16384, .default_value = "64", .fast = "25%", .balanced = "50%",       \
+          .help = "rounds in which the picture is filled; time grows with them"),                                     \
+        FIELD(JOB(cfg, NUMBER), .max = 100, .default_value = "3",                                                     \
+              .help = "strength of guidance; 1 turns it off and nearly halves the time"),                             \
+        FIELD(PARAM(ImagineParams, cfg_schedule, CHOICE), .choices = LIST("constant", "linear"),                      \
+              .default_value = "constant", .help = "linear raises guidance from 1 to cfg as the picture fills"),      \
+        FIELD(JOB(temperature, NUMBER), .max = 10, .default_value = "1",                                              \
+              .help = "scales the noise that the sampler adds"),                                                      \
+        FIELD(PARAM(ImagineParams, diffusion_steps, INTEGER), .min = 2, .max = 1000, .default_value = "100",          \
+              .fast = "25%", .balanced = "25%", .help = "sampler steps for each token"),                              \
+        FIELD(PARAM(ImagineParams, diffusion_timesteps, ASCENDING), .max = 999, .min_count = 2, .max_count = 1000,    \
+              .replaces = "diffusion_steps",                                                                          \
+              .help = "the sampler's timesteps themselves, in place of diffusion_steps"),                             \
+        FIELD(PARAM(ImagineParams, step_annealing, BOOLEAN), .default_value = "false", .fast = "true",                \
+              .balanced = "true", .help = "each round takes fewer sampler steps, down to 5 in the last"),             \
+        FIELD(PARAM(ImagineParams, order, CHOICE), .choices = LIST("random", "staged"), .default_value = "random",    \
+              .fast = "staged", .help = "staged spends most rounds on a quarter of the tokens, and takes less time"), \
+        &PRESET_FIELD, &SEED_FIELD, &KEEP_TENSORS_FIELD
+
 static const Field *const IMAGINE_FIELDS[] = {
     FIELD(PROMPT, .help = "what to draw"),
-    FIELD(JOB(negative_prompt, TEXT), .max = MAX_TEXT_BYTES,
-          .help = "what guidance steers away from; if empty, \"" HARMON_DEFAULT_NEGATIVE "\""),
+    NEGATIVE_PROMPT,
     FIELD(SIDE(width), .default_value = "512", .help = "in pixels; the published models were trained at 512 x 512"),
     FIELD(SIDE(height), .default_value = "512", .help = "in pixels"),
-    FIELD(JOB(steps, INTEGER), .min = 1, .max = 16384, .default_value = "64", .fast = "25%", .balanced = "50%",
-          .help = "rounds in which the picture is filled; time grows with them"),
-    FIELD(JOB(cfg, NUMBER), .max = 100, .default_value = "3",
-          .help = "strength of guidance; 1 turns it off and nearly halves the time"),
-    FIELD(PARAM(ImagineParams, cfg_schedule, CHOICE), .choices = LIST("constant", "linear"),
-          .default_value = "constant", .help = "linear raises guidance from 1 to cfg as the picture fills"),
-    FIELD(JOB(temperature, NUMBER), .max = 10, .default_value = "1", .help = "scales the noise that the sampler adds"),
-    FIELD(PARAM(ImagineParams, diffusion_steps, INTEGER), .min = 2, .max = 1000, .default_value = "100", .fast = "25%",
-          .balanced = "25%", .help = "sampler steps for each token"),
-    FIELD(PARAM(ImagineParams, diffusion_timesteps, ASCENDING), .max = 999, .min_count = 2, .max_count = 1000,
-          .replaces = "diffusion_steps", .help = "the sampler's timesteps themselves, in place of diffusion_steps"),
-    FIELD(PARAM(ImagineParams, step_annealing, BOOLEAN), .default_value = "false", .fast = "true", .balanced = "true",
-          .help = "each round takes fewer sampler steps, down to 5 in the last"),
-    FIELD(PARAM(ImagineParams, order, CHOICE), .choices = LIST("random", "staged"), .default_value = "random",
-          .fast = "staged", .help = "staged spends most rounds on a quarter of the tokens, and takes less time"),
-    &PRESET_FIELD,
-    &SEED_FIELD,
-    &KEEP_TENSORS_FIELD,
+    SAMPLING,
+    NULL,
+};
+
+// Harmon follows no instruction about a picture, so an edit must say what to redraw.
+static const Field *const EDIT_FIELDS[] = {
+    FIELD(PROMPT, .help = "the whole picture as it should become"),
+    &ONE_PICTURE_FIELD,
+    FIELD(MASK, .required = true, .unless = "strength",
+          .help = MASK_HELP "; this model follows no instructions, so give this or strength"),
+    FIELD(STRENGTH, .help = "the share to redraw, of the picture or of what the mask marks"),
+    NEGATIVE_PROMPT,
+    FIELD(SIDE(image_size), .default_value = "512",
+          .help = "the model draws on a square of this side; the result has the picture's size"),
+    SAMPLING,
+    &ALPHA_FIELD,
     NULL,
 };
 
@@ -51,6 +71,12 @@ static const Field *const RECONSTRUCT_FIELDS[] = {
 static const Task TASKS[] = {
     {"imagine", "Draw a picture from text.", OUTPUT_PICTURE, IMAGINE_FIELDS,
      .parts = {{&HARMON_VISION, harmon_imagine_vision},
+               {&HARMON_TEXT, harmon_imagine_text},
+               {&HARMON_HEAD, harmon_imagine_head},
+               {&HARMON_VAE, harmon_decode_latent}},
+     .params_size = sizeof(ImagineParams), .noise_role = "head"},
+    {"edit", "Redraw part of a picture, or vary it.", OUTPUT_PICTURE, EDIT_FIELDS,
+     .parts = {{&HARMON_VISION, harmon_edit_vision},
                {&HARMON_TEXT, harmon_imagine_text},
                {&HARMON_HEAD, harmon_imagine_head},
                {&HARMON_VAE, harmon_decode_latent}},
@@ -94,6 +120,7 @@ static const char *lacks(const Model *model, Role role) {
 static void read_defaults(const Model *model, cJSON *defaults) {
     const cJSON *steps = json_get(json_get(model->config, "mar"), "num_sampling_steps");
     json_set_copy(cJSON_AddObjectToObject(defaults, "imagine"), "diffusion_steps", steps);
+    json_set_copy(cJSON_AddObjectToObject(defaults, "edit"), "diffusion_steps", steps);
 }
 
 const Family HARMON = {

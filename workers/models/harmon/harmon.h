@@ -3,14 +3,15 @@
 //     imagine       head --tokens, positions--> vision --llm_in--> text --llm_out--> head   in each round,
 //                                               vision ----------enc---------------> head   and then head --latent-->
 //                                               vae
+//     edit          vision --start, kept--> head, and then as `imagine`, with the kept tokens known from the start
 //     ask           vision --llm_in--> text
 //     reconstruct   vision --latent--> vae
 //
-// A checkpoint of `imagine` is the next `round`, with the `tokens` known before it and their `positions`.
+// A checkpoint of `imagine` or `edit` is the next `round`, with the `tokens` known before it and their `positions`.
 #pragma once
 
 #include "workers/layers/ddpm.h"
-#include "workers/models/common/image/pictures.h"
+#include "workers/models/common/image/inpainting.h"
 #include "workers/models/common/text/answer.h"
 
 // Upstream's code fixes these, and no file of a checkpoint records them.
@@ -147,6 +148,11 @@ static inline PatchGrid harmon_grid(int height, int width) {
     return (PatchGrid){height / HARMON_PATCH, width / HARMON_PATCH};
 }
 
+// The grid that `imagine` or `edit` draws on.
+static inline PatchGrid harmon_canvas(const Job *job) {
+    return job_inpaints(job) ? harmon_grid(job->image_size, job->image_size) : harmon_grid(job->height, job->width);
+}
+
 // With guidance, the prompt's branch comes before the negative prompt's.
 static inline int harmon_branches(const Job *job) {
     return job->cfg == 1 ? 1 : 2;
@@ -165,6 +171,6 @@ extern const Component HARMON_VISION, HARMON_TEXT, HARMON_HEAD, HARMON_VAE;
 void harmon_describe_work(const Model *model, cJSON *description);
 AutoencoderLayout harmon_vae_layout(Weights *weights, const Model *model);
 
-TaskFunction harmon_imagine_head, harmon_imagine_vision, harmon_imagine_text, harmon_ask_vision, harmon_ask_text,
-    harmon_reconstruct_vision, harmon_decode_latent;
+TaskFunction harmon_imagine_head, harmon_imagine_vision, harmon_imagine_text, harmon_edit_vision, harmon_ask_vision,
+    harmon_ask_text, harmon_reconstruct_vision, harmon_decode_latent;
 bool harmon_preview(void *self, const Attempt *attempt, const Message *checkpoint, Picture *picture);

@@ -1,4 +1,4 @@
-// The vision, text and vae roles' parts of Harmon's tasks. In `imagine`, vision and text serve the rounds of
+// The vision, text and vae roles' parts of Harmon's tasks. In `imagine` and `edit`, vision and text serve the rounds of
 // pipeline_head.c until they are dropped.
 #include "workers/formats/image/resize.h"
 #include "workers/models/common/image/preview.h"
@@ -30,17 +30,23 @@ static void encode_round(Attempt *attempt, const MarEncoder *encoder, Tensor pos
     attempt_send(attempt, ROLE_HEAD, UNNUMBERED, TENSORS({"enc", encoding}));
 }
 
-void harmon_imagine_vision(Attempt *attempt, void *self) {
-    const MarEncoder *encoder = &((const HarmonVision *)self)->encoder;
-    PatchGrid grid = harmon_grid(attempt->job->height, attempt->job->width);
-    int rows = encoder->sizes.buffer_rows + grid_count(grid);
-    if (!attempt_admit(attempt, transformer_memory(&encoder->transformer, rows))) return;
+static size_t round_memory(const MarEncoder *encoder, const Job *job) {
+    return transformer_memory(&encoder->transformer, encoder->sizes.buffer_rows + grid_count(harmon_canvas(job)));
+}
+
+static void encode_rounds(Attempt *attempt, const MarEncoder *encoder) {
+    PatchGrid grid = harmon_canvas(attempt->job);
     OWNED Tensor positions = mar_positions(attempt->ops, encoder->position_table, encoder->sizes, grid);
     while (attempt_yield(attempt)) {
         OWNED Tensor tokens = attempt_receive(attempt, "tokens", UNNUMBERED, DTYPE_F32, ANY, encoder->sizes.channels);
         OWNED Tensor known = attempt_receive(attempt, "positions", UNNUMBERED, DTYPE_I32, tokens.rows, 1);
         if (!attempt_failed(attempt)) encode_round(attempt, encoder, positions, tokens, known);
     }
+}
+
+void harmon_imagine_vision(Attempt *attempt, void *self) {
+    const MarEncoder *encoder = &((const HarmonVision *)self)->encoder;
+    if (attempt_admit(attempt, round_memory(encoder, attempt->job))) encode_rounds(attempt, encoder);
 }
 
 // Appends a guidance branch's prompt, which is from the job's `field`. Returns the memory that the branch needs with
@@ -78,7 +84,7 @@ static void run_round(Attempt *attempt, Sequence *const *branches, int count, Te
 void harmon_imagine_text(Attempt *attempt, void *self) {
     const HarmonText *text = self;
     const Job *job = attempt->job;
-    int count = harmon_branches(job), rows = grid_count(harmon_grid(job->height, job->width)) + text->sizes.buffer_rows;
+    int count = harmon_branches(job), rows = grid_count(harmon_canvas(job)) + text->sizes.buffer_rows;
     bool has_negative = job->negative_prompt && *job->negative_prompt;
     OWNED_SEQUENCE Sequence conditional = sequence_new(attempt->ops, &text->model.language);
     OWNED_SEQUENCE Sequence unconditional = sequence_new(attempt->ops, &text->model.language);
@@ -132,6 +138,28 @@ static FeatureMap encode_latent(Attempt *attempt, const HarmonVision *vision, co
     op_scale(attempt->ops, map.values, map.values, HARMON_LATENT_SCALE);
     pictures_trace(attempt, "input_latent", index, map);
     return map;
+}
+
+// The models were trained on squares, so a picture of another shape is padded to one.
+static bool send_start(Attempt *attempt, const HarmonVision *vision) {
+    PictureSize canvas = {attempt->job->image_size, attempt->job->image_size};
+    attempt_enter(attempt, "picture encoder");
+    OWNED_PICTURE Picture picture = {0};
+    if (!pictures_read(attempt, 0, ALPHA_OVER_WHITE, &picture) ||
+        !inpainting_begin(attempt, &picture, canvas, harmon_canvas(attempt->job), FRAMING_PADDED))
+        return false;
+    OWNED_MAP FeatureMap latent = encode_latent(attempt, vision, &picture, 0);
+    attempt_send(attempt, ROLE_HEAD, UNNUMBERED, TENSORS({"start", latent.values}));
+    return !attempt_failed(attempt);
+}
+
+void harmon_edit_vision(Attempt *attempt, void *self) {
+    const HarmonVision *vision = self;
+    size_t side = (size_t)attempt->job->image_size;
+    size_t for_vae = autoencoder_memory(&vision->vae, side * side, 3),
+           for_round = round_memory(&vision->encoder, attempt->job);
+    if (inpainting_admit(attempt, for_vae > for_round ? for_vae : for_round) && send_start(attempt, vision))
+        encode_rounds(attempt, &vision->encoder);
 }
 
 // The language model's input embeddings for one of a question's pictures.
@@ -205,7 +233,7 @@ void harmon_reconstruct_vision(Attempt *attempt, void *self) {
 
 // Where a picture keeps its own size, the vision role's estimate for encoding it stands for decoding too.
 static void receive_and_decode(Attempt *attempt, const HarmonVae *vae) {
-    size_t tokens = (size_t)grid_count(harmon_grid(attempt->job->height, attempt->job->width));
+    size_t tokens = (size_t)grid_count(harmon_canvas(attempt->job));
     if (!attempt_admit(attempt, autoencoder_memory(&vae->decoder, tokens, (size_t)vae->channels))) return;
     OWNED_MAP FeatureMap map = pictures_receive_map(attempt, "latent", UNNUMBERED, vae->channels);
     if (attempt_failed(attempt)) return;
@@ -214,7 +242,10 @@ static void receive_and_decode(Attempt *attempt, const HarmonVae *vae) {
     tensor_file_keep(attempt, (TensorFile){.latent = map});
     pictures_autoencode(attempt, &vae->decoder, &map, "vae_dec_mid", UNNUMBERED);
     pictures_trace(attempt, "image", 0, map);
-    pictures_output(attempt, map, ROUNDED_BYTES);
+    if (job_inpaints(attempt->job))
+        inpainting_output(attempt, map, ROUNDED_BYTES, FRAMING_PADDED);
+    else
+        pictures_output(attempt, map, ROUNDED_BYTES);
     attempt_finish(attempt);
 }
 
@@ -230,7 +261,7 @@ void harmon_decode_latent(Attempt *attempt, void *self) {
 bool harmon_preview(void *self, const Attempt *attempt, const Message *checkpoint, Picture *picture) {
     const HarmonVae *vae = self;
     JobPalette *state = attempt->preview_state;
-    PatchGrid grid = harmon_grid(attempt->job->height, attempt->job->width);
+    PatchGrid grid = harmon_canvas(attempt->job);
     const Blob *tokens = checkpoint_tensor(checkpoint, "tokens", DTYPE_F32, ANY, vae->channels);
     if (!state || !tokens) return false;
     const Blob *positions = checkpoint_tensor(checkpoint, "positions", DTYPE_I32, tokens->shape.sizes[0], 1);

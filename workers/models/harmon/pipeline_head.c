@@ -1,6 +1,7 @@
-// The head role's part of `imagine`: masked autoregression. The grid is filled a few tokens at a time, in the rounds
-// that rounds.h plans.
+// The head role's part of `imagine` and `edit`: masked autoregression. The grid is filled a few tokens at a time, in
+// the rounds that rounds.h plans.
 #include <math.h>
+#include <stdlib.h>
 
 #include "workers/models/common/noise.h"
 #include "workers/models/harmon/rounds.h"
@@ -8,7 +9,6 @@
 // What a job's rounds share.
 typedef struct {
     const HarmonHead *head;
-    PatchGrid grid;
     int branches;
     Rounds rounds;
     const void *file_noise; // if the job came with a noise file
@@ -60,7 +60,7 @@ static double fraction_before(const Plan *plan, int next) {
 // A fault in the job's noise file fails the attempt.
 static Plan plan_new(Attempt *attempt, const HarmonHead *head) {
     const Job *job = attempt->job;
-    Plan plan = {head, harmon_grid(job->height, job->width), harmon_branches(job), .rounds = rounds_plan(attempt)};
+    Plan plan = {head, harmon_branches(job), .rounds = rounds_plan(attempt)};
     Shape noise = SHAPE(plan.rounds.size, rounds_diffusion_steps(&plan.rounds, 0), head->decoder.sizes.channels);
     if (noise_file_exists(attempt)) plan.file_noise = noise_from_file(attempt, "noise", DTYPE_F32, noise);
     return plan;
@@ -96,8 +96,8 @@ static void set_up(Attempt *attempt, Plan *plan) {
     const HarmonHead *head = plan->head;
     MarSizes sizes = head->decoder.sizes;
     attempt_enter(attempt, "setup");
-    plan->positions = mar_positions(ops, head->decoder.position_table, sizes, plan->grid);
-    plan->output_positions = mar_positions(ops, head->decoder.output_position_table, sizes, plan->grid);
+    plan->positions = mar_positions(ops, head->decoder.position_table, sizes, plan->rounds.grid);
+    plan->output_positions = mar_positions(ops, head->decoder.output_position_table, sizes, plan->rounds.grid);
     prepare_sampler(ops, plan, 0);
     if (plan->file_noise)
         plan->noise =
@@ -153,14 +153,14 @@ static Tensor gather(Ops *ops, Tensor table, Tensor positions) {
 }
 
 static void send_known_tokens(Attempt *attempt, const Plan *plan, int round, Tensor latent) {
-    OWNED Tensor known = positions_of(attempt->ops, plan, 0, round, 0), tokens = gather(attempt->ops, latent, known);
+    OWNED Tensor known = positions_of(attempt->ops, plan, KEPT, round, 0), tokens = gather(attempt->ops, latent, known);
     attempt_progress(attempt, "round", round + 1, plan->rounds.count, fraction_before(plan, round));
     attempt->round = round;
     attempt_send(attempt, ROLE_VISION, UNNUMBERED, TENSORS({"tokens", tokens}, {"positions", known}));
 }
 
 static void save(Attempt *attempt, const Plan *plan, int round, Tensor latent) {
-    OWNED Tensor known = positions_of(attempt->ops, plan, 0, round, 0), tokens = gather(attempt->ops, latent, known);
+    OWNED Tensor known = positions_of(attempt->ops, plan, KEPT, round, 0), tokens = gather(attempt->ops, latent, known);
     OWNED Tensor next = tensor_indices(attempt->ops, &(int32_t){round}, 1);
     checkpoint_save(attempt, fraction_before(plan, round),
                     TENSORS({"tokens", tokens}, {"positions", known}, {"round", next}));
@@ -170,7 +170,8 @@ static void save(Attempt *attempt, const Plan *plan, int round, Tensor latent) {
 static Tensor decode(Attempt *attempt, const Plan *plan, int round, Tensor encoding, Tensor llm_out) {
     Ops *ops = attempt->ops;
     attempt_enter(attempt, "decoder");
-    OWNED Tensor known = positions_of(ops, plan, 0, round, 0), sampled = positions_of(ops, plan, round, round + 1, 0);
+    OWNED Tensor known = positions_of(ops, plan, KEPT, round, 0),
+                 sampled = positions_of(ops, plan, round, round + 1, 0);
     OWNED Tensor rows = positions_of(ops, plan, round, round + 1, plan->head->decoder.sizes.buffer_rows), fused = {0};
     MarDecoderInput input = {encoding, llm_out, known, sampled, rows, plan->positions, plan->output_positions};
     Tensor z = mar_decode(ops, &plan->head->decoder, input, harmon_traces_round(attempt) ? &fused : NULL);
@@ -210,14 +211,29 @@ static void sample(Attempt *attempt, Plan *plan, int round, Tensor z, Tensor lat
     op_scatter(ops, latent, tokens, sampled);
 }
 
+// An edit's latent starts as its picture's, and its rounds leave out the kept tokens.
+static Tensor receive_start(Attempt *attempt, Plan *plan) {
+    OWNED Tensor positions = inpainting_receive_kept(attempt);
+    if (attempt_failed(attempt)) return (Tensor){0};
+    int32_t *kept = must_alloc(sizeof *kept * (positions.rows + 1));
+    tensor_download(attempt->ops, positions, kept);
+    if (!rounds_keep(&plan->rounds, kept, positions.rows, job_strength(attempt->job)))
+        fault(&attempt->error, "another worker sent kept positions that do not fit the grid");
+    free(kept);
+    return attempt_receive(attempt, "start", UNNUMBERED, DTYPE_F32, plan->rounds.size,
+                           plan->head->decoder.sizes.channels);
+}
+
 void harmon_imagine_head(Attempt *attempt, void *self) {
     OWNED_PLAN Plan plan = plan_new(attempt, self);
     MarSizes sizes = plan.head->decoder.sizes;
     if (!attempt_admit(attempt, memory_needed(&plan))) return;
     set_up(attempt, &plan);
+    OWNED Tensor latent = job_inpaints(attempt->job) ? receive_start(attempt, &plan)
+                                                     : tensor_new(attempt->ops, plan.rounds.size, sizes.channels);
+    if (attempt_failed(attempt)) return;
     if (attempt_is_traced(attempt)) trace_rounds(attempt, &plan.rounds);
 
-    OWNED Tensor latent = tensor_new(attempt->ops, plan.rounds.size, sizes.channels);
     for (int round = rounds_next(&plan.rounds, resume(attempt, &plan, latent)); round < plan.rounds.count;) {
         send_known_tokens(attempt, &plan, round, latent);
         int rows = sizes.buffer_rows + plan.rounds.size - plan.rounds.masked[round];
@@ -237,7 +253,7 @@ void harmon_imagine_head(Attempt *attempt, void *self) {
     }
 
     // The branches share one latent, so only one picture is decoded.
-    FeatureMap map = {latent, plan.grid.rows, plan.grid.cols};
+    FeatureMap map = {latent, plan.rounds.grid.rows, plan.rounds.grid.cols};
     attempt_progress(attempt, "round", plan.rounds.count, plan.rounds.count, fraction_before(&plan, plan.rounds.count));
     pictures_trace(attempt, "latent", UNNUMBERED, map);
     pictures_send_map(attempt, ROLE_VAE, "latent", UNNUMBERED, map);

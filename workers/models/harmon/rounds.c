@@ -42,7 +42,7 @@ static void pace_by_cosine(Rounds *rounds) {
     for (int round = 1; round < rounds->count; round++) {
         // Two thirds of the way through, the product is an integer but for rounding, so the order of operations
         // matters.
-        int left = (int)floor(rounds->size * cos(M_PI / 2 * round / rounds->count));
+        int left = (int)floor(rounds->masked[0] * cos(M_PI / 2 * round / rounds->count));
         rounds->masked[round] = max_int(1, min_int(rounds->masked[round - 1] - 1, left));
     }
 }
@@ -54,8 +54,8 @@ static int stage_of(PatchGrid grid, int position) {
 }
 
 // Sorts the order stably, with the first stage at its end, and sets how many tokens are unknown after each stage.
-static void sort_by_stage(int32_t *order, PatchGrid grid, int masked_after[STAGES]) {
-    int size = grid_count(grid), count = 0;
+static void sort_by_stage(int32_t *order, int size, PatchGrid grid, int masked_after[STAGES]) {
+    int count = 0;
     int32_t *sorted = must_alloc(sizeof *sorted * size);
     for (int stage = STAGES - 1; stage >= 0; stage--) {
         masked_after[stage] = count;
@@ -93,29 +93,49 @@ static void notice_conflicts(Attempt *attempt, const Rounds *rounds) {
         attempt_notice(attempt, "order has no effect when steps is 1");
 }
 
+// Shares the first `unknown` positions of the order among the rounds.
+static void pace(Rounds *rounds, int unknown) {
+    int32_t *order = must_alloc(sizeof *order * unknown);
+    memcpy(order, rounds->order, sizeof *order * unknown);
+    rounds->masked[0] = unknown;
+    if (rounds->params->order == ORDER_STAGED) {
+        int masked_after[STAGES];
+        sort_by_stage(order, unknown, rounds->grid, masked_after);
+        pace_by_stage(rounds, masked_after);
+    } else {
+        pace_by_cosine(rounds);
+    }
+    for (int at = 0; at < rounds->size; at++) rounds->round_of[at] = KEPT;
+    for (int round = 0; round < rounds->count; round++)
+        for (int i = rounds->masked[round + 1]; i < rounds->masked[round]; i++) rounds->round_of[order[i]] = round;
+    free(order);
+}
+
 Rounds rounds_plan(Attempt *attempt) {
     const Job *job = attempt->job;
-    PatchGrid grid = harmon_grid(job->height, job->width);
-    Rounds rounds = {job->params, job->steps, .size = grid_count(grid)};
+    PatchGrid grid = harmon_canvas(job);
+    Rounds rounds = {job->params, job->steps, grid_count(grid), grid, .order = draw_order(attempt, grid_count(grid))};
     rounds.masked = must_alloc(sizeof(int32_t) * (rounds.count + 1));
     rounds.round_of = must_alloc(sizeof(int32_t) * rounds.size);
-    rounds.masked[0] = rounds.size;
-    int32_t *order = draw_order(attempt, rounds.size);
-    if (rounds.params->order == ORDER_STAGED) {
-        int masked_after[STAGES];
-        sort_by_stage(order, grid, masked_after);
-        pace_by_stage(&rounds, masked_after);
-    } else {
-        pace_by_cosine(&rounds);
-    }
-    for (int round = 0; round < rounds.count; round++)
-        for (int i = rounds.masked[round + 1]; i < rounds.masked[round]; i++) rounds.round_of[order[i]] = round;
-    free(order);
+    pace(&rounds, rounds.size);
     notice_conflicts(attempt, &rounds);
     return rounds;
 }
 
+bool rounds_keep(Rounds *rounds, const int32_t *kept, int count, double strength) {
+    for (int i = 0; i < count; i++) {
+        if (kept[i] < 0 || kept[i] >= rounds->size) return false;
+        rounds->round_of[kept[i]] = KEPT;
+    }
+    int marked = 0;
+    for (int i = 0; i < rounds->size; i++)
+        if (rounds->round_of[rounds->order[i]] != KEPT) rounds->order[marked++] = rounds->order[i];
+    if (marked > 0) pace(rounds, max_int(1, (int)lrint(strength * marked)));
+    return marked > 0;
+}
+
 void rounds_free(Rounds *rounds) {
+    free(rounds->order);
     free(rounds->masked);
     free(rounds->round_of);
 }

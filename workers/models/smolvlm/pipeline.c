@@ -21,7 +21,7 @@ static Tensor encode_picture(Attempt *attempt, const void *self, int index, Patc
     for (int first = 0, count; first < total && !attempt_failed(attempt); first += count) {
         count = min_int(tiles_at_once(vision), total - first);
         attempt_progress(attempt, "tile", first + 1, total, UNKNOWN_FRACTION);
-        Picture batch = {side, count * side, tiles.rgb + (size_t)3 * first * side * side};
+        Picture batch = {side, count * side, .rgb = tiles.rgb + (size_t)3 * first * side * side};
         OWNED_MAP FeatureMap pixels = pictures_upload(attempt->ops, &batch, vision->processor.scale);
         trace_tensor(attempt, "pixels", index, pixels.values, SHAPE(count, side, side, 3));
         OWNED Tensor patches = siglip_encode(attempt->ops, &vision->siglip, pixels, count);

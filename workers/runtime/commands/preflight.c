@@ -13,6 +13,7 @@
 #include "workers/describe/describe.h"
 #include "workers/describe/dry_run.h"
 #include "workers/formats/image/picture_file.h"
+#include "workers/models/common/image/inpainting.h"
 #include "workers/models/model.h"
 
 #define PROGRESS_SECONDS 1.0
@@ -125,7 +126,7 @@ static bool try_row(Preflight *check, const cJSON *row, Error *error) {
     if (!read_files(check, json_get(row, "files"), prepare, error)) return false;
     OWNED_ARENA Arena arena = {0};
     Job job = job_read(prepare, task->fields, task->params_size, &arena);
-    return decode_pictures(check, job.images, json_get(row, "files"), error) &&
+    return decode_pictures(check, job.images, json_get(row, "files"), error) && inpainting_check_mask(&job, error) &&
            begin_attempts(check, task, &job, prepare, error);
 }
 

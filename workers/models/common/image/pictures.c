@@ -68,22 +68,29 @@ static bool quantise(Picture *picture, const float *values, float byte_offset, E
     return true;
 }
 
-void pictures_output(Attempt *attempt, FeatureMap map, float byte_offset) {
+bool pictures_download(Attempt *attempt, FeatureMap map, float byte_offset, Picture *picture) {
     int side = attempt->job->output_size;
     float *values = ops_host_alloc(attempt->ops, (size_t)3 * (map.values.rows + side * side), sizeof(float));
-    if (!values) return;
+    if (!values) return false;
     float *resized = values + (size_t)3 * map.values.rows;
     tensor_download(attempt->ops, map.values, values);
     if (side > 0) interpolate_bicubic(resized, side, values, map.width);
-    OWNED_PICTURE Picture picture = {0};
-    if (picture_allocate(&picture, side ? side : map.width, side ? side : map.height, &attempt->error) &&
-        quantise(&picture, side ? resized : values, byte_offset, &attempt->error)) {
-        OWNED_TEXT char *record = attempt_record(attempt);
-        size_t size;
-        OWNED_TEXT char *file = picture_file_encode(&picture, "png", record, BEST_QUALITY, &size, &attempt->error);
-        if (file) attempt_output(attempt, "png", file, size);
-    }
+    bool done = picture_allocate(picture, side ? side : map.width, side ? side : map.height, &attempt->error) &&
+                quantise(picture, side ? resized : values, byte_offset, &attempt->error);
     free(values);
+    return done;
+}
+
+void pictures_emit(Attempt *attempt, const Picture *picture) {
+    OWNED_TEXT char *record = attempt_record(attempt);
+    size_t size;
+    OWNED_TEXT char *file = picture_file_encode(picture, "png", record, BEST_QUALITY, &size, &attempt->error);
+    if (file) attempt_output(attempt, "png", file, size);
+}
+
+void pictures_output(Attempt *attempt, FeatureMap map, float byte_offset) {
+    OWNED_PICTURE Picture picture = {0};
+    if (pictures_download(attempt, map, byte_offset, &picture)) pictures_emit(attempt, &picture);
 }
 
 void pictures_send_map(Attempt *attempt, Role to, const char *name, int number, FeatureMap map) {

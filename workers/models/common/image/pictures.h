@@ -31,6 +31,10 @@ FeatureMap pictures_upload(Ops *ops, const Picture *picture, PixelScale scale);
 #define TRUNCATED_BYTES 127.5F
 void pictures_output(Attempt *attempt, FeatureMap map, float byte_offset);
 
+// The two halves of that. False means that the attempt has failed.
+bool pictures_download(Attempt *attempt, FeatureMap map, float byte_offset, Picture *picture);
+void pictures_emit(Attempt *attempt, const Picture *picture);
+
 // A map travels as [height, width * channels]. Receiving any other shape fails the attempt.
 void pictures_send_map(Attempt *attempt, Role to, const char *name, int number, FeatureMap map);
 FeatureMap pictures_receive_map(Attempt *attempt, const char *name, int number, int channels);
