@@ -16,7 +16,7 @@ endif
 # msgpack-c changed its pkg-config name in version 6.
 MSGPACK = $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 COMMON_PACKAGES = libzmq $(MSGPACK) libcjson libuv libsodium inih
-CLIENT_PACKAGES = libcurl libcrypto libutf8proc libmagic
+CLIENT_PACKAGES = libcurl libcrypto libutf8proc libmagic libedit
 DAEMON_PACKAGES = sqlite3 libsystemd libmicrohttpd libpng libarchive
 WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libjpeg libwebpdemux libwebpmux libwebp libexif libxxhash \
 	lcms2 zlib

@@ -4,21 +4,22 @@
 #include <string.h>
 
 #include "client/commands/commands.h"
+#include "client/commands/model_operand.h"
 #include "proto/settings/environment.h"
 
 // `argv` starts after the command's name.
 static void run_command(const char *name, int argc, char **argv, Error *error) {
     const Command *command = command_named(name);
     if (!command) {
-        refuse(error, "unknown command \"%.60s\"; latent --help lists them", name);
+        command_refuse_unknown(name, error);
         return;
     }
     Arguments arguments;
     if (arguments_parse(&arguments, command, argc, argv, error)) {
         if (arguments.options[OPTION_HELP])
             print_command_help(&arguments, error);
-        else
-            command->run(&arguments, error);
+        else if (strcmp(name, "run") != 0 || model_operand_take(&arguments, error))
+            arguments.command->run(&arguments, error);
     }
     arguments_release(&arguments);
 }

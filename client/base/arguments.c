@@ -22,7 +22,19 @@ int option_named(const Command *command, const char *word) {
     return -1;
 }
 
+bool option_check_typo(const Command *command, const char *flag, Suggestion nearest, Error *error) {
+    const char *rival = nearest.name;
+    for (int i = 0; i < OPTION_TOTAL; i++)
+        if (command_takes(command, i)) suggestion_consider(&nearest, OPTIONS[i].name);
+    if (nearest.name == rival) return true;
+    OWNED_TEXT char *meant = flag_spelling(nearest.name);
+    return refuse(error, "unknown option %.60s; did you mean %s?", flag, meant);
+}
+
 static bool refuse_unknown(const Command *command, const char *flag, Error *error) {
+    const char *start = flag + strspn(flag, "-");
+    OWNED_TEXT char *name = must_format("%.*s", (int)strcspn(start, "="), start);
+    option_check_typo(command, flag, (Suggestion){.typed = name}, error);
     return refuse(error, "unknown option %.60s; see latent %s --help%s", flag, command->name,
                   command->takes_job ? ", or put -- before a prompt that starts with a dash" : "");
 }

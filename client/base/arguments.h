@@ -5,6 +5,7 @@
 #include "client/base/options.h"
 #include "client/base/string_list.h"
 #include "proto/util/json.h"
+#include "proto/util/spelling.h"
 
 typedef struct Arguments Arguments;
 
@@ -15,12 +16,13 @@ typedef struct {
     uint64_t options; // a bit for each OptionId that the command accepts
     int min_operands, max_operands;
     bool takes_job;
-    bool is_task; // the command is `run` with the task of the same name
+    bool is_task;           // the command is `run` with the task of the same name
+    const char *other_task; // the one task whose fields it takes, if that has another name
 } Command;
 
 // The task that the command stands for, or NULL.
 static inline const char *command_task(const Command *command) {
-    return command->is_task ? command->name : NULL;
+    return command->is_task ? command->name : command->other_task;
 }
 
 static inline bool command_takes(const Command *command, int option) {
@@ -42,3 +44,6 @@ void arguments_release(Arguments *arguments);
 
 // Returns the command's option that a word such as --model, --model=x or -m names, or -1.
 int option_named(const Command *command, const char *word);
+
+// Refuses `flag` if it is a typo of one of the command's options, and nearer to that than to `nearest`'s name.
+bool option_check_typo(const Command *command, const char *flag, Suggestion nearest, Error *error);

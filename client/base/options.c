@@ -4,8 +4,8 @@
 
 const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_MODEL] = {"model", "NAME|PATH",
-                      "an installed model, a model's folder or a weight file (default: $LATENT_MODEL, or the one "
-                      "installed model that can run the job, or the starter)",
+                      "an installed model, a model's folder or a weight file (default: $LATENT_MODEL, or the first "
+                      "that can run the job: the one under [defaults], an installed one, or the starter)",
                       'm', NULL},
     [OPTION_OUTPUT] = {"output", "FILE|DIR/",
                        "where to save; a picture's name ends in .png, .jpg or .webp, a sound's in .wav, .flac, .ogg, "
@@ -51,6 +51,7 @@ const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_KEY] = {"key", "TEXT", "submitting the same again under this key prints the same id and queues nothing", 0,
                     NULL},
     [OPTION_SUBMITTER] = {"submitter", "NAME", "whose turns these jobs take (default: your user name)", 0, NULL},
+    [OPTION_CONTINUE] = {"continue", NULL, "go on with the last conversation, with its model and settings", 'c', NULL},
     [OPTION_FRESH] = {"fresh", NULL, "start from the beginning, and not from where the job stopped", 0, NULL},
     [OPTION_DRY_RUN] = {"dry_run", NULL, "change nothing, and say what it would take or do", 0, NULL},
     [OPTION_NO_RECORD] = {"no_record", NULL,
@@ -116,7 +117,7 @@ const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_SERVICE] = {"service", NULL, "print the line for a machine on which latentd is installed as a service", 0,
                         NULL},
     [OPTION_JSON] = {"json", NULL, "print JSON", 0, NULL},
-    [OPTION_NO_PREVIEW] = {"no_preview", NULL, "do not show the picture as it forms", 0, NULL},
+    [OPTION_NO_PREVIEW] = {"no_preview", NULL, "do not show pictures on the terminal", 0, NULL},
     [OPTION_STATE] =
         {"state", "DIR",
          "the daemon's state folder (default: $LATENT_STATE, or ~/.local/state/latentd, or else the system's service)",

@@ -13,15 +13,23 @@
     command_run,                                                                                             \
         ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(DEVICE) | WITH(REPORT) | WITH(TENSORS) | \
             WITH(TRACE) | WITH(NO_PREVIEW),                                                                  \
-        .max_operands = 1, .takes_job = true
-#define TASK RUNS, .is_task = true
+        .takes_job = true
+#define TASK RUNS, .max_operands = 1, .is_task = true
 #define PLAIN (DAEMON | WITH(QUIET))
 #define LISTING (DAEMON | WITH(JSON))
 
 const Command COMMANDS[] = {
     {"imagine", "PROMPT", "draw a picture from text", NULL, TASK},
     {"edit", "PROMPT", "draw a picture from pictures and text", NULL, TASK},
-    {"ask", "PROMPT", "answer a question, about pictures or not", NULL, TASK},
+    {"ask", "PROMPT", "answer a question, about pictures or not", "Piped text goes before the prompt.", TASK},
+    {"chat", "[MODEL]", "hold a conversation, with pictures",
+     "/help lists its commands. Ctrl-C stops an answer, and Ctrl-D leaves. The fields hold for every answer, except "
+     "that --image goes with the first message, which --prompt may give. Off a terminal, each line of standard input "
+     "is a message.",
+     command_chat,
+     WITH(MODEL) | WITH(CONTINUE) | WITH(PRIORITY) | WITH(SUBMITTER) | WITH(PRECISION) | WITH(KERNELS) | WITH(THREADS) |
+         WITH(DEVICE) | WITH(NO_PREVIEW) | PLAIN,
+     .max_operands = 1, .takes_job = true, .other_task = "ask"},
     {"interleave", "PROMPT", "write a page of text and pictures", NULL, TASK},
     {"speak", "TEXT", "speak a text, or a whole book", NULL, TASK},
     {"score", "PROMPT", "give the log-probabilities of a given answer or picture, in a safetensors file",
@@ -31,10 +39,10 @@ const Command COMMANDS[] = {
     {"reconstruct", "FILE", "pass a picture or a sound through a model's autoencoder and back", NULL, TASK},
     {"encode", "FILE", "encode a picture or a sound as a latent or as codes, in a safetensors file", NULL, TASK},
     {"decode", "FILE", "decode such a file to a picture or a sound", NULL, TASK},
-    {"run", "[PROMPT]", "any of these, by --task, --job or --from",
+    {"run", "[MODEL] [PROMPT]", "any of these, by --task, --job or --from",
      "The job runs on your latentd if there is one, and otherwise on a private one that ends with it. Interrupting it "
-     "cancels it, and repeating the command goes on where it stopped.",
-     RUNS},
+     "cancels it, and repeating the command goes on where it stopped. A model that answers, named alone, opens a chat.",
+     RUNS, .max_operands = 2},
     {"submit", "[PROMPT]", "queue a job or a batch, and print its id",
      "The id is printed once the jobs are on the disk. The task is the model's first unless --task names another. "
      "--seed is the batch's seed, from which each sample's derives.",
@@ -125,4 +133,27 @@ const Command *command_named(const char *name) {
     for (const Command *command = COMMANDS; command->name; command++)
         if (strcmp(command->name, name) == 0) return command;
     return NULL;
+}
+
+// What other tools call their commands.
+static const char *const HABITS[][2] = {
+    {" list ls ", "`latent models` lists the models, and `latent jobs` the jobs"},
+    {" ps status ", "`latent top` shows what is running, and `latent workers` the processes"},
+    {" rm delete ", "`latent models remove NAME` removes a model, and `latent remove ID` a job"},
+    {" serve server start ", "the daemon is `latentd`, and `latentd --http 7448` also serves HTTP"},
+    {" stop kill ", "`latent cancel ID` cancels a job"},
+    {" show info ", "`latent inspect NAME` shows what a model holds"},
+    {" draw generate ", "`latent imagine` draws, and `latent ask` answers"},
+    {" download install search ", "`latent pull` lists and fetches published models"},
+    {" create cp import ", "`latent models add NAME FOLDER` installs a model of your own"},
+    {" version -v -V ", "`latent --version` prints the version"},
+};
+
+bool command_refuse_unknown(const char *name, Error *error) {
+    for (int i = 0; i < COUNT_OF(HABITS); i++)
+        if (text_lists(HABITS[i][0], name)) return refuse(error, "unknown command \"%s\"; %s", name, HABITS[i][1]);
+    Suggestion suggestion = {.typed = name};
+    for (const Command *command = COMMANDS; command->name; command++) suggestion_consider(&suggestion, command->name);
+    if (suggestion.name) return refuse(error, "unknown command \"%.60s\"; did you mean %s?", name, suggestion.name);
+    return refuse(error, "unknown command \"%.60s\"; latent --help lists them", name);
 }

@@ -7,10 +7,13 @@
 extern const Command COMMANDS[];
 const Command *command_named(const char *name);
 
+// Says what was probably meant by a name that is no command. Returns false.
+bool command_refuse_unknown(const char *name, Error *error);
+
 typedef bool CommandHandler(const Arguments *arguments, Error *error);
 
 CommandHandler command_run; // also serves the commands that are named after a task
-CommandHandler command_submit, command_get;
+CommandHandler command_chat, command_submit, command_get;
 CommandHandler command_pull, command_models, command_voices, command_inspect, command_bench;
 CommandHandler command_wait, command_watch, command_drain;
 CommandHandler command_jobs, command_batches, command_workers, command_top;

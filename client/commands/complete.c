@@ -76,13 +76,13 @@ static void offer_fields(const Command *command, const char *previous, Completio
     cJSON_ArrayForEach (family, families) {
         const cJSON *tasks = json_get(family, "tasks"), *task;
         cJSON_ArrayForEach (task, tasks)
-            if (!command_task(command) || strcmp(task->string, command->name) == 0)
+            if (!command_task(command) || strcmp(task->string, command_task(command)) == 0)
                 offer_from_task(task, previous, completion);
     }
 }
 
 static void offer_operands(const Command *command, int count, char **words, Completion *completion) {
-    if (command->run == command_inspect) offer_models(completion);
+    if (command->run == command_inspect || command->run == command_chat) offer_models(completion);
     if (command->run == command_pull) offer_catalogue(completion);
     if ((command->run == command_models || command->run == command_voices) && count == 2)
         offer_words("add remove", completion);

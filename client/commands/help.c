@@ -94,7 +94,7 @@ void print_overview(void) {
     fputs("Usage: latent COMMAND [ARGUMENTS] [OPTIONS]\n\n", stdout);
     for (const Command *command = COMMANDS; command->name; command++)
         printf("  %-13s %s\n", command->name, command->summary);
-    printf("\n%s\nThe first seven commands and the last six need no daemon; the others talk to latentd.\n"
+    printf("\n%s\nThe commands down to run, and those from pull on, need no daemon; the others talk to latentd.\n"
            "`latent COMMAND --help` lists a command's options; `latent --version` prints the version.\n"
            "Exit status: %s\n",
            EXAMPLES, EXIT_STATUS);
@@ -139,7 +139,7 @@ static void print_command_entry(const Command *command) {
         OWNED_TEXT char *flag = flag_spelling(OPTIONS[i].name);
         if (command_takes(command, i) && i != OPTION_HELP) text_list_add(&flags, flag);
     }
-    OWNED_TEXT char *text = must_format("%s Options: %s.", summary, command_task(command) ? "those of run" : flags);
+    OWNED_TEXT char *text = must_format("%s Options: %s.", summary, command->is_task ? "those of run" : flags);
     print_roff_entry(term, text);
 }
 
@@ -168,7 +168,7 @@ bool print_manual(Error *error) {
     print_roff_entry("LATENT_SERVICE", "the state folder of the system's service (default: /var/lib/latentd)");
     print_roff_entry("LATENT_RECONNECT",
                      "how long to wait for a daemon that has gone, or does not answer, to come back (default: 30 s)");
-    print_roff_entry("NO_COLOR", "turns previews off");
+    print_roff_entry("NO_COLOR", "shows no pictures on the terminal");
     printf(".SH EXIT STATUS\n%s\n.SH EXAMPLES\n.nf\n", EXIT_STATUS);
     print_roff_text(EXAMPLES);
     puts(".fi\n.SH SEE ALSO\n.BR latentd (1)");

@@ -110,6 +110,9 @@ static bool pull_model(Pull *pull, const cJSON *families, Error *error) {
     PullSpec *spec = &pull->model.spec;
     *spec = pull_spec_make(pull->arguments->operands[0], pull->context.hub.endpoint, options[OPTION_FILES],
                            options[OPTION_AS]);
+    const CatalogueEntry *meant = strchr(spec->repository, '/') ? NULL : catalogue_near(spec->repository);
+    if (meant)
+        return refuse(error, "`latent pull` lists no \"%.200s\"; did you mean %s?", spec->repository, meant->name);
     if (spec->known && !json_get(families, spec->known->family))
         return refuse(error, "%s is of the %s family, which this release cannot run; `latent pull` lists what it can",
                       spec->known->name, spec->known->family);

@@ -2,6 +2,8 @@
 //
 // Disconnecting cancels the job. The daemon keeps its checkpoint, and the same request resumes from there, whether the
 // user repeats the command or this process reconnects.
+#include "client/commands/run.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
@@ -14,6 +16,7 @@
 #include "client/terminal/estimate.h"
 #include "client/terminal/progress.h"
 #include "client/terminal/run_view.h"
+#include "client/terminal/thumbnail.h"
 #include "proto/job/job.h"
 #include "proto/util/file.h"
 #include "proto/util/save.h"
@@ -24,7 +27,9 @@ enum { RECEIVE_MS = 100 };
 
 typedef struct {
     const char *const *options;
-    Connection connection;
+    Connection *connection;
+    RunOutcome *outcome; // NULL outside a chat
+    int64_t id;          // of the job, if there is only one
     RunView view;
     Results results;
     Trace trace;
@@ -73,18 +78,39 @@ static bool save_tensors(Run *run, const cJSON *job, const char *saved_path, Err
     if (number <= 0) return !place || fault(error, "the job has kept no tensors");
     OWNED_TEXT char *beside = saved_path ? folder_of(saved_path) : must_copy(""), *path = NULL;
     if (!place || results_is_folder(place))
-        path = results_save_tensors_in(place ? place : beside, &run->connection, job, saved_path, error);
-    else if (results_fetch(&run->connection, job, number, place, error))
+        path = results_save_tensors_in(place ? place : beside, run->connection, job, saved_path, error);
+    else if (results_fetch(run->connection, job, number, place, error))
         path = must_copy(place);
     if (path && !run->options[OPTION_QUIET]) announce(run, path, job);
     return path;
 }
 
+static bool shows_pictures(const Run *run) {
+    return !run->options[OPTION_QUIET] && !run->options[OPTION_NO_PREVIEW] && screen_has_pictures(&run->view.screen);
+}
+
+// The picture is saved already, so a failure to show it is only a warning.
+static void show_picture(const Run *run, const Message *result) {
+    const Blob *data = message_blob(result, "data");
+    Error problem = {0};
+    if (shows_pictures(run) && json_text_is(result->header, "kind", "png") &&
+        !thumbnail_show(&run->view.screen, (struct iovec){data->data, data->size}, false, &problem))
+        log_line("cannot show the picture: %s", problem.text);
+}
+
+static void keep_outcome(RunOutcome *outcome, const Message *result, const char *path) {
+    const Blob *data = message_blob(result, "data");
+    if (json_text_is(result->header, "kind", "text")) outcome->text = utf8_repair(data->data, data->size, NULL);
+    if (path) outcome->saved_path = must_copy(path);
+}
+
 static bool save_result(Run *run, int64_t id, Error *error) {
-    OWNED_MESSAGE Message *result = results_request(&run->connection, id, run->results.is_sound, error);
+    OWNED_MESSAGE Message *result = results_request(run->connection, id, run->results.is_sound, error);
     OWNED_TEXT char *path = NULL;
     run_view_reset(&run->view);
-    if (!result || !results_save(&run->results, &run->connection, result, &path, error)) return false;
+    if (!result || !results_save(&run->results, run->connection, result, &path, error)) return false;
+    if (run->outcome) keep_outcome(run->outcome, result, path);
+    show_picture(run, result);
     const cJSON *job = json_get(result->header, "job"), *notices = json_get(job, "notices"), *notice;
     cJSON_ArrayForEach (notice, notices) show_notice(run, notice->valuestring);
     if (path && !run->options[OPTION_QUIET]) announce(run, path, job);
@@ -93,7 +119,7 @@ static bool save_result(Run *run, int64_t id, Error *error) {
     if (run->options[OPTION_TRACE] && !trace_save(&run->trace, run->options[OPTION_TRACE], error)) return false;
     if (run->options[OPTION_REPORT] && !save_report(run->options[OPTION_REPORT], job, path, error)) return false;
     run->unsaved--;
-    return connection_collect_job(&run->connection, id, error);
+    return connection_collect_job(run->connection, id, error);
 }
 
 static bool take_trace(Run *run, const Message *event, Error *error) {
@@ -133,27 +159,30 @@ static bool handle_event(Run *run, Message **event, Error *error) {
 
 // Sends the request, which after a reconnection re-attaches to the same jobs.
 static bool attach(Run *run, Message *request, bool is_first, Error *error) {
-    OWNED_MESSAGE Message *accepted = connection_request(&run->connection, request, error);
+    OWNED_MESSAGE Message *accepted = connection_request(run->connection, request, error);
     if (!accepted) return false;
     const cJSON *counts = json_get(accepted->header, "counts");
+    run->id = json_whole(accepted->header, "id");
     run->unsaved = counts_total(counts) - json_int(counts, "done", 0) + json_int(counts, "uncollected", 0);
     if (is_first && !json_flag(accepted->header, "new") && !run->options[OPTION_QUIET])
         show_notice(run, "going on where this command was interrupted; --fresh starts anew");
-    OWNED_TEXT char *estimate = run->options[OPTION_QUIET] ? NULL : estimate_notice(accepted->header);
+    OWNED_TEXT char *estimate =
+        run->options[OPTION_QUIET] || (run->outcome && run->results.is_text) ? NULL : estimate_notice(accepted->header);
     if (estimate) fprintf(stderr, "%s\n", estimate);
     return run->unsaved > 0 || fault(error, "someone else collected the job");
 }
 
 static bool follow(Run *run, Message *request, Error *error) {
     for (int attached_at = -1; attached_at < 0 || run->unsaved > 0;) {
-        if (attached_at != run->connection.reconnections && !attach(run, request, attached_at < 0, error)) return false;
-        attached_at = run->connection.reconnections;
+        if (attached_at != run->connection->reconnections && !attach(run, request, attached_at < 0, error))
+            return false;
+        attached_at = run->connection->reconnections;
         OWNED_MESSAGE Message *event = NULL;
-        if (!connection_receive(&run->connection, RECEIVE_MS, &event, error) ||
+        if (!connection_receive(run->connection, RECEIVE_MS, &event, error) ||
             (event && !handle_event(run, &event, error)))
             return false;
         if (run->unsaved == 0) break;
-        if (run->sound_job && !results_play(&run->results, &run->connection, run->sound_job, run->sound_size, error))
+        if (run->sound_job && !results_play(&run->results, run->connection, run->sound_job, run->sound_size, error))
             return false;
         run_view_tick(&run->view);
     }
@@ -197,7 +226,7 @@ static bool ask_for_tensors(const JobSpec *spec, const char *place, Error *error
 
 static bool run_dry(Run *run, JobSpec *spec, Error *error) {
     OWNED_MESSAGE Message *request = request_build(spec, MESSAGE_SUBMIT, true, error);
-    OWNED_MESSAGE Message *answer = request ? connection_request(&run->connection, request, error) : NULL;
+    OWNED_MESSAGE Message *answer = request ? connection_request(run->connection, request, error) : NULL;
     return answer && estimate_print_dry_run(answer->header, error);
 }
 
@@ -212,28 +241,58 @@ static bool run_job(Run *run, JobSpec *spec, Error *error) {
         return false;
     if (!options[OPTION_PRIORITY]) message_set_number(request, "priority", RUN_PRIORITY);
     if (options[OPTION_TRACE]) cJSON_AddTrueToObject(request->header, "trace");
-    if (options[OPTION_FRESH]) cJSON_AddTrueToObject(request->header, "fresh");
-    if (!options[OPTION_QUIET] && !options[OPTION_NO_PREVIEW] && screen_has_pictures(&run->view.screen))
-        cJSON_AddTrueToObject(request->header, "preview");
-    run->connection.screen = &run->view.screen;
+    if (options[OPTION_FRESH] || run->outcome) cJSON_AddTrueToObject(request->header, "fresh");
+    if (run->outcome && run->results.is_text) cJSON_AddFalseToObject(request->header, "keep");
+    if (shows_pictures(run)) cJSON_AddTrueToObject(request->header, "preview");
+    run->connection->screen = &run->view.screen;
     return follow(run, request, error);
+}
+
+static void run_release(Run *run) {
+    run_view_close(&run->view);
+    results_close(&run->results);
+    trace_clear(&run->trace);
+    string_list_clear(&run->notices);
+}
+
+// A job that is merely abandoned stays in the store, to be resumed, and keeps a private daemon's folder from being
+// removed. A failure here leaves it so, which is harmless.
+static void discard_job(Connection *connection, int64_t id) {
+    static const MessageType steps[] = {MESSAGE_CANCEL, MESSAGE_REMOVE};
+    Error problem = {0};
+    for (int i = 0; i < COUNT_OF(steps) && connection->link && problem.kind == ERROR_NONE; i++) {
+        OWNED_MESSAGE Message *request = message_new(steps[i]);
+        json_set(request->header, "ids", cJSON_CreateDoubleArray(&(double){(double)id}, 1));
+        Message *answer = connection_request(connection, request, &problem);
+        message_free(&answer);
+    }
+}
+
+bool run_in_chat(Connection *connection, JobSpec *spec, RunOutcome *outcome, Error *error) {
+    const char *const *options = spec->arguments->options;
+    Run run = {options, connection, outcome, .view = run_view_open(options[OPTION_QUIET])};
+    bool is_done = run_job(&run, spec, error);
+    const Buffer *shown = &run.results.streamed;
+    if (!outcome->text && shown->size > 0) outcome->text = utf8_repair(shown->bytes, shown->size, NULL);
+    run_release(&run);
+    connection->screen = NULL;
+    if (!is_done && run.id) discard_job(connection, run.id);
+    return is_done;
 }
 
 bool command_run(const Arguments *arguments, Error *error) {
     // A closed pipe must be reported as an error, after the terminal has been restored.
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR) return fault(error, "cannot set up signals: %s", strerror(errno));
-    Run run = {arguments->options, .view = run_view_open(arguments->options[OPTION_QUIET])};
+    Connection connection;
+    Run run = {arguments->options, &connection, .view = run_view_open(arguments->options[OPTION_QUIET])};
     JobSpec spec;
     if (job_spec_read(&spec, arguments, error)) {
-        if (connection_open(&run.connection, arguments, job_spec_digest(&spec).hex, error) &&
-            job_spec_describe(&spec, &run.connection, error))
+        if (connection_open(&connection, arguments, job_spec_digest(&spec).hex, error) &&
+            job_spec_describe(&spec, &connection, error))
             run_job(&run, &spec, error);
-        connection_close(&run.connection);
+        connection_close(&connection);
     }
     job_spec_release(&spec);
-    run_view_close(&run.view);
-    results_close(&run.results);
-    trace_clear(&run.trace);
-    string_list_clear(&run.notices);
+    run_release(&run);
     return error->kind == ERROR_NONE;
 }

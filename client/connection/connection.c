@@ -68,7 +68,10 @@ static bool catch_signals(Connection *connection, Error *error) {
 static bool wait_for(Connection *connection, int link_count, int milliseconds, Error *error) {
     struct signalfd_siginfo received;
     if (!link_wait(&connection->link, link_count, &connection->signals, 1, milliseconds, error)) return false;
-    if (read(connection->signals, &received, sizeof received) > 0) error_set(error, ERROR_INTERRUPTED, "interrupted");
+    if (read(connection->signals, &received, sizeof received) > 0) {
+        connection->last_signal = (int)received.ssi_signo;
+        error_set(error, ERROR_INTERRUPTED, "interrupted");
+    }
     return error->kind == ERROR_NONE;
 }
 
@@ -213,6 +216,21 @@ static bool reconnect(Connection *connection, Error *error) {
     if (!is_connected) return false;
     end_silence(connection);
     return true;
+}
+
+bool connection_renew(Connection *connection, Error *error) {
+    if (!connection->link) return fault(error, "the daemon has gone");
+    Error problem = {0};
+    if (connection->private_daemon.pid && daemon_is_alive(connection)) {
+        OWNED_TEXT char *address = must_copy(link_address(connection->link));
+        link_close(&connection->link);
+        queue_clear(&connection->events);
+        connection->link = link_connect(address, &problem);
+    } else {
+        reconnect(connection, &problem);
+    }
+    error_forward(error, &problem);
+    return problem.kind == ERROR_NONE;
 }
 
 // Sending fails on a remote link that is down. That failure is ignored, because the next receive detects it and

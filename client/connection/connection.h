@@ -21,7 +21,8 @@ typedef struct {
     double silence; // seconds waited since the daemon last showed a sign of life
     Screen *screen; // to clear before a warning; may be NULL
     bool is_quiet;
-    int signals; // a signalfd for SIGINT and SIGTERM
+    int signals;     // a signalfd for SIGINT and SIGTERM
+    int last_signal; // the one of those that came last, or 0
     int last_tag;
     MessageQueue events;
 } Connection;
@@ -33,6 +34,10 @@ bool connection_open(Connection *connection, const Arguments *arguments, const c
 // For a command that needs a running daemon. Waits up to a second for one, which a script may have only just started.
 bool connection_open_running(Connection *connection, const Arguments *arguments, Error *error);
 void connection_close(Connection *connection);
+
+// Replaces the link with a new one to the same daemon, which cancels this client's runs and discards their events.
+// Returns false if the daemon has gone.
+bool connection_renew(Connection *connection, Error *error);
 
 // Connects to the running daemon, calls the command, and closes the connection.
 typedef bool ConnectedCommand(Connection *connection, const Arguments *arguments, Error *error);

@@ -1,7 +1,9 @@
 #include "client/hub/catalogue.h"
 
+#include <string.h>
 #include <strings.h>
 
+#include "proto/util/spelling.h"
 #include "proto/util/text.h"
 
 #define S_LAB "S-Lab 1.0, non-commercial"
@@ -49,6 +51,22 @@ const CatalogueEntry *catalogue_named(const char *name) {
     for (const CatalogueEntry *entry = CATALOGUE; entry->name; entry++)
         if (strcasecmp(name, entry->name) == 0) return entry;
     return NULL;
+}
+
+const CatalogueEntry *catalogue_near(const char *name) {
+    Suggestion suggestion = {.typed = name};
+    for (const CatalogueEntry *entry = CATALOGUE; entry->name; entry++) suggestion_consider(&suggestion, entry->name);
+    return suggestion.name ? catalogue_named(suggestion.name) : NULL;
+}
+
+// A name that is only like an entry's was more probably meant for the installed model that the error suggests.
+void catalogue_offer(const char *name, Error *error) {
+    const CatalogueEntry *entry = strchr(name, '/') ? catalogue_in_repository(name) : catalogue_named(name);
+    if (!entry && !strstr(error->text, "did you mean")) entry = catalogue_near(name);
+    if (!entry || strcmp(error->field, "model") != 0) return;
+    *error = (Error){0};
+    refuse(error, "there is no model \"%.200s\" yet; `latent pull %s` fetches %s (%s, %s)", name, entry->name,
+           entry->repository, entry->size, entry->licence);
 }
 
 const CatalogueEntry *catalogue_in_repository(const char *repository) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/base/string_list.h"
+#include "proto/util/error.h"
 
 typedef struct {
     const char *name, *repository, *family, *size, *licence, *summary;
@@ -14,6 +15,12 @@ extern const CatalogueEntry CATALOGUE[];
 
 // Ignores letter case. Returns NULL if there is no such entry.
 const CatalogueEntry *catalogue_named(const char *name);
+
+// The entry that a name is a typo or the beginning of, or NULL.
+const CatalogueEntry *catalogue_near(const char *name);
+
+// If the error says that there is no model `name`, and `latent pull` can fetch one like it, makes it say so.
+void catalogue_offer(const char *name, Error *error);
 
 // The first entry of a repository, or NULL.
 const CatalogueEntry *catalogue_in_repository(const char *repository);

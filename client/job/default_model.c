@@ -1,74 +1,61 @@
 #include "client/job/default_model.h"
 
+#include <string.h>
+
 #include "proto/job/job.h"
+#include "proto/settings/default_model.h"
 #include "proto/settings/models.h"
 
-static bool has_fields(const cJSON *task, const cJSON *given) {
-    const cJSON *field;
-    cJSON_ArrayForEach (field, given)
-        if (!job_find_field(task, field->string, &(Error){0})) return false;
-    return true;
-}
-
-static bool gives(const ModelQuery *query, const char *field) {
-    return cJSON_GetObjectItem(query->flag_fields, field) || cJSON_GetObjectItem(query->file_fields, field);
-}
-
-static bool lacks_mask(const cJSON *task, const ModelQuery *query) {
-    return task_only_inpaints(task) && !gives(query, "mask") && !gives(query, "strength");
-}
-
-static bool can_run(const cJSON *task, const ModelQuery *query) {
-    return has_fields(task, query->flag_fields) && has_fields(task, query->file_fields);
-}
-
-// Fetches an outline: a description without the hashes, so that no weights are read. For a model that cannot be found,
-// the outline holds an `error`.
-static cJSON *outline_of(Connection *connection, const char *name, Error *error) {
+// Adds a model with its outline: a description without the hashes, so that no weights are read.
+static bool add_model(cJSON *models, const char *name, Connection *connection, Error *error) {
     OWNED_MESSAGE Message *request = request_to_describe(name, error);
-    if (!request) return NULL;
+    if (!request) return false;
     cJSON_AddTrueToObject(request->header, "outline");
     Error problem = {0};
     OWNED_MESSAGE Message *answer = connection_request(connection, request, &problem);
-    cJSON *outline = answer ? cJSON_DetachItemFromObjectCaseSensitive(answer->header, "description") : NULL;
+    cJSON *model = cJSON_AddObjectToObject(models, name);
     if (problem.kind == ERROR_INPUT) {
-        outline = cJSON_CreateObject();
-        error_to_json(&problem, outline);
+        cJSON_AddTrueToObject(model, "away");
+        error_to_json(&problem, cJSON_AddObjectToObject(model, "description"));
+        return true;
     }
-    if (answer && !outline) fault(&problem, "the daemon's answer holds no description");
-    if (!outline) *error = problem;
-    return outline;
+    error_forward(error, &problem);
+    if (answer) json_set_copy(model, "description", json_get(answer->header, "description"));
+    return json_get(model, "description") || fault(error, "the daemon's answer holds no description");
 }
 
-static const cJSON *task_in(const cJSON *outline, const ModelQuery *query) {
-    return job_find_task(outline, query->task, &(Error){0});
+static cJSON *field_names(const ModelQuery *query) {
+    cJSON *names = cJSON_CreateArray();
+    const cJSON *field;
+    cJSON_ArrayForEach (field, query->flag_fields) cJSON_AddItemToArray(names, cJSON_CreateString(field->string));
+    cJSON_ArrayForEach (field, query->file_fields) cJSON_AddItemToArray(names, cJSON_CreateString(field->string));
+    return names;
 }
 
-// With no match, chooses the starter if it has the task. Otherwise chooses `nearest`, which has the task, so that
-// validation will name the field that it lacks.
-static char *choose_without_match(const ModelQuery *query, Connection *connection, const char *nearest, Error *error) {
-    OWNED_JSON cJSON *starter = outline_of(connection, STARTER_MODEL, error);
-    if (!starter) return NULL;
-    const cJSON *task = task_in(starter, query);
-    bool is_further = nearest && lacks_mask(task, query);
-    if ((task && !is_further) || json_get(starter, "error")) return must_copy(STARTER_MODEL);
-    if (nearest) return must_copy(nearest);
-    refuse(error, "no installed model has the task \"%.60s\"; `latent pull` lists the models that it can fetch",
-           query->task);
-    return NULL;
+static const char *task_of(const cJSON *model, const ModelChoice *choice) {
+    return job_find_task(json_get(model, "description"), choice->task, &(Error){0})->string;
 }
 
-// A broken model that might have been the only match is an error, so that the job does not silently get the starter. If
-// another model matches, it is only a warning.
-static bool report_broken(const ModelQuery *query, const StringMap *broken, bool has_match, Error *error) {
-    for (int i = 0; i < broken->keys.count; i++) {
-        const char *name = broken->keys.items[i], *problem = broken->values.items[i];
-        if (!has_match)
-            return refuse(error,
-                          "the installed model %s cannot run; mend or remove it, or choose another with --model: %s",
-                          name, problem);
-        if (!query->is_quiet) log_line("passing over the model %s: %s", name, problem);
+// A job that names no task gets its model's first. If that differs among the models, the job itself is unclear.
+static bool report_others(const ModelChoice *choice, const cJSON *chosen, bool is_quiet, Error *error) {
+    OWNED_TEXT char *others = NULL;
+    bool tasks_differ = false;
+    const cJSON *model;
+    cJSON_ArrayForEach (model, choice->models) {
+        const cJSON *description = json_get(model, "description");
+        if (json_get(description, "error") && model_might_have(description, choice->task) && !is_quiet)
+            log_line("passing over the model %s: %s", model->string, json_text(description, "error", ""));
+        if (model == chosen || strcmp(model->string, STARTER_MODEL) == 0 ||
+            !model_suits(model, choice->task, choice->fields))
+            continue;
+        text_list_add(&others, model->string);
+        if (strcmp(task_of(model, choice), task_of(chosen, choice)) != 0) tasks_differ = true;
     }
+    if (tasks_differ)
+        return refuse(error, "this job would be a different task in each of %s, %s; give --task or --model",
+                      chosen->string, others);
+    if (others && !is_quiet)
+        log_line("using %s, and not %s; --model or LATENT_MODEL chooses another", chosen->string, others);
     return true;
 }
 
@@ -76,25 +63,16 @@ char *default_model(const ModelQuery *query, Connection *connection, Error *erro
     OWNED_MESSAGE Message *request = message_new(MESSAGE_MODELS),
                           *answer = connection_request(connection, request, error);
     if (!answer) return NULL;
-    OWNED_STRINGS StringList matches = {0}, inpainters = {0};
-    OWNED_STRING_MAP StringMap broken = {0};
-    const cJSON *names = json_get(answer->header, "models"), *name;
-    const char *nearest = NULL;
-    cJSON_ArrayForEach (name, names) {
-        OWNED_JSON cJSON *outline = outline_of(connection, name->valuestring, error);
-        if (!outline) return NULL;
-        const char *problem = json_text(outline, "error", NULL);
-        if (problem && model_might_have(outline, query->task)) string_map_set(&broken, name->valuestring, problem);
-        const cJSON *task = problem ? NULL : task_in(outline, query);
-        if (!task) continue;
-        nearest = name->valuestring;
-        if (can_run(task, query)) string_list_add(lacks_mask(task, query) ? &inpainters : &matches, name->valuestring);
-    }
-    if (!report_broken(query, &broken, matches.count > 0, error)) return NULL;
-    const StringList *best = matches.count > 0 ? &matches : &inpainters; // a batch's rows may have the masks
-    if (best->count == 0) return choose_without_match(query, connection, nearest, error);
-    if (best->count == 1) return must_copy(best->items[0]);
-    OWNED_TEXT char *listed = string_list_join(best);
-    refuse(error, "several installed models can run this job: %s; choose with --model, or set LATENT_MODEL", listed);
-    return NULL;
+    OWNED_JSON cJSON *names = cJSON_DetachItemFromObjectCaseSensitive(answer->header, "models");
+    OWNED_JSON cJSON *models = cJSON_CreateObject(), *configured = cJSON_CreateObject(), *fields = field_names(query);
+    const cJSON *setting = cJSON_GetObjectItem(json_get(answer->header, "defaults"), query->task), *name;
+    if (cJSON_IsString(setting) && !add_model(configured, setting->valuestring, connection, error)) return NULL;
+    models_add_starter(names);
+    cJSON_ArrayForEach (name, names)
+        if (!add_model(models, name->valuestring, connection, error)) return NULL;
+    ModelChoice choice = {models, configured->child, query->task, fields};
+    const cJSON *chosen = default_model_choose(&choice, error);
+    if (!chosen || (chosen != choice.configured && !report_others(&choice, chosen, query->is_quiet, error)))
+        return NULL;
+    return must_copy(chosen->string);
 }

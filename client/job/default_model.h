@@ -1,4 +1,4 @@
-// Chooses the model for a job that names none.
+// Asks the daemon for what the choice of a default model needs, and tells the user of a choice among several.
 #pragma once
 
 #include "client/connection/connection.h"
@@ -9,6 +9,5 @@ typedef struct {
     bool is_quiet;
 } ModelQuery;
 
-// Returns the name of the only installed model that accepts the task and the fields, or the starter's if none does.
-// It is an error if several do. The caller frees the name.
+// Returns the model's name, which the caller frees.
 char *default_model(const ModelQuery *query, Connection *connection, Error *error);

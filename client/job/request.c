@@ -75,6 +75,16 @@ static bool check_prompt(const Arguments *arguments, const char *prompt, Error *
                   prompt);
 }
 
+// A flag that is no option is taken for a field, so a mistyped option shows only here.
+static bool check_is_not_option(const Command *command, const cJSON *task, const char *name, Error *error) {
+    if (job_find_field(task, name, &(Error){0})) return true;
+    Suggestion nearest = {.typed = name};
+    const cJSON *fields = json_get(task, "fields"), *field;
+    cJSON_ArrayForEach (field, fields) suggestion_consider(&nearest, field->string);
+    OWNED_TEXT char *flag = must_format("--%s", name);
+    return option_check_typo(command, flag, nearest, error);
+}
+
 // Collects the operand and the flags under their fields' canonical names.
 static cJSON *read_flags(const Arguments *arguments, const JobParts *parts, Error *error) {
     const cJSON *task = parts->task;
@@ -83,7 +93,9 @@ static cJSON *read_flags(const Arguments *arguments, const JobParts *parts, Erro
         return NULL;
     const cJSON *flag;
     cJSON_ArrayForEach (flag, arguments->fields)
-        if (!add_flag(flags, task, flag->string, flag->valuestring, error)) return NULL;
+        if (!check_is_not_option(arguments->command, task, flag->string, error) ||
+            !add_flag(flags, task, flag->string, flag->valuestring, error))
+            return NULL;
     if (!check_prompt(arguments, json_text(flags, operand_field(task), ""), error)) return NULL;
     cJSON_ArrayForEach (flag, parts->more_flags)
         if (!add_more_flag(flags, task, flag, error)) return NULL;
@@ -197,11 +209,18 @@ static bool add_suffix(cJSON *job, const char *suffix, Error *error) {
     return true;
 }
 
+static void add_piped_input(cJSON *job, const char *piped) {
+    const char *prompt = json_text(job, "prompt", "");
+    OWNED_TEXT char *joined = must_format("%s%s%s", piped, *prompt ? "\n\n" : "", prompt);
+    json_set_text(job, "prompt", joined);
+}
+
 cJSON *request_build_job(JobSpec *spec, const JobParts *parts, Error *error) {
     OWNED_JSON cJSON *merged = cJSON_CreateObject(), *built = cJSON_CreateObject(), *files = cJSON_CreateObject();
     OWNED_STRING_MAP StringMap folders = {0};
     int overriding_count = merge_layers(spec, parts, merged, &folders, error);
     if (overriding_count < 0 || !add_suffix(merged, spec->arguments->options[OPTION_SUFFIX], error)) return NULL;
+    if (spec->piped_input) add_piped_input(merged, spec->piped_input);
     cJSON *job = job_resolve(parts->description, merged, error), *value;
     if (!job) return NULL;
     json_set(built, "job", job);

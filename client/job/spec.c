@@ -2,10 +2,13 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "client/hub/catalogue.h"
 #include "client/job/blank_text.h"
 #include "client/job/default_model.h"
 #include "client/job/fields.h"
+#include "client/job/piped_input.h"
 #include "client/job/sweep_option.h"
 #include "client/job/text_file.h"
 #include "client/models/installed.h"
@@ -68,14 +71,18 @@ static void read_prompt_file(const Arguments *arguments, Error *error) {
     if (text_file_read(&file, options[OPTION_PROMPT_FILE], options[OPTION_ENCODING], MAX_PROMPT_FILE_BYTES,
                        "save it as plain text", error)) {
         if (text_is_blank(file.text)) refuse(error, "%s holds no text for the prompt", file.name);
-        for (char *end; (end = memrchr(file.text, '\n', file.size)) && text_is_blank(end); *end = '\0')
-            file.size = (size_t)(end - file.text);
+        text_file_drop_blank_end(&file);
         cJSON_AddStringToObject(arguments->fields, "prompt", file.text);
     }
     free(file.text);
 }
 
-static bool check_text_options(const char *const *options, Error *error) {
+static bool takes_piped_input(const Arguments *arguments) {
+    return strcmp(arguments->command->name, "ask") == 0 && !arguments->options[OPTION_JOB];
+}
+
+static bool check_text_options(const Arguments *arguments, Error *error) {
+    const char *const *options = arguments->options;
     static const OptionId files[] = {OPTION_BATCH, OPTION_JOB, OPTION_PROMPT_FILE};
     int given = 0, piped = 0;
     for (int i = 0; i < COUNT_OF(files); i++) {
@@ -85,6 +92,7 @@ static bool check_text_options(const char *const *options, Error *error) {
     }
     if (piped > 1) return refuse(error, "two options cannot both read standard input; give one of them a file");
     return given > 0 || options[OPTION_EACH] || !options[OPTION_ENCODING] ||
+           (takes_piped_input(arguments) && !isatty(STDIN_FILENO)) ||
            refuse(error, "--encoding is for the file of --batch, --each, --job or --prompt-file; leave it out");
 }
 
@@ -93,7 +101,7 @@ bool job_spec_read(JobSpec *spec, const Arguments *arguments, Error *error) {
     *spec = (JobSpec){arguments, .file_name = options[OPTION_JOB] ? options[OPTION_JOB] : options[OPTION_FROM]};
     if (options[OPTION_JOB] && options[OPTION_FROM]) return refuse(error, "--job and --from each give a job; keep one");
     spec->sweep = sweep_option_read(arguments, error);
-    if (error->kind != ERROR_NONE || !check_text_options(options, error)) return false;
+    if (error->kind != ERROR_NONE || !check_text_options(arguments, error)) return false;
     if (options[OPTION_JOB] && !read_job_file(spec, spec->file_name, error)) return false;
     if (options[OPTION_FROM] && !read_picture(spec, spec->file_name, error)) return false;
     if (spec->file_name)
@@ -114,6 +122,8 @@ bool job_spec_read(JobSpec *spec, const Arguments *arguments, Error *error) {
     const char *given = model ? model : environment_setting("LATENT_MODEL");
     bool is_from_job_file = model && !model_flag && !spec->record;
     if (given) spec->model = model_reference(given, is_from_job_file ? spec->file_folder : NULL, error);
+    if (error->kind == ERROR_NONE && takes_piped_input(arguments))
+        spec->piped_input = piped_input_read(arguments, error);
     return error->kind == ERROR_NONE;
 }
 
@@ -123,7 +133,7 @@ void job_spec_release(JobSpec *spec) {
     json_free(&spec->sweep);
     json_free(&spec->description);
     uploads_release(&spec->uploads);
-    char *texts[] = {spec->file_folder, spec->model, spec->task, spec->precision, spec->kernels};
+    char *texts[] = {spec->file_folder, spec->model, spec->task, spec->precision, spec->kernels, spec->piped_input};
     for (int i = 0; i < COUNT_OF(texts); i++) free(texts[i]);
 }
 
@@ -131,8 +141,8 @@ Digest job_spec_digest(const JobSpec *spec) {
     OWNED_TEXT char *fields = cJSON_PrintUnformatted(spec->file),
                     *flags = cJSON_PrintUnformatted(spec->arguments->fields);
     const char *prompt = spec->arguments->operands[0];
-    OWNED_TEXT char *text =
-        must_format("%s\n%s\n%s\n%s", spec->model ? spec->model : "", prompt ? prompt : "", fields, flags);
+    OWNED_TEXT char *text = must_format("%s\n%s\n%s\n%s%s", spec->model ? spec->model : "", prompt ? prompt : "",
+                                        fields, flags, spec->piped_input ? spec->piped_input : "");
     return digest_of(text, strlen(text));
 }
 
@@ -197,7 +207,10 @@ static char *choose_model(const JobSpec *spec, Connection *connection, Error *er
 bool job_spec_describe(JobSpec *spec, Connection *connection, Error *error) {
     if (!spec->model) spec->model = choose_model(spec, connection, error);
     OWNED_MESSAGE Message *answer = spec->model ? connection_describe(connection, spec->model, error) : NULL;
-    if (!answer) return false;
+    if (!answer) {
+        if (spec->model) catalogue_offer(spec->model, error);
+        return false;
+    }
     spec->uploads.connection = connection;
     spec->description = cJSON_DetachItemFromObjectCaseSensitive(answer->header, "description");
     if (error_from_json(spec->description, error)) return false;

@@ -11,6 +11,7 @@ typedef struct {
     char *file_folder;                // the base for the file's relative paths
     cJSON *record;                    // the record in the picture of --from, or NULL
     cJSON *sweep;                     // NULL without --sweep
+    char *piped_input;                // the text that goes before the prompt of `ask`, or NULL
     char *model;                      // an absolute path or a name; if not given, NULL until job_spec_describe
     char *task, *precision, *kernels; // NULL if not given
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/job/blank_text.h"
 #include "proto/util/encoding.h"
 #include "proto/util/file.h"
 #include "proto/util/text.h"
@@ -74,6 +75,11 @@ bool text_file_read(TextFile *file, const char *path, const char *encoding, size
     if (!encoding_convert(&file->text, &file->size, encoding, file->name, error)) return false;
     encoding_tidy_lines(file->text, &file->size);
     return check_lines(file, error);
+}
+
+void text_file_drop_blank_end(TextFile *file) {
+    for (char *end; (end = memrchr(file->text, '\n', file->size)) && text_is_blank(end); *end = '\0')
+        file->size = (size_t)(end - file->text);
 }
 
 bool text_file_is_named(const char *text) {

@@ -16,5 +16,7 @@ typedef struct {
 bool text_file_read(TextFile *file, const char *path, const char *encoding, size_t size_limit, const char *remedy,
                     Error *error);
 
+void text_file_drop_blank_end(TextFile *file);
+
 // Whether the text is the path of an existing file with the extension of a text, a table or a document.
 bool text_file_is_named(const char *text);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/connection/connection.h"
+#include "client/hub/catalogue.h"
 #include "client/terminal/hashing_view.h"
 #include "proto/settings/config.h"
 #include "proto/settings/environment.h"
@@ -55,7 +56,9 @@ char *installed_find(const Arguments *arguments, const char *given, Error *error
     OWNED_TEXT char *reference = model_reference(given, NULL, error);
     OWNED_MODELS_FOLDER ModelsFolder folder = {0};
     if (!reference || (reference[0] != '/' && !models_folder_find(&folder, arguments, error))) return NULL;
-    return model_find(folder.path, reference, error);
+    char *path = model_find(folder.path, reference, error);
+    if (!path) catalogue_offer(reference, error);
+    return path;
 }
 
 cJSON *installed_ask_daemon(const Arguments *arguments, const char *name, bool is_outline, Error *error) {

@@ -26,6 +26,10 @@ int screen_columns(const Screen *screen) {
     return size_of(screen).ws_col;
 }
 
+int screen_rows(const Screen *screen) {
+    return size_of(screen).ws_row;
+}
+
 bool screen_has_pictures(const Screen *screen) {
     return screen->is_terminal && !environment_setting("NO_COLOR");
 }
@@ -99,7 +103,11 @@ void lines_add_picture(StringList *lines, const Screen *screen, const Blob *rgb,
     int height = rgb->shape.sizes[0], width = rgb->shape.sizes[1];
     double scale = fmin((double)PICTURE_COLUMNS / min_int(width, height),
                         fmin((size.ws_col - 1.0) / width, 2.0 * (size.ws_row - other_lines - 1) / height));
-    int columns = (int)(width * scale), rows = (int)(height * scale / 2);
+    lines_add_pixels(lines, rgb, (int)(width * scale), (int)(height * scale / 2));
+}
+
+void lines_add_pixels(StringList *lines, const Blob *rgb, int columns, int rows) {
+    int height = rgb->shape.sizes[0], width = rgb->shape.sizes[1];
     for (int row = 0; row < rows && columns > 0; row++) {
         OWNED_TEXT char *line = must_alloc((size_t)columns * MAX_CELL_BYTES);
         char *to = line;

@@ -14,6 +14,7 @@ typedef struct {
 
 Screen screen_open(FILE *out);
 int screen_columns(const Screen *screen);
+int screen_rows(const Screen *screen);
 
 // Whether the screen is a terminal and NO_COLOR is unset.
 bool screen_has_pictures(const Screen *screen);
@@ -28,6 +29,8 @@ void lines_add(StringList *lines, const char *format, ...) PRINTF_LIKE(2);
 
 // `rgb` is U8 [height, width, 3], or NULL. The picture is scaled to leave room for `other_lines` lines.
 void lines_add_picture(StringList *lines, const Screen *screen, const Blob *rgb, int other_lines);
+// As lines_add_picture, at a given size. Each row shows two pixels, one above the other.
+void lines_add_pixels(StringList *lines, const Blob *rgb, int columns, int rows);
 
 // Prints the lines as ordinary output, and leaves the list empty.
 void lines_print(StringList *lines, FILE *out);

@@ -147,6 +147,8 @@ Message *handle_models(Requests *requests, const Message *request, Error *error)
     OWNED_TEXT char *here = get_current_dir_name(), *absolute = folder ? path_from(here, folder) : NULL;
     Message *answer = message_new(MESSAGE_MODELS);
     json_set(answer->header, "models", names);
+    if (requests->config->http.defaults->child)
+        json_set_copy(answer->header, "defaults", requests->config->http.defaults);
     if (absolute && utf8_is_valid(absolute, strlen(absolute)) && !*requests->client->key.hex)
         message_set_text(answer, "folder", absolute);
     if (*requests->config->network.group) cJSON_AddTrueToObject(answer->header, "shared");

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/job/field.h"
+#include "proto/util/spelling.h"
 
 const cJSON *job_find_task(const cJSON *description, const char *name, Error *error) {
     const cJSON *tasks = json_get(description, "tasks"), *task;
@@ -27,7 +28,13 @@ const cJSON *job_find_field(const cJSON *task, const char *typed, Error *error) 
         if (name_matches(typed, field->string) || name_matches(typed, json_text(field, "flag", field->string)))
             return field;
     OWNED_TEXT char *names = json_join(fields);
-    refuse(error, "%s has no field \"%.60s\"; its fields are: %s", task->string, typed, names);
+    Suggestion suggestion = {.typed = typed};
+    cJSON_ArrayForEach (field, fields) suggestion_consider(&suggestion, field->string);
+    if (suggestion.name)
+        refuse(error, "%s has no field \"%.60s\"; did you mean %s? Its fields are: %s", task->string, typed,
+               suggestion.name, names);
+    else
+        refuse(error, "%s has no field \"%.60s\"; its fields are: %s", task->string, typed, names);
     return NULL;
 }
 

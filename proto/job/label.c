@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/util/spelling.h"
 #include "proto/util/text.h"
 
 enum { MAX_NAME_BYTES = 200, MAX_SUGGESTIONS = 6 };
@@ -22,22 +23,6 @@ static char *normalise_name(const char *text) {
     if (length > 0 && plain[length - 1] == ' ') plain[--length] = '\0';
     int article = text_starts_with(plain, "a ") ? 2 : text_starts_with(plain, "an ") ? 3 : 0;
     return memmove(plain, plain + article, (size_t)length - article + 1);
-}
-
-static int edit_distance(const char *a, const char *b) {
-    int row[MAX_NAME_BYTES + 1], length = (int)strlen(b);
-    for (int j = 0; j <= length; j++) row[j] = j;
-    for (int i = 1; *a; a++, i++) {
-        int diagonal = row[0];
-        row[0] = i;
-        for (int j = 1; j <= length; j++) {
-            int substituted = *a == b[j - 1] ? diagonal : diagonal + 1;
-            int best = min_int(substituted, min_int(row[j], row[j - 1]) + 1);
-            diagonal = row[j];
-            row[j] = best;
-        }
-    }
-    return row[length];
 }
 
 static bool has_words(const char *text, const char *words) {

@@ -9,6 +9,7 @@
 #include "proto/job/job.h"
 #include "proto/settings/environment.h"
 #include "proto/util/file.h"
+#include "proto/util/spelling.h"
 #include "proto/util/text.h"
 
 static bool is_broken_link(const char *path) {
@@ -106,6 +107,22 @@ char *adapter_find(const char *models_folder, const char *adapter, Error *error)
     return path;
 }
 
+static void refuse_unknown(const char *models_folder, const char *model, Error *error) {
+    OWNED_JSON cJSON *names = models_installed(models_folder, &(Error){0});
+    Suggestion suggestion = {.typed = model};
+    const cJSON *name;
+    cJSON_ArrayForEach (name, names) suggestion_consider(&suggestion, name->valuestring);
+    suggestion_consider(&suggestion, STARTER_MODEL);
+    if (suggestion.name)
+        refuse_field(error, "model", "there is no model \"%.200s\"; did you mean %s?", model, suggestion.name);
+    else
+        refuse_field(
+            error, "model",
+            "there is no model \"%.200s\" in %s, nor a folder of that name here; `latent models` lists those that "
+            "are installed, and `latent pull` fetches others",
+            model, models_folder ? models_folder : "the daemon's --models");
+}
+
 char *model_find(const char *models_folder, const char *model, Error *error) {
     if (model[0] == '/') return model_real_path(model, error);
     OWNED_JSON cJSON *matches = find_matches(models_folder, model, error);
@@ -118,9 +135,6 @@ char *model_find(const char *models_folder, const char *model, Error *error) {
     else if (strcasecmp(model, STARTER_MODEL) == 0)
         return find_starter(error);
     else
-        refuse(error,
-               "there is no model \"%.200s\" in %s, nor a folder of that name here; `latent models` lists those that "
-               "are installed, and `latent pull` fetches others",
-               model, models_folder ? models_folder : "the daemon's --models");
+        refuse_unknown(models_folder, model, error);
     return NULL;
 }

@@ -27,7 +27,7 @@ void models_add_starter(cJSON *names);
 char *model_real_path(const char *path, Error *error);
 
 // As model_real_path, given an absolute path, a name in any letter case, or the hub repository that a model was pulled
-// from.
+// from. If there is no model of that name, the error's field is "model".
 char *model_find(const char *models_folder, const char *model, Error *error);
 
 // Whether a broken model, judging by its description, might have `task` once it is repaired. NULL stands for any task.

@@ -29,7 +29,7 @@ def model_used(programs, *arguments):
     return json.loads(Path("report.json").read_text())["record"]["model"]
 
 
-def test_the_default_is_the_one_model_that_suits_the_job(programs, tiny, monkeypatch):
+def test_the_default_is_the_first_model_that_suits_the_job(programs, tiny, monkeypatch):
     random_picture(16, 16).save("in.png")
     imagine, ask = ["imagine", "x", "--steps", 1, "--width", 16, "--height", 16], ["ask", "x", "--max-tokens", 1]
     assert model_used(programs, *imagine) == "starter"
@@ -38,14 +38,15 @@ def test_the_default_is_the_one_model_that_suits_the_job(programs, tiny, monkeyp
     assert model_used(programs, *ask, "--image", "in.png") == model_used(programs, *imagine) == "starter"
     programs.run("models", "add", "Both", tiny)
     assert model_used(programs, *imagine) == "Both"
-    assert "several installed models can run this job: Both, words; choose" in programs.refusal(*ask)
+    assert b"using Both, and not words; --model" in programs.run(*ask).stderr
+    assert "a different task in each of Both, words" in programs.refusal("run", "a fox")
     monkeypatch.setenv("LATENT_MODEL", "both")
     assert model_used(programs, *ask) == "Both"
     assert model_used(programs, *ask, "-m", "WORDS") == "words"
 
 
 def test_a_task_that_the_starter_lacks_is_refused_with_its_cause(sanitized):
-    assert 'no installed model has the task "speak"; `latent pull`' in sanitized.refusal("speak", "x")
+    assert "no installed model can speak; `latent pull`" in sanitized.refusal("speak", "x")
     sanitized.run("models", "add", "voice", checkpoint("tiny", "breeze"))
     assert 'speak has no field "width"' in sanitized.refusal("speak", "x", "--width", 16)
 

@@ -9,7 +9,9 @@ import struct
 import subprocess
 import termios
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from harness import ENDLESS, SMALL, TIMEOUT, edit_json
 
@@ -57,6 +59,16 @@ def test_a_picture_is_saved_rather_than_poured_onto_a_terminal(programs, tiny):
     assert on_terminal(command) == ("imagine-4.png\r\n", 0)
     assert [name for folder, _, names in os.walk(".") for name in names if ".cache" not in folder] == ["imagine-4.png"]
     assert on_terminal([*command, "-o", "-"])[1] == 2
+
+
+def test_the_finished_picture_stays_on_the_terminal(programs, tiny, monkeypatch):
+    monkeypatch.setenv("COLORTERM", "truecolor")
+    command = programs.command("imagine", "x", "-m", tiny, *SMALL, "-o", "out.png")
+    left = on_terminal(command)[0].rpartition("\x1b[J")[2]
+    cells = re.findall(r"\x1b\[38;2;(\d+);(\d+);(\d+)m\x1b\[48;2;(\d+);(\d+);(\d+)m▀", left)
+    with Image.open("out.png") as picture:
+        assert (np.array(cells, int).reshape(16, 48, 2, 3).swapaxes(1, 2).reshape(32, 48, 3) == np.array(picture)).all()
+    assert "▀" not in on_terminal([*command, "--no-preview"])[0]
 
 
 def test_control_characters_are_escaped_on_a_terminal_only(programs, model_copy):

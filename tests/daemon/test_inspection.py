@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import checkpoint, edit_json, read_stored, read_until, write_stored
+from harness import checkpoint, edit_json, random_picture, read_stored, read_until, write_stored
+from harness.checkpoints import text_model
 
 MODELS = Path("home/.local/share/latentd/models")
 ASKING = {"task": "ask", "prompt": "x", "max_tokens": 1}
@@ -102,12 +103,26 @@ def test_no_job_gets_the_starter_in_place_of_a_broken_model(lost, web, model_cop
     (MODELS / "mine").symlink_to(model_copy)
     web.post("/v1/jobs", ASKING, status=202)
     Path(lost).rename("away")
-    assert "the installed model mine cannot run" in web.refusal("imagine", "x", "-q")
+    assert "mine would be the default model, but cannot run" in web.refusal("imagine", "x", "-q")
     assert "mine would be the default model, but cannot run" in web.error("POST", "/v1/jobs", ASKING, status=404)
     assert b"mine     cannot run: " in web("models")
     web.post("/v1/jobs", {"model": "starter", **ASKING}, status=202)
     Path("away").rename(lost)
     assert web.job(web.post("/v1/jobs", ASKING, status=202).json["id"])["model"] == str(model_copy)
+
+
+def test_the_command_line_and_http_choose_the_same_default(start_web, tiny):
+    web = start_web(models={"b": tiny, "c": text_model(tiny, "c")})
+
+    def chosen():
+        ids = [web.submit("x", "--task", "ask", "--max-tokens", 1), web.post("/v1/jobs", ASKING, status=202).json["id"]]
+        return {Path(web.job(job)["model"]).name for job in ids}
+
+    assert chosen() == {tiny.name}
+    web.reload("[defaults]\nask = C\n")
+    assert chosen() == {"c"}
+    random_picture(16, 16).save("in.png")
+    assert web.job(web.submit("x", "--task", "ask", "--image", "in.png"))["model"] == str(tiny)
 
 
 def test_a_model_that_jobs_need_is_removed_only_by_force(daemon, tiny):

@@ -22,6 +22,7 @@ static const char USAGE[] =
     "       latent-worker record PICTURE\n"
     "       latent-worker measure SOUND\n"
     "       latent-worker convert png|jpeg|webp [QUALITY [WIDTH HEIGHT]]\n"
+    "       latent-worker thumbnail WIDTHxHEIGHT\n"
     "       latent-worker encode wav|rf64|flac|ogg|opus|mp3\n"
     "       latent-worker ROLE[@DEVICE] ADDRESS PID [HOST FIRST-PORT LAST-PORT]\n"
     "\n"
@@ -43,6 +44,7 @@ static const char USAGE[] =
     "  measure    print a sound file's length, as JSON\n"
     "  convert    copy a result from standard input to standard output, in that format\n"
     "  encode     the same for a sound\n"
+    "  thumbnail  shrink the picture on standard input to fit, and print its size as a line of JSON and then its RGB\n"
     "  ROLE       work as vision, text, head or vae for the daemon with that address and process id,\n"
     "             sharing the cores through the file that it passes as descriptor 3; with a host,\n"
     "             it also takes parcels from other machines, on the first free one of those ports\n";

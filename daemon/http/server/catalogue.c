@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "proto/job/job.h"
+#include "proto/settings/default_model.h"
 #include "proto/settings/models.h"
 #include "proto/util/file.h"
 #include "proto/util/text.h"
@@ -72,7 +72,9 @@ static cJSON *locate(const Catalogue *catalogue, const char *name) {
     OWNED_TEXT char *path = model_find(catalogue->config->models, name, &error);
     cJSON *model = cJSON_CreateObject();
     json_set_text(model, "path", path);
-    if (!path) error_to_json(&error, cJSON_AddObjectToObject(model, "description"));
+    if (path) return model;
+    cJSON_AddTrueToObject(model, "away");
+    error_to_json(&error, cJSON_AddObjectToObject(model, "description"));
     return model;
 }
 
@@ -157,14 +159,13 @@ static bool refresh_installed(Catalogue *catalogue, const char *name) {
     return model != NULL;
 }
 
-static bool meets(const cJSON *model, ModelNeed need) {
-    const cJSON *task = json_get(json_get(json_get(model, "description"), "tasks"), need.task);
-    return catalogue_can_run(model) && task && (!need.field || json_get(json_get(task, "fields"), need.field));
+static cJSON *fields_of(ModelNeed need) {
+    return need.field ? cJSON_CreateStringArray(&need.field, 1) : NULL;
 }
 
-static bool lacks_mask(const cJSON *model, ModelNeed need) {
-    return task_only_inpaints(json_get(json_get(json_get(model, "description"), "tasks"), need.task)) &&
-           !(need.field && strcmp(need.field, "mask") == 0);
+static bool meets(const cJSON *model, ModelNeed need) {
+    OWNED_JSON cJSON *fields = fields_of(need);
+    return model_suits(model, need.task, fields);
 }
 
 // Whether nothing has changed in the first model that meets the need, nor in any before it.
@@ -173,7 +174,7 @@ static bool default_is_current(const Catalogue *catalogue, ModelNeed need) {
     cJSON_ArrayForEach (model, catalogue->models) {
         OWNED_TEXT char *path = find_path(catalogue, model->string);
         if (!path || !json_text_is(model, "path", path) || !outline_is_current(catalogue, model)) return false;
-        if (meets(model, need) && !lacks_mask(model, need)) break;
+        if (meets(model, need)) break;
     }
     return true;
 }
@@ -186,10 +187,11 @@ void catalogue_refresh_for(Catalogue *catalogue, const char *name, ModelNeed nee
     if (refresh_installed(catalogue, alias ? alias : name) || alias || !task_of_openai_name(name)) return;
     if (!need.task) need = (ModelNeed){task_of_openai_name(name), "prompt"};
     const char *configured = json_text(settings->defaults, need.task, NULL);
-    if (configured)
-        refresh_installed(catalogue, configured);
-    else if (!default_is_current(catalogue, need))
-        catalogue_refresh(catalogue);
+    if (configured && refresh_installed(catalogue, configured)) {
+        const cJSON *model = find_installed(catalogue, configured);
+        if (outline_is_current(catalogue, model) && meets(model, need)) return;
+    }
+    if (!default_is_current(catalogue, need)) catalogue_refresh(catalogue);
 }
 
 static const cJSON *find_configured(const Catalogue *catalogue, const cJSON *setting, const char *section,
@@ -201,41 +203,16 @@ static const cJSON *find_configured(const Catalogue *catalogue, const cJSON *set
     return model;
 }
 
-static const cJSON *refuse_broken(const cJSON *model, Error *error) {
-    refuse(error,
-           "%s would be the default model, but cannot run; mend or remove it, name another, or choose one under "
-           "[defaults] in the daemon's config file: %s",
-           model->string, json_text(json_get(model, "description"), "error", ""));
-    return NULL;
-}
-
-// A folder that holds no known model, such as lost+found, is skipped in favour of an installed model. It is not skipped
-// in favour of the starter, which would hide a broken installation.
 static const cJSON *find_default(const Catalogue *catalogue, ModelNeed need, Error *error) {
-    const cJSON *setting = json_get(catalogue->config->http.defaults, need.task), *model;
-    if (setting) return find_configured(catalogue, setting, "defaults", error);
-    if (catalogue->list_error.kind != ERROR_NONE) {
+    const cJSON *setting = json_get(catalogue->config->http.defaults, need.task);
+    const cJSON *configured = setting ? find_configured(catalogue, setting, "defaults", error) : NULL;
+    if (setting && !configured) return NULL;
+    if (!setting && catalogue->list_error.kind != ERROR_NONE) {
         refuse(error, "%s", catalogue->list_error.text);
         return NULL;
     }
-    const cJSON *unknown_folder = NULL, *inpainter = NULL;
-    cJSON_ArrayForEach (model, catalogue->models) {
-        if (meets(model, need) && lacks_mask(model, need)) {
-            if (!inpainter) inpainter = model;
-            continue;
-        }
-        if (meets(model, need))
-            return unknown_folder && strcmp(model->string, STARTER_MODEL) == 0 ? refuse_broken(unknown_folder, error)
-                                                                               : model;
-        const cJSON *description = json_get(model, "description");
-        if (!json_get(description, "error") || !model_might_have(description, need.task)) continue;
-        if (json_get(description, "tasks") || !folder_exists(json_text(model, "path", "")))
-            return refuse_broken(model, error);
-        unknown_folder = model;
-    }
-    if (inpainter) return inpainter;
-    refuse(error, "no installed model can %s; `latent pull` lists those that it can fetch", need.task);
-    return NULL;
+    OWNED_JSON cJSON *fields = fields_of(need);
+    return default_model_choose(&(ModelChoice){catalogue->models, configured, need.task, fields}, error);
 }
 
 const cJSON *catalogue_find(const Catalogue *catalogue, const char *name, ModelNeed need, Error *error) {

@@ -13,7 +13,7 @@ typedef struct {
     const Config *config;
     void (*on_ready)(void *context);
     void *context;
-    cJSON *models;      // {path, created, description} by name, with the starter last
+    cJSON *models;      // {path, created, description, away} by name, with the starter last
     FileVersion listed; // the version of the models folder when it was listed
     Error list_error;   // set if the folder could not be listed
     int pending;        // the inspections that are under way

@@ -1,6 +1,7 @@
 #include "workers/runtime/commands/commands.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -128,6 +129,35 @@ static void convert(char **arguments, int count, Error *error) {
     if (converted) descriptor_write(STDOUT_FILENO, converted, size, "the picture", error);
 }
 
+static bool shrink_to_fit(Picture *picture, char *room, Error *error) {
+    int width, height;
+    if (!parse_whole(strsep(&room, "x"), "the width", 1, MAX_PICTURE_SIDE, &width, error) ||
+        !parse_whole(room ? room : "", "the height", 1, MAX_PICTURE_SIDE, &height, error))
+        return false;
+    double scale = fmin((double)width / picture->width, (double)height / picture->height);
+    return scale >= 1 || picture_resize(picture, max_int(1, (int)lround(picture->width * scale)),
+                                        max_int(1, (int)lround(picture->height * scale)), FILTER_BOX, error);
+}
+
+static void print_thumbnail(char *room, Error *error) {
+    Error problem = {0};
+    size_t size;
+    OWNED_TEXT char *bytes = descriptor_read(STDIN_FILENO, "the file", MAX_INPUT_BYTES, &size, &problem);
+    OWNED_PICTURE Picture picture = {0};
+    OWNED_JSON cJSON *header = cJSON_CreateObject();
+    bool is_made =
+        bytes &&
+        picture_file_decode((InputFile){(uint8_t *)bytes, size, "the file"}, ALPHA_OVER_WHITE, &picture, &problem) &&
+        shrink_to_fit(&picture, room, &problem);
+    if (!is_made) error_to_json(&problem, header);
+    json_set_number(header, "width", picture.width);
+    json_set_number(header, "height", picture.height);
+    print_json(header, error);
+    if (is_made)
+        descriptor_write(STDOUT_FILENO, picture.rgb, 3 * (size_t)picture.width * picture.height, "the thumbnail",
+                         error);
+}
+
 static void list_families(Error *error) {
     OWNED_JSON cJSON *families = cJSON_CreateObject();
     for (int i = 0; family_at(i); i++) json_set(families, family_at(i)->name, family_describe(family_at(i)));
@@ -155,6 +185,8 @@ static bool run_with_argument(const char *command, char *argument, Error *error)
         print_record(argument, error);
     else if (strcmp(command, "measure") == 0)
         measure(argument, error);
+    else if (strcmp(command, "thumbnail") == 0)
+        print_thumbnail(argument, error);
     else
         return false;
     return true;
