@@ -7,6 +7,8 @@ endif
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
+# The web page's Markdown parser, which is compiled into the daemon.
+MARKED ?= /usr/share/javascript/marked/marked.min.js
 
 MAKEFLAGS += --no-print-directory
 ifeq ($(MAKELEVEL)$(filter -j%,$(MAKEFLAGS)),0)
@@ -17,7 +19,7 @@ endif
 MSGPACK = $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 COMMON_PACKAGES = libzmq $(MSGPACK) libcjson libuv libsodium inih
 CLIENT_PACKAGES = libcurl libcrypto libutf8proc libmagic libedit
-DAEMON_PACKAGES = sqlite3 libsystemd libmicrohttpd libpng libarchive
+DAEMON_PACKAGES = sqlite3 libsystemd libmicrohttpd libpng libarchive libutf8proc
 WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libjpeg libwebpdemux libwebpmux libwebp libexif libxxhash \
 	lcms2 zlib
 READER_PACKAGES = libavformat libavcodec libavutil libswscale libavif libheif libtiff-4 sndfile soxr
@@ -70,7 +72,7 @@ help: ## show this list
 	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 16
 
 libraries:
-	@deploy/check-requirements '$(PACKAGES)' $(CC) $(CPPFLAGS) $(CFLAGS)
+	@MARKED='$(MARKED)' deploy/check-requirements '$(PACKAGES)' $(CC) $(CPPFLAGS) $(CFLAGS)
 
 .PHONY: deps
 deps: ## install the Debian or Ubuntu packages that building needs
@@ -81,7 +83,8 @@ $(BUILD)/obj/%.o: %.c Makefile | libraries
 	@echo "CC $<"
 	@$(COMPILE) -c -o $@ $<
 
-$(call objects,daemon/http/web/assets.c): $(wildcard daemon/http/web/page/*) docs/openapi.json
+$(call objects,daemon/http/web/assets.c): $(shell find daemon/http/web/page -type f) docs/openapi.json $(wildcard $(MARKED))
+$(call objects,daemon/http/web/assets.c) tidy/daemon/http/web/assets.c: LANGUAGE += -DMARKED='"$(MARKED)"'
 
 $(BUILD)/bin/latent: $(call objects,$(call sources,client)) $(PROTO)
 $(BUILD)/bin/latentd: $(call objects,$(call sources,daemon)) $(PROTO)

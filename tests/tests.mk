@@ -148,7 +148,7 @@ $(LINT_TOOLS)/installed: tests/lint-requirements.txt
 	$(LINT_TOOLS)/bin/pip install --quiet -r $<
 	@touch $@
 
-lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff, mypy and shellcheck
+lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff, mypy, shellcheck and eslint
 	@deploy/install-packages build test lint
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(LINT_TOOLS)/bin/ruff check --quiet --no-cache $(PYTHON_FOLDERS)
@@ -157,6 +157,7 @@ lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff, mypy and sh
 	shellcheck .ci/run deploy/install-packages tests/arm/run tests/gpu/pack deploy/completion/latent.bash
 	shellcheck deploy/check-requirements workers/kernels/cuda/check-toolkit
 	shellcheck $(addprefix deploy/debian/,pack postinst prerm postrm) deploy/slurm/latentd-node.sbatch
+	NODE_PATH=/usr/share/nodejs eslint --format unix daemon/http/web/page
 	@$(MAKE) tidy
 
 tidy: $(addprefix tidy/,$(sort $(call sources,client daemon proto tests workers) $(ARM_SOURCES)))

@@ -103,6 +103,18 @@ void submit_job(Exchange *exchange, Error *error) {
     if (error->kind == ERROR_NONE) job_request_send(&job_request, MESSAGE_SUBMIT, max_int(count, 1), error);
 }
 
+static void take_search(const Exchange *exchange, Message *request, Error *error) {
+    message_set_user_text(request, "search", exchange_query(exchange, "search"));
+    message_set_user_text(request, "task", exchange_query(exchange, "task"));
+    const char *name = exchange_query(exchange, "model"), *grouping = exchange_query(exchange, "one_per_batch");
+    const cJSON *model = name ? json_get(exchange->http->catalogue.models, name) : NULL;
+    if (name && !model) refuse(error, "no model called \"%.60s\" is installed; /v1/models lists them", name);
+    json_set_copy(request->header, "model", json_get(model, "path"));
+    if (grouping && strcmp(grouping, "true") != 0 && strcmp(grouping, "false") != 0)
+        refuse(error, "one_per_batch must be true or false");
+    if (grouping) cJSON_AddBoolToObject(request->header, "one_per_batch", strcmp(grouping, "true") == 0);
+}
+
 void list_jobs(Exchange *exchange, Error *error) {
     OWNED_MESSAGE Message *request = message_new(MESSAGE_LIST);
     const char *order = exchange_query(exchange, "order");
@@ -112,6 +124,7 @@ void list_jobs(Exchange *exchange, Error *error) {
     message_set_number(request, "limit", USUAL_PAGE);
     message_set_user_text(request, "state", exchange_query(exchange, "state"));
     message_set_user_text(request, "id", exchange_query(exchange, "batch"));
+    take_search(exchange, request, error);
     take_count_parameter("after", exchange_query(exchange, "after"), request, error);
     take_count_parameter("limit", exchange_query(exchange, "limit"), request, error);
     OWNED_MESSAGE Message *answer = error->kind ? NULL : exchange_ask(exchange, request, error);
@@ -142,12 +155,16 @@ void list_batches(Exchange *exchange, Error *error) {
     respond_json(&exchange->response, MHD_HTTP_OK, answer->header);
 }
 
-void show_job(Exchange *exchange, Error *error) {
+Message *ask_for_job_in_path(Exchange *exchange, Error *error) {
     OWNED_MESSAGE Message *request = request_about_path(exchange, MESSAGE_LIST, error);
-    if (!request) return;
+    if (!request) return NULL;
     cJSON_AddTrueToObject(request->header, "full");
     message_set_number(request, "limit", 1);
-    OWNED_MESSAGE Message *answer = exchange_ask(exchange, request, error);
+    return exchange_ask(exchange, request, error);
+}
+
+void show_job(Exchange *exchange, Error *error) {
+    OWNED_MESSAGE Message *answer = ask_for_job_in_path(exchange, error);
     if (!answer) return;
     OWNED_JSON cJSON *jobs = jobs_of_answer(exchange, answer, true);
     bool is_batch = json_get(answer->header, "row_count");

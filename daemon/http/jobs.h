@@ -13,3 +13,6 @@ cJSON *jobs_of_answer(const Exchange *exchange, const Message *answer, bool in_f
 
 // Sets a member from a parameter's text, which may be NULL.
 bool take_count_parameter(const char *name, const char *text, Message *request, Error *error);
+
+// Returns the answer to a `list` of the path's job in full, or of its batch's first job.
+Message *ask_for_job_in_path(Exchange *exchange, Error *error);

@@ -31,7 +31,7 @@ static void refresh_model_in_body(Exchange *exchange) {
 
 const Route HTTP_ROUTES[] = {
     {"GET", "/", serve_asset, .is_public = true},
-    {"GET", "/page/*", serve_asset, .is_public = true},
+    {"GET", "/page/**", serve_asset, .is_public = true},
     {"GET", "/openapi.json", serve_asset, .is_public = true},
     {"GET", "/healthz", serve_health, .is_public = true, .is_probe = true},
     {"GET", "/readyz", serve_readiness, .is_public = true, .is_probe = true},
@@ -51,11 +51,13 @@ const Route HTTP_ROUTES[] = {
 
     {"POST", "/v1/uploads", upload_file, "", .body = BODY_RAW},
     {"POST", "/v1/jobs", submit_job, "", .body = BODY_MEMBERS, .refresh_models = refresh_model_in_body},
-    {"GET", "/v1/jobs", list_jobs, .query = " state batch order after limit ", .refresh_models = refresh_names},
+    {"GET", "/v1/jobs", list_jobs, .query = " state batch order after limit search task model one_per_batch ",
+     .refresh_models = refresh_names},
     {"GET", "/v1/jobs/*", show_job, .query = "", .refresh_models = refresh_names},
     {"DELETE", "/v1/jobs/*", change_job, .query = ""},
     {"GET", "/v1/jobs/*/events", stream_events, .query = " since ", .refresh_models = refresh_names},
     {"GET", "/v1/jobs/*/preview", serve_preview, .query = ""},
+    {"GET", "/v1/jobs/*/pictures/*", serve_input_picture, .query = ""},
     {"GET", "/v1/jobs/*/results/*", serve_result, .query = " sha256 size format quality ", .is_public = true},
     {"POST", "/v1/jobs/*/*", change_job, .query = ""},
     {"GET", "/v1/batches", list_batches, .query = " before limit ", .refresh_models = refresh_names},

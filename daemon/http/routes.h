@@ -13,4 +13,5 @@ Step complete_chat;                                                          // 
 Step speak, list_voices;                                                     // openai/speech.c
 Step upload_file, submit_job, list_jobs, list_batches, show_job, change_job; // jobs.c
 Step serve_result, serve_preview;                                            // results.c
+Step serve_input_picture;                                                    // inputs.c
 Step stream_events;                                                          // events.c

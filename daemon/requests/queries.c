@@ -14,8 +14,10 @@
 #include "daemon/store/files/spool.h"
 #include "daemon/store/jobs/listing.h"
 #include "daemon/store/jobs/queue.h"
+#include "daemon/store/jobs/search.h"
 #include "daemon/store/jobs/submissions.h"
 #include "proto/util/file.h"
+#include "proto/util/text.h"
 
 enum { NEXT_JOBS = 10 };
 
@@ -58,11 +60,28 @@ static bool find_jobs(const Requests *requests, const Message *request, Selectio
                           requests_owner_of(requests, requests->client), jobs, error);
 }
 
-static bool is_state(const char *name) {
-    static const char *const states[] = {"queued", "running", "done", "failed", "cancelled"};
-    for (int i = 0; i < COUNT_OF(states); i++)
-        if (strcmp(name, states[i]) == 0) return true;
-    return false;
+static bool check_states(const char *names, Error *error) {
+    for (const char *rest = names; rest;) {
+        const char *end = strchrnul(rest, ',');
+        OWNED_TEXT char *name = must_format("%.*s", (int)(end - rest), rest);
+        if (strchr(name, ' ') || !text_lists(" queued running done failed cancelled ", name))
+            return refuse(error, "a job's status is queued, running, done, failed or cancelled, not \"%.60s\"", name);
+        rest = *end ? end + 1 : NULL;
+    }
+    return true;
+}
+
+// Reads a plain listing from its index, and searches for any other.
+static cJSON *find_page(Store *store, Listing listing, const cJSON *request, Message *answer) {
+    Search search = {json_text(request, "search", NULL), json_text(request, "task", NULL),
+                     json_text(request, "model", NULL), json_flag(request, "one_per_batch")};
+    bool has_several_states = listing.state && strchr(listing.state, ',');
+    if (!search.words && !search.task && !search.model && !search.one_per_batch && !has_several_states)
+        return listing_page(store, listing);
+    int64_t next;
+    cJSON *jobs = search_jobs(store, listing, search, &next);
+    if (next) message_set_number(answer, "next", (double)next);
+    return jobs;
 }
 
 Message *handle_list(Requests *requests, const Message *request, Error *error) {
@@ -71,8 +90,9 @@ Message *handle_list(Requests *requests, const Message *request, Error *error) {
                        .newest_first = json_flag(header, "newest_first"),
                        .in_full = json_flag(header, "full"),
                        .limit = min_int(json_int(header, "limit", MAX_PAGE), MAX_PAGE)};
-    if (listing.state && !is_state(listing.state))
-        refuse(error, "a job's status is queued, running, done, failed or cancelled, not \"%.60s\"", listing.state);
+    check_states(listing.state, error);
+    if (strlen(json_text(header, "search", "")) > MAX_SEARCH_BYTES)
+        refuse(error, "search is longer than the limit of %d bytes; give fewer words", MAX_SEARCH_BYTES);
     if (error->kind || !find_jobs(requests, request, &listing.jobs, error)) return NULL;
     Message *answer = message_new(MESSAGE_JOBS);
     json_set(answer->header, "counts", listing_counts(requests->store, listing.jobs));
@@ -84,7 +104,7 @@ Message *handle_list(Requests *requests, const Message *request, Error *error) {
     int64_t after = json_whole(header, "after");
     if (after && listing.newest_first && after <= listing.jobs.last) listing.jobs.last = after - 1;
     if (after && !listing.newest_first && after >= listing.jobs.first) listing.jobs.first = after + 1;
-    return with_jobs(requests, answer, listing_page(requests->store, listing), error);
+    return with_jobs(requests, answer, find_page(requests->store, listing, header, answer), error);
 }
 
 static void append_all(cJSON *list, cJSON *more) {

@@ -78,7 +78,7 @@ def test_the_description_has_every_route_and_no_other(web):
         for path, methods in API["paths"].items()
         for method in methods
     }
-    assert table - described == {("GET", "/"), ("GET", "/page/*"), ("GET", "/openapi.json")}
+    assert table - described == {("GET", "/"), ("GET", "/page/**"), ("GET", "/openapi.json")}
     assert described <= table
     assert web.get("/openapi.json").json == API
     assert call(web, "GET", "/v1/models/{model}", model="shapes")["description"]["family"] == "harmon"
@@ -289,6 +289,46 @@ def test_other_sites_cannot_reach_it_through_a_browser(web):
     page = web.get("/")
     assert "frame-ancestors 'none'" in page.getheader("Content-Security-Policy")
     web.error("GET", "/page/..%2Fassets.c", status=404)
+
+
+def test_jobs_are_searched_and_their_pictures_come_back(web):
+    web("pause")
+    submit(web, DRAWING | {"prompt": "Ein GROẞER Fuchs, 100% rot"})
+    submit(web, DRAWING | {"prompt": "a red fox", "count": 300, "label": "run 7"})
+    submit(web, ASKING | {"messages": [{"role": "user", "content": [{"type": "text", "text": "A fox?"}]}]})
+    random_picture(32, 32).save("in.png")
+    web.submit("--task", "reconstruct", "--image", "in.png", "-m", "starter")
+    web("cancel", 5)
+
+    def found(query, limit=7):
+        jobs, page = [], {"next": 0}
+        while "next" in page:
+            page = call(web, "GET", "/v1/jobs", query=f"?{query}&limit={limit}&after={page['next']}")
+            jobs += [job["id"] for job in page["jobs"]]
+        return jobs
+
+    assert found("search=fuchs+grosser") == found("search=%25") == [1]
+    assert found("search=fox", 100) == found("search=fox&order=oldest", 1000)[::-1] == list(range(302, 1, -1))
+    assert found("search=FOX+why") == found("task=ask") == [302]
+    assert found("search=user") == found("search=fox&model=starter") == []
+    assert found("search=run+7&state=cancelled,failed") == [5]
+    assert found("one_per_batch=true", 1) == [303, 302, 301, 1]
+    assert found("one_per_batch=true&model=shapes&order=oldest") == [1, 2, 302]
+    refusals = {
+        "state=done,": "status is",
+        "model=x": "no model",
+        "one_per_batch=1": "true or",
+        "search=" + "x" * 1001: "limit",
+    }
+    for query, words in refusals.items():
+        assert words in web.error("GET", f"/v1/jobs?{query}")
+    assert web.get("/v1/jobs/303/pictures/images.0").data == Path("in.png").read_bytes()
+    web.error("GET", "/v1/jobs/303/pictures/images.1", status=404)
+
+    web.key = web.new_key()
+    own = submit(web, DRAWING | {"prompt": "my fox"})
+    assert found("search=fox") == [own]
+    web.error("GET", "/v1/jobs/303/pictures/images.0", status=404)
 
 
 def test_batches_are_listed_with_their_labels_and_models(web):

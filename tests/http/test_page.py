@@ -1,19 +1,21 @@
 """The web page, in a headless Chromium."""
 
 import hashlib
-import shutil
+import io
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from daemon.test_fingerprints import hashing_held
-from harness import CONFORMANCE, TIMEOUT, checkpoint, random_picture, wait_until
+from harness import CONFORMANCE, checkpoint, on_store, random_picture, wait_until
+from harness.adapters import Adapter
+from harness.browser import Keys, Page, chromium_with
 from harness.cluster import free_port
 from harness.sounds import chirp, write_wav
 
-webdriver = pytest.importorskip("selenium.webdriver", reason="python3-selenium is not installed")
-errors = pytest.importorskip("selenium.common.exceptions")
-Keys = webdriver.Keys
 pytestmark = pytest.mark.slow
 
 MARKUP = """<img src=x onerror="document.title='run'"><script>document.title='run'</script><u>&amp;</u>"""
@@ -22,101 +24,20 @@ QUICK = ["-m", "starter", "--width", 32, "--height", 32, "--steps", 2]
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("chromium and chromium-driver are not installed")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    for argument in (
-        "--headless=new",
-        "--no-sandbox",  # it cannot start as root, or in most containers
-        "--disable-dev-shm-usage",
-        "--disable-background-networking",
-        "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        f"--user-data-dir={tmp_path_factory.mktemp('profile')}",
-    ):
-        options.add_argument(argument)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options=options, service=webdriver.chrome.service.Service(driver)) as running:
-        running.set_page_load_timeout(TIMEOUT)
+    with chromium_with(tmp_path_factory.mktemp("profile")) as running:
         yield running
-
-
-class Page:
-    def __init__(self, browser):
-        self.browser, self.expected_errors = browser, []
-
-    def open(self, web, width=1400):
-        screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
-        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-        self.browser.get(web.url)
-
-    def script(self, source, *arguments):
-        return self.browser.execute_script(source, *arguments)
-
-    def until(self, condition):
-        def holds():
-            try:
-                return condition()
-            except errors.StaleElementReferenceException:
-                return False
-
-        return wait_until(holds, every=0.03)
-
-    def all(self, selector):
-        """Those that are shown."""
-        return self.script(
-            "return [...document.querySelectorAll(arguments[0])].filter((e) => e.checkVisibility())", selector
-        )
-
-    def find(self, selector, text=""):
-        """The first that is shown and holds the text, once there is one."""
-        return self.until(lambda: next((e for e in self.all(selector) if text in e.get_property("textContent")), None))
-
-    def click(self, selector, text=""):
-        element = self.find(selector, text)
-        self.script("arguments[0].scrollIntoView({block: 'center'})", element)
-        element.click()
-
-    def fill(self, **fields):
-        for name, value in fields.items():
-            self.find(f"#field-{name}").send_keys(Keys.CONTROL, "a", Keys.NULL, str(value))
-
-    def choose(self, model, task):
-        tasks, menu = self.until(lambda: self.all("#tasks label")), self.find("#model")
-        if menu.get_property("value") != model:
-            menu.find_element("css selector", f'[value="{model}"]').click()
-            self.until(lambda: self.all("#tasks label") != tasks)
-        self.click("#tasks label", task)
-
-    def picture_width(self, selector):
-        """Once it has loaded."""
-        return self.until(lambda: self.find(selector).get_property("naturalWidth"))
-
-    def show(self, job):
-        self.click(f'.card[data-id="{job}"] button')
-        self.find("#detail-title", f"#{job}")
-
-    def press(self, *keys):
-        webdriver.ActionChains(self.browser, duration=0).send_keys(*keys).perform()
-
-    def has_focus(self, selector):
-        return self.script("return document.activeElement.matches(arguments[0])", selector)
-
-    def tab_to(self, selector):
-        for _ in range(60):
-            if self.has_focus(selector):
-                return
-            self.press(Keys.TAB)
-        pytest.fail(f"the Tab key does not reach {selector}")
 
 
 @pytest.fixture
 def page(browser, start_web):
     """Fails the test for any complaint in the console, which is where a breach of the content policy goes too."""
     yield (page := Page(browser))
+    origin = page.script("return location.origin")
     browser.get("about:blank")
+    browser.execute_cdp_cmd("Storage.clearDataForOrigin", {"origin": origin, "storageTypes": "all"})
+    page.expected_errors.append(
+        "/v1/jobs - Failed to load resource: the server responded with a status of 400"
+    )  # a dry run
     complaints = [entry["message"] for entry in browser.get_log("browser") if entry["level"] in ("SEVERE", "WARNING")]
     assert not [line for line in complaints if not any(words in line for words in page.expected_errors)]
 
@@ -125,6 +46,8 @@ def test_a_picture_forms_and_arrives_and_another_job_is_cancelled(page, start_we
     page.open(web := start_web())
     page.find("#note", "knows only")
     page.find("#gallery-empty", "No results yet")
+    assert not page.all("#pipeline")
+    page.click("#pipeline-toggle")
     page.click("summary")
     page.fill(prompt="never finished", width=768, height=768, steps=2048)
     page.click("#send")
@@ -199,13 +122,7 @@ def test_pictures_and_sounds_go_in_and_every_kind_of_result_comes_out(page, star
 
     write_wav("voice.wav", chirp(0.5))
     page.choose("breeze", "Reconstruct")
-    page.script(
-        """const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([new Uint8Array(arguments[1])], "voice.wav"));
-        arguments[0].dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));""",
-        page.find("#field-audio"),
-        list(Path("voice.wav").read_bytes()),
-    )
+    page.give_file("drop", "#field-audio", "voice.wav", "")
     page.click("#send")
     page.find(".card audio")
     page.show(3)
@@ -233,7 +150,7 @@ def test_a_result_is_made_again_edited_saved_and_deleted(page, start_web):
     assert web.hashes(3) != [first]
 
     page.show(1)
-    page.click("#detail button", "Edit")
+    page.click("#detail button", "Reuse the settings")
     page.find("#changed", "4 changed")
     page.click("#send")
     page.find('.card[data-id="4"]')
@@ -274,14 +191,20 @@ def test_the_keyboard_is_enough(page, start_web):
     assert web.job(2)["state"] == "cancelled"
 
     web("resume")
-    page.until(lambda: len(page.all(".card")) == 2)
-    page.tab_to('.card[data-id="1"] button')
+    page.find(".card", "2 of 3 jobs")
+    page.tab_to('.card[data-id="b1"] .open')
     web.submit("another", *QUICK)
     page.find(".card", "another")
     page.press(Keys.ENTER)
-    page.find("#detail-title", "#1")
+    page.until(lambda: page.cards() == ["1", "2", "3"])
+    page.tab_to('.card[data-id="1"] .open')
+    page.press(Keys.ARROW_RIGHT, Keys.SPACE, Keys.ENTER)
+    page.find("#detail-title", "#2")
+    page.press(Keys.ARROW_RIGHT)
+    page.find("#detail-title", "#3")
     page.press(Keys.ESCAPE)
-    page.until(lambda: page.has_focus('.card[data-id="1"] button'))
+    page.until(lambda: page.has_focus('.card[data-id="3"] .open'))
+    page.find('.card[data-id="2"] .select:checked')
 
 
 def test_a_phone_pages_through_results_without_scrolling_sideways(page, start_web):
@@ -291,10 +214,13 @@ def test_a_phone_pages_through_results_without_scrolling_sideways(page, start_we
     web.submit("w" * 200, *QUICK)
     page.find(".job")
     page.click("summary")
-    page.find('.card[data-id="3"]:last-child')
-    page.click("#older")
-    page.until(lambda: [card.get_attribute("data-id") for card in page.all(".card")] == ["2", "1"])
-    page.show(1)
+    page.click('.card[data-id="b1"] .open')
+    page.find('.card[data-id="24"]:last-child')
+    page.click("#next-page")
+    page.until(lambda: page.cards() == ["25", "26"])
+    page.show(25)
+    page.press(Keys.ARROW_LEFT)
+    page.find("#detail-title", "#24")
     boxes = "[...document.querySelectorAll('html, dialog, .panel')]"
     assert page.script(f"return {boxes}.filter((box) => box.scrollWidth > box.clientWidth)") == []
 
@@ -309,10 +235,15 @@ def test_a_key_is_asked_for_kept_and_forgotten(page, start_web):
     page.click("#send")
     assert page.picture_width(".card img") == 128
     page.browser.refresh()
-    page.find(".card")
+    page.show(1)
+    page.click("#detail button", "Ask about it")
+    page.find("#message").send_keys("Describe the picture.", Keys.ENTER)
+    page.find("#conversations li")
+    page.find(".regenerate")
     page.click("#forget-key")
     page.find("#key")
     assert page.script("return localStorage.length") == 0
+    assert not page.all("#conversations li")
 
 
 def test_the_page_says_that_the_daemon_has_gone_and_finds_it_again(page, start_web):
@@ -334,3 +265,219 @@ def test_the_hashing_of_a_new_model_is_shown(page, start_web, programs, model_co
         page.open(web)
         page.find("#note", "Hashing the weights of mine: ")
     page.find("#tasks label", "Imagine")
+
+
+def pixels_of(web, path):
+    return np.asarray(Image.open(io.BytesIO(web.get(path).data)).convert("RGB")).astype(int)
+
+
+def say(page, words):
+    """Returns the answer, once it is whole."""
+    turns = len(page.all(".turn"))
+    page.find("#message").send_keys(words, Keys.ENTER)
+    return page.find(f"#chat:not([data-answering]) .turn:nth-child({turns + 2}) > div").text
+
+
+def test_a_picture_is_drawn_masked_edited_varied_and_talked_about(page, start_web):
+    page.open(web := start_web())
+    page.click("summary")
+    page.fill(prompt="a red circle in the centre on white", seed=1)
+    page.click("#send")
+    page.show(1)
+    page.click("#detail button", "Edit")
+    page.paint((0.1, 0.9))
+    page.click("#brush-undo")
+    page.find("#brush-size").send_keys(Keys.END)
+    page.paint((0.4, 0.4), (0.6, 0.4), (0.6, 0.6), (0.4, 0.6), (0.4, 0.4))
+    page.click("#brush-done")
+    page.find("#paint", "Change the mask")
+    page.fill(prompt="a blue square in the centre on white", seed=1)
+    page.browser.refresh()
+    page.find("#paint", "Change the mask")
+    page.click("#send")
+    page.show(2)
+    before, after = (pixels_of(web, f"/v1/jobs/{job}/results/0") for job in (1, 2))
+    mask = pixels_of(web, "/v1/jobs/2/pictures/mask.0")[..., 0]
+    assert (mask.shape, mask[64, 64], mask[115, 13]) == ((128, 128), 255, 0)
+    assert (after[mask == 0] == before[mask == 0]).all()
+    assert (before[64, 64].argmax(), after[64, 64].argmax()) == (0, 2)
+
+    page.click("#detail button", "Vary")
+    page.find("#paint", "Paint a mask")
+    page.click("#send")
+    page.find('.card[data-id="3"] img')
+    varied = web.get("/v1/jobs/3").json
+    assert (varied["record"]["job"]["strength"], varied["files"]) == (0.6, {"images.0": web.hashes(2)[0][0]})
+
+    page.show(2)
+    page.click("#detail button", "Ask about it")
+    page.find("#attachments img")
+    assert "blue" in say(page, "Describe the picture.")
+    page.script(
+        "const real = fetch; window.fetch = (...call) => ((window.sent = call[1].body ?? window.sent), real(...call))"
+    )
+    second = say(page, "What colour is it?")
+    sent = page.script("return JSON.parse(window.sent).messages")
+    assert [turn["role"] for turn in sent] == ["user", "assistant", "user"]
+    assert sent[0]["content"][0]["type"] == "image_url"
+    page.browser.refresh()
+    assert page.picture_width(".turn img") == 128
+    assert page.find(".turn:nth-child(4) > div").text == second
+
+
+def test_an_answer_is_replied_to_with_its_picture_and_files_are_pasted(page, start_web):
+    page.expected_errors = ["status of 400"]
+    page.open(web := start_web())
+    Path("shape.png").write_bytes(web("imagine", "a green square in the centre on white", "-m", "starter", "--seed", 1))
+    page.choose("starter", "Ask")
+    page.give_file("paste", "#field-prompt", "shape.png", "image/png")
+    page.fill(prompt="Describe the picture.")
+    page.click("#send")
+    page.show(2)
+    page.click("#detail button", "Reply")
+    assert page.picture_width(".turn.user img") == 128
+    page.find(".turn.assistant", "green square")
+    page.click(".regenerate")
+    page.find("#conversations li", "Describe the picture.")
+    page.find("#chat:not([data-answering]) .turn:nth-child(2):last-child", "green")
+
+    page.click("#new-chat")
+    Path("bad.png").write_text("not a picture")
+    page.give_file("drop", "#chat-empty", "bad.png", "image/png")
+    page.find("#message").send_keys("What is it?", Keys.ENTER)
+    page.find("#chat-error", "is not a PNG")
+    page.until(lambda: page.find("#message").get_property("value") == "What is it?")
+    assert (len(page.all("#attachments button")), len(page.all("#conversations li")), page.all(".turn")) == (1, 1, [])
+
+
+def test_markdown_in_an_answer_is_rendered_and_its_markup_is_inert(page, start_web):
+    page.open(start_web(), address="#view=chat")
+    page.find("#chat-note", "knows only")
+    answer = (
+        f"# Title\n\n**bold** `a < b &amp;` 1 &lt; 2 \\* {MARKUP}\n\n{MARKUP}\n\n"
+        f"- one\n- *two*\n\n```\n{MARKUP}\n```\n\n"
+        "| a |\n|---|\n| 1 |\n\n[good](https://example.org/?a=1&b=2) [bad](javascript:alert(1)) "
+        "[worse](&#106;avascript:alert(1)) [ours](v1/jobs) ![seen](https://example.org/pixel.png)"
+    )
+    # No small model writes this, so the page is handed the stream that one would send.
+    page.script(
+        """const chunk = {choices: [{delta: {content: arguments[0]}, finish_reason: "stop"}]};
+        window.fetch = async () => new Response(`data: ${JSON.stringify(chunk)}\\n\\ndata: [DONE]\\n\\n`);""",
+        answer,
+    )
+    assert "1 < 2 * <img src=x" in say(page, MARKUP)
+    shown = {tag: page.find(f".markdown {tag}").text for tag in ("h3", "strong", "p code", "li em", "pre", "td")}
+    assert list(shown.values()) == ["Title", "bold", "a < b &amp;", "two", MARKUP, "1"]
+    links = [link.get_attribute("href") for link in page.all(".markdown a")]
+    assert links == ["https://example.org/?a=1&b=2", "https://example.org/pixel.png"]
+    assert page.script("return document.querySelectorAll('#chat :is(u, img, script, [onerror])').length") == 0
+    assert page.browser.title == "latentd"
+
+
+def test_one_result_is_found_among_ten_thousand_and_has_a_link(page, start_web):
+    web = start_web()
+    web("wait", web.submit("a red circle for Émile", *QUICK))
+    web("pause")
+    Path("rows.txt").write_text("".join(f"a red circle, number {row}\n" for row in range(10_000)))
+    web.submit("--batch", "rows.txt", *QUICK)
+    web.stop()
+    on_store(web, "UPDATE jobs SET state = 'done', results = '[]', ended_at = 1 WHERE id > 1")
+    web.start()
+    page.open(web)
+    page.until(lambda: page.cards() == ["b2", "1"])
+    page.find("#search").send_keys("circle")
+    page.until(lambda: len(page.cards()) == 24)
+    page.find("#search").send_keys(" émile")
+    page.until(lambda: page.cards() == ["1"])
+    page.show(1)
+    page.browser.refresh()
+    page.find("#detail .prompt", "Émile")
+    page.click("#detail-close")
+    page.find("#filter-task").find_element("css selector", '[value="ask"]').click()
+    page.find("#gallery-empty", "Nothing matches")
+    page.browser.back()
+    page.until(lambda: page.cards() == ["1"])
+
+
+def test_a_sweep_is_a_grid_and_many_results_are_downloaded_and_deleted(page, start_web):
+    web = start_web()
+    batch = web.submit("a red circle", *QUICK, "--sweep", "temperature=0.5,1", "--sweep", "cfg=1,2,3", "--count", 2)
+    web("wait", batch)
+    web("wait", web.submit("--task", "score", "Why?", "--answer", "A circle.", "-m", "starter"))
+    page.open(web)
+    page.find(".card .figure", "perplexity")
+    page.click("#filters label", "Batches")
+    page.until(lambda: page.cards() == [batch])
+    page.click(".card .open")
+    page.find(".down", "temperature 1 · sample 2")
+    assert [cell.text for cell in page.all(".across")] == ["", "cfg 1", "cfg 2", "cfg 3"]
+    jobs = [web.get(f"/v1/jobs/{job}").json for job in page.cards()]
+    assert [(job["sweep"]["temperature"], job["sample"], job["sweep"]["cfg"]) for job in jobs] == [
+        (temperature, sample, cfg) for temperature in ("0.5", "1") for sample in (0, 1) for cfg in "123"
+    ]
+
+    page.click("#batch a")
+    page.click("#filters label", "Finished")
+    page.click('.card[data-id="13"] .select')
+    page.click("#selection button", "Select the page")
+    page.browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(Path.cwd())})
+    page.click("#selection button", "Download")
+    wait_until(lambda: zipfile.is_zipfile("results.zip"))
+    with zipfile.ZipFile("results.zip") as archive:
+        saved = sorted(hashlib.sha256(archive.read(name)).hexdigest() for name in archive.namelist())
+    assert saved == sorted(result["sha256"] for job in web.jobs() for result in job["results"])
+    page.click("#selection button", "Delete")
+    page.click("#selection button", "Delete 13 jobs for good")
+    page.find("#gallery-empty", "No results yet")
+    assert web.jobs() == []
+
+
+def test_the_form_has_voices_and_adapters_and_offers_nothing_that_is_refused(page, start_web, tiny):
+    web = start_web(models={"breeze": checkpoint("tiny", "breeze"), "shapes": tiny})
+    write_wav("ada.wav", chirp(0.5))
+    web.programs.run("voices", "add", "ada", "--reference-audio", "ada.wav", "--reference-text", "Hi.")
+    web("models", "add", "polite", Adapter(tiny).save())
+    web("pause")
+    page.open(web)
+    page.choose("starter", "Imagine")
+    page.click("summary")
+    page.find("#field-diffusion_timesteps")
+    assert not page.all("#field-diffusion_steps")
+
+    page.choose("shapes", "Ask")
+    assert not page.all("#field-top_logprobs")
+    page.find("#field-keep_tensors").send_keys("yes")
+    page.fill(prompt="Why?", top_logprobs=2)
+    page.click(".adapters label", "polite")
+    page.find(".adapters [type=number]").send_keys("0.5")
+    page.browser.refresh()
+    page.find("#changed", "2 changed")
+    page.click("#send")
+    page.find('.job[data-id="1"]')
+    job = web.get("/v1/jobs/1").json
+    assert (job["model"], job["prompt"], job["record"]["job"]["top_logprobs"]) == ("shapes", "Why?", 2)
+    assert [(adapter["name"], adapter["strength"]) for adapter in job["adapters"]] == [("polite", 0.5)]
+    page.open(web, address="#job=1")
+    page.click("#detail button", "New seed")
+    page.find('.job[data-id="2"]')
+    assert web.get("/v1/jobs/2").json["adapters"] == job["adapters"]
+
+    page.choose("breeze", "Speak")
+    page.find("#field-voice").send_keys("ada")
+    assert not page.all("#field-reference_text")
+    page.click("#send")
+    page.find('.job[data-id="3"]')
+    assert web.get("/v1/jobs/3").json["record"]["job"]["reference_text"] == "Hi."
+
+
+def test_the_cost_comes_first_and_a_phone_shows_the_finished_picture(page, start_web):
+    page.open(web := start_web(), width=375, height=560)
+    page.find("#estimate", "Takes")
+    page.find("#count").send_keys(Keys.END, "0")
+    page.find("#estimate", "10 jobs take")
+    assert web.jobs() == []
+    page.find("#count").send_keys(Keys.BACKSPACE)
+    page.fill(prompt="a red circle")
+    page.click("#send")
+    is_in_view = "const box = arguments[0].getBoundingClientRect(); return box.top >= 0 && box.bottom <= innerHeight"
+    page.until(lambda: page.script(is_in_view, page.find(".card img")))

@@ -6,22 +6,39 @@
 
 // clang-format off
 #define PAGE_FILES(FILE) \
-    FILE(index, html) FILE(base, css) FILE(parts, css) FILE(chevron, svg) FILE(icon, svg) FILE(sound, svg) \
-    FILE(api, js) FILE(detail, js) FILE(dom, js) FILE(events, js) FILE(fields, js) FILE(files, js) FILE(form, js) \
-    FILE(gallery, js) FILE(key, js) FILE(main, js) FILE(pipeline, js) FILE(previews, js) FILE(queue, js) \
-    FILE(results, js) FILE(turns, js) FILE(words, js)
+    FILE(base, address, js) FILE(base, api, js) FILE(base, dom, js) FILE(base, events, js) FILE(base, key, js) \
+    FILE(base, markdown, js) FILE(base, models, js) FILE(base, storage, js) FILE(base, words, js) \
+    FILE(chat, chat, js) FILE(chat, conversations, js) FILE(chat, transcript, js) \
+    FILE(form, adapters, js) FILE(form, brush, js) FILE(form, estimate, js) FILE(form, fields, js) \
+    FILE(form, files, js) FILE(form, form, js) FILE(form, task, js) FILE(form, turns, js) \
+    FILE(queue, pipeline, js) FILE(queue, previews, js) FILE(queue, queue, js) \
+    FILE(results, cards, js) FILE(results, detail, js) FILE(results, download, js) FILE(results, gallery, js) \
+    FILE(results, listing, js) FILE(results, output, js) FILE(results, reuse, js) FILE(results, selection, js) \
+    FILE(results, sweep, js) FILE(results, zip, js) \
+    FILE(style, base, css) FILE(style, chat, css) FILE(style, form, css) FILE(style, layout, css) \
+    FILE(style, queue, css) FILE(style, results, css) \
+    FILE(style, chevron, svg) FILE(style, icon, svg) FILE(style, sound, svg)
 // clang-format on
 
 #define EMBED(symbol, path)                                                                   \
     __asm__(".pushsection .rodata\n" #symbol ": .incbin \"" path "\"\n.byte 0\n.popsection"); \
     extern const char symbol[] __attribute__((visibility("hidden"))); // NOLINT(bugprone-macro-parentheses)
-#define EMBED_PAGE_FILE(stem, extension) EMBED(asset_##stem##_##extension, "daemon/http/web/page/" #stem "." #extension)
-#define LIST_PAGE_FILE(stem, extension) {#stem "." #extension, asset_##stem##_##extension},
+#define PAGE "daemon/http/web/page/"
+#define EMBED_PAGE_FILE(folder, stem, extension) \
+    EMBED(asset_##stem##_##extension, PAGE #folder "/" #stem "." #extension)
+#define LIST_PAGE_FILE(folder, stem, extension) {#folder "/" #stem "." #extension, asset_##stem##_##extension},
 
 PAGE_FILES(EMBED_PAGE_FILE)
+EMBED(asset_index, PAGE "index.html")
+EMBED(asset_main, PAGE "main.js")
+EMBED(asset_marked, MARKED)
 EMBED(asset_openapi, "docs/openapi.json")
 
-static const char *const ASSETS[][2] = {PAGE_FILES(LIST_PAGE_FILE){"openapi.json", asset_openapi}};
+static const char *const ASSETS[][2] = {{"index.html", asset_index},
+                                        {"main.js", asset_main},
+                                        {"marked.js", asset_marked},
+                                        {"openapi.json", asset_openapi},
+                                        PAGE_FILES(LIST_PAGE_FILE)};
 
 static const char *type_of(const char *name) {
     static const char *const TYPES[][2] = {{".html", "text/html; charset=utf-8"},

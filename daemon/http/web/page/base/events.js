@@ -1,6 +1,6 @@
-// The daemon's stream of statuses. EventSource cannot send a key, so this reads it with fetch.
+// The daemon's stream of statuses.
 
-import { request } from "./api.js";
+import { eventsOf, request } from "./api.js";
 
 const SILENCE_MS = 30_000; // the daemon writes at least every 10 s
 const FIRST_RETRY_MS = 250;
@@ -11,15 +11,10 @@ async function* statuses(connection) {
   let watchdog = watch();
   try {
     const response = await request("v1/events", { signal: connection.signal });
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    let unfinished = "";
-    for (let piece; !(piece = await reader.read()).done; ) {
+    yield* eventsOf(response, () => {
       clearTimeout(watchdog);
       watchdog = watch();
-      const lines = (unfinished + piece.value).split("\n");
-      unfinished = lines.pop();
-      for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5));
-    }
+    });
   } finally {
     clearTimeout(watchdog);
     connection.abort();

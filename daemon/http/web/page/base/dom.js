@@ -99,5 +99,62 @@ export function announce(text) {
 export function confirmAction(text) {
   const toast = make("p", {}, text);
   byId("toast").replaceChildren(toast);
+  // Showing it anew raises it above an open dialog.
+  byId("toast").hidePopover?.();
+  byId("toast").showPopover?.();
   setTimeout(() => toast.remove(), TOAST_MS);
+}
+
+/**
+ * Makes a button whose action's failure is shown.
+ * @param {HTMLElement} alert
+ * @param {string} label
+ * @param {(button: HTMLElement) => unknown} action
+ * @param {string} [style] its classes
+ */
+export function actionButton(alert, label, action, style) {
+  const onclick = ({ target }) => attempt(alert, () => action(target));
+  return make("button", { type: "button", class: style, onclick }, label);
+}
+
+/**
+ * Returns whether this is a button's second press. The first changes its label to the warning.
+ * @param {HTMLElement} button
+ * @param {string} warning
+ */
+export function isConfirmed(button, warning) {
+  if (button.classList.contains("armed")) return true;
+  button.classList.add("armed");
+  setText(button, warning);
+  return false;
+}
+
+/**
+ * @param {HTMLSelectElement} menu
+ * @param {string[]} values
+ * @param {...string} preferred the first of these that is among the values is chosen
+ */
+export function fillMenu(menu, values, ...preferred) {
+  const chosen = preferred.find((value) => values.includes(value));
+  menu.replaceChildren(...values.map((value) => new Option(value, value, false, value === chosen)));
+}
+
+/**
+ * @param {Blob} blob
+ * @param {string} alt
+ */
+export function pictureOf(blob, alt = "") {
+  const src = URL.createObjectURL(blob);
+  const release = () => URL.revokeObjectURL(src);
+  return make("img", { src, alt, onload: release, onerror: release });
+}
+
+/** @param {Element} control whose value a script has changed for the user */
+export const reportInput = (control) => control.dispatchEvent(new Event("input", { bubbles: true }));
+
+/** @param {string} text */
+export async function copy(text) {
+  if (!navigator.clipboard) throw new Error("The browser lets a page copy only over HTTPS or on localhost.");
+  await navigator.clipboard.writeText(text);
+  confirmAction("Copied.");
 }

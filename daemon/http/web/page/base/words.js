@@ -24,8 +24,15 @@ export function duration(seconds) {
   if (seconds < 10) return `${Number(seconds.toPrecision(2))} s`;
   if (seconds < 90) return `${Math.round(seconds)} s`;
   const minutes = Math.round(seconds / 60);
+  if (minutes >= 48 * 60) return `${Number((minutes / (24 * 60)).toFixed(1))} days`;
   return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
+
+/**
+ * A turn's content as one text, in which a tag places a picture as an image part does.
+ * @param {string | {text?: string}[]} [content]
+ */
+export const textOf = (content) => content?.map?.((part) => part.text ?? "<image>").join("") ?? content;
 
 /**
  * A field's value as it would be typed.
@@ -35,7 +42,7 @@ export function duration(seconds) {
 export function formatValue(value) {
   if (typeof value === "boolean") return value ? "yes" : "no";
   if (!Array.isArray(value)) return String(value ?? "");
-  return value[0]?.role ? value.map((turn) => `${turn.role}: ${turn.content}`).join("\n") : value.join(", ");
+  return value[0]?.role ? value.map((turn) => `${turn.role}: ${textOf(turn.content)}`).join("\n") : value.join(", ");
 }
 
 /** @param {import("./api.js").Job} job */

@@ -7,6 +7,7 @@
 // Daemons behind one proxy share an origin, and so its storage.
 const KEY_ITEM = `latentd key ${location.pathname}`;
 const INTERACTIVE_PRIORITY = 1;
+const JSON_HEADERS = { "Content-Type": "application/json" };
 
 let key = null;
 try {
@@ -52,25 +53,31 @@ export async function request(path, options = {}) {
 export const json = async (path, options) => (await request(path, options)).json();
 
 /**
- * Fetches a model's description. The daemon hashes new weights first, which may take minutes.
- * @param {string} id
- * @param {(fraction: number) => void} onHashing
+ * @param {string} path
+ * @param {object} body
+ * @param {RequestInit} [options]
  */
-export async function fetchModel(id, onHashing) {
-  const response = await request(`v1/models/${encodeURIComponent(id)}`, { headers: { Accept: "text/event-stream" } });
+export const post = (path, body, options) =>
+  request(path, { ...options, method: "POST", headers: JSON_HEADERS, body: JSON.stringify(body) });
+
+/**
+ * Yields the data of each server-sent event, and throws at one that is an error. EventSource cannot send a key.
+ * @param {Response} response
+ * @param {() => void} onBytes
+ */
+export async function* eventsOf(response, onBytes = () => {}) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   for (let piece; !(piece = await reader.read()).done; ) {
+    onBytes();
     const lines = (unfinished + piece.value).split("\n");
     unfinished = lines.pop();
-    for (const line of lines.filter((line) => line.startsWith("data:"))) {
-      const event = JSON.parse(line.slice(5));
+    for (const line of lines.filter((each) => /^data: ?\{/.test(each))) {
+      const event = JSON.parse(line.slice("data:".length));
       if (event.error) throw new Error(event.error.message);
-      if (event.description) return event;
-      onHashing(event.hashed / event.size);
+      yield event;
     }
   }
-  throw new Error("The daemon cannot be reached.");
 }
 
 /**
@@ -87,8 +94,9 @@ export async function upload(file) {
  * @returns {Promise<number | string>} the id of the job or the batch
  */
 export async function submit(job) {
-  const body = JSON.stringify({ ...job, priority: INTERACTIVE_PRIORITY });
-  return (await json("v1/jobs", { method: "POST", headers: { "Content-Type": "application/json" }, body })).id;
+  const { id } = await (await post("v1/jobs", { ...job, priority: INTERACTIVE_PRIORITY })).json();
+  dispatchEvent(new CustomEvent("submitted", { detail: id }));
+  return id;
 }
 
 /**
@@ -97,8 +105,11 @@ export async function submit(job) {
  */
 export const change = (id, verb) => json(`v1/jobs/${id}/${verb}`, { method: "POST" });
 
-/** @param {number} id */
+/** @param {number | string} id of a job or a batch */
 export const remove = (id) => json(`v1/jobs/${id}`, { method: "DELETE" });
 
 /** @param {{url: string}} result */
 export const urlOf = (result) => result.url.slice(1);
+
+/** @param {string} path */
+export const blobAt = async (path) => (await request(path)).blob();

@@ -1,20 +1,26 @@
 // A control for each type of field. The daemon checks the values, so they are sent as they were typed.
 
-import { make, withCode } from "./dom.js";
+import { make, withCode } from "../base/dom.js";
+import { adapterPicker } from "./adapters.js";
+import { maskEditor } from "./brush.js";
 import { filePicker } from "./files.js";
 import { turnEditor } from "./turns.js";
-import { joinFacts, title, formatValue } from "./words.js";
+import { joinFacts, title, formatValue } from "../base/words.js";
 
 /**
  * @typedef {object} Control
  * @property {HTMLElement} element
  * @property {() => any} read the value, or undefined while it is the default
  * @property {(value: any) => void} write undefined restores the default
+ * @property {string} [label] in place of the field's name
+ * @property {string} [help] in place of the field's own
+ * @property {(files: File[]) => void} [add]
+ * @property {(values: Record<string, any>) => void} [follow] is given the other fields' values as they change
  */
 
 const LONGEST_DEFAULT = 24;
 
-/** @param {import("./api.js").Field} field */
+/** @param {import("../base/api.js").Field} field */
 export const takesFiles = (field) => ["pictures", "sound", "tensors"].includes(field.type);
 
 function range({ type, min = 0, max, multiple, names }) {
@@ -54,24 +60,28 @@ function plainControl(field, attributes) {
   };
 }
 
+function makerOf(name, field) {
+  if (takesFiles(field)) return name === "mask" ? maskEditor : filePicker;
+  return { messages: turnEditor, adapters: adapterPicker }[field.type] ?? plainControl;
+}
+
 /**
  * Makes a field's control, with its label and its help.
  * @param {string} name
- * @param {import("./api.js").Field} field
+ * @param {import("../base/api.js").Field} field
  * @returns {Control}
  */
 export function fieldControl(name, field) {
   const id = `field-${name}`;
-  const create = takesFiles(field) ? filePicker : field.type === "messages" ? turnEditor : plainControl;
-  const control = create(field, { id, "aria-describedby": `${id}-hint` });
+  const control = makerOf(name, field)(field, { id, "aria-describedby": `${id}-hint` });
   const fallback = formatValue(field.default);
   const facts = joinFacts(range(field), fallback && fallback.length <= LONGEST_DEFAULT && `default ${fallback}`);
-  const help = field.help && field.help[0].toUpperCase() + field.help.slice(1);
+  const help = control.help ?? (field.help && field.help[0].toUpperCase() + field.help.slice(1));
   control.write(undefined);
   const element = make(
     "div",
     { class: "field", "data-type": field.type },
-    make("label", { for: id }, title(name)),
+    make("label", { for: id }, control.label ?? title(name)),
     control.element,
     make("p", { class: "hint", id: `${id}-hint` }, ...withCode(help), make("span", { class: "facts" }, facts)),
   );

@@ -1,20 +1,18 @@
 // Editing a conversation.
 
-import { make } from "./dom.js";
+import { make, reportInput } from "../base/dom.js";
+import { textOf } from "../base/words.js";
 
 const ROLES = ["user", "assistant", "system"];
 
-// In a text, a tag places a picture as an image part does.
-const asText = (content) => content?.map?.((part) => part.text ?? "<image>").join("") ?? content;
-
 /**
- * @param {import("./api.js").Field} field
+ * @param {import("../base/api.js").Field} field
  * @param {Record<string, string>} attributes
  * @returns {import("./fields.js").Control}
  */
 export function turnEditor(field, attributes) {
   const list = make("ol", { class: "turns" });
-  const changed = () => list.dispatchEvent(new Event("input", { bubbles: true }));
+  const changed = () => reportInput(list);
   const turns = () =>
     [...list.children].map((row) => ({
       role: row.querySelector("select").value,
@@ -33,7 +31,7 @@ export function turnEditor(field, attributes) {
       {},
       make("select", { "aria-label": "Speaker" }, ...speakers),
       make("button", { type: "button", class: "quiet", "aria-label": "Remove this turn", onclick }, "Remove"),
-      make("textarea", { "aria-label": "What they say", rows: 2 }, asText(content)),
+      make("textarea", { "aria-label": "What they say", rows: 2 }, textOf(content)),
     );
     return element;
   }

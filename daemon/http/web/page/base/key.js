@@ -2,14 +2,16 @@
 
 import { hasKey, setKey } from "./api.js";
 import { byId, setText } from "./dom.js";
+import { discardAll } from "./storage.js";
 
 const dialog = byId("sign-in");
 const forget = byId("forget-key");
 let entered = null;
 
 forget.hidden = !hasKey();
-forget.addEventListener("click", () => {
+forget.addEventListener("click", async () => {
   setKey(null);
+  await discardAll(); // the key's conversations and drafts must not be left for the next user
   location.reload();
 });
 

@@ -1,7 +1,7 @@
 // Pictures and texts as they form. Each request makes work for the daemon, so only a few that are in view are polled.
 
-import { request } from "./api.js";
-import { make } from "./dom.js";
+import { request } from "../base/api.js";
+import { make } from "../base/dom.js";
 
 const EVERY_MS = 600;
 const AT_ONCE = 4;
@@ -35,6 +35,6 @@ poll();
 
 /**
  * Makes a preview element, which updates itself while its parent's `data-state` is `running`.
- * @param {import("./api.js").Job} job
+ * @param {import("../base/api.js").Job} job
  */
 export const previewBox = (job) => make("div", { class: "preview", "data-job": job.id, "aria-hidden": "true" });

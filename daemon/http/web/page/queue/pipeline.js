@@ -1,7 +1,7 @@
 // A map with a row for each node and a column for each role. A job is a line along its route, and a marker where it is.
 
-import { byId, liveList, make, setText, setVariables } from "./dom.js";
-import { counted, joinFacts, hue, size } from "./words.js";
+import { byId, liveList, make, setText, setVariables } from "../base/dom.js";
+import { counted, joinFacts, hue, size } from "../base/words.js";
 
 const ROLES = ["vision", "text", "head", "vae"];
 const STATES = ["busy", "idle", "starting", "retiring", "down"];
@@ -12,7 +12,8 @@ const sum = (workers, member) => workers.reduce((total, worker) => total + (work
 
 function roleCell(role) {
   const [state, memory, held] = [make("b"), make("span"), make("span", { class: "visually-hidden" })];
-  const element = make("div", { class: "role-cell" }, make("span", { class: "visually-hidden" }, role), state, memory, held);
+  const label = make("span", { class: "visually-hidden" }, role);
+  const element = make("div", { class: "role-cell" }, label, state, memory, held);
   const update = (workers, jobs) => {
     const shown = STATES.find((name) => workers.some((worker) => worker.state === name)) ?? "absent";
     const restarts = sum(workers, "restarts");
@@ -87,12 +88,25 @@ const showNodes = liveList(byId("nodes"), (node) => node.name, nodeRow);
 const showLines = liveList(byId("routes"), ({ job }) => job.id, line);
 const showMarkers = liveList(byId("markers"), ({ job }) => job.id, marker);
 
+/** Whether the user has opened or folded the map. Until then it is folded on one machine. */
+let isChosen = false;
+
+function setOpen(isOpen) {
+  byId("pipeline").hidden = !isOpen;
+  byId("pipeline-toggle").ariaExpanded = isOpen;
+}
+
+byId("pipeline-toggle").addEventListener("click", () => {
+  isChosen = true;
+  setOpen(byId("pipeline").hidden);
+});
 byId("roles").append(...ROLES.map((role) => make("span", {}, role)));
 
-/** @param {import("./api.js").Status} status */
+/** @param {import("../base/api.js").Status} status */
 export function updatePipeline({ workers, jobs, machines, threads, memory, memory_limit: limit }) {
   const nodes = [...new Set(workers.map((worker) => worker.node))];
   const running = jobs.filter((job) => job.state === "running");
+  if (!isChosen) setOpen(machines !== 1);
   byId("map").hidden = !nodes.length;
   byId("pipeline-empty").hidden = nodes.length > 0;
   byId("routes").setAttribute("viewBox", `0 0 ${ROLES.length} ${nodes.length}`);
@@ -107,5 +121,6 @@ export function updatePipeline({ workers, jobs, machines, threads, memory, memor
   showLines(routes);
   showMarkers(routes);
   const use = memory > 0 && `${size(memory)}${limit ? ` of ${size(limit)}` : ""} reserved`;
-  setText(byId("pipeline-summary"), machines ? joinFacts(counted(machines, "node"), counted(threads, "thread"), use) : "");
+  const summary = machines ? joinFacts(counted(machines, "node"), counted(threads, "thread"), use) : "";
+  setText(byId("pipeline-summary"), summary);
 }

@@ -1,9 +1,9 @@
 // The running jobs and the next in line.
 
-import { change } from "./api.js";
-import { attempt, byId, confirmAction, liveList, make, setText, setVariables } from "./dom.js";
+import { change } from "../base/api.js";
+import { attempt, byId, confirmAction, liveList, make, setText, setVariables } from "../base/dom.js";
 import { previewBox } from "./previews.js";
-import { caption, joinFacts, duration, hue } from "./words.js";
+import { caption, joinFacts, duration, hue } from "../base/words.js";
 
 const HOLDS = { paused: "The queue is paused.", draining: "The queue is draining, so no more jobs start." };
 
@@ -56,7 +56,7 @@ function row(job) {
 
 const showRows = liveList(byId("queue"), (job) => job.id, row);
 
-/** @param {import("./api.js").Status} status */
+/** @param {import("../base/api.js").Status} status */
 export function updateQueue({ jobs, counts, queue, trouble }) {
   const [running, queued] = ["running", "queued"].map((state) => jobs.filter((job) => job.state === state));
   const unlisted = counts.queued - queued.length;

@@ -1,28 +1,32 @@
-// Choosing or dropping pictures, sounds and tensors. They are uploaded with the job, since the daemon forgets an unused upload.
+// Choosing or dropping pictures, sounds and tensors. They are uploaded with the job, as an unused upload expires.
 
-import { announce, make } from "./dom.js";
+import { announce, make, pictureOf, reportInput } from "../base/dom.js";
 
-/** @typedef {{name: string, file?: File, digest?: string}} Chosen with a digest if it comes from an earlier job */
+/** @typedef {{name: string, file?: File, digest?: string}} Chosen with a digest if it is an earlier job's file */
 
-// A file that misses its target would otherwise replace the page.
-for (const type of ["dragover", "drop"])
-  addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+export const PICTURE_TYPES = "image/png,image/jpeg,image/webp,image/avif,image/gif,image/bmp,image/tiff,.heic,.heif";
 
-function thumbnail(file) {
-  const url = URL.createObjectURL(file);
-  const release = () => URL.revokeObjectURL(url);
-  return make("img", { src: url, alt: "", onload: release, onerror: release });
+/** @param {File} file */
+export const chosenOf = (file) => ({ name: file.name, file });
+
+/**
+ * Returns the type of field that takes the file. Browsers give HEIC files no type.
+ * @param {File} file
+ */
+export function fieldTypeOf({ name, type }) {
+  if (type.startsWith("image/") || /\.hei[cf]$/i.test(name)) return "pictures";
+  return name.endsWith(".safetensors") ? "tensors" : /^(audio|video)\//.test(type) && "sound";
 }
 
 /**
- * @param {import("./api.js").Field} field
+ * @param {import("../base/api.js").Field} field
  * @param {Record<string, string>} attributes
  * @returns {import("./fields.js").Control} whose value is a list of Chosen
  */
 export function filePicker(field, attributes) {
   const multiple = field.max_count > 1;
   const { accept, what } = {
-    pictures: { accept: "image/png,image/jpeg,image/webp,image/avif,image/gif,image/bmp,image/tiff,.heic,.heif", what: multiple ? "pictures" : "a picture" },
+    pictures: { accept: PICTURE_TYPES, what: multiple ? "pictures" : "a picture" },
     sound: { accept: "audio/*,.m4a,.mp4,.webm", what: "a sound" },
     tensors: { accept: ".safetensors", what: "a safetensors file" },
   }[field.type];
@@ -34,25 +38,27 @@ export function filePicker(field, attributes) {
     const onclick = () => {
       write(chosen.filter((other) => other !== item));
       picker.focus();
+      reportInput(list);
     };
     return make(
       "li",
       {},
-      item.file?.type.startsWith("image/") && thumbnail(item.file),
+      field.type === "pictures" && item.file && pictureOf(item.file),
       make("span", {}, item.name),
       make("button", { type: "button", class: "quiet", "aria-label": `Remove ${item.name}`, onclick }, "Remove"),
     );
   }
 
   function write(items = []) {
-    chosen = items;
+    chosen = items.slice(0, field.max_count);
     list.replaceChildren(...chosen.map(row));
   }
 
   function add(files) {
-    const items = [...files].map((file) => ({ name: file.name, file }));
+    const items = [...files].map(chosenOf);
     if (!items.length) return;
-    write(multiple ? [...chosen, ...items] : items.slice(0, 1));
+    write(multiple ? [...chosen, ...items] : items);
+    reportInput(list);
     announce(`Chosen: ${chosen.map((item) => item.name).join(", ")}`);
   }
 
@@ -67,12 +73,13 @@ export function filePicker(field, attributes) {
       ondragover: () => zone.classList.add("over"),
       ondragleave: () => zone.classList.remove("over"),
       ondrop: (event) => {
+        event.preventDefault();
         zone.classList.remove("over");
         add(event.dataTransfer.files);
       },
     },
     picker,
-    make("span", { "aria-hidden": "true" }, make("b", {}, `Choose ${what}`), " or drop here"),
+    make("span", { "aria-hidden": "true" }, make("b", {}, `Choose ${what}`), ", drop or paste"),
   );
-  return { element: make("div", {}, zone, list), read: () => (chosen.length ? chosen : undefined), write };
+  return { element: make("div", {}, zone, list), read: () => (chosen.length ? chosen : undefined), write, add };
 }

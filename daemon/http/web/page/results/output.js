@@ -1,8 +1,9 @@
 // What a job made, as elements.
 
-import { request, urlOf } from "./api.js";
-import { make } from "./dom.js";
-import { caption } from "./words.js";
+import { request, urlOf } from "../base/api.js";
+import { make } from "../base/dom.js";
+import { markdown } from "../base/markdown.js";
+import { caption, counted, size, title } from "../base/words.js";
 
 // A thumbnail costs the daemon a process, so a small file is shown at full size.
 const THUMBNAIL_FROM_BYTES = 600_000;
@@ -29,14 +30,30 @@ function withPictures(text, pictures, isSmall) {
   });
 }
 
+function figure(value, ...notes) {
+  return make("div", { class: "figure" }, make("b", {}, value), ...notes.map((note) => make("span", {}, note)));
+}
+
+function tensors(job, result) {
+  if (job.task !== "score" || !job.token_count) return figure(size(result.size), "of tensors");
+  const perplexity = Math.exp(-job.logprob_sum / job.token_count);
+  const digits = { maximumSignificantDigits: 4, notation: perplexity < 1e6 ? "standard" : "scientific" };
+  return figure(
+    job.logprob_sum.toLocaleString("en", { maximumSignificantDigits: 4 }).replace("-", "−"),
+    "log-probability",
+    `of ${counted(job.token_count, "token")}`,
+    `perplexity ${perplexity.toLocaleString("en", digits)}`,
+  );
+}
+
 /**
- * @param {import("./api.js").Job} job a job that has ended
+ * @param {import("../base/api.js").Job} job
  * @param {boolean} isSmall for the gallery
  * @returns {HTMLElement[]}
  */
 export function output(job, isSmall) {
   if (job.state !== "done") {
-    const heading = make("strong", {}, job.state === "failed" ? "Failed" : "Cancelled");
+    const heading = make("strong", {}, title(job.state));
     return [make("div", { class: `prose ${job.state}` }, heading, job.error)];
   }
   const [first, ...rest] = job.results ?? [];
@@ -52,29 +69,11 @@ export function output(job, isSmall) {
       const player = make("audio", { src: urlOf(first), controls: true, preload, "aria-label": `Job ${job.id}` });
       return [make("div", { class: "sound" }, player)];
     }
-    case "tensors": {
-      const score = job.token_count ? `Logprob ${job.logprob_sum.toFixed(4)} over ${job.token_count} tokens. ` : "";
-      const file = make("i", {}, `A safetensors file of ${Math.ceil(first.size / 1024)} KB.`);
-      return [make("div", { class: "prose" }, score, file)];
-    }
+    case "tensors":
+      return [tensors(job, first)];
     case "page":
       return [prose(first, (text) => withPictures(text, others, isSmall))];
     default:
-      return first ? [prose(first, plain)] : [];
-  }
-}
-
-/**
- * Saves each of a job's results.
- * @param {import("./api.js").Job} job
- */
-export async function download(job) {
-  for (const [place, result] of job.results.entries()) {
-    const extension = { png: "png", sound: "wav", tensors: "safetensors" }[result.kind] ?? "txt";
-    // A link cannot carry the key that a text or a tensor needs.
-    const needsKey = !["png", "sound"].includes(result.kind);
-    const href = needsKey ? URL.createObjectURL(await (await request(urlOf(result))).blob()) : urlOf(result);
-    make("a", { href, download: `${job.task}-${job.id}${place ? `.${place}` : ""}.${extension}` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+      return first ? [prose(first, (text) => plain(text).map(markdown))] : [];
   }
 }
