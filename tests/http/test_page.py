@@ -150,7 +150,7 @@ def test_a_result_is_made_again_edited_saved_and_deleted(page, start_web):
     assert web.hashes(3) != [first]
 
     page.show(1)
-    page.click("#detail button", "Reuse the settings")
+    page.click("#detail button", "Reuse settings")
     page.find("#changed", "4 changed")
     page.click("#send")
     page.find('.card[data-id="4"]')
@@ -294,6 +294,8 @@ def test_a_picture_is_drawn_masked_edited_varied_and_talked_about(page, start_we
     page.fill(prompt="a blue square in the centre on white", seed=1)
     page.browser.refresh()
     page.find("#paint", "Change the mask")
+    assert page.find("#field-prompt").get_property("value") == "a blue square in the centre on white"
+    page.find("#estimate", "Takes")
     page.click("#send")
     page.show(2)
     before, after = (pixels_of(web, f"/v1/jobs/{job}/results/0") for job in (1, 2))

@@ -24,10 +24,11 @@ function showConnection(state, text) {
 }
 
 async function onConnection() {
+  const models = refreshModels();
   refreshGallery();
+  followAddress();
   try {
-    // What can be done with the job in the address depends on the models.
-    await refreshModels().finally(followAddress);
+    await models;
     showFilters();
     showChatModels();
     await showModels();

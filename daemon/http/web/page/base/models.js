@@ -5,7 +5,12 @@ import { eventsOf, json, request } from "./api.js";
 /** The answer of v1/models, as it was last read. */
 export const installed = { data: [], defaults: {}, adapters: [] };
 
-export const refreshModels = async () => Object.assign(installed, await json("v1/models"));
+let reading = Promise.resolve();
+
+export const refreshModels = () => (reading = json("v1/models").then((answer) => Object.assign(installed, answer)));
+
+/** Settles once `installed` is as fresh as it will be. */
+export const modelsAreRead = () => reading.catch(() => {});
 
 /** @param {string} [task] */
 export const modelsFor = (task) =>

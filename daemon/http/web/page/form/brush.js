@@ -97,6 +97,7 @@ const identityOf = (file) => file && `${file.name} ${file.size} ${file.lastModif
  */
 export function maskEditor(field, attributes) {
   const picker = filePicker(field, attributes);
+  picker.element.querySelector("b").textContent = "Choose a mask";
   const alert = make("p", { class: "alert", role: "alert" });
   const layers = make("span", { class: "masked" });
   const label = make("b");

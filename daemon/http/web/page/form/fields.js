@@ -60,6 +60,12 @@ function plainControl(field, attributes) {
   };
 }
 
+function helpOf({ help = "", presets }) {
+  // The rest of a preset's help lists its values, which the form fills in.
+  const wanted = presets ? help.split(";")[0] : help;
+  return wanted.charAt(0).toUpperCase() + wanted.slice(1);
+}
+
 function makerOf(name, field) {
   if (takesFiles(field)) return name === "mask" ? maskEditor : filePicker;
   return { messages: turnEditor, adapters: adapterPicker }[field.type] ?? plainControl;
@@ -76,7 +82,7 @@ export function fieldControl(name, field) {
   const control = makerOf(name, field)(field, { id, "aria-describedby": `${id}-hint` });
   const fallback = formatValue(field.default);
   const facts = joinFacts(range(field), fallback && fallback.length <= LONGEST_DEFAULT && `default ${fallback}`);
-  const help = control.help ?? (field.help && field.help[0].toUpperCase() + field.help.slice(1));
+  const help = control.help ?? helpOf(field);
   control.write(undefined);
   const element = make(
     "div",

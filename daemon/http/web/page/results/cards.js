@@ -1,10 +1,9 @@
 // A job or a batch, as a card of the gallery.
 
 import { linkTo } from "../base/address.js";
-import { json } from "../base/api.js";
 import { make, setText } from "../base/dom.js";
 import { caption, counted, duration, joinFacts } from "../base/words.js";
-import { isBatch, totalOf } from "./listing.js";
+import { isBatch, readJobs, totalOf } from "./listing.js";
 import { output } from "./output.js";
 import { selectionBox } from "./selection.js";
 
@@ -37,17 +36,17 @@ function batchCard(batch) {
   const element = frame(batch, mosaic, batch.label ?? `Batch ${batch.id}`, batch.id);
   let shown = null;
   async function refresh() {
-    const { jobs, counts, label, sweep } = await json(
-      `v1/jobs?batch=${batch.id}&state=done&order=oldest&limit=${JOBS_ON_A_BATCH}`,
-    );
+    const query = { batch: batch.id, state: "done,failed", order: "oldest" };
+    const { jobs, counts, label, sweep } = await readJobs(query, JOBS_ON_A_BATCH);
     const ids = jobs.map((job) => job.id).join();
     if (ids !== shown) mosaic.replaceChildren(...jobs.map((job) => make("div", {}, ...output(job, true))));
     shown = ids;
     const total = totalOf(counts);
     const progress = counts.done < total ? `${counts.done.toLocaleString("en")} of ` : "";
     setText(element.querySelector(".caption"), label ?? (jobs[0] ? caption(jobs[0]) : `Batch ${batch.id}`));
-    setText(element.querySelector(".hint"), joinFacts(batch.id, progress + counted(total, "job"), sweep && "sweep"));
-    return counts.queued + counts.running > 0 || counts.done < total;
+    const kind = counts.failed ? `${counts.failed} failed` : sweep && "sweep";
+    setText(element.querySelector(".hint"), joinFacts(batch.id, progress + counted(total, "job"), kind));
+    return counts.done < total;
   }
   let mayChange = true;
   const update = async () => {

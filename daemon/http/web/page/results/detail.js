@@ -3,6 +3,7 @@
 import { go, linkTo, onAddress } from "../base/address.js";
 import { change, json, remove, submit } from "../base/api.js";
 import { actionButton, attempt, byId, confirmAction, copy, isConfirmed, make, setText } from "../base/dom.js";
+import { modelsAreRead } from "../base/models.js";
 import { duration, title, formatValue } from "../base/words.js";
 import { download } from "./download.js";
 import { cardOf, neighbourOf } from "./gallery.js";
@@ -73,13 +74,14 @@ function actions(job) {
     make("span", { class: "gap" }),
     isDone && button("Run again", () => rerun(job, { kernels: job.record.kernels }), "quiet"),
     job.record.job.seed !== undefined && button("New seed", () => rerun(job, { seed: undefined }), "quiet"),
-    button("Reuse the settings", reuseSettings, "quiet"),
+    button("Reuse settings", reuseSettings, "quiet"),
     (isDone || hasStopped) && button("Delete", erase, "quiet danger"),
   ].filter(Boolean);
 }
 
 async function fetchJob(id) {
   if (!/^\d+$/.test(id)) throw new Error("A job's id is a number, such as 17.");
+  await modelsAreRead(); // what can be done with the job depends on them
   return json(`v1/jobs/${id}`);
 }
 

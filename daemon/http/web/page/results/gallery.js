@@ -3,7 +3,7 @@
 import { address, go, linkTo, onAddress } from "../base/address.js";
 import { announce, byId, liveList, make, setText, setVariables } from "../base/dom.js";
 import { installed, modelsFor } from "../base/models.js";
-import { counted, joinFacts, title } from "../base/words.js";
+import { caption, counted, joinFacts, title } from "../base/words.js";
 import { card, keyOfCard } from "./cards.js";
 import { isBatch, readBatches, readJobs, totalOf } from "./listing.js";
 import { clearSelection } from "./selection.js";
@@ -78,7 +78,8 @@ function showPage() {
   if (batch?.sweep) setVariables(list, { columns: columnCount(batch.sweep) });
   showItems(items);
   const swept = batch?.sweep && `sweep of ${Object.keys(batch.sweep).join(", ")}`;
-  setText(byId("batch-title"), joinFacts(`Batch ${view.batch}`, batch?.label));
+  const name = batch?.label ?? (batch?.jobs[0] && caption(batch.jobs[0]));
+  setText(byId("batch-title"), joinFacts(view.batch, name));
   const progress = batch && `${batch.counts.done} of ${counted(totalOf(batch.counts), "job")} done`;
   setText(byId("batch-facts"), joinFacts(progress, swept));
   const [heading, advice] = EMPTY[isSearch() && view.show !== "batches" ? "search" : view.show];

@@ -21,9 +21,10 @@ function settingsDown(sweep, row) {
 
 /**
  * Returns the cells in reading order. Each is a job or a `heading`, and a deleted job leaves an empty one.
- * @param {{sweep: Record<string, string[]>, sample_count: number, jobs: import("../base/api.js").Job[]}} batch
+ * @param {{sweep: Record<string, string[]>, sample_count: number, row_count: number, jobs: object[]}} batch
  */
-export function sweepCells({ sweep, sample_count: samples, jobs }) {
+export function sweepCells({ sweep, sample_count: samples, row_count: rows, jobs }) {
+  const hasSeveralPrompts = rows > Object.values(sweep).reduce((settings, each) => settings * each.length, 1);
   const [name, values] = Object.entries(sweep).at(-1);
   const lines = new Map();
   for (const job of jobs) {
@@ -36,7 +37,7 @@ export function sweepCells({ sweep, sample_count: samples, jobs }) {
     const job = line.find(Boolean);
     const heading = joinFacts(...settingsDown(sweep, job.row), samples > 1 && `sample ${job.sample + 1}`);
     return [
-      { key: `down ${job.batch} ${number}`, heading, note: name === "prompt" ? "" : caption(job) },
+      { key: `down ${job.batch} ${number}`, heading, note: hasSeveralPrompts ? caption(job) : "" },
       ...values.map((_, column) => line[column] ?? { key: `gap ${number} ${column}`, heading: "" }),
     ];
   };
