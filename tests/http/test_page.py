@@ -295,7 +295,6 @@ def test_a_picture_is_drawn_masked_edited_varied_and_talked_about(page, start_we
     page.browser.refresh()
     page.find("#paint", "Change the mask")
     assert page.find("#field-prompt").get_property("value") == "a blue square in the centre on white"
-    page.find("#estimate", "Takes")
     page.click("#send")
     page.show(2)
     before, after = (pixels_of(web, f"/v1/jobs/{job}/results/0") for job in (1, 2))

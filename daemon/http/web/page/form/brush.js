@@ -106,6 +106,7 @@ export function maskEditor(field, attributes) {
 
   async function edit() {
     const [picture] = shown;
+    button.focus(); // the focus comes back here when the brush closes
     if (!(await paint(picture, picker.read()?.[0].strokes))) return;
     const png = await exportMask();
     const file = png && new File([png], "mask.png", { type: png.type });
