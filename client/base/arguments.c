@@ -88,9 +88,11 @@ static bool read_flag(Arguments *arguments, const char *flag, const char *next, 
 static bool check_operands(const Arguments *arguments, Error *error) {
     const Command *command = arguments->command;
     if (arguments->operand_count > command->max_operands)
-        return refuse(error, "unexpected argument \"%.60s\"; %s", arguments->operands[command->max_operands],
-                      command->takes_job ? "put quotes around a prompt of several words, and give pictures with --image"
-                                         : "see --help");
+        return refuse(
+            error, "unexpected argument \"%.60s\"; %s", arguments->operands[command->max_operands],
+            command->takes_job
+                ? "put quotes around a prompt of several words, and give pictures with --image and a model with --model"
+                : "see --help");
     return arguments->options[OPTION_HELP] || arguments->operand_count >= command->min_operands ||
            refuse(error, "too few arguments; the form is latent %s %s", command->name, command->operands);
 }

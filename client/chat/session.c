@@ -77,6 +77,7 @@ static bool take_settings(Chat *chat, Error *error) {
     if (has_prompt) chat->first_message = must_copy(json_text(json_get(built, "job"), "prompt", ""));
     json_set_text(job, "task", "ask");
     json_set_text(job, "model", spec->model);
+    cJSON_DeleteItemFromObjectCaseSensitive(job, "precision"); // a new preset replaces it
     json_set_text(job, "precision", spec->precision);
     json_free(&chat->arguments.fields);
     chat->arguments.fields = cJSON_CreateObject();
@@ -253,6 +254,8 @@ bool chat_imagine(Chat *chat, const char *text, Error *error) {
     if (!chat_can(chat, "imagine", NULL))
         return refuse(error, "%s does not draw; chat with a model that does, such as starter or harmon-0.5b",
                       chat->spec.model);
+    if (text_starts_with(text, "--") || text_starts_with(text, "-o "))
+        return refuse(error, "the prompt goes first, as in /imagine a fox --seed 7");
     const char *flags = find_flags(text);
     OWNED_TEXT char *prompt = must_format("%.*s", (int)(flags - text), text);
     wordexp_t words;

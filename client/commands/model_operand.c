@@ -7,6 +7,7 @@
 #include "client/hub/catalogue.h"
 #include "client/models/installed.h"
 #include "proto/job/job.h"
+#include "proto/util/file.h"
 
 // With any of these, a lone operand is the prompt, whatever it says.
 static bool says_what_to_run(const Arguments *arguments) {
@@ -30,14 +31,24 @@ static void move_to_option(Arguments *arguments, const cJSON *outline) {
         arguments->command = command_named(is_for_chat(arguments) ? "chat" : "ask");
 }
 
+// An installed model counts even if it is damaged, but a file or a folder only if it holds a model.
+static bool names_model(const char *name, const cJSON *outline) {
+    if (file_exists(name)) return json_get(outline, "tasks") != NULL;
+    return outline || catalogue_named(name) || (strchr(name, ':') && catalogue_near(name));
+}
+
 bool model_operand_take(Arguments *arguments, Error *error) {
     const char *name = arguments->operands[0];
     bool has_two = arguments->operand_count == 2;
-    bool may_be_model =
-        name && !strchr(name, ' ') && !arguments->options[OPTION_MODEL] && (has_two || !says_what_to_run(arguments));
+    bool may_be_model = name && *name && !strchr(name, ' ') && !arguments->options[OPTION_MODEL] &&
+                        (has_two || !says_what_to_run(arguments));
     Error missing = {0};
     OWNED_JSON cJSON *outline = may_be_model ? installed_describe(arguments, name, "outline", &missing) : NULL;
-    if (json_get(outline, "tasks") || (may_be_model && catalogue_named(name))) {
+    if (missing.kind != ERROR_NONE && missing.kind != ERROR_INPUT) {
+        error_forward(error, &missing);
+        return false;
+    }
+    if (may_be_model && names_model(name, outline)) {
         move_to_option(arguments, outline);
         return true;
     }

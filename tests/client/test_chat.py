@@ -219,3 +219,13 @@ def test_a_long_history_is_cut_to_its_end(start_chat, tiny):
     (CHATS / "history.jsonl").write_text("".join(f'"{number}"\n' for number in range(2000)))
     start_chat(tiny, *BRIEF).enter(UP * 2)
     assert (CHATS / "history.jsonl").read_text().split() == [f'"{number}"' for number in [*range(1000, 2000), 1998]]
+
+
+@pytest.mark.slow
+@pytest.mark.own_daemon
+def test_a_chat_goes_on_with_a_daemon_on_another_machine(start_coordinator, join, sanitized):
+    coordinator = start_coordinator()
+    join(coordinator, "node")
+    chat = ["chat", "starter", *BRIEF, "--server", coordinator.invite("client")]
+    assert sanitized.run(*chat, stdin=b"one\ntwo\n").stdout.count(b"\n") == 2
+    assert said() == ["one", "two"]

@@ -95,6 +95,7 @@ ADVICE = [
     ),
     (["run", "smollm2"], "`latent pull smollm2`"),
     (["run", "smollm2:135m", "Hello"], "`latent pull smollm2`"),
+    (["run", "qwen2.5:0.5b"], "`latent pull qwen2.5-0.5b`"),
     (["inspect", "harmon"], "`latent pull harmon-0.5b`"),
     (["pull", "smolvml"], "did you mean smolvlm?"),
     (["run", "a", "fox"], "put quotes around a prompt"),
