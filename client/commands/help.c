@@ -69,7 +69,10 @@ static void print_field(EntryPrinter *print, const cJSON *field) {
     OWNED_TEXT char *safe_default = text_escape(default_text, strlen(default_text), ESCAPE_ALL);
     const char *label = json_flag(field, "required") ? "; required" : "";
     if (*default_text) label = "; default: ";
-    OWNED_TEXT char *text = must_format("%s (%s%s%s)", json_text(field, "help", ""), range, label, safe_default);
+    const cJSON *other = json_get(field, CONVERSATION_DEFAULT);
+    OWNED_TEXT char *in_conversation = other ? must_format("; with --messages: %g", other->valuedouble) : must_copy("");
+    OWNED_TEXT char *text =
+        must_format("%s (%s%s%s%s)", json_text(field, "help", ""), range, label, safe_default, in_conversation);
     print(flag, text);
 }
 

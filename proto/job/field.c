@@ -140,6 +140,7 @@ static bool is_utf8_text(const cJSON *value) {
 
 // Checks a turn's content, and adds the length of its text to `*size`.
 static cJSON *check_content(const cJSON *content, size_t *size) {
+    if (cJSON_IsNull(content)) return cJSON_CreateString("");
     if (is_utf8_text(content)) {
         *size += strlen(content->valuestring);
         return cJSON_CreateString(content->valuestring);

@@ -79,6 +79,9 @@ static bool fill_field(cJSON *resolved, const cJSON *task, const cJSON *field, c
         return refuse_field(error, field->string, "%s needs the field %s too: %s", field->string, needed,
                             json_text(json_get(json_get(task, "fields"), needed), "help", ""));
     if (!given) given = json_get(json_get(job_preset(task, all_given), "fields"), field->string);
+    // Every record has a temperature, so repeating one takes none of these.
+    if (!given && json_get(all_given, "messages") && !json_get(all_given, "temperature"))
+        given = json_get(field, CONVERSATION_DEFAULT);
     if (!given) given = json_get(field, "default");
     if (given) {
         json_set_copy(resolved, field->string, given);

@@ -10,6 +10,9 @@ enum { RUN_PRIORITY = 1 };
 // The default quality of a JPEG or WebP result. Lower values give smaller, lossier files.
 enum { BEST_QUALITY = 100 };
 
+// A field's member in a description: its default for a job that has `messages` and gives no `temperature`.
+#define CONVERSATION_DEFAULT "conversation_default"
+
 // Finds the task called `name` in a model's description, or the first task if `name` is NULL.
 const cJSON *job_find_task(const cJSON *description, const char *name, Error *error);
 

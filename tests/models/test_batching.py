@@ -126,7 +126,7 @@ def test_messages_are_spelt_as_chatml_with_pictures_in_the_first_turn(sanitized,
     )
     assert np.array_equal(ids("--messages", json.dumps(turns)), expected)
     assert np.array_equal(ids("C?", "--messages", json.dumps(turns[:2])), expected)
-    for bad, said in [(turns[:2], "not the user's; add a prompt"), ([turns[0] | {"name": "x"}], "a JSON list of")]:
+    for bad, said in [([], "nothing to answer; add a prompt"), ([turns[0] | {"name": "x"}], "a JSON list of")]:
         assert said in sanitized.refusal("ask", "--messages", json.dumps(bad), "-m", tiny)
 
 

@@ -109,7 +109,11 @@ def test_a_chat_over_http_keeps_its_pictures_in_place(start_web):
 
     web = start_web(models={"smolvlm": checkpoint("tiny", "smolvlm")})
     question = text("Is an <image> tag in this?")
-    chat = {"model": "smolvlm", "messages": conversation([part("a.png"), text("Look.")], [question, part("b.png")])}
+    chat = {
+        "model": "smolvlm",
+        "temperature": 0,
+        "messages": conversation([part("a.png"), text("Look.")], [question, part("b.png")]),
+    }
     response = web.post("/v1/chat/completions", chat | {"max_tokens": 6} | SIZES["smolvlm"])
     placed = conversation([IMAGE, text("Look.")], [question, IMAGE])
     (job,) = web.jobs(full=True)

@@ -3,6 +3,7 @@
 #include "proto/job/adapters.h"
 #include "proto/job/job.h"
 #include "workers/describe/adapter.h"
+#include "workers/describe/conversations.h"
 #include "workers/describe/identity.h"
 #include "workers/describe/inventory.h"
 #include "workers/describe/presets.h"
@@ -48,6 +49,7 @@ static bool apply_task_defaults(cJSON *description, const cJSON *defaults, Error
         if (json_get(field, "role") || json_text_is(field, "type", "adapters"))
             return refuse(error, "%s names files and cannot have a default", field->string);
         if (!field_set_default(field, value, error)) return false;
+        cJSON_DeleteItemFromObjectCaseSensitive(field, CONVERSATION_DEFAULT);
     }
     return true;
 }
@@ -84,6 +86,7 @@ static void remove_unavailable_tasks(cJSON *description, const Model *model) {
 static cJSON *outline(const Model *model, Error *error) {
     cJSON *description = family_describe(model->family);
     OWNED_JSON cJSON *defaults = cJSON_CreateObject();
+    conversations_describe(description, model);
     if (model->family->adapt) model->family->adapt(model, description);
     if (model->family->read_defaults) model->family->read_defaults(model, defaults);
     if (apply_defaults(description, defaults, model->config_path, error)) apply_settings(description, model, error);

@@ -87,6 +87,9 @@ Sampling job_sampling(const Job *job, int position) {
         .repetition_penalty = (float)job->repetition_penalty,
         .top_k = job->top_k,
         .top_p = fmaxf((float)job->top_p, FLT_MIN), // to the operation, 0 is all
+        .min_p = (float)job->min_p,
+        .presence_penalty = (float)job->presence_penalty,
+        .frequency_penalty = (float)job->frequency_penalty,
         .stream = random_stream(job->seed, RANDOM_TOKEN),
         .position = position,
     };

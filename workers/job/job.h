@@ -29,7 +29,7 @@ typedef struct {
 
     uint64_t seed;
     int steps, max_tokens, top_k, window;
-    double cfg, temperature, top_p, repetition_penalty;
+    double cfg, temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
 
     bool predates_a_field; // it was stored without a field that has `if_unrecorded`, and keeps its earlier result
     const void *params;    // the task's own struct, with the fields that only its family has

@@ -281,6 +281,10 @@ typedef struct {
     // distribution is the same, but a small change in the logits seldom changes the token.
     bool uses_gumbel;
     Tensor probabilities; // receives the distribution that is sampled from
+    float min_p;          // a token stays if its probability is at least this share of the likeliest one's
+    // After the repetition penalty, a token that these I32 ids hold n > 0 times loses presence + n * frequency.
+    Tensor generated;
+    float presence_penalty, frequency_penalty;
 } Sampling;
 
 enum { NO_TOKEN = -1 };

@@ -25,9 +25,13 @@ static void distribution(double *shares, const float *logits, const float *mask,
                                    : 0;
     }
     for (int id = 0; id < IDS; id++) {
-        double better = 0;
-        for (int other = 0; other < IDS; other++) better += weights[other] > weights[id] ? weights[other] : 0;
-        kept += shares[id] = better / total <= sampling.top_p ? weights[id] : 0;
+        double better = 0, largest = 0;
+        for (int other = 0; other < IDS; other++) {
+            better += weights[other] > weights[id] ? weights[other] : 0;
+            largest = fmax(largest, weights[other]);
+        }
+        kept += shares[id] =
+            better / total <= sampling.top_p && weights[id] >= sampling.min_p * largest ? weights[id] : 0;
     }
     for (int id = 0; id < IDS; id++) shares[id] /= kept;
 }
@@ -58,12 +62,40 @@ static void draws_follow_their_probabilities(void **state) {
                              .top_p = trial % 7 ? (float)(0.001 + 0.99 * next_uniform()) : 1,
                              .mask = mask,
                              .uses_gumbel = trial % 4 >= 2,
-                             .probabilities = probabilities};
+                             .probabilities = probabilities,
+                             .min_p = trial % 11 < 5 ? (float)(trial % 11 + 1) / 5 : 0};
         double shares[IDS];
         distribution(shares, logits, allowed, sampling);
         sample(ops, logits, IDS, sampling);
         assert_close(ops, probabilities, shares, 1e-6);
         if (trial < 8) assert_frequencies(ops, logits, sampling, shares);
+    }
+}
+
+static void penalties_count_the_generated_tokens(void **state) {
+    Ops *ops = ((Rig *)*state)->ops;
+    enum { MANY_IDS = 700, GENERATED = 300 };
+    for (int trial = 0; trial < 4; trial++) {
+        float logits[MANY_IDS];
+        int32_t ids[GENERATED], counts[MANY_IDS] = {0};
+        for (int id = 0; id < MANY_IDS; id++) logits[id] = (float)(2 * next_uniform());
+        for (int i = 0; i < GENERATED; i++) counts[ids[i] = 7 * next_int(0, MANY_IDS / 7 - 1)]++;
+        OWNED Tensor generated = tensor_indices(ops, ids, GENERATED), probabilities = tensor_new(ops, 1, MANY_IDS);
+        Sampling sampling = {1,
+                             1.5F,
+                             generated,
+                             .probabilities = probabilities,
+                             .generated = generated,
+                             .presence_penalty = trial % 2 ? 0.75F : 0,
+                             .frequency_penalty = trial / 2 ? -0.25F : 0};
+        double shares[MANY_IDS], total = 0;
+        for (int id = 0; id < MANY_IDS; id++)
+            total += shares[id] = exp(counts[id] == 0 ? logits[id]
+                                                      : logits[id] / 1.5 - sampling.presence_penalty -
+                                                            counts[id] * (double)sampling.frequency_penalty);
+        for (int id = 0; id < MANY_IDS; id++) shares[id] /= total;
+        sample(ops, logits, MANY_IDS, sampling);
+        assert_close(ops, probabilities, shares, 1e-6);
     }
 }
 
@@ -116,6 +148,7 @@ static void the_nearest_row_is_found_in_f32(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(draws_follow_their_probabilities),
+        cmocka_unit_test(penalties_count_the_generated_tokens),
         cmocka_unit_test(a_gumbel_draw_usually_survives_a_small_change_of_the_logits),
         cmocka_unit_test(the_likeliest_allowed_token_is_the_first_of_its_ties),
         cmocka_unit_test(the_nearest_row_is_found_in_f32),

@@ -343,6 +343,7 @@ void op_denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tensor n
 void op_sample_token(Ops *ops, Tensor id, Tensor logits, Sampling sampling) {
     assert(is_index_column(id, 1) && logits.rows == 1);
     assert(!tensor_present(sampling.penalised) || is_index_column(sampling.penalised, sampling.penalised.rows));
+    assert(!tensor_present(sampling.generated) || is_index_column(sampling.generated, sampling.generated.rows));
     assert(absent_or_like(sampling.mask, logits) && absent_or_like(sampling.probabilities, logits));
     if (should_run(ops, logits)) ops->backend->sample_token(ops, id, logits, sampling);
 }

@@ -72,6 +72,7 @@ static const Field *const ASK_FIELDS[] = {
     &MESSAGES_FIELD,
     FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED),
     DECODING("reason before answering", "the longest answer"),
+    ANSWER_SAMPLING_FIELDS,
     &TOP_LOGPROBS_FIELD,
     &TOKEN_PRESET_FIELD,
     RESIZING,

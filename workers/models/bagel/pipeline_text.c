@@ -134,7 +134,7 @@ static void start_turn(const TextModel *text, Sequence *sequence) {
     sequence_append_token(sequence, tokenizer_added_id(text->tokenizer, START_OF_TURN));
 }
 
-// One PLACEHOLDER_TOKEN stands for each picture.
+// The turns, and the start of the answer. One PLACEHOLDER_TOKEN stands for each picture.
 static void encode_conversation(Attempt *attempt, const Backbone *backbone, TokenIds *ids) {
     OWNED_JSON cJSON *turns = chat_turns_in_parts(attempt, "");
     if (params_of(attempt->job)->think) encode_turn(attempt, backbone, REASON, ids);
@@ -151,6 +151,10 @@ static void encode_conversation(Attempt *attempt, const Backbone *backbone, Toke
             if (!turn->next) trace_ids(attempt, "prompt_ids", ids->ids + first, ids->count - first);
         }
     }
+    if (!attempt_failed(attempt) && chat_continues_answer(attempt->job))
+        ids->count--; // the END_OF_TURN
+    else
+        token_ids_add(ids, tokenizer_added_id(backbone->text.tokenizer, START_OF_TURN));
 }
 
 void bagel_answer(Attempt *attempt, void *self) {
@@ -162,12 +166,12 @@ void bagel_answer(Attempt *attempt, void *self) {
     if (given.count > MAX_DECODED_TOKENS)
         refuse(&attempt->error, "the answer has %d tokens, past the limit of %d; shorten it", given.count,
                MAX_DECODED_TOKENS);
-    int tokens = prompt.count + job->images.count * max_siglip_block(job, backbone) + 1 +
+    int tokens = prompt.count + job->images.count * max_siglip_block(job, backbone) +
                  (job_scores(job) ? given.count : max_tokens(job));
     if (!admit(attempt, backbone, tokens)) return;
 
     OWNED_SEQUENCE Sequence sequence = sequence_new(attempt->ops, &backbone->text.language);
-    for (int i = 0, picture = 0; i < prompt.count; i++) {
+    for (int i = 0, picture = 0; i < prompt.count - 1; i++) {
         if (prompt.ids[i] != PLACEHOLDER_TOKEN)
             sequence_append_token(&sequence, prompt.ids[i]);
         else if (!prefill_picture(attempt, backbone, &sequence, SIGLIP_PATCHES, picture++))
@@ -175,7 +179,7 @@ void bagel_answer(Attempt *attempt, void *self) {
     }
     if (!prefill(attempt, &sequence)) return;
     trace_context(attempt, &sequence);
-    start_turn(&backbone->text, &sequence);
+    sequence_append_token(&sequence, prompt.ids[prompt.count - 1]);
     if (job_scores(job))
         score_and_finish(attempt, &sequence, &backbone->text.language.head, 0, &given);
     else

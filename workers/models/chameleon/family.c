@@ -44,6 +44,7 @@ static const Field *const ASK_FIELDS[] = {
     FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED),
     TEXT_LIMITS,
     SAMPLING("true"),
+    ANSWER_SAMPLING_FIELDS,
     &TOP_LOGPROBS_FIELD,
     &ALPHA_FIELD,
     NULL,

@@ -43,7 +43,8 @@ static TokenIds tokenize(Attempt *attempt, const Chameleon *model) {
             for (int i = 0; i < model->side * model->side; i++) token_ids_add(&ids, PLACEHOLDER_TOKEN);
             token_ids_add(&ids, model->picture_end);
         }
-        if (turn->next || params->end_turn) token_ids_add(&ids, model->end_of_turn);
+        if (turn->next || (params->end_turn && !chat_continues_answer(attempt->job)))
+            token_ids_add(&ids, model->end_of_turn);
     }
     return ids;
 }
@@ -240,11 +241,13 @@ static bool next_text_token(Attempt *attempt, Generation *generation, int32_t *i
                checkpoint_reject(attempt);
     }
     OWNED Tensor seen = tensor_indices(attempt->ops, full->tokens.ids, full->tokens.count);
+    OWNED Tensor generated = tensor_indices(attempt->ops, generation->sampled.ids, generation->sampled.count);
     Request request = {{full},
                        .head = &model->language.head,
                        .sampling = job_sampling(attempt->job, generation->sampled.count),
                        .logprobs = &generation->logprobs};
     request.sampling.penalised = seen;
+    request.sampling.generated = generated;
     request.sampling.mask = tensor_rows(model->text_masks, allows_picture ? 1 : 0, 1);
     if (!run(attempt, &request, "answer", TEXT_TEMPERATURE)) return false;
     if (generation->sampled.count == 0)
@@ -272,8 +275,8 @@ static bool generate_text(Attempt *attempt, Generation *generation) {
             text_stream_report_token(&generation->stream, attempt, model->tokenizer, &generation->logprobs,
                                      generation->sampled.count - 1, false);
         if (is_new) {
-            text_stream_write(&generation->stream, attempt, bytes, size, is_last);
             attempt_progress(attempt, "token", length, limit, UNKNOWN_FRACTION);
+            text_stream_write(&generation->stream, attempt, bytes, size, is_last);
             save(attempt, generation);
         } else {
             text_stream_skip(&generation->stream, bytes, size);
@@ -310,6 +313,7 @@ void chameleon_imagine(Attempt *attempt, void *self) {
 void chameleon_ask(Attempt *attempt, void *self) {
     OWNED_GENERATION Generation generation;
     if (!start(attempt, self, MAKES_TEXT, &generation)) return;
+    attempt_usage(attempt, generation.prompt_length, generation.saved.count, false);
     generate_text(attempt, &generation);
     attempt_keep(attempt, &generation.sequence.branches[BRANCH_FULL]);
     end_text(attempt, &generation);

@@ -38,8 +38,11 @@ static void ask(Attempt *attempt, void *self) {
     OWNED_JSON cJSON *turns = chat_turns(attempt);
     OWNED_MARKED_TEXT MarkedText prompt = {0};
     OWNED_IDS TokenIds ids = {0};
-    if (template_render(llama->text.template, llama->own_system, params->system, turns, &prompt, &attempt->error) &&
-        prompt_encode(llama->text.tokenizer, attempt, &prompt, &ids) && answer_admit(attempt, &llama->text, ids.count))
+    if (attempt_failed(attempt) ||
+        !template_render(llama->text.template, llama->own_system, params->system, turns, &prompt, &attempt->error))
+        return;
+    chat_reopen_answer(attempt->job, &prompt);
+    if (prompt_encode(llama->text.tokenizer, attempt, &prompt, &ids) && answer_admit(attempt, &llama->text, ids.count))
         answer_prompt(attempt, &llama->text, &ids, (Tensor){0});
 }
 

@@ -81,6 +81,7 @@ static int sample_from(float *logits, float *spare, int count, int argmax, Sampl
     if (sampling.top_p > 0 && sampling.top_p < 1)
         total =
             zero_below(weights, count, find_cutoff(memcpy(spare, weights, bytes), count, sampling.top_p * total, true));
+    if (sampling.min_p > 0) total = zero_below(weights, count, sampling.min_p); // the likeliest token's weight is 1
     float *probabilities = floats_of(sampling.probabilities).data;
     for (int id = 0; probabilities && id < count; id++) probabilities[id] = (float)(weights[id] / total);
     if (sampling.uses_gumbel) return first_to_arrive(weights, count, sampling);
@@ -90,6 +91,17 @@ static int sample_from(float *logits, float *spare, int count, int argmax, Sampl
         if (left < 0) return id;
     }
     return argmax;
+}
+
+// The presence and frequency penalties. `counts` is scratch, as long as the logits.
+static void penalise_generated(float *logits, float *counts, int count, Sampling sampling) {
+    memset(counts, 0, count * sizeof(float));
+    for (int row = 0; row < sampling.generated.rows; row++) {
+        int id = *index_at(sampling.generated, row);
+        if (id >= 0 && id < count) counts[id]++;
+    }
+    for (int id = 0; id < count; id++)
+        if (counts[id] > 0) logits[id] -= sampling.presence_penalty + counts[id] * sampling.frequency_penalty;
 }
 
 void cpu_sample_token(Ops *ops, Tensor id, Tensor logits, Sampling sampling) {
@@ -104,6 +116,8 @@ void cpu_sample_token(Ops *ops, Tensor id, Tensor logits, Sampling sampling) {
             adjusted[seen] =
                 raw[seen] > 0 ? raw[seen] / sampling.repetition_penalty : raw[seen] * sampling.repetition_penalty;
     }
+    if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0)
+        penalise_generated(adjusted, adjusted + logits.cols, logits.cols, sampling);
     int argmax = 0;
     for (int i = 0; i < logits.cols; i++) {
         if (!isfinite(adjusted[i])) {

@@ -143,9 +143,9 @@ KERNEL kernel_denoise(const Denoise *denoise);
 // sampling.cu
 
 typedef struct {
-    View id, logits, penalised, mask, probabilities;
-    float *weights; // scratch, as long as the logits
-    float temperature, repetition_penalty, top_p;
+    View id, logits, penalised, generated, mask, probabilities;
+    float *weights, *counts; // scratch, each as long as the logits
+    float temperature, repetition_penalty, presence_penalty, frequency_penalty, top_p, min_p;
     int top_k;
     bool uses_gumbel;
     uint64_t stream;

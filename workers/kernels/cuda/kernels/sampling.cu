@@ -7,6 +7,18 @@ DEVICE int block_argmax(float score, int place, int none) {
     return block_min(score == (float)block_reduce(score, REDUCE_MAX) ? place : none);
 }
 
+// The presence and frequency penalties. Each thread counts only the ids that it owns, so none needs an atomic.
+DEVICE void penalise_generated(const SampleToken *c) {
+    int count = c->logits.cols;
+    for (int id = THREAD; id < count; id += THREADS) c->counts[id] = 0;
+    for (int row = 0; row < c->generated.rows; row++) {
+        int id = *index_of(c->generated, row);
+        if (id >= 0 && id < count && id % THREADS == THREAD) c->counts[id]++;
+    }
+    for (int id = THREAD; id < count; id += THREADS)
+        if (c->counts[id] > 0) c->weights[id] -= c->presence_penalty + c->counts[id] * c->frequency_penalty;
+}
+
 // Penalises and masks the logits, and returns their argmax, or NO_TOKEN if a logit is not finite.
 DEVICE int adjust_logits(const SampleToken *c) {
     int count = c->logits.cols, argmax = 0, are_finite = 1;
@@ -19,6 +31,7 @@ DEVICE int adjust_logits(const SampleToken *c) {
             c->weights[seen] = raw[seen] > 0 ? raw[seen] / c->repetition_penalty : raw[seen] * c->repetition_penalty;
     }
     __syncthreads();
+    if (c->presence_penalty != 0 || c->frequency_penalty != 0) penalise_generated(c);
     float largest = -INFINITY;
     for (int id = THREAD; id < count; id += THREADS) {
         if (!isfinite(c->weights[id])) are_finite = 0;
@@ -102,6 +115,7 @@ DEVICE int sample_from(const SampleToken *c, int argmax) {
     double total = zero_below(weights, count, 0);
     if (c->top_p > 0 && c->top_p < 1)
         total = zero_below(weights, count, find_cutoff(weights, count, c->top_p * total, true));
+    if (c->min_p > 0) total = zero_below(weights, count, radix_key(c->min_p)); // the likeliest token's weight is 1
     for (int id = THREAD; c->probabilities.data && id < count; id += THREADS)
         floats_of(c->probabilities, 0)[id] = (float)(weights[id] / total);
     if (c->uses_gumbel) return first_to_arrive(c);

@@ -104,13 +104,14 @@ static void denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tens
 }
 
 static void sample_token(Ops *ops, Tensor id, Tensor logits, Sampling sampling) {
-    OWNED Tensor weights = tensor_new(ops, 1, logits.cols);
+    OWNED Tensor weights = tensor_new(ops, 1, logits.cols), counts = tensor_new(ops, 1, logits.cols);
     Grid block = {1, 1, min_int(round_up(ceil_div(logits.cols, VEC8), WARP), MAX_BLOCK_THREADS)};
     LAUNCH(GPU, kernel_sample_token, block,
-           (SampleToken){VIEW(id), VIEW(logits), VIEW(sampling.penalised), VIEW(sampling.mask),
-                         VIEW(sampling.probabilities), (float *)VIEW(weights).data, sampling.temperature,
-                         sampling.repetition_penalty, sampling.top_p, sampling.top_k, sampling.uses_gumbel,
-                         sampling.stream, sampling.position});
+           (SampleToken){VIEW(id), VIEW(logits), VIEW(sampling.penalised), VIEW(sampling.generated),
+                         VIEW(sampling.mask), VIEW(sampling.probabilities), (float *)VIEW(weights).data,
+                         (float *)VIEW(counts).data, sampling.temperature, sampling.repetition_penalty,
+                         sampling.presence_penalty, sampling.frequency_penalty, sampling.top_p, sampling.min_p,
+                         sampling.top_k, sampling.uses_gumbel, sampling.stream, sampling.position});
     queue_launch(GPU); // end the command buffer here, so that every token has the same one
 }
 

@@ -6,6 +6,11 @@ const Field ANSWER_ENDS_FIELD = {
     JOB(answer_ends, OPTIONAL_BOOLEAN),
     .help = "false scores only the start of an answer; otherwise the token that ends it is scored too"};
 
+// The template has already written that space before an answer that is continued.
+static bool owes_first_space(const Attempt *attempt, const TextModel *text) {
+    return text->drops_first_space && !chat_continues_answer(attempt->job);
+}
+
 bool answer_given_tokens(Attempt *attempt, const TextModel *text, TokenIds *tokens) {
     const Job *job = attempt->job;
     if (!score_check_choice(attempt)) return false;
@@ -15,7 +20,8 @@ bool answer_given_tokens(Attempt *attempt, const TextModel *text, TokenIds *toke
         tensor_file_read_ids(attempt, layout, tokens);
         return !attempt_failed(attempt);
     }
-    OWNED_TEXT char *written = must_format("%s%s", text->drops_first_space && *job->answer ? " " : "", job->answer);
+    OWNED_TEXT char *written =
+        must_format("%s%s", owes_first_space(attempt, text) && *job->answer ? " " : "", job->answer);
     if (!prompt_encode_text(text->tokenizer, attempt, written, tokens)) return false;
     int32_t stop = text->stops.ids[text->stops.count - 1];
     if (!job->answer_ends.is_given || job->answer_ends.value) token_ids_add(tokens, stop);
@@ -92,7 +98,7 @@ static void answer_free(Answer *answer) {
 // Reports token number `index`, unless it is a stop, and returns what it adds to the text.
 static const char *take_token(Attempt *attempt, const Answer *answer, int index, size_t *size) {
     const TextModel *text = answer->text;
-    bool drops_space = text->drops_first_space && index == 0;
+    bool drops_space = index == 0 && owes_first_space(attempt, text);
     if (!text_model_stops_at(text, answer->ids.ids[index]))
         text_stream_report_token(&answer->stream, attempt, text->tokenizer, answer->logprobs, index, drops_space);
     const char *bytes = text_model_bytes(text, answer->ids.ids[index], size);
@@ -121,7 +127,7 @@ static bool decode_token(Attempt *attempt, Sequence *sequence, Answer *answer) {
                        .head = &answer->text->language.head,
                        .sampling = job_sampling(attempt->job, answer->ids.count),
                        .logprobs = answer->logprobs};
-    request.sampling.penalised = so_far;
+    request.sampling.penalised = request.sampling.generated = so_far;
     if (!attempt_run(attempt, &request)) return false;
     trace_matrix(attempt, "hidden", UNNUMBERED, sequence->output);
     trace_matrix(attempt, "logits", UNNUMBERED, sequence->logits);
@@ -141,6 +147,7 @@ static bool decode(Attempt *attempt, const TextModel *text, Sequence *sequence, 
     const TokenIds *ids = &answer.ids;
     if (!resume(attempt, &answer, max_tokens)) return false;
     sequence_append(sequence, ids->ids, ids->count);
+    if (kind == ANSWER) attempt_usage(attempt, prompt_length, ids->count, false);
 
     bool has_stopped = false;
     for (bool is_last = false; !is_last;) {

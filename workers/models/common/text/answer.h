@@ -12,7 +12,7 @@
         FIELD(TOP_K, .default_value = "0"), FIELD(TOP_P, .default_value = "1"),                       \
         FIELD(REPETITION_PENALTY, .default_value = "1",                                               \
               .help = "above 1, discourages tokens that the answer already has"),                     \
-        preset, &SEED_FIELD, &KEEP_TENSORS_FIELD, &TOP_LOGPROBS_FIELD
+        ANSWER_SAMPLING_FIELDS, preset, &SEED_FIELD, &KEEP_TENSORS_FIELD, &TOP_LOGPROBS_FIELD
 #define ANSWER_FIELDS ANSWER_FIELDS_WITH(&TOKEN_PRESET_FIELD)
 
 #define SCORED_ANSWER JOB(answer, TEXT), .max = MAX_TEXT_BYTES, .help = "the answer to score"

@@ -31,13 +31,46 @@ static int count_tags(const cJSON *turns) {
     return count;
 }
 
+static const cJSON *last_turn(const cJSON *turns) {
+    return turns && turns->child ? turns->child->prev : NULL;
+}
+
+static bool is_blank_answer(const cJSON *turn) {
+    const char *text = json_text(turn, "content", NULL);
+    return json_text_is(turn, "role", "assistant") && text && !text[strspn(text, " \t\r\n")];
+}
+
+static const cJSON *last_turn_but_blank_answers(const cJSON *turns) {
+    const cJSON *last = NULL, *turn;
+    cJSON_ArrayForEach (turn, turns)
+        if (!is_blank_answer(turn)) last = turn;
+    return last;
+}
+
+bool chat_continues_answer(const Job *job) {
+    return !job->prompt && json_text_is(last_turn_but_blank_answers(job->messages), "role", "assistant");
+}
+
+static bool has_user_turn(const cJSON *turns) {
+    const cJSON *turn;
+    cJSON_ArrayForEach (turn, turns)
+        if (json_text_is(turn, "role", "user")) return true;
+    return false;
+}
+
 cJSON *chat_turns(Attempt *attempt) {
     const cJSON *messages = attempt->job->messages;
     cJSON *turns = messages ? cJSON_Duplicate(messages, true) : cJSON_CreateArray();
     if (attempt->job->prompt) cJSON_AddItemToArray(turns, chat_turn("user", attempt->job->prompt));
-    if (!json_text_is(cJSON_GetArrayItem(turns, cJSON_GetArraySize(turns) - 1), "role", "user"))
-        refuse(&attempt->error, "the last of the messages is not the user's; add a prompt");
+    while (is_blank_answer(last_turn(turns))) cJSON_Delete(cJSON_DetachItemViaPointer(turns, turns->child->prev));
+    if (!turns->child) refuse_field(&attempt->error, "messages", "there is nothing to answer; add a prompt");
+    if (chat_continues_answer(attempt->job) && cJSON_IsArray(json_get(last_turn(turns), "content")))
+        refuse_field(&attempt->error, "messages",
+                     "the assistant's last turn has a picture, so it cannot be continued; add a prompt");
     int parts = count_image_parts(turns), pictures = attempt->job->images.count;
+    if (pictures > 0 && parts == 0 && !has_user_turn(turns))
+        refuse_field(&attempt->error, "messages",
+                     "the pictures belong in a turn of the user's, and there is none; add a prompt");
     if (parts > 0 && parts != pictures)
         refuse(&attempt->error,
                "messages has %d image part%s, but the job has %d picture%s; give one for each, or none", parts,
@@ -92,9 +125,15 @@ cJSON *chat_turns_in_parts(Attempt *attempt, const char *separator) {
     return turns;
 }
 
+void chat_reopen_answer(const Job *job, MarkedText *prompt) {
+    if (!chat_continues_answer(job)) return;
+    while (prompt->size > 0 && !prompt->marked[prompt->size - 1]) prompt->text[--prompt->size] = '\0';
+}
+
 bool chat_render_with_pictures(Attempt *attempt, const ChatTemplate *template, MarkedText *prompt) {
     OWNED_JSON cJSON *turns = chat_turns_in_parts(attempt, "");
     if (attempt_failed(attempt) || !chat_template_render(template, turns, prompt, &attempt->error)) return false;
+    chat_reopen_answer(attempt->job, prompt);
     int tags = 0, pictures = attempt->job->images.count;
     for (size_t at = 0; (at = prompt_find(prompt, PICTURE_TAG, at)) < prompt->size; at++) tags++;
     return tags == pictures ||
@@ -117,6 +156,7 @@ bool chat_ids(const Tokenizer *tokenizer, Attempt *attempt, const cJSON *turns, 
                 !prompt_encode_before_picture(tokenizer, attempt, &text, picture_rows, ids))
                 return false;
         }
+        if (!turn->next && chat_continues_answer(attempt->job)) return prompt_encode(tokenizer, attempt, &text, ids);
         marked_text_add(&text, END_OF_TURN "\n", false);
         if (!prompt_encode(tokenizer, attempt, &text, ids)) return false;
     }

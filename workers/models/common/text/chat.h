@@ -11,7 +11,10 @@
 // {role, content}, which the caller frees.
 cJSON *chat_turn(const char *role, const char *content);
 
-// The job's `messages` and then its `prompt`. Fails the attempt unless the user speaks last. The caller frees them.
+// Whether the assistant speaks last. Its turn is then continued, and no new one begins.
+bool chat_continues_answer(const Job *job);
+
+// The job's `messages` and then its `prompt`, without blank answers at the end. The caller frees them.
 cJSON *chat_turns(Attempt *attempt);
 
 // The same, with every turn's content as a list of parts: {type: "text", text} and one {type: "image"} for each of the
@@ -24,6 +27,10 @@ cJSON *chat_turns_in_parts(Attempt *attempt, const char *separator);
 static inline bool chat_part_is_picture(const cJSON *part) {
     return json_text_is(part, "type", "image");
 }
+
+// For an answer that is continued, cuts off what a template wrote after it, as transformers' continue_final_message
+// does.
+void chat_reopen_answer(const Job *job, MarkedText *prompt);
 
 // Those turns through a chat template, which must write one PICTURE_TAG for each of the job's pictures.
 bool chat_render_with_pictures(Attempt *attempt, const ChatTemplate *template, MarkedText *prompt);
