@@ -11,11 +11,12 @@
 
 enum { OVERDUE_SECONDS = 3 };
 
-// vLLM-Omni's names for our fields, which clients have learnt.
-static const char *const SYNONYMS[][2] = {
-    {"num_inference_steps", "steps"}, {"guidance_scale", "cfg"},        {"true_cfg_scale", "cfg"},
-    {"cfg_text_scale", "cfg"},        {"cfg_img_scale", "cfg_image"},   {"flow_shift", "timestep_shift"},
-    {"max_new_tokens", "max_tokens"}, {"ref_audio", "reference_audio"}, {"ref_text", "reference_text"}};
+// vLLM-Omni's and llama.cpp's names for our fields, which clients have learnt.
+static const char *const SYNONYMS[][2] = {{"num_inference_steps", "steps"}, {"guidance_scale", "cfg"},
+                                          {"true_cfg_scale", "cfg"},        {"cfg_text_scale", "cfg"},
+                                          {"cfg_img_scale", "cfg_image"},   {"flow_shift", "timestep_shift"},
+                                          {"max_new_tokens", "max_tokens"}, {"ref_audio", "reference_audio"},
+                                          {"ref_text", "reference_text"},   {"repeat_penalty", "repetition_penalty"}};
 
 bool job_request_inpaints(const Exchange *exchange) {
     const cJSON *mask = json_get(exchange->body.members, "mask"),
@@ -61,8 +62,10 @@ const cJSON *job_request_field(const JobRequest *request, const char *name) {
 static const cJSON *find_field(const JobRequest *request, const char *name, Error *error) {
     if (error->kind != ERROR_NONE) return NULL;
     const cJSON *field = job_find_field(request->task, name, error);
-    if (!field) error_prefix(error, request->model);
-    return field;
+    if (field) return field;
+    error_prefix(error, request->model);
+    request->exchange->response.code = "unknown_parameter";
+    return NULL;
 }
 
 bool job_request_add_file(JobRequest *request, const char *field, const char *name, const void *bytes, size_t size,
@@ -236,6 +239,10 @@ Message *job_request_next_event(Exchange *exchange, Error *error) {
     if (event->type == MESSAGE_OVER && !exchange->jobs.done->child)
         deny(&exchange->response, MHD_HTTP_CONFLICT, error, "the job was removed");
     error_from_json(event->header, error);
+    // Clients shorten a conversation when they get this code. A job's error is stored as its text, which every family
+    // words alike.
+    if (error->kind == ERROR_INPUT && strstr(error->text, "the model's context of"))
+        exchange->response.code = "context_length_exceeded";
     return error->kind ? NULL : message_move(&event);
 }
 

@@ -7,6 +7,7 @@
 
 #include "daemon/http/job_request.h"
 #include "daemon/http/routes.h"
+#include "daemon/http/voices.h"
 #include "proto/job/job.h"
 #include "proto/util/text.h"
 
@@ -98,6 +99,7 @@ void submit_job(Exchange *exchange, Error *error) {
     json_set_text(job_request.settings, "label", label);
     job_request_take_record(&job_request, true, error);
     if (body_switch(&exchange->body, "dry_run", error)) cJSON_AddTrueToObject(job_request.settings, "dry_run");
+    if (job_request_field(&job_request, "reference_audio")) voice_choose(&job_request, error);
     int count = body_whole(&exchange->body, "count", 1, MAX_BATCH_JOBS, 0, error);
     if (count) json_set_number(job_request.settings, "count", count);
     if (error->kind == ERROR_NONE) job_request_send(&job_request, MESSAGE_SUBMIT, max_int(count, 1), error);

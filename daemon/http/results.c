@@ -11,6 +11,7 @@
 #include "daemon/http/pictures.h"
 #include "daemon/http/routes.h"
 #include "daemon/http/server/auth.h"
+#include "daemon/http/sounds.h"
 #include "daemon/store/files/results.h"
 #include "daemon/store/jobs/listing.h"
 #include "proto/job/job.h"
@@ -24,10 +25,13 @@ typedef struct {
     cJSON *job;
     int number;
     PictureOptions options;
+    int sound_format, sound; // the second is the descriptor of a sound that is being encoded, or -1
 } ResultRequest;
 
 static void release(void *state) {
-    json_free(&((ResultRequest *)state)->job);
+    ResultRequest *wanted = state;
+    json_free(&wanted->job);
+    if (wanted->sound >= 0) close(wanted->sound);
 }
 
 // Parses a single range of bytes, which media players ask for. Any other Range gets the whole file, as HTTP allows.
@@ -52,9 +56,9 @@ static const char *media_type(const char *kind) {
 }
 
 // Returns the result file's descriptor, or -1. A long sound is requested in many ranges, so only its size is checked.
-static int open_checked(const Store *store, const ResultRequest *wanted, const cJSON *result, const char *path,
-                        Error *error) {
+static int open_checked(const Store *store, const ResultRequest *wanted, const cJSON *result, Error *error) {
     int64_t id = json_whole(wanted->job, "id"), size = json_whole(result, "size");
+    OWNED_TEXT char *path = store_result_path(store, id, wanted->number, json_text(result, "kind", ""));
     OWNED_TEXT char *bytes =
         size <= MAX_HASHED_BYTES ? results_read(store, id, wanted->number, result, &(size_t){0}, error) : NULL;
     if (error->kind != ERROR_NONE) return -1;
@@ -104,17 +108,20 @@ static struct MHD_Response *response_of_sound(int descriptor, int64_t size, int6
 
 static void send_file(Exchange *exchange, const ResultRequest *wanted, const cJSON *result, Error *error) {
     const char *kind = json_text(result, "kind", "");
-    int64_t id = json_whole(wanted->job, "id"), size = json_whole(result, "size"), first = 0, last = size - 1;
-    OWNED_TEXT char *path = store_result_path(exchange->http->requests->store, id, wanted->number, kind);
-    int descriptor = open_checked(exchange->http->requests->store, wanted, result, path, error);
+    bool is_pcm = wanted->sound_format == SOUND_PCM;
+    int64_t skipped = is_pcm ? sizeof(WavHeader) : 0, size = json_whole(result, "size") - skipped, first = 0,
+            last = size - 1;
+    int descriptor = open_checked(exchange->http->requests->store, wanted, result, error);
     if (descriptor < 0) return;
     bool is_part = find_range(exchange_header(exchange, "Range"), size, &first, &last);
     uint64_t length = (uint64_t)(last + 1 - first);
-    struct MHD_Response *response = strcmp(kind, "sound") == 0
-                                        ? response_of_sound(descriptor, size, first, length)
-                                        : MHD_create_response_from_fd_at_offset64(length, descriptor, (uint64_t)first);
+    struct MHD_Response *response =
+        strcmp(kind, "sound") == 0 && !is_pcm
+            ? response_of_sound(descriptor, size, first, length)
+            : MHD_create_response_from_fd_at_offset64(length, descriptor, (uint64_t)(skipped + first));
     if (!response) close(descriptor);
-    respond_with(&exchange->response, is_part ? MHD_HTTP_PARTIAL_CONTENT : MHD_HTTP_OK, media_type(kind), response);
+    respond_with(&exchange->response, is_part ? MHD_HTTP_PARTIAL_CONTENT : MHD_HTTP_OK,
+                 is_pcm ? SOUND_TYPES[SOUND_PCM] : media_type(kind), response);
     OWNED_TEXT char *range = must_format("bytes %" PRId64 "-%" PRId64 "/%" PRId64, first, last, size);
     if (is_part) response_header(&exchange->response, "Content-Range", range);
     response_header(&exchange->response, "Accept-Ranges", "bytes");
@@ -130,6 +137,27 @@ static void send_rendered(Exchange *exchange, Error *error) {
     OWNED_TEXT char *type = must_format("image/%s", PICTURE_FORMATS[wanted->options.format]);
     respond_bytes(&exchange->response, MHD_HTTP_OK, type, picture.bytes, picture.size);
     buffer_clear(&picture);
+}
+
+static void send_encoded(Exchange *exchange, Error *error) {
+    const ResultRequest *wanted = exchange->state;
+    sound_send_encoded(exchange, wanted->sound, wanted->sound_format, error);
+}
+
+static bool serve_sound(Exchange *exchange, ResultRequest *wanted, const cJSON *result, Error *error) {
+    const char *format = exchange_query(exchange, "format");
+    if (exchange_query(exchange, "size") || exchange_query(exchange, "quality"))
+        return refuse(error, "only a picture has a size or a quality");
+    while (strcasecmp(format ? format : "wav", SOUND_FORMATS[wanted->sound_format]) != 0)
+        if (!SOUND_FORMATS[++wanted->sound_format])
+            return refuse(error, "a sound's format must be mp3, opus, ogg, flac, wav or pcm");
+    if (wanted->sound_format >= SOUND_WAV) {
+        send_file(exchange, wanted, result, error);
+    } else {
+        wanted->sound = open_checked(exchange->http->requests->store, wanted, result, error);
+        exchange->step = send_encoded;
+    }
+    return error->kind == ERROR_NONE;
 }
 
 static bool read_picture_options(const Exchange *exchange, PictureOptions *options, Error *error) {
@@ -158,6 +186,7 @@ static bool check_ownership(Exchange *exchange, Error *error) {
 
 void serve_result(Exchange *exchange, Error *error) {
     ResultRequest *wanted = exchange_continue(exchange, send_rendered, sizeof *wanted, release);
+    wanted->sound = -1;
     const char *digest = exchange_query(exchange, "sha256");
     int id = 0;
     if (parse_whole(exchange->captures[0], "", 1, INT32_MAX, &id, &(Error){0}) &&
@@ -173,10 +202,12 @@ void serve_result(Exchange *exchange, Error *error) {
              json_text(wanted->job, "state", ""));
     else if (!result || (digest && !json_text_is(result, "sha256", digest)))
         deny(&exchange->response, MHD_HTTP_NOT_FOUND, error, "there is no such result; /v1/jobs/ID lists a job's");
+    else if (json_text_is(result, "kind", "sound"))
+        serve_sound(exchange, wanted, result, error);
     else if (read_picture_options(exchange, &wanted->options, error) && picture_options_are_default(&wanted->options))
         send_file(exchange, wanted, result, error);
     else if (!json_text_is(result, "kind", "png"))
-        refuse(error, "only a picture has another size or format");
+        refuse(error, "only a picture has another size or format, and a sound another format");
 }
 
 void serve_preview(Exchange *exchange, Error *error) {

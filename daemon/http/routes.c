@@ -45,6 +45,7 @@ const Route HTTP_ROUTES[] = {
      .task = "edit"},
     {"POST", "/v1/chat/completions", complete_chat, .body = BODY_MEMBERS, .refresh_models = refresh_model_in_body,
      .task = "ask"},
+    {"POST", "/v1/responses", create_response, .body = BODY_MEMBERS, .refresh_models = refresh_response_models},
     {"POST", "/v1/audio/speech", speak, .body = BODY_MEMBERS, .refresh_models = refresh_model_in_body, .task = "speak"},
     {"GET", "/v1/audio/models", list_speech_models, .refresh_models = refresh_all},
     {"GET", "/v1/audio/voices", .step = list_voices},

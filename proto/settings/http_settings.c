@@ -13,6 +13,7 @@
 HttpSettings http_settings_new(void) {
     return (HttpSettings){.connections = 1000,
                           .hosts = cJSON_CreateArray(),
+                          .cors_origins = cJSON_CreateArray(),
                           .body_size = 100e6,
                           .queued_jobs = 1000,
                           .defaults = cJSON_CreateObject(),
@@ -23,6 +24,7 @@ void http_settings_release(HttpSettings *settings) {
     free(settings->certificate);
     free(settings->private_key);
     cJSON_Delete(settings->hosts);
+    cJSON_Delete(settings->cors_origins);
     cJSON_Delete(settings->defaults);
     cJSON_Delete(settings->aliases);
 }
@@ -58,6 +60,28 @@ static bool set_hosts(cJSON *hosts, const char *value, Error *error) {
     return true;
 }
 
+// A browser sends an origin with no trailing slash, and without the scheme's usual port.
+static bool add_origin(cJSON *origins, char *origin, Error *error) {
+    char *end = origin + strlen(origin), *authority = strstr(origin, "://");
+    if (authority && end[-1] == '/') *--end = '\0';
+    const char *usual_port = strncasecmp(origin, "https:", 6) == 0 ? ":443" : ":80";
+    char *port = strrchr(origin, ':');
+    if (port && strcmp(port, usual_port) == 0) *port = '\0';
+    bool is_origin = authority && authority > origin && strlen(authority) > 3 && !strpbrk(authority + 3, "/*?#@");
+    if (!is_origin && strcmp(origin, "*") != 0)
+        return refuse(
+            error, "cors_origins must be * or origins such as https://chat.example:8443, with no path, not \"%.60s\"",
+            origin);
+    return cJSON_AddItemToArray(origins, cJSON_CreateString(origin));
+}
+
+static bool set_origins(cJSON *origins, const char *value, Error *error) {
+    OWNED_TEXT char *list = must_copy(value);
+    for (char *rest = list, *origin; (origin = strtok_r(rest, ",; \t", &rest));)
+        if (!add_origin(origins, origin, error)) return false;
+    return true;
+}
+
 static bool set_default(HttpSettings *settings, const char *task, const char *model, Error *error) {
     static const char *const tasks[] = {"imagine", "edit",        "ask",    "interleave",
                                         "speak",   "reconstruct", "encode", "decode"};
@@ -81,6 +105,7 @@ bool http_settings_set(HttpSettings *settings, const char *section, const char *
     if (name_matches(name, "trusted")) return set_switch(&settings->is_trusted, name, value, error);
     if (name_matches(name, "needs_key")) return set_switch(&settings->needs_key, name, value, error);
     if (name_matches(name, "hosts")) return set_hosts(settings->hosts, value, error);
+    if (name_matches(name, "cors_origins")) return set_origins(settings->cors_origins, value, error);
     if (name_matches(name, "connections"))
         return parse_whole(value, name, 1, MAX_HTTP_CONNECTIONS, &settings->connections, error);
     if (name_matches(name, "queued_jobs"))
@@ -91,7 +116,7 @@ bool http_settings_set(HttpSettings *settings, const char *section, const char *
                 refuse(error, "body_size can be %d MiB at most", MAX_INPUT_BYTES >> 20));
     return refuse(error,
                   "there is no setting \"%.60s\" under [http]; there are listen, certificate, private_key, trusted, "
-                  "needs_key, hosts, body_size, connections and queued_jobs",
+                  "needs_key, hosts, cors_origins, body_size, connections and queued_jobs",
                   name);
 }
 
@@ -143,5 +168,6 @@ void http_settings_keep_startup(HttpSettings *fresh, const HttpSettings *running
 }
 
 bool http_settings_need_key(const HttpSettings *settings) {
-    return settings->needs_key || settings->is_trusted || settings->hosts->child || !is_loopback(settings->listen.host);
+    return settings->needs_key || settings->is_trusted || settings->hosts->child ||
+           json_lists(settings->cors_origins, "*") || !is_loopback(settings->listen.host);
 }

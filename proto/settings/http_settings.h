@@ -18,6 +18,7 @@ typedef struct {
     HttpReach reach;
     bool is_trusted, needs_key;
     cJSON *hosts;
+    cJSON *cors_origins; // whose pages may call the daemon; "*" is any
     double body_size;
     int connections, queued_jobs;
     cJSON *defaults, *aliases; // model names, keyed by task and by alias
@@ -37,6 +38,6 @@ bool http_settings_check(const HttpSettings *settings, Error *error);
 // had changed to `postponed`. The combined settings admit no client that `fresh` alone would refuse.
 void http_settings_keep_startup(HttpSettings *fresh, const HttpSettings *running, char **postponed);
 
-// Whether even the daemon's own user needs an API key. That is so if a request could come from another machine, or if
-// `needs_key` is set.
+// Whether even the daemon's own user needs an API key. That is so if a request could come from another machine or from
+// any web site, or if `needs_key` is set.
 bool http_settings_need_key(const HttpSettings *settings);

@@ -216,6 +216,12 @@ def http():
     )
     drawing = {"prompt": "x", "n": 2, "size": "256x192", "output_format": "webp", "output_compression": 50}
     yield post("images/generations", drawing | {"stream": True, "partial_images": 1, "num_inference_steps": 2})
+    turn = {
+        "role": "user",
+        "content": [{"type": "input_text", "text": "\ud83d"}, {"type": "input_image", "image_url": url}],
+    }
+    yield post("responses", {"input": [turn], "instructions": "x", "max_output_tokens": 3, "stream": True})
+    yield post("responses", {"input": "x", "tools": [{"type": "image_generation", "size": "32x32"}], "steps": 2})
     yield post("images/edits", {"prompt": "x", "images": [{"image_url": url}], "response_format": "url"})
     yield post("audio/speech", {"input": "x", "voice": "alloy", "response_format": "wav", "ref_audio": url})
     yield post("jobs", {"model": "starter", "task": "ask", "prompt": "x", "images": [url], "count": 2, "key": "k"})

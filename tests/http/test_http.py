@@ -85,8 +85,38 @@ def test_the_description_has_every_route_and_no_other(web):
     call(web, "GET", "/v1/models")
     call(web, "POST", "/v1/images/generations", DRAWING)
     call(web, "POST", "/v1/chat/completions", {"messages": [{"role": "user", "content": "x"}], "max_tokens": 1})
-    assert "must end in /v1" in web.error("GET", "/models", status=404)
+    call(web, "POST", "/v1/responses", {"input": "x", "max_output_tokens": 1})
+    for path, is_misplaced in {
+        "/models": True,
+        "/v1/v1/models": True,
+        "/v1/embeddings": False,
+        "/api/tags": False,
+    }.items():
+        error = web.get(path, status=404).json["error"]
+        assert (error["code"], "base URL" in error["message"]) == ("unknown_url", is_misplaced)
     assert "takes POST, not GET" in web.error("GET", "/v1/uploads", status=405)
+
+
+def test_only_the_listed_origins_may_call_from_a_page(start):
+    web = start("[http]\ncors_origins = https://Chat.example:443/, http://localhost:3000")
+    preflight = {"Access_Control_Request_Method": "POST", "Access_Control_Request_Headers": "authorization"}
+    for origin in "https://chat.example", "http://localhost:3000":
+        allowed = web.request("OPTIONS", "/v1/jobs", status=204, Origin=origin, **preflight)
+        assert "Authorization" in allowed.getheader("Access-Control-Allow-Headers")
+        for answer in allowed, web.get("/v1/jobs", Origin=origin), web.get("/v1/none", status=404, Origin=origin):
+            assert (answer.getheader("Access-Control-Allow-Origin"), answer.getheader("Vary")) == (origin, "Origin")
+    for origin in "http://chat.example", "http://localhost:3001", "null":
+        refused = web.request("OPTIONS", "/v1/jobs", status=405, Origin=origin, **preflight)
+        for answer in refused, web.get("/v1/jobs", status=403, Origin=origin):
+            assert answer.getheader("Access-Control-Allow-Origin") is None
+
+
+def test_allowing_every_origin_makes_keys_needed(start):
+    web, page = start("[http]\ncors_origins = *"), {"Origin": "https://any.example"}
+    web.request("OPTIONS", "/v1/jobs", status=204, Access_Control_Request_Method="GET", **page)
+    web.get("/v1/jobs", status=401, **page)
+    web.key = web.new_key()
+    assert web.get("/v1/jobs", **page).getheader("Access-Control-Allow-Origin") == page["Origin"]
 
 
 def test_a_job_outlasts_its_client_and_the_daemon(web, sanitized, tiny):

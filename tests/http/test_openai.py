@@ -235,7 +235,7 @@ def test_a_chat_has_the_logprobs_that_the_command_line_keeps(family, serve, sani
 def test_a_streamed_chats_logprobs_outlast_its_worker(serve, programs, tiny):
     web, client = serve(using=programs, qwen=text_model(tiny, "qwen"))
     chat = {"model": "qwen", "messages": QUESTION, "max_tokens": 800, "logprobs": True, "top_logprobs": 1}
-    chat |= {"seed": 1, "store": True, "stream": True}
+    chat |= {"temperature": 0, "seed": 1, "store": True, "stream": True}
     expected = logprobs_in(client.chat.completions.create(**chat))
 
     def is_killed_in_time():
@@ -290,8 +290,9 @@ def test_an_answer_ends_by_itself_or_at_a_stop(serve, programs):
     _, client = serve(using=programs)
 
     def answers(**more):
-        whole = client.chat.completions.create(model="starter", messages=QUESTION, **more).choices[0]
-        chunks = client.chat.completions.create(model="starter", messages=QUESTION, stream=True, **more)
+        chat = {"model": "starter", "messages": QUESTION, "temperature": 0} | more
+        whole = client.chat.completions.create(**chat).choices[0]
+        chunks = client.chat.completions.create(**chat, stream=True)
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole.message.content
         return whole.message.content, whole.finish_reason
 
@@ -299,7 +300,36 @@ def test_an_answer_ends_by_itself_or_at_a_stop(serve, programs):
     assert (len(text.split()) > 4, reason) == (True, "stop")
     across_tokens = text[len(text) // 2 - 3 : len(text) // 2 + 6]
     assert answers(stop=["never", across_tokens]) == (text[: text.index(across_tokens)], "stop")
-    assert answers(stop=text[-3:] + " and more") == (text, "stop")
+    assert answers(stop=text[-3:] + " and more") == answers(stop="") == answers(stop=[""]) == (text, "stop")
+
+
+@pytest.mark.parametrize("family", ["harmon", "chameleon"])
+def test_usage_counts_the_tokens_up_to_a_stop(family, serve):
+    _, client = serve(own=checkpoint("tiny", family))
+    chat = {"model": "own", "messages": QUESTION, "max_tokens": 12, "temperature": 1, "seed": 1}
+    whole = client.chat.completions.create(**chat, logprobs=True)
+    tokens = whole.choices[0].logprobs.content
+    place = next(i for i in range(3, 11) if tokens[i].token.isascii() and tokens[i].token not in spelt(tokens[:i]))
+    usage = client.chat.completions.create(**chat, stop=tokens[place].token).usage
+    assert (usage.prompt_tokens, usage.completion_tokens) == (whole.usage.prompt_tokens, place + 1)
+    *chunks, last = client.chat.completions.create(**chat, stop=tokens[place].token, stream=True)
+    assert (last.usage, last.choices[0].finish_reason, any(chunk.usage for chunk in chunks)) == (usage, "stop", False)
+
+
+def test_a_chat_samples_and_takes_what_front_ends_send(serve, tiny):
+    web, _ = serve(shapes=tiny)
+
+    def job_of(*messages, **more):
+        answer = web.post("/v1/chat/completions", {"messages": messages, "max_tokens": 1, "store": True} | more)
+        assert answer.getheader("X-Latent-Notice") in (None, "the answer was cut at max_tokens, 1")
+        return web.get(f"/v1/jobs/{answer.json['id'].removeprefix('chatcmpl-')}").json["record"]["job"]
+
+    idle = {"keep_alive": "5m", "safety_identifier": "me", "prompt_cache_options": {"mode": "implicit"}}
+    job = job_of(*QUESTION, **idle, presence_penalty=0.5)
+    assert (job["temperature"], job["presence_penalty"]) == (0.7, 0.5)
+    assert job_of({"role": "assistant", "content": None}, *QUESTION)["messages"][0]["content"] == ""
+    halves = "\ud83d \ude00 \ud83d\U0001f600 \\ud83d \ud83d"
+    assert job_of({"role": "user", "content": halves})["prompt"] == "\ufffd \ufffd \ufffd\U0001f600 \\ud83d \ufffd"
 
 
 def test_a_streamed_answer_has_no_gap_when_its_worker_dies(serve, programs, tiny):
@@ -323,7 +353,7 @@ def test_what_cannot_be_done_is_refused_and_what_is_passed_over_is_told(serve):
         ({"temperature": 99}, "temperature", "from 0 to 10"),
         ({"max_tokens": 1, "max_completion_tokens": 1}, "max_tokens", "given twice"),
         ({"extra_body": {"colour": "red"}}, "colour", 'starter: ask has no field "colour"'),
-        ({"stop": [""]}, "stop", "stop must be"),
+        ({"stop": [1]}, "stop", "stop must be"),
         ({"messages": far}, "messages", "fetches no URL"),
         ({"messages": [{"role": "tool", "content": "x"}]}, "messages", "role must be"),
         ({"extra_body": {"messages": [["user", "x"]]}}, "messages", "each of messages"),
@@ -331,6 +361,16 @@ def test_what_cannot_be_done_is_refused_and_what_is_passed_over_is_told(serve):
     ]:
         body = refusal(client.chat.completions.create, **{"model": "starter", "messages": QUESTION} | more)
         assert (body["param"], cause in body["message"]) == (param, True), body
+    for more, code in [
+        ({"n": 2}, "unsupported_value"),
+        ({"temperature": 99}, "invalid_value"),
+        ({"extra_body": {"colour": "red"}}, "unknown_parameter"),
+        ({"messages": []}, "missing_required_parameter"),
+        ({"messages": [{"role": "user", "content": "1 " * 32768}]}, "context_length_exceeded"),
+    ]:
+        assert (
+            refusal(client.chat.completions.create, **{"model": "starter", "messages": QUESTION} | more)["code"] == code
+        )
     for more, cause in [({"size": "big"}, "WIDTHxHEIGHT"), ({"background": "transparent"}, "transparent")]:
         assert cause in refusal(client.images.generate, prompt="x", **more)["message"]
     raw = client.chat.completions.with_raw_response.create(model="starter", messages=QUESTION, tools=[tool], store=True)
@@ -366,7 +406,7 @@ def test_speech_comes_in_each_format(speaker, sanitized):
         data for _, _, data in read_events(io.BytesIO(speak(response_format="wav", stream_format="sse").content))
     )
     assert b"".join(base64.b64decode(delta["audio"]) for delta in deltas) == expected
-    assert done == {"type": "speech.audio.done"}
+    assert (done["type"], done["usage"]["total_tokens"]) == ("speech.audio.done", 0)
     assert "one of mp3, opus" in refusal(speak, response_format="aac")["message"]
     assert refusal(speak, speed=2)["param"] == "speed"
 
@@ -382,6 +422,20 @@ def test_a_wav_that_is_not_streamed_states_its_true_length(speaker, sanitized):
         assert web.get(path, Range=f"bytes={first}-{last}", status=206).data == whole[first : last + 1]
 
 
+def test_a_stored_sound_comes_in_each_format(speaker, sanitized):
+    web, _, speak, _ = speaker
+    samples, path = speak(frames=25, response_format="pcm").content, "/v1/jobs/1/results/0?format="
+    assert web.get(path + "pcm", Range="bytes=2-9", status=206).data == samples[2:10]
+    for name, kind in {"mp3": "audio/mpeg", "opus": "audio/ogg", "ogg": "audio/ogg", "flac": "audio/flac"}.items():
+        answer = web.get(path + name)
+        Path("sound").write_bytes(answer.data)
+        measured = json.loads(subprocess.check_output([sanitized.bin / "latent-worker", "measure", "sound"]))
+        assert answer.getheader("Content-Type") == kind
+        assert measured["seconds"] == pytest.approx(25 * FRAME / RATE, abs=0.1 if name == "mp3" else 0)
+    assert "must be mp3" in web.error("GET", path + "png")
+    assert "only a picture" in web.error("GET", path + "mp3&size=8x8")
+
+
 @pytest.mark.own_daemon
 def test_a_voice_is_a_saved_one_or_comes_with_the_request(speaker, sanitized):
     web, _, speak, command = speaker
@@ -391,6 +445,14 @@ def test_a_voice_is_a_saved_one_or_comes_with_the_request(speaker, sanitized):
     wanted = {"response_format": "wav", "stream_format": "audio", "instructions": "Slowly."}
     assert speak(voice={"id": "Ada"}, **wanted).content == expected
     assert speak(extra_body={"ref_audio": data_url("ada.wav"), "ref_text": "Hi."}, **wanted).content == expected
+    assert (
+        speak(voice="bob", extra_body={"ref_audio": data_url("ada.wav"), "ref_text": "Hi."}, **wanted).content
+        == expected
+    )
+    assert "keep one" in refusal(speak, voice="ada", extra_body={"ref_audio": data_url("ada.wav")})["message"]
+    durable = {"task": "speak", "prompt": "Hello.", "instruction": "Slowly.", "max_tokens": 6, "top_k": 4, "seed": 1}
+    web("wait", job := web.post("/v1/jobs", durable | {"voice": "ada"}, status=202).json["id"])
+    assert web.get(f"/v1/jobs/{job}/results/0?format=pcm").data == expected[HEADER:]
     assert "no voice called alloy is saved" in speak(**wanted).response.headers["x-latent-notice"]
     assert "not among those saved (ada)" in refusal(speak, voice="bob")["message"]
     assert [voice["id"] for voice in web.get("/v1/audio/voices").json["voices"]] == ["default", "ada"]

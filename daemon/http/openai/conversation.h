@@ -1,4 +1,4 @@
-// Converts OpenAI's `messages` into a job's prompt, chat turns and pictures.
+// Converts OpenAI's `messages`, or a response's `input`, into a job's prompt, chat turns and pictures.
 #pragma once
 
 #include "daemon/http/job_request.h"

@@ -1,10 +1,13 @@
 // /v1/images/generations and /v1/images/edits.
+#include "daemon/http/openai/images.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/http/job_request.h"
+#include "daemon/http/openai/usage.h"
 #include "daemon/http/pictures.h"
 #include "daemon/http/routes.h"
 #include "daemon/store/jobs/retention.h"
@@ -14,7 +17,6 @@
 enum { MAX_PICTURES = 10, MAX_PARTIALS = 3, USUAL_WIDTH = 512, LINK_SECONDS = 3600 };
 
 static const Unsupported UNSUPPORTED[] = {
-    {"user", NULL, NULL},
     {"moderation", " low ", NULL},
     {"quality", " auto standard medium ", NULL},
     {"style", "", NULL},
@@ -25,7 +27,8 @@ static const Unsupported UNSUPPORTED[] = {
 };
 
 typedef struct {
-    const char *event; // the prefix of its events' names
+    const char *event;      // the prefix of its events' names
+    ResponseWriter *writer; // if the pictures are for /v1/responses
     PictureOptions options;
     int asked_width, asked_height; // or 0
     bool streams, wants_urls, is_over;
@@ -36,6 +39,7 @@ typedef struct {
 
 static void release(void *state) {
     json_free(&((ImageRequest *)state)->delivered);
+    response_writer_free(&((ImageRequest *)state)->writer);
 }
 
 // Takes the entry, which has the picture.
@@ -47,7 +51,11 @@ static void send_event(Exchange *exchange, const ImageRequest *images, const cha
     json_set_text(event, "quality", "auto");
     json_set_text(event, "background", "opaque");
     json_set_text(event, "output_format", PICTURE_FORMATS[format]);
-    stream_event(&exchange->response, type, event);
+    if (json_get(event, "job")) usage_add_uncounted(event);
+    if (images->writer)
+        response_writer_add_picture(images->writer, event);
+    else
+        stream_event(&exchange->response, type, event);
 }
 
 // Returns a response entry with the picture in base64, and clears the picture.
@@ -99,8 +107,9 @@ static bool deliver(Exchange *exchange, ImageRequest *images, const cJSON *job, 
     if (images->asked_width) json_set_text(entry, "size", size);
     json_set_copy(entry, "seed", json_get(job, "seed"));
     json_set_copy(entry, "job", json_get(job, "id"));
-    json_set(images->delivered, key, images->streams ? cJSON_CreateObject() : entry);
-    if (images->streams) send_event(exchange, images, "completed", images->options.format, entry);
+    bool is_event = images->streams || images->writer;
+    json_set(images->delivered, key, is_event ? cJSON_CreateObject() : entry);
+    if (is_event) send_event(exchange, images, "completed", images->options.format, entry);
     return error->kind == ERROR_NONE;
 }
 
@@ -108,6 +117,7 @@ static void respond(Exchange *exchange, ImageRequest *images) {
     OWNED_JSON cJSON *answer = cJSON_CreateObject();
     json_set_number(answer, "created", floor(wall_seconds()));
     json_set_text(answer, "output_format", PICTURE_FORMATS[images->options.format]);
+    usage_add_uncounted(answer);
     cJSON *data = cJSON_AddArrayToObject(answer, "data");
     for (cJSON *entry; (entry = images->delivered->child);) {
         if (!json_text_is(entry, "size", "auto")) json_set_copy(answer, "size", json_get(entry, "size"));
@@ -115,6 +125,13 @@ static void respond(Exchange *exchange, ImageRequest *images) {
         cJSON_AddItemToArray(data, cJSON_DetachItemViaPointer(images->delivered, entry));
     }
     respond_json(&exchange->response, MHD_HTTP_OK, answer);
+}
+
+static void begin_stream(Exchange *exchange, const ImageRequest *images) {
+    if (images->writer)
+        response_writer_begin(images->writer);
+    else
+        stream_begin_events(&exchange->response);
 }
 
 // No message is taken during a conversion, so the job being converted stays the first undelivered one.
@@ -127,13 +144,13 @@ static void continue_images(Exchange *exchange, Error *error) {
         if (event->type == MESSAGE_PREVIEW) take_preview(exchange, images, message_blob(event, "rgb"), error);
     }
     if (error->kind != ERROR_NONE || (!images->streams && !images->is_over)) return;
-    if (images->streams && job_request_is_overdue(exchange)) stream_begin_events(&exchange->response);
+    if (images->streams && job_request_is_overdue(exchange)) begin_stream(exchange, images);
     const cJSON *job;
     cJSON_ArrayForEach (job, exchange->jobs.done) {
         OWNED_TEXT char *key = must_format("%" PRId64, json_whole(job, "id"));
         if (!json_get(images->delivered, key) && !deliver(exchange, images, job, key, error)) return;
     }
-    if (!images->is_over) return;
+    if (!images->is_over || images->writer) return;
     if (images->streams)
         stream_end(&exchange->response);
     else
@@ -199,18 +216,21 @@ static void take_listed_pictures(JobRequest *job_request, Error *error) {
     if (mask) take_picture(job_request, "mask", mask, error);
 }
 
-static void begin_images(Exchange *exchange, const char *task, const char *event, Error *error) {
+static void begin_images(Exchange *exchange, const char *task, const char *event, ResponseWriter *writer,
+                         Error *error) {
     ImageRequest *images = exchange_continue(exchange, continue_images, sizeof *images, release);
-    *images = (ImageRequest){event, .delivered = cJSON_CreateObject()};
+    *images = (ImageRequest){event, writer, .delivered = cJSON_CreateObject()};
     OWNED_JOB_REQUEST JobRequest job_request;
     if (!job_request_begin(&job_request, exchange, (ModelNeed){task, "prompt"}, error)) return;
     read_options(exchange, images, error);
+    if (writer) response_writer_describe(writer, job_request.model, images->streams);
     job_request_take_store(&job_request, true, error);
     job_request_take_record(&job_request, false, error); // these pictures get passed on, and the record has the prompt
     int count = body_whole(&exchange->body, "n", 1, MAX_PICTURES, 1, error);
     bool takes_class = !job_request_field(&job_request, "prompt") && job_request_field(&job_request, "class");
     job_request_take(&job_request, "prompt", takes_class ? "class" : "prompt", error);
-    if (error->kind == ERROR_NONE && !job_request.job->child->next) refuse(error, "the request needs a prompt");
+    if (error->kind == ERROR_NONE && !job_request.job->child->next)
+        body_refuse_missing(&exchange->body, "a prompt", error);
     take_listed_pictures(&job_request, error);
     choose_size(&job_request, &images->options);
     int own_width = json_int(exchange->body.members, "width",
@@ -221,9 +241,13 @@ static void begin_images(Exchange *exchange, const char *task, const char *event
 }
 
 void generate_pictures(Exchange *exchange, Error *error) {
-    begin_images(exchange, "imagine", "image_generation", error);
+    begin_images(exchange, "imagine", "image_generation", NULL, error);
 }
 
 void edit_pictures(Exchange *exchange, Error *error) {
-    begin_images(exchange, "edit", "image_edit", error);
+    begin_images(exchange, "edit", "image_edit", NULL, error);
+}
+
+void draw_for_response(Exchange *exchange, const char *task, ResponseWriter *writer, Error *error) {
+    begin_images(exchange, task, "image_generation", writer, error);
 }

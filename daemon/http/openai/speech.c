@@ -1,23 +1,16 @@
 // /v1/audio/speech and /v1/audio/voices.
-#include <fnmatch.h>
 #include <string.h>
 
 #include "daemon/http/job_request.h"
+#include "daemon/http/openai/usage.h"
 #include "daemon/http/routes.h"
+#include "daemon/http/sounds.h"
+#include "daemon/http/voices.h"
 #include "proto/job/job.h"
 #include "proto/job/wav_header.h"
 #include "proto/settings/voices.h"
-#include "proto/util/file.h"
-
-#define OPENAI_VOICES "@(alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse)"
-#define OWN_VOICE "default"
-
-enum { FORMAT_MP3, FORMAT_OPUS, FORMAT_FLAC, FORMAT_WAV, FORMAT_PCM };
-static const char *const FORMATS[] = {"mp3", "opus", "flac", "wav", "pcm", NULL};
-static const char *const TYPES[] = {"audio/mpeg", "audio/ogg", "audio/flac", "audio/wav", "audio/pcm"};
 
 static const Unsupported UNSUPPORTED[] = {
-    {"user", NULL, NULL},
     {"language", " auto ", NULL},
     {"speed", " 1 ", "the model sets its own pace, though instructions can ask for another"},
     {"keep_tensors", " false ", "this route returns no tensors, and /v1/jobs does"},
@@ -43,7 +36,7 @@ static void send_sound(Exchange *exchange, const Speech *speech, const void *byt
     }
     bool is_first = exchange->response.kind == RESPONSE_NOT_BEGUN;
     OWNED_TEXT char *rate = must_format("%u", speech->rate);
-    stream_begin_bytes(&exchange->response, TYPES[speech->format]);
+    stream_begin_bytes(&exchange->response, SOUND_TYPES[speech->format]);
     if (is_first) response_header(&exchange->response, "X-Audio-Sample-Rate", rate);
     stream_write(&exchange->response, bytes, size);
 }
@@ -59,13 +52,13 @@ static void send_next_piece(Exchange *exchange, Speech *speech, Error *error) {
         fault(error, "the job's sound is lost");
     if (!piece || piece->size < header || piece->size == 0) return; // a new attempt has truncated the file
     if (header) speech->rate = ((const WavHeader *)piece->data)->rate;
-    if (header && speech->format < FORMAT_WAV)
-        exchange_start_converter(exchange, (const char *[]){"encode", FORMATS[speech->format], NULL});
+    if (header && speech->format < SOUND_WAV)
+        exchange_start_converter(exchange, (const char *[]){"encode", SOUND_FORMATS[speech->format], NULL});
     if (header && speech->states_length) {
         WavHeader whole = wav_header_of_size(speech->rate, speech->made);
         send_sound(exchange, speech, &whole, sizeof whole, error);
     }
-    size_t skipped = speech->format == FORMAT_PCM || speech->states_length ? header : 0;
+    size_t skipped = speech->format == SOUND_PCM || speech->states_length ? header : 0;
     if (exchange->converter)
         converter_feed(exchange->converter, piece->data, piece->size);
     else
@@ -76,8 +69,9 @@ static void send_next_piece(Exchange *exchange, Speech *speech, Error *error) {
 static void finish(Exchange *exchange, const Speech *speech) {
     OWNED_JSON cJSON *event = cJSON_CreateObject();
     json_set_text(event, "type", "speech.audio.done");
+    usage_add(event, 0, 0); // speech is not counted in tokens here
     if (speech->as_events) stream_event(&exchange->response, NULL, event);
-    stream_begin_bytes(&exchange->response, TYPES[speech->format]);
+    stream_begin_bytes(&exchange->response, SOUND_TYPES[speech->format]);
     stream_end(&exchange->response);
 }
 
@@ -107,39 +101,11 @@ static void continue_speech(Exchange *exchange, Error *error) {
     if (is_made && error->kind == ERROR_NONE) finish(exchange, speech);
 }
 
-static bool use_saved_voice(JobRequest *job_request, const cJSON *voice, Error *error) {
-    const char *path = json_text(voice, "reference_audio", "");
-    size_t size;
-    OWNED_TEXT char *bytes = file_read(path, MAX_INPUT_BYTES, &size, error);
-    return bytes && job_request_add_file(job_request, "reference_audio", basename(path), bytes, size, error) &&
-           job_request_set(job_request, "reference_text", json_get(voice, "reference_text"), error);
-}
-
-static bool choose_voice(JobRequest *job_request, Error *error) {
-    const cJSON *body = job_request->exchange->body.members;
-    bool has_reference = json_get(body, "ref_audio") || json_get(body, "reference_audio") ||
-                         !TAILQ_EMPTY(&job_request->exchange->body.parts);
-    OWNED_JSON cJSON *given = body_member(&job_request->exchange->body, "voice", error);
-    const char *name = given ? json_text(given, "id", cJSON_GetStringValue(given)) : "";
-    if (!name) return refuse(error, "voice must be a name, or {\"id\": a name}");
-    if (!*name || strcasecmp(name, OWN_VOICE) == 0) return true;
-    bool is_openai_voice = fnmatch(OPENAI_VOICES, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
-    if (is_openai_voice && has_reference) return true; // the SDKs insist on some voice
-    Error problem = {0};
-    OWNED_JSON cJSON *voice = voice_read(name, &problem);
-    if (voice) return use_saved_voice(job_request, voice, error);
-    if (fnmatch("S[0-9]", name, 0) == 0) return job_request_set_text(job_request, "speaker", name, error);
-    if (is_openai_voice)
-        response_notice(&job_request->exchange->response, "no voice called %s is saved, so the model chooses one",
-                        name);
-    return is_openai_voice || refuse(error, "%s", problem.text);
-}
-
 void speak(Exchange *exchange, Error *error) {
     Speech *speech = exchange_continue(exchange, continue_speech, sizeof *speech, NULL);
     OWNED_JOB_REQUEST JobRequest job_request;
     if (!job_request_begin(&job_request, exchange, (ModelNeed){"speak", NULL}, error)) return;
-    speech->format = body_choice(&exchange->body, "response_format", FORMATS, error);
+    speech->format = body_choice(&exchange->body, "response_format", SOUND_FORMATS, error);
     // OpenAI's Python package says in this header that its caller takes the answer as a stream.
     const char *taking = exchange_header(exchange, "X-Stainless-Raw-Response");
     bool wants_stream =
@@ -147,15 +113,16 @@ void speak(Exchange *exchange, Error *error) {
     speech->as_events =
         body_choice(&exchange->body, "stream_format", (const char *[]){"audio", "sse", NULL}, error) == 1;
     if (body_switch(&exchange->body, "stream", error)) speech->as_events = true;
-    speech->states_length = speech->format == FORMAT_WAV && !wants_stream && !speech->as_events;
+    speech->states_length = speech->format == SOUND_WAV && !wants_stream && !speech->as_events;
     job_request_take_store(&job_request, true, error);
     if (!body_skip_unsupported(&exchange->body, UNSUPPORTED, error) ||
         !job_request_take(&job_request, "input", "prompt", error))
         return;
-    if (!json_get(job_request.job, "prompt")) refuse(error, "the request needs an input, the text to speak");
+    if (!json_get(job_request.job, "prompt"))
+        body_refuse_missing(&exchange->body, "an input, the text to speak", error);
     OWNED_TEXT char *instructions = body_text(&exchange->body, "instructions", error);
     if (job_request_set_text(&job_request, "instruction", instructions && *instructions ? instructions : NULL, error) &&
-        choose_voice(&job_request, error))
+        voice_choose(&job_request, error))
         job_request_send(&job_request, MESSAGE_RUN, 1, error);
 }
 

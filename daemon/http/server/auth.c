@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/http/server/accounts.h"
+#include "daemon/http/server/cors.h"
 #include "daemon/http/server/router.h"
 
 static bool is_listed(const HttpSettings *settings, const char *host) {
@@ -60,8 +61,10 @@ static int check_source(const Exchange *exchange, Error *error) {
         refuse(error,
                "the daemon does not answer to the name \"%.100s\"; add it to `hosts` under [http] in its config file",
                host);
-    else if (origin && !is_own_origin(settings, origin, host))
-        refuse(error, "pages from \"%.100s\" may not use this daemon; open its own page, or call it from a server",
+    else if (origin && !is_own_origin(settings, origin, host) && !cors_allows(settings, origin))
+        refuse(error,
+               "pages from \"%.100s\" may not use this daemon; open its own page, or add that to `cors_origins` under "
+               "[http]",
                origin);
     return error->kind == ERROR_NONE ? 0 : MHD_HTTP_FORBIDDEN;
 }

@@ -1,5 +1,6 @@
 #include "daemon/http/server/body.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -92,6 +93,12 @@ void body_clear_param(Body *body) {
     body->param = NULL;
 }
 
+void body_set_param(Body *body, const char *name) {
+    char *kept = utf8_repair(name, strlen(name), NULL);
+    free(body->param);
+    body->param = kept;
+}
+
 bool body_append(Body *body, const char *bytes, size_t size) {
     HttpCounters *counters = body->response->counters;
     Error *error = &body->deferred_error;
@@ -115,6 +122,29 @@ bool body_append(Body *body, const char *bytes, size_t size) {
     return true;
 }
 
+enum { ESCAPE_BYTES = 6 }; // of \uXXXX
+
+// Whether the text starts with the escape of a UTF-16 surrogate whose second digit is one of those.
+static bool starts_with_surrogate(const char *text, const char *end, const char *second_digits) {
+    return end - text >= ESCAPE_BYTES && text[0] == '\\' && text[1] == 'u' && tolower((unsigned char)text[2]) == 'd' &&
+           text[3] && strchr(second_digits, tolower((unsigned char)text[3])) && isxdigit((unsigned char)text[4]) &&
+           isxdigit((unsigned char)text[5]);
+}
+
+// JavaScript leaves half a pair where it cuts a text inside an emoji, and cJSON would refuse the whole body for it.
+static void replace_lone_surrogates(Buffer *json) {
+    for (size_t at = 0; at < json->size; at++) {
+        char *escape = json->bytes + at, *end = json->bytes + json->size;
+        if (*escape != '\\') continue;
+        if (starts_with_surrogate(escape, end, "89ab") && starts_with_surrogate(escape + ESCAPE_BYTES, end, "cdef"))
+            at += ESCAPE_BYTES;
+        else if (starts_with_surrogate(escape, end, "89abcdef"))
+            memcpy(escape, "\\ufffd",
+                   ESCAPE_BYTES); // NOLINT(bugprone-not-null-terminated-result): it is inside the body
+        at++;                     // the next byte may be a backslash that is escaped
+    }
+}
+
 static cJSON *read_json(Body *body, Error *error) {
     const Buffer *raw = &body->raw;
     if (raw->size == 0) refuse(error, "the request needs a body: a JSON object, or a multipart form");
@@ -122,7 +152,9 @@ static cJSON *read_json(Body *body, Error *error) {
         deny(body->response, MHD_HTTP_CONTENT_TOO_LARGE, error, "the body has more than the limit of %d values",
              MAX_BODY_VALUES);
     if (json_spells_nul(raw->bytes, raw->size)) refuse(error, "the body holds \\u0000, which no field takes");
+    replace_lone_surrogates(&body->raw);
     cJSON *members = error->kind ? NULL : json_parse_object(raw->bytes, raw->size, "the body", error);
+    if (!members && !body->response->status) body->response->code = "invalid_json";
     buffer_clear(&body->raw);
     return members;
 }
@@ -169,10 +201,8 @@ bool body_finish(Body *body, Error *error) {
 
 cJSON *body_member(Body *body, const char *name, const Error *error) {
     if (error->kind != ERROR_NONE) return NULL; // so that `param` stays the member at fault
-    char *kept = utf8_repair(name, strlen(name), NULL);
     cJSON *member = cJSON_DetachItemFromObjectCaseSensitive(body->members, name);
-    free(body->param);
-    body->param = kept;
+    body_set_param(body, name);
     if (cJSON_IsNull(member)) json_free(&member);
     return member;
 }
@@ -210,11 +240,34 @@ int body_choice(Body *body, const char *name, const char *const *choices, Error 
     return 0;
 }
 
+bool body_refuse_missing(Body *body, const char *what, Error *error) {
+    if (error->kind == ERROR_NONE) body->response->code = "missing_required_parameter";
+    return refuse(error, "the request needs %s", what);
+}
+
+bool body_refuse_value(Body *body, const char *reason, Error *error) {
+    if (error->kind == ERROR_NONE) body->response->code = "unsupported_value";
+    return refuse(error, "%s; leave out %s", reason, body->param ? body->param : "it");
+}
+
 bool body_skip_unsupported(Body *body, const Unsupported *list, Error *error) {
+    static const char *const ask_nothing[] = {"user",
+                                              "metadata",
+                                              "safety_identifier",
+                                              "service_tier",
+                                              "access_programs",
+                                              "storage_routing",
+                                              "prompt_cache_key",
+                                              "prompt_cache_options",
+                                              "prompt_cache_retention",
+                                              "cache_prompt",
+                                              "keep_alive"};
+    for (int i = 0; i < COUNT_OF(ask_nothing); i++)
+        cJSON_DeleteItemFromObjectCaseSensitive(body->members, ask_nothing[i]);
     for (const Unsupported *member = list; member->name; member++) {
         OWNED_TEXT char *text = take_as_text(body, member->name, error);
         if (!text || !member->harmless || text_lists(member->harmless, text)) continue;
-        if (member->refusal) return refuse(error, "%s; leave out %s", member->refusal, member->name);
+        if (member->refusal) return body_refuse_value(body, member->refusal, error);
         response_notice(body->response, "%s has no effect here", member->name);
     }
     return error->kind == ERROR_NONE;

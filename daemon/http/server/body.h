@@ -39,6 +39,7 @@ bool body_append(Body *body, const char *bytes, size_t size);
 bool body_finish(Body *body, Error *error);
 // Frees all but `param`. Calling it again is harmless.
 void body_discard(Body *body);
+void body_set_param(Body *body, const char *name);
 void body_clear_param(Body *body);
 
 // Each of these takes a member out of the body and makes it the `param`. A null counts as absent, and a form's texts
@@ -50,6 +51,11 @@ int body_whole(Body *body, const char *name, int low, int high, int absent, Erro
 // Returns the value's index in a list that ends with NULL, or 0 if the member is absent.
 int body_choice(Body *body, const char *name, const char *const *choices, Error *error);
 
+// These refuse the member that was taken last, with OpenAI's codes: because it is absent, or because what it asks for
+// cannot be done here.
+bool body_refuse_missing(Body *body, const char *what, Error *error);
+bool body_refuse_value(Body *body, const char *reason, Error *error);
+
 // A member of OpenAI's API that has no counterpart here.
 typedef struct {
     const char *name;
@@ -57,5 +63,5 @@ typedef struct {
     const char *refusal;  // why any other value is refused; NULL to ignore it with a notice
 } Unsupported;
 
-// Takes such members out of the body. The list ends with a zeroed entry.
+// Takes such members out of the body, and those that ask nothing of any result. The list ends with a zeroed entry.
 bool body_skip_unsupported(Body *body, const Unsupported *members, Error *error);

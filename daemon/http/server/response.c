@@ -54,6 +54,13 @@ void response_notice(Response *response, const char *format, ...) {
         cJSON_AddItemToArray(response->notices, cJSON_CreateString(text));
 }
 
+static void add_cors_headers(Response *response) {
+    if (response->varies_by_origin) response_header(response, "Vary", "Origin");
+    if (!response->allowed_origin) return;
+    response_header(response, "Access-Control-Allow-Origin", response->allowed_origin);
+    response_header(response, "Access-Control-Expose-Headers", "*");
+}
+
 static void begin(Response *response, ResponseKind kind, int status, const char *type, struct MHD_Response *handle) {
     static const char *const ALWAYS[][2] = {{"X-Content-Type-Options", "nosniff"},
                                             {"Referrer-Policy", "same-origin"},
@@ -68,6 +75,7 @@ static void begin(Response *response, ResponseKind kind, int status, const char 
     if (!handle) stream_abort(response);
     if (type) response_header(response, "Content-Type", type);
     for (int i = 0; i < COUNT_OF(ALWAYS); i++) response_header(response, ALWAYS[i][0], ALWAYS[i][1]);
+    add_cors_headers(response);
     const cJSON *notice;
     cJSON_ArrayForEach (notice, response->notices) response_header(response, "X-Latent-Notice", notice->valuestring);
     resume(response);
@@ -98,6 +106,16 @@ static const char *error_type(int status) {
     }
 }
 
+static const char *error_code(const Response *response, int status, const char *param) {
+    if (response->code) return response->code;
+    switch (status) {
+    case MHD_HTTP_BAD_REQUEST: return param ? "invalid_value" : NULL;
+    case MHD_HTTP_CONTENT_TOO_LARGE: return "request_too_large";
+    case MHD_HTTP_TOO_MANY_REQUESTS: return "rate_limit_exceeded";
+    default: return status >= MHD_HTTP_INTERNAL_SERVER_ERROR ? "server_error" : NULL;
+    }
+}
+
 static int error_status(const Response *response, const Error *error) {
     if (response->status >= MHD_HTTP_BAD_REQUEST) return response->status;
     return error->kind == ERROR_INPUT ? MHD_HTTP_BAD_REQUEST : MHD_HTTP_INTERNAL_SERVER_ERROR;
@@ -110,7 +128,8 @@ void respond_error(Response *response, const Error *error, const char *param) {
     json_set_text(details, "message", error->text);
     json_set_text(details, "type", error_type(status));
     json_set(details, "param", param ? cJSON_CreateString(param) : cJSON_CreateNull());
-    json_set(details, "code", response->code ? cJSON_CreateString(response->code) : cJSON_CreateNull());
+    const char *code = error_code(response, status, param);
+    json_set(details, "code", code ? cJSON_CreateString(code) : cJSON_CreateNull());
     if (response->kind == RESPONSE_BYTES) {
         stream_abort(response);
         return;

@@ -29,6 +29,8 @@ typedef struct {
     int status;       // before the response begins, the status for an error, if that is not 400 or 500
     const char *code; // OpenAI's code for that error, or NULL
     cJSON *notices;
+    const char *allowed_origin; // the request's Origin, if CORS lets its page read the response
+    bool varies_by_origin;
     struct MHD_Response *handle; // until it is queued
     Buffer unsent;
     size_t sent; // from the front of `unsent`

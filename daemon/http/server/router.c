@@ -39,6 +39,17 @@ static enum MHD_Result check_parameter(void *context, enum MHD_ValueKind kind, c
     return MHD_YES;
 }
 
+// Whether the path would be a route's if it began with exactly one /v1.
+static bool has_wrong_base(Exchange *exchange, const char *path) {
+    while (text_starts_with(path, "/v1/")) path += strlen("/v1");
+    OWNED_TEXT char *mended = must_format("/v1%s", path);
+    for (const Route *route = exchange->http->routes; route->method; route++) {
+        forget_captures(exchange);
+        if (matches(exchange, route->pattern, mended)) return true;
+    }
+    return false;
+}
+
 bool router_match(Exchange *exchange, const char *method, const char *path, Error *error) {
     OWNED_TEXT char *others = NULL;
     for (const Route *route = exchange->http->routes; route->method; route++) {
@@ -56,6 +67,8 @@ bool router_match(Exchange *exchange, const char *method, const char *path, Erro
     if (others)
         return deny(&exchange->response, MHD_HTTP_METHOD_NOT_ALLOWED, error, "%.100s takes %s, not %.20s", path, others,
                     method);
-    return deny(&exchange->response, MHD_HTTP_NOT_FOUND, error,
-                "there is no route %.100s; /openapi.json lists them, and a client's base URL must end in /v1", path);
+    exchange->response.code = "unknown_url";
+    return deny(&exchange->response, MHD_HTTP_NOT_FOUND, error, "latentd has no route %.100s; %s", path,
+                has_wrong_base(exchange, path) ? "a client's base URL must end in one /v1"
+                                               : "/openapi.json lists those that it has");
 }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "daemon/http/server/auth.h"
+#include "daemon/http/server/cors.h"
 #include "proto/util/file.h"
 
 enum { TICK_MS = 250, IDLE_SECONDS = 60, MAX_PEM_BYTES = 1 << 20 };
@@ -88,6 +89,7 @@ static void begin_exchange(Exchange *exchange, const char *method, const char *p
     Error error = {0};
     Http *http = exchange->http;
     if (!uv_is_active((uv_handle_t *)&http->ticker)) uv_timer_start(&http->ticker, on_tick, TICK_MS, TICK_MS);
+    if (cors_begin(exchange, method)) return;
     if (router_match(exchange, method, path, &error) && auth_check(exchange, &error) && check_room(exchange, &error) &&
         body_begin(&exchange->body, exchange->route->body, &error))
         return;

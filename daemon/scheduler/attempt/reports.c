@@ -102,6 +102,16 @@ static void handle_notice(Attempt *attempt, Assignment *sender, Message **report
     forward_to_subscriber(attempt, sender, report);
 }
 
+static void handle_usage(Attempt *attempt, Assignment *sender, Message **report) {
+    const cJSON *header = (*report)->header;
+    json_free(&attempt->output.usage);
+    cJSON *usage = attempt->output.usage = cJSON_CreateObject();
+    json_set_number(usage, "prompt_tokens", json_int(header, "prompt_tokens", 0));
+    json_set_number(usage, "answer_tokens", json_int(header, "answer_tokens", 0));
+    cJSON_AddBoolToObject(usage, "cut", json_flag(header, "cut"));
+    forward_to_subscriber(attempt, sender, report);
+}
+
 static void handle_finished(Attempt *attempt, Assignment *sender, Message **report) {
     (void)sender, (void)report;
     attempt_close(attempt, OUTCOME_DONE, NULL);
@@ -181,7 +191,7 @@ static const ReportRule RULES[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_UNREACHABLE] = {handle_unreachable, PREPARING | WAITING | RUNNING, false},
     [MESSAGE_OUTPUT] = {handle_output, RUNNING | CLOSING, true},
     [MESSAGE_CHECKPOINT] = {handle_checkpoint, RUNNING | CLOSING, true},
-    [MESSAGE_USAGE] = {forward_to_subscriber, RUNNING | CLOSING, true},
+    [MESSAGE_USAGE] = {handle_usage, RUNNING | CLOSING, true},
     [MESSAGE_PREVIEW] = {handle_preview, RUNNING | CLOSING, true},
     [MESSAGE_PROBED] = {stalls_handle_probed, RUNNING, false},
     [MESSAGE_LOST] = {stalls_handle_lost, RUNNING, false},

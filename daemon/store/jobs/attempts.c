@@ -121,6 +121,7 @@ void job_output_release(JobOutput *output) {
     queue_clear(&output->files);
     message_free(&output->tensors);
     json_free(&output->notices);
+    json_free(&output->usage);
     json_free(&output->stages);
 }
 
@@ -173,6 +174,7 @@ static bool save_results(Store *store, EndArgs *args, Error *error) {
     if (!results_save(results, store, error)) return false;
     for (const ResultFile *file = results->files; file < results->files + results->count; file++)
         list_result(args, file->kind, file->size, file->digest);
+    if (args->results->child) json_set_copy(args->results->child, "usage", output->usage);
     return true;
 }
 

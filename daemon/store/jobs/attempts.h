@@ -31,6 +31,7 @@ typedef struct {
     MessageQueue files; // the `output` messages that hold whole pictures
     Message *tensors;   // the one that holds the safetensors file
     cJSON *notices;
+    cJSON *usage;    // an answer's counts of tokens, or NULL
     cJSON *stages;   // each role's times, by role
     Results results; // the files, while they are being written
 } JobOutput;
