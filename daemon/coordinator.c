@@ -20,6 +20,7 @@ typedef struct {
     Store store;
     Cluster cluster;
     ModelSync model_sync;
+    DiskSurveys disk_surveys;
     Membership membership;
     Subscribers subscribers;
     Scheduler scheduler;
@@ -57,6 +58,7 @@ static void on_stopping(void *context) {
     if (coordinator->http) http_stop(coordinator->http);
     subscribers_clear(&coordinator->subscribers);
     scheduler_stop(&coordinator->scheduler);
+    disk_surveys_stop(&coordinator->disk_surveys);
     operations_stop(&coordinator->store.operations);
 }
 
@@ -133,7 +135,10 @@ static void connect_parts(Coordinator *coordinator) {
     cluster_init(cluster, &host->supervisor, queue_drained_nodes(store),
                  (ClusterEvents){coordinator, advance, on_worker_down, on_worker_report});
     model_sync_init(&coordinator->model_sync, cluster, &host->inspector, &host->config);
-    membership_init(&coordinator->membership, &host->loop, cluster, &coordinator->model_sync);
+    coordinator->disk_surveys = (DiskSurveys){cluster, .state_folder = store->folder};
+    disk_surveys_init(&coordinator->disk_surveys, &host->loop);
+    membership_init(&coordinator->membership, &host->loop, cluster, &coordinator->model_sync,
+                    &coordinator->disk_surveys);
     coordinator->subscribers = (Subscribers){.store = store,
                                              .on_cancelled = reconcile,
                                              .context = coordinator,
@@ -148,6 +153,7 @@ static void connect_parts(Coordinator *coordinator) {
                                        .inspector = &host->inspector,
                                        .cluster = cluster,
                                        .membership = &coordinator->membership,
+                                       .disk_surveys = &coordinator->disk_surveys,
                                        .access = &coordinator->access,
                                        .scheduler = scheduler,
                                        .subscribers = &coordinator->subscribers,
@@ -170,6 +176,7 @@ static void serve(Coordinator *coordinator) {
     scheduler_release(&coordinator->scheduler);
     cluster_release(&coordinator->cluster);
     model_sync_release(&coordinator->model_sync);
+    disk_surveys_release(&coordinator->disk_surveys);
     listener_close(&coordinator->listener);
     access_release(&coordinator->access);
 }

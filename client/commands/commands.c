@@ -75,8 +75,11 @@ const Command COMMANDS[] = {
      command_change, PLAIN | WITH(FRESH), .min_operands = 1, .max_operands = INT_MAX},
     {"priority", "ID... N", "change the priority of jobs or batches", "N is from -1000 to 1000, and higher goes first.",
      command_change, PLAIN, .min_operands = 2, .max_operands = INT_MAX},
-    {"remove", "ID...", "remove jobs or batches, with their results", "A running job must be cancelled first.",
-     command_change, PLAIN, .min_operands = 1, .max_operands = INT_MAX},
+    {"remove", "[ID...]", "remove jobs or batches, with their results",
+     "A running job must be cancelled first. --status, which may list several with commas between, and --older-than "
+     "select among the given jobs, or among all. They keep results that nobody has collected, unless given --force, "
+     "and --older-than alone keeps queued jobs.",
+     command_remove, PLAIN | WITH(STATUS) | WITH(OLDER_THAN) | WITH(FORCE) | WITH(DRY_RUN), .max_operands = INT_MAX},
     {"pause", "[ID...]", "hold jobs, or the whole queue, at their checkpoints",
      "Running jobs stop at once and free the workers. A pause outlasts a restart of the daemon.", command_change, PLAIN,
      .max_operands = INT_MAX},
@@ -105,14 +108,22 @@ const Command COMMANDS[] = {
      "ends in .gz, .bz2, .xz or .zst is compressed. Exits with 1, naming them, if any files were lost or damaged. To "
      "restore it, stop the daemon and unpack it into an empty state folder: tar -xf FILE -C DIR.",
      command_backup, WITH(STATE), .min_operands = 1, .max_operands = 1},
+    {"df", "", "show the disk space that models, their copies and results take", NULL, command_df, LISTING,
+     .max_operands = 0},
+    {"prune", "[KIND...]", "free the disk space of what is not in use",
+     "Alone it frees what can be made again: converted copies, nodes' fetched copies, and downloads that no model "
+     "uses. Name converted, fetched or downloads to free only those. `latent prune results` removes the jobs whose "
+     "results have been collected.",
+     command_prune, PLAIN | WITH(OLDER_THAN) | WITH(DRY_RUN), .max_operands = INT_MAX},
     {"pull", "[NAME|ORG/REPO[@REVISION]]", "fetch and install a published model",
      "Without a name it lists the short names. Files go into the Hugging Face cache, are checked against their hashes "
      "and are not fetched twice; repeating an interrupted pull goes on where it stopped. It prints the installed name.",
      command_pull, PLAIN | WITH(JSON) | WITH(AS) | WITH(BASE) | WITH(WEIGHTS) | WITH(FILES), .max_operands = 1},
     {"models", "[add NAME FILE... | remove NAME...]", "list the installed models, or add or remove one",
      "add links to a folder or to weight files, which stay where they are; with --base they may be a bare fine-tune, "
-     "and with --copy --replace a training loop may go on overwriting them. remove takes away only the links and the "
-     "copies. Both remove and --replace refuse a model that queued or running jobs need.",
+     "and with --copy --replace a training loop may go on overwriting them. remove also frees its converted copies, "
+     "and what pull downloaded for it alone. Both remove and --replace refuse a model that queued or running jobs "
+     "need.",
      command_models, PLAIN | WITH(JSON) | WITH(BASE) | WITH(WEIGHTS) | WITH(COPY) | WITH(REPLACE) | WITH(FORCE),
      .max_operands = INT_MAX},
     {"voices", "[add NAME | remove NAME]", "list the saved voices, or add or remove one",

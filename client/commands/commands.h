@@ -20,6 +20,8 @@ CommandHandler command_jobs, command_batches, command_workers, command_top;
 CommandHandler command_change, command_scale; // command_change serves cancel, retry, priority and others
 CommandHandler command_nodes, command_invite, command_keys, command_revoke;
 CommandHandler command_backup;
+CommandHandler command_df, command_prune, command_remove;
+CommandHandler remove_collected; // for `latent prune results`
 
 void print_overview(void);
 CommandHandler print_command_help;

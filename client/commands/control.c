@@ -1,4 +1,4 @@
-// `latent cancel`, `retry`, `priority`, `remove`, `pause`, `resume` and `scale`: each sends one request and reports the
+// `latent cancel`, `retry`, `priority`, `pause`, `resume` and `scale`: each sends one request and reports the
 // outcome.
 #include <stdio.h>
 #include <string.h>
@@ -19,7 +19,6 @@ static const Change CHANGES[] = {
     {"cancel", "cancelled", "that have not ended", false},
     {"retry", "queued", "that failed or were cancelled", true},
     {"priority", "changed the priority of", "that have not ended", true},
-    {"remove", "removed", "that exist", false},
     {"pause", "paused", "that are queued or running", false},
     {"resume", "resumed", "that were paused by their id", false},
 };

@@ -86,8 +86,8 @@ static bool prepare(Pull *pull, const char *given_base, Error *error) {
     check_all(pull, given_base, &problem);
     // Ctrl-C kills the worker too, so its failure is then not reported.
     if (!hub_is_interrupted(error)) *error = problem;
-    bool is_kept =
-        error->kind == ERROR_NONE && plan_cache_staged(&pull->base, error) && plan_cache_staged(&pull->model, error);
+    bool is_kept = error->kind == ERROR_NONE && plan_cache_staged(&pull->base, pull->models_folder->path, error) &&
+                   plan_cache_staged(&pull->model, pull->models_folder->path, error);
     return folder_remove(context->staging, error) && is_kept;
 }
 

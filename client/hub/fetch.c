@@ -8,16 +8,15 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "client/hub/ledger.h"
 #include "client/terminal/download_view.h"
+#include "proto/disk/tree.h"
 #include "proto/settings/environment.h"
 #include "proto/util/file.h"
 #include "proto/util/save.h"
 #include "proto/util/text.h"
-
-#define INCOMPLETE_SUFFIX ".incomplete"
 
 typedef struct {
     Hub *hub;
@@ -104,7 +103,10 @@ static bool link_snapshot(const Fetch *fetch, Error *error) {
         target = must_format("../%s", nearer);
     }
     OWNED_TEXT char *path = repository_snapshot(fetch->repository, fetch->path);
-    return link_make(path, target, error);
+    bool is_ours = ledger_may_claim(fetch->repository->cache, path);
+    if (!link_make(path, target, error)) return false;
+    if (is_ours) ledger_add_file(fetch->repository->cache, path);
+    return true;
 }
 
 static char *blob_of(const Repository *repository, const char *etag) {
@@ -115,26 +117,26 @@ static Fetch fetch_of(Hub *hub, const Repository *repository, const RepositoryFi
     return (Fetch){hub, repository, {screen_open(stderr), .is_quiet = is_quiet}, file->path, file->etag, file->size};
 }
 
+// A damaged file of another tool's is repaired, and stays that tool's.
+static bool download_to_cache(Fetch *fetch, const char *blob, Error *error) {
+    const char *cache = fetch->repository->cache;
+    OWNED_TEXT char *incomplete = must_format("%s" INCOMPLETE_SUFFIX, blob);
+    bool is_ours = ledger_may_claim(cache, blob);
+    if (is_ours && !file_exists(incomplete)) ledger_add_file(cache, incomplete);
+    if (!download_blob(fetch, blob, error)) return false;
+    if (is_ours) ledger_add_file(cache, blob);
+    return true;
+}
+
 static bool fetch_file(Fetch *fetch, Error *error) {
     OWNED_TEXT char *blob = blob_of(fetch->repository, fetch->etag);
     OWNED_TEXT char *lock_path = must_format("%s/%s.lock", fetch->repository->locks, fetch->etag);
     int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     bool is_there = take_lock(fetch, lock, error) && matches_etag(fetch, blob, error);
     bool done =
-        error->kind == ERROR_NONE && (is_there || download_blob(fetch, blob, error)) && link_snapshot(fetch, error);
+        error->kind == ERROR_NONE && (is_there || download_to_cache(fetch, blob, error)) && link_snapshot(fetch, error);
     if (lock >= 0) close(lock);
     return done;
-}
-
-static bool free_space(const char *path, double *room, Error *error) {
-    struct statvfs disk;
-    if (statvfs(path, &disk) == 0) {
-        *room = (double)disk.f_bavail * (double)disk.f_frsize;
-        return true;
-    }
-    if (errno != ENOENT) return fault(error, "cannot read %s: %s", path, strerror(errno));
-    OWNED_TEXT char *parent = folder_of(path); // the cache may not have been made yet
-    return free_space(parent, room, error);
 }
 
 bool fetch_check_room(const Repository *repository, const StringList *paths, double *needed, Error *error) {
@@ -148,7 +150,7 @@ bool fetch_check_room(const Repository *repository, const StringList *paths, dou
         if (!file_exists(blob)) *needed += (double)(file->size - received);
     }
     double room;
-    if (!free_space(repository->cache, &room, error)) return false;
+    if (!disk_free_bytes(repository->cache, &room, error)) return false;
     OWNED_TEXT char *needed_text = size_text(*needed), *room_text = size_text(room),
                     *root = folder_of(repository->cache);
     return *needed <= room ||
@@ -187,5 +189,9 @@ bool fetch_cache_staged(const Repository *repository, const RepositoryFile *file
     if (matches_etag(&fetch, blob, error)) return true;
     size_t size;
     OWNED_TEXT char *bytes = error->kind ? NULL : file_read(staged, (size_t)fetch.size, &size, error);
-    return bytes && make_cache_folders(repository, error) && save_file(blob, &(struct iovec){bytes, size}, 1, error);
+    bool is_ours = ledger_may_claim(repository->cache, blob);
+    if (!bytes || !make_cache_folders(repository, error) || !save_file(blob, &(struct iovec){bytes, size}, 1, error))
+        return false;
+    if (is_ours) ledger_add_file(repository->cache, blob);
+    return true;
 }

@@ -2,8 +2,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include "client/hub/fetch.h"
+#include "client/hub/ledger.h"
 #include "client/hub/selection.h"
 #include "client/hub/staging.h"
 #include "client/models/install.h"
@@ -18,7 +21,7 @@ static Source *open_source(Plan *plan, PullContext *context, const char *name, c
                            Error *error) {
     Source *source = &plan->sources[plan->source_count++];
     source->folder = folder;
-
+    source->lock = -1;
     if (!repository_open(&source->repository, &context->hub, name, revision, error)) return NULL;
     source->staged = must_format("%s/.files/%s/%s", context->staging, name, source->repository.commit);
     return source;
@@ -36,6 +39,7 @@ void plan_release(Plan *plan) {
     for (Source *source = plan->sources; source < plan->sources + plan->source_count; source++) {
         repository_release(&source->repository);
         free(source->staged);
+        if (source->lock >= 0) close(source->lock);
         string_list_clear(&source->paths);
     }
     pull_spec_release(&plan->spec);
@@ -183,9 +187,13 @@ bool plan_check(Plan *plan, PullContext *context, const char *base, Error *error
     return description && check_description(plan, context, description, error);
 }
 
-bool plan_cache_staged(const Plan *plan, Error *error) {
-    for (const Source *source = plan->sources; source < plan->sources + plan->source_count; source++)
+// A cache that is read-only cannot be locked, and has nothing freed from it either.
+bool plan_cache_staged(Plan *plan, const char *models_folder, Error *error) {
+    for (Source *source = plan->sources; source < plan->sources + plan->source_count; source++) {
+        source->lock = ledger_lock(source->repository.cache, LOCK_SH);
+        ledger_add_models_folder(source->repository.cache, models_folder);
         if (!staging_cache(&source->repository, source->staged, &source->paths, error)) return false;
+    }
     return true;
 }
 

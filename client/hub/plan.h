@@ -17,6 +17,7 @@ typedef struct {
     const char *folder; // where its files go in the model's folder
     char *staged;       // the folder in which its files are staged
     StringList paths;
+    int lock; // from ledger_lock, or -1
 } Source;
 
 typedef struct {
@@ -38,8 +39,9 @@ const char *plan_licence(const Plan *plan);
 // Chooses the files, and has latent-worker load the model from their headers. `base` is a path, or NULL.
 bool plan_check(Plan *plan, PullContext *context, const char *base, Error *error);
 
-// Copies the staged small files into the cache, after which the staging folder may be removed.
-bool plan_cache_staged(const Plan *plan, Error *error);
+// Copies the staged small files into the cache, after which the staging folder may be removed. From
+// here until the plan is released, nothing of its repositories is freed.
+bool plan_cache_staged(Plan *plan, const char *models_folder, Error *error);
 
 // Fetches the remaining files, and fills in the links and the settings of an Installation. The caller frees those even
 // after a failure.

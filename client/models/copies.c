@@ -9,6 +9,7 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include "proto/disk/tree.h"
 #include "proto/settings/models.h"
 #include "proto/settings/sources.h"
 #include "proto/util/file.h"
@@ -67,21 +68,7 @@ bool copies_link(const char *folder, Error *error) {
     return names && folder_sync(folder, error);
 }
 
-static double bytes_under(const char *path) {
-    struct stat status;
-    if (lstat(path, &status) != 0) return 0;
-    if (!S_ISDIR(status.st_mode)) return (double)status.st_size;
-    OWNED_JSON cJSON *names = folder_list(path, "*", &(Error){0});
-    double bytes = 0;
-    const cJSON *name;
-    cJSON_ArrayForEach (name, names) {
-        OWNED_TEXT char *inner = path_from(path, name->valuestring);
-        bytes += bytes_under(inner);
-    }
-    return bytes;
-}
-
 double copies_bytes(const char *folder) {
     OWNED_TEXT char *copies = path_from(folder, COPIES_FOLDER);
-    return bytes_under(copies);
+    return tree_bytes(copies, &(Error){0});
 }

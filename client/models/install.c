@@ -12,6 +12,7 @@
 
 #include "client/connection/connection.h"
 #include "client/models/copies.h"
+#include "client/models/reclaim.h"
 #include "proto/settings/models.h"
 #include "proto/util/file.h"
 #include "proto/util/save.h"
@@ -320,16 +321,13 @@ bool uninstall_model(const Arguments *arguments, const char *models_folder, cons
     if (!is_plain_name(name)) return refuse(error, "\"%.100s\" is not a model's name; see `latent models`", name);
     OWNED_TEXT char *folder = find_own(models_folder, name, error);
     if (!folder) return false;
-    OWNED_JSON cJSON *origin = model_origin(folder);
-    OWNED_TEXT char *size = size_text(copies_bytes(folder));
     int lock = lock_folder(models_folder, error);
-    bool removed = !error->kind && check_no_dependants(models_folder, folder, error) &&
-                   check_no_jobs(arguments, folder, false, error) && remove_model_folder(folder, error);
+    if (!error->kind && check_no_dependants(models_folder, folder, error) &&
+        check_no_jobs(arguments, folder, false, error)) {
+        Reclaim reclaim = reclaim_begin(arguments, folder);
+        if (remove_model_folder(folder, error)) reclaim_finish(&reclaim, arguments, models_folder, name, error);
+        reclaim_release(&reclaim);
+    }
     if (lock >= 0) close(lock);
-    if (!removed || arguments->options[OPTION_QUIET]) return removed;
-    if (json_flag(origin, "copied"))
-        fprintf(stderr, "removed %s, and deleted the copies of its files (%s)\n", name, size);
-    else
-        fprintf(stderr, "removed %s; the files that it linked to are kept\n", name);
-    return true;
+    return error->kind == ERROR_NONE;
 }

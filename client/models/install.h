@@ -24,6 +24,6 @@ cJSON *install_dry_run(const char *folder, const Installation *installation, Err
 cJSON *install_model(const Arguments *arguments, const ModelsFolder *models_folder, const Installation *installation,
                      Error *error);
 
-// Removes a model's links and its own copies, and says so. Without --force, refuses a model that the daemon's jobs
+// Removes a model, frees its space (reclaim.h), and says so. Without --force, refuses a model that the daemon's jobs
 // need.
 bool uninstall_model(const Arguments *arguments, const char *models_folder, const char *name, Error *error);

@@ -54,8 +54,9 @@ static void on_tick(uv_timer_t *timer) {
     if (cluster->node_count == 1) uv_timer_stop(timer);
 }
 
-void membership_init(Membership *membership, uv_loop_t *loop, Cluster *cluster, ModelSync *model_sync) {
-    *membership = (Membership){cluster, .model_sync = model_sync};
+void membership_init(Membership *membership, uv_loop_t *loop, Cluster *cluster, ModelSync *model_sync,
+                     DiskSurveys *disk_surveys) {
+    *membership = (Membership){cluster, model_sync, .disk_surveys = disk_surveys};
     uv_timer_init(loop, &membership->ticker);
     membership->ticker.data = membership;
 }
@@ -156,6 +157,10 @@ static void handle_fetch(Membership *membership, const Sender *sender, Message *
     model_sync_handle_fetch(membership->model_sync, sender->node, (*message)->header);
 }
 
+static void handle_disk(Membership *membership, const Sender *sender, Message **message) {
+    disk_surveys_handle_answer(membership->disk_surveys, sender->node, (*message)->header);
+}
+
 static void handle_supervisor_message(Membership *membership, const Sender *sender, Message **message) {
     (void)membership;
     cluster_handle_message(sender->node, message);
@@ -175,6 +180,7 @@ static const NodeRule RULES[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_LEAVE] = {JOINED, handle_leave},
     [MESSAGE_HOLDING] = {JOINED, handle_holding},
     [MESSAGE_FETCH] = {JOINED, handle_fetch},
+    [MESSAGE_DISK] = {JOINED, handle_disk},
     [MESSAGE_MACHINE] = {JOINED, handle_supervisor_message},
     [MESSAGE_DOWN] = {JOINED, handle_supervisor_message},
 };

@@ -4,6 +4,7 @@
 // no jobs. So nothing that a stale node still holds can count.
 #pragma once
 
+#include "daemon/cluster/disk_surveys.h"
 #include "daemon/cluster/model_sync.h"
 
 enum { MAX_NODES = 1000 };
@@ -11,10 +12,12 @@ enum { MAX_NODES = 1000 };
 typedef struct {
     Cluster *cluster;
     ModelSync *model_sync;
+    DiskSurveys *disk_surveys;
     uv_timer_t ticker;
 } Membership;
 
-void membership_init(Membership *membership, uv_loop_t *loop, Cluster *cluster, ModelSync *model_sync);
+void membership_init(Membership *membership, uv_loop_t *loop, Cluster *cluster, ModelSync *model_sync,
+                     DiskSurveys *disk_surveys);
 
 // Handles a message that came with the node key called `key_name`. If `*message` is NULL, `malformed` says why.
 void membership_handle_message(Membership *membership, const Peer *peer, const char *key_name, Message **message,

@@ -6,6 +6,7 @@
 
 #include "daemon/http/routes.h"
 #include "daemon/scheduler/memory.h"
+#include "daemon/store/files/results.h"
 #include "daemon/store/jobs/listing.h"
 
 static void respond_text(Exchange *exchange, int status, const char *text) {
@@ -148,6 +149,29 @@ static void add_cluster(Exposition *page, const Scheduler *scheduler) {
                    scheduler->model_sync->sent_bytes);
 }
 
+static void add_disk_sample(const Exposition *page, const char *node, const char *kind, double bytes) {
+    fprintf(page->out, "latent_%s{node=\"%s\",kind=\"%s\"} %.15g\n", page->name, node, kind, bytes);
+}
+
+static void add_disk_samples(const Exposition *page, const cJSON *usage, const char *member) {
+    const cJSON *row;
+    cJSON_ArrayForEach (row, usage)
+        if (json_get(row, member))
+            add_disk_sample(page, json_text(row, "node", ""), json_text(row, "kind", ""), json_number(row, member, 0));
+}
+
+// A scrape never waits for a disk or a node. It gets the last survey's figures, and starts the next survey.
+static void add_disks(Exposition *page, const Requests *requests) {
+    const cJSON *usage = disk_surveys_latest(requests->disk_surveys);
+    begin(page, "disk_bytes", "gauge", "The size of what is kept on each node's disks.");
+    add_disk_sample(page, LOCAL_NODE, "results", results_size(requests->store, 0).bytes);
+    add_disk_samples(page, usage, "bytes");
+    begin(page, "disk_prunable_bytes", "gauge", "The part of that which `latent prune` would free.");
+    add_disk_samples(page, usage, "prunable");
+    begin(page, "disk_free_bytes", "gauge", "The free space of the file system that it is on.");
+    add_disk_samples(page, usage, "free");
+}
+
 static void add_http(Exposition *page, const Http *http) {
     add_unlabelled(page, "http_connections", "gauge", "Open HTTP connections.", http->connections.open_count);
     add_unlabelled(page, "http_received_bytes_total", "counter", "The bodies of HTTP requests.",
@@ -172,6 +196,7 @@ void serve_metrics(Exchange *exchange, Error *error) {
         add(&page, "version", LATENT_VERSION, 1);
         add_jobs(&page, scheduler);
         add_cluster(&page, scheduler);
+        add_disks(&page, exchange->http->requests);
         add_http(&page, exchange->http);
     }
     if (!page.out || fclose(page.out) != 0) fault(error, "cannot write the metrics: %s", strerror(errno));

@@ -7,11 +7,12 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "proto/disk/tree.h"
 #include "proto/util/digest.h"
 #include "proto/util/file.h"
 
-// A job must have time to reach a copy that has just been reported, and an announcement to reach the coordinator.
-enum { MIN_UNUSED_SECONDS = 60, NOTICE_SECONDS = 2 };
+// A job must have time to reach a copy that has just been reported.
+enum { MIN_UNUSED_SECONDS = 60 };
 
 // Jobs that were queued before a model was replaced can still run on the old folder.
 enum { SUPERSEDED_SECONDS = 600 };
@@ -117,7 +118,7 @@ static bool release_unused(CacheUsage *usage, double seconds) {
     for (cJSON *holding = usage->held->child, *next; holding; holding = next) {
         next = holding->next;
         bool is_superseded = json_flag(holding, "is_superseded");
-        if (now_seconds() - json_number(holding, "withdrawn_at", INFINITY) >= NOTICE_SECONDS) {
+        if (now_seconds() - json_number(holding, "withdrawn_at", INFINITY) >= WITHDRAWAL_NOTICE_SECONDS) {
             release(usage, holding);
             continue;
         }
@@ -129,17 +130,40 @@ static bool release_unused(CacheUsage *usage, double seconds) {
     return is_pending;
 }
 
-bool cache_usage_sweep(CacheUsage *usage, double seconds) {
-    bool is_pending = release_unused(usage, seconds);
+// Lists the stale entries of the cache, each with its digest. The caller frees the result.
+static cJSON *list_stale(const CacheUsage *usage, double seconds) {
     OWNED_JSON cJSON *names = folder_exists(usage->folder) ? folder_list(usage->folder, "*", &(Error){0}) : NULL;
+    cJSON *stale = cJSON_CreateObject();
     const cJSON *name;
     cJSON_ArrayForEach (name, names) {
         OWNED_TEXT char *path = path_from(usage->folder, name->valuestring);
         OWNED_TEXT char *digest = must_format("%.*s", DIGEST_LENGTH, name->valuestring);
+        if (is_digest(digest) && is_stale(usage, digest, seconds)) cJSON_AddStringToObject(stale, path, digest);
+    }
+    return stale;
+}
+
+bool cache_usage_sweep(CacheUsage *usage, double seconds) {
+    bool is_pending = release_unused(usage, seconds);
+    OWNED_JSON cJSON *stale = list_stale(usage, seconds);
+    const cJSON *entry;
+    cJSON_ArrayForEach (entry, stale) {
+        // Another node that shares the cache may have used it while earlier entries were being removed.
+        if (is_held(usage, entry->valuestring) || !is_stale(usage, entry->valuestring, seconds)) continue;
         Error error = {0};
-        if (is_digest(digest) && is_stale(usage, digest, seconds) && !is_held(usage, digest) &&
-            !folder_remove(path, &error))
+        double bytes = tree_bytes(entry->string, &(Error){0});
+        if (folder_remove(entry->string, &error))
+            usage->removed_bytes += bytes;
+        else
             log_line("%s", error.text);
     }
     return is_pending;
+}
+
+double cache_usage_unused_bytes(const CacheUsage *usage) {
+    OWNED_JSON cJSON *stale = list_stale(usage, 0);
+    double bytes = 0;
+    const cJSON *entry;
+    cJSON_ArrayForEach (entry, stale) bytes += tree_bytes(entry->string, &(Error){0});
+    return bytes;
 }

@@ -7,12 +7,16 @@
 
 #include "daemon/node/uplink.h"
 
+// The time that an announcement that a copy is going has to reach the coordinator.
+enum { WITHDRAWAL_NOTICE_SECONDS = 2 };
+
 typedef struct {
     const char *folder;
     Uplink *uplink;
     // By a folder's digest: the `offers` that it answers, the `digests` of it and its weight files, and the name of its
     // `model` on the coordinator.
     cJSON *held;
+    double removed_bytes; // each sweep adds to it
 } CacheUsage;
 
 // The path of the weight file that a manifest's entry stands for, or NULL if it is not shared. The caller frees it.
@@ -31,3 +35,6 @@ void cache_usage_note_paths(CacheUsage *usage, const cJSON *value);
 // Removes what has been unused for `seconds`. The coordinator is first told that a held folder is going, and the folder
 // stays until a later call, in case a job was already on its way. Returns true if a folder is to go soon.
 bool cache_usage_sweep(CacheUsage *usage, double seconds);
+
+// The size of what sweeping with 0 seconds would remove.
+double cache_usage_unused_bytes(const CacheUsage *usage);

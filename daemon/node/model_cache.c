@@ -80,10 +80,14 @@ static void hold(const Lookup *lookup) {
     cache_usage_hold(&lookup->cache->usage, lookup->name.hex, lookup->offer, json_get(lookup->manifest, "files"));
 }
 
-static void remove_stale_copies(ModelCache *cache) {
+void model_cache_hold_lookups(ModelCache *cache) {
     const Lookup *lookup;
     TAILQ_FOREACH (lookup, &cache->lookups, in_list)
         if (lookup->is_in_cache) hold(lookup);
+}
+
+static void remove_stale_copies(ModelCache *cache) {
+    model_cache_hold_lookups(cache);
     double seconds = cache->config->remove_after;
     bool is_pending = cache_usage_sweep(&cache->usage, seconds);
     cache->sweep_at = now_seconds() + (is_pending ? 0 : fmin(seconds / 10, MAX_SWEEP_SECONDS));
@@ -305,7 +309,7 @@ void model_cache_stop_fetching(ModelCache *cache) {
 
 void model_cache_init(ModelCache *cache) {
     TAILQ_INIT(&cache->lookups);
-    cache->usage = (CacheUsage){cache->folder, cache->uplink, cJSON_CreateObject()};
+    cache->usage = (CacheUsage){cache->folder, cache->uplink, .held = cJSON_CreateObject()};
 }
 
 void model_cache_release(ModelCache *cache) {

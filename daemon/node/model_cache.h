@@ -29,5 +29,7 @@ void model_cache_release(ModelCache *cache);
 void model_cache_handle_message(ModelCache *cache, const Message *message);
 // Call this once a second.
 void model_cache_tick(ModelCache *cache);
+// Records a use of each copy that is being fetched or checked.
+void model_cache_hold_lookups(ModelCache *cache);
 // Stops all downloads. What they have fetched stays on the disk.
 void model_cache_stop_fetching(ModelCache *cache);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/host.h"
+#include "daemon/node/disk_report.h"
 #include "daemon/node/model_cache.h"
 #include "proto/settings/environment.h"
 #include "proto/settings/models.h"
@@ -21,6 +22,7 @@ typedef struct {
     Host host;
     Uplink uplink;
     ModelCache model_cache;
+    DiskReport disk_report;
     uv_timer_t ticker;
     char *health_file; // for the liveness probes of Kubernetes and the like; NULL without a state folder
     bool is_started, is_leaving;
@@ -51,6 +53,7 @@ static void on_tick(uv_timer_t *timer) {
     NodeDaemon *node = timer->data;
     send_report(node);
     model_cache_tick(&node->model_cache);
+    disk_report_tick(&node->disk_report);
     if (node->health_file && utimensat(AT_FDCWD, node->health_file, NULL, 0) != 0 && errno == ENOENT)
         write_health(node);
 }
@@ -98,6 +101,8 @@ static void on_message(void *context, const Message *message) {
     model_cache_handle_message(&node->model_cache, message);
     if (json_get(message->header, "worker"))
         supervisor_send(&node->host.supervisor, json_int(message->header, "worker", 0), message);
+    else if (message->type == MESSAGE_DISK)
+        disk_report_handle_request(&node->disk_report, message->header);
     else if (message->type == MESSAGE_FAREWELL)
         host_stop(&node->host);
 }
@@ -144,10 +149,12 @@ static void serve(NodeDaemon *node, const Invitation *invitation, const char *fo
     uplink_init(&node->uplink, &host->loop);
     node->model_cache = (ModelCache){&node->uplink, &host->inspector, &host->config, .folder = cache};
     model_cache_init(&node->model_cache);
+    node->disk_report = (DiskReport){&node->model_cache, .supervisor = &host->supervisor};
     uv_timer_init(&host->loop, &node->ticker);
     node->ticker.data = node;
     bool is_ipv6 = *invitation->coordinator.host == '[' || *host->config.network.advertise.host == '[';
     host_run(host, is_ipv6 ? "[::]" : "*");
+    disk_report_release(&node->disk_report);
     model_cache_release(&node->model_cache);
     uplink_release(&node->uplink);
 }

@@ -26,6 +26,17 @@ static cJSON_bool is_list_of_counts(const cJSON *list) {
     return cJSON_IsArray(list);
 }
 
+static cJSON_bool is_list_of_texts(const cJSON *list) {
+    const cJSON *value;
+    cJSON_ArrayForEach (value, list)
+        if (!cJSON_IsString(value)) return false;
+    return cJSON_IsArray(list);
+}
+
+static cJSON_bool is_duration(const cJSON *value) {
+    return cJSON_IsNumber(value) && value->valuedouble >= 0;
+}
+
 static cJSON_bool is_int(const cJSON *value) {
     return json_is_int(value) && value->valueint >= 0;
 }
@@ -84,6 +95,8 @@ static const Member MEMBERS[] = {
     FLAG_MEMBER("keep"),
     FLAG_MEMBER("outline"),
     FLAG_MEMBER("all_jobs"),
+    FLAG_MEMBER("uncollected"),
+    FLAG_MEMBER("dry_run"),
     INT_MEMBER("count"),
     INT_MEMBER("limit"),
     INT_MEMBER("result"),
@@ -94,6 +107,9 @@ static const Member MEMBERS[] = {
     {"seed", is_seed, "a seed"},
     {"id", is_id, "a job's or a batch's id"},
     {"sizes", is_list_of_counts, "a list of whole numbers"},
+    {"older_than", is_duration, "a number of seconds"},
+    {"states", is_list_of_texts, "a list of texts"},
+    {"kinds", is_list_of_texts, "a list of texts"},
     {"ids", cJSON_IsArray, "a list of ids"},
 };
 
@@ -142,12 +158,14 @@ static const RequestRule RULES[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_CANCEL] = {" ids ", "", .form = CHANGES_JOBS},
     [MESSAGE_RETRY] = {" ids ", " fresh ", .form = CHANGES_JOBS},
     [MESSAGE_PRIORITY] = {" ids priority ", "", .form = CHANGES_JOBS},
-    [MESSAGE_REMOVE] = {" ids ", "", .form = CHANGES_JOBS},
+    [MESSAGE_REMOVE] = {"", " ids states older_than uncollected dry_run ", .form = CHANGES_JOBS},
     [MESSAGE_PAUSE] = {"", " ids ", {OWNER, .handle = handle_pause}, .form_with_ids = CHANGES_JOBS},
     [MESSAGE_RESUME] = {"", " ids node ", {OWNER, .handle = handle_pause}, .form_with_ids = CHANGES_JOBS},
     [MESSAGE_DRAIN] = {"", " node ", .form = {OWNER, .handle = handle_drain}},
     [MESSAGE_SCALE] = {" replicas ", "", .form = {OWNER, .handle = handle_scale}},
     [MESSAGE_NODES] = {"", "", .form = {ANYONE, .handle = handle_nodes}},
+    [MESSAGE_DISK] = {"", "", .form = {ANYONE, .begin = begin_disk_survey}},
+    [MESSAGE_PRUNE] = {"", " kinds model ", .form = {OWNER | GROUP_MEMBER, .begin = begin_disk_survey}},
     [MESSAGE_INVITE] = {" kind ", " name host all_jobs ", .form = {OWNER, .handle = handle_invite}},
     [MESSAGE_KEYS] = {"", "", .form = {OWNER, .handle = handle_keys}},
     [MESSAGE_REVOKE] = {" name ", "", .form = {OWNER, .handle = handle_revoke}},

@@ -17,6 +17,8 @@ RequestHandler handle_nodes, handle_node_change, handle_invite, handle_keys, han
 typedef bool AsyncRequestHandler(Requests *requests, const Peer *client, Message **request, Error *error);
 // Changes the jobs in the request's `ids`, and answers once the change is on the disk.
 AsyncRequestHandler begin_job_change; // control.c
+// Handles `disk` and `prune`, and answers once every node has.
+AsyncRequestHandler begin_disk_survey; // disk.c
 // Handles `upload_many`, and answers once the files are on the disk.
 AsyncRequestHandler begin_uploads; // upload.c
 // Handles `describe`, `submit` and `run`, which need their models inspected first.

@@ -11,6 +11,7 @@ typedef struct {
     Inspector *inspector;
     Cluster *cluster;
     Membership *membership;
+    DiskSurveys *disk_surveys;
     Access *access;
     Scheduler *scheduler;
     Subscribers *subscribers;

@@ -35,8 +35,8 @@ static Subscriber *find(const Subscribers *subscribers, int64_t submission) {
     return subscriber;
 }
 
-static void on_interrupted(void *context, int64_t changed, Error *error) {
-    (void)changed;
+static void on_interrupted(void *context, ChangeTotals totals, Error *error) {
+    (void)totals;
     if (error->kind != ERROR_NONE && !((Store *)context)->operations.is_stopped)
         log_line("cannot cancel the jobs of a client that left: %s", error->text);
 }

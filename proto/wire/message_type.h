@@ -29,6 +29,8 @@
     X(INVITE, "invite")                      \
     X(KEYS, "keys")                          \
     X(REVOKE, "revoke")                      \
+    X(DISK, "disk")                          \
+    X(PRUNE, "prune")                        \
     /* The daemon's answers */               \
     X(OK, "ok")                              \
     X(REFUSED, "refused")                    \

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import signal
 import threading
 from pathlib import Path
@@ -314,7 +315,7 @@ def test_a_model_that_cannot_run_is_refused_from_its_headers_and_leaves_nothing(
 
 def test_a_refusal_leaves_an_earlier_download_alone(sanitized, hub):
     sanitized.run("pull", REPOSITORY)
-    sanitized.run("models", "remove", "fox_model")
+    shutil.rmtree(MODELS / "fox_model")
     before = files_in(Path("home"))
     hub.commit, hub.files["config.json"] = "b" * 40, b"{}"
     sanitized.run("pull", REPOSITORY, status=2)

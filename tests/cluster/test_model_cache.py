@@ -1,5 +1,6 @@
 """A node fetches only the files that it lacks, and removes those that it no longer uses."""
 
+import json
 import os
 import re
 import shutil
@@ -118,3 +119,41 @@ def test_a_replaced_model_s_own_files_go_long_before_remove_after(coordinator, s
     wait_until(lambda: not old.exists() and len(list(node.state.glob("fetched/*.file"))) == 2)
     assert (list(node.fetched()), copies_of_base(node)) == ([new], [base])
     assert coordinator("run", *ASK, "-m", "ema") == answer
+
+
+@pytest.mark.slow
+def test_prune_frees_a_node_s_copies_except_those_that_are_loaded(coordinator, start_node):
+    def age_everything():
+        for path in node.state.glob("fetched/*"):
+            if path.suffix != ".file":
+                os.utime(path, (time.time() - 100,) * 2)
+
+    def fetched():
+        (row,) = (row for row in json.loads(coordinator("df", "--json")) if row["kind"] == "fetched")
+        return row
+
+    node = start_node()
+    answers = {name: coordinator("run", *ASK, "-m", name) for name in ("module", "ema")}
+    node.end(signal.SIGTERM)
+    node.start()
+    coordinator("run", *ASK, "-m", "ema")
+    wait_until(lambda: any(worker["models"] for worker in coordinator.workers()))
+    age_everything()
+    before = fetched()
+    assert (before["node"], 0 < before["prunable"] < before["bytes"]) == ("far", True)
+    coordinator("prune")
+    assert (len(node.fetched()), fetched()["bytes"]) == (1, before["bytes"] - before["prunable"])
+
+    Path(f"{node.state}.conf").write_text("unload_after = 0s")
+    node.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: age_everything() or (row := fetched())["prunable"] == row["bytes"])
+    assert b"of fetched copies on far" in coordinator.programs.run("prune", "--state", coordinator.state).stderr
+    assert (list(node.state.glob("fetched/*")), coordinator.nodes()["far"]["models"]) == ([], [])
+    assert {name: coordinator("run", *ASK, "-m", name) for name in answers} == answers
+
+
+@pytest.mark.slow
+def test_df_names_a_node_that_does_not_answer(coordinator, start_node):
+    with start_node().frozen():
+        result = coordinator.programs.run("df", "--state", coordinator.state, status=1)
+    assert (b"far: it did not answer" in result.stderr, b"converted" in result.stdout) == (True, True)

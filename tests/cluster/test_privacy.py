@@ -36,6 +36,23 @@ def ids_in(answer):
     return [job["id"] for job in json.loads(answer["bytes"])]
 
 
+def test_a_key_measures_and_removes_only_its_own_results(start_coordinator, running):
+    server = start_coordinator(roles="all")
+    ada, bob, admin = (
+        running.enter_context(closing(RemoteClient(server.client.ask("invite", kind="client", **more)["url"])))
+        for more in ({}, {}, {"all_jobs": True})
+    )
+    request = {"model": "starter", "job": {"task": "ask", "prompt": "x", "max_tokens": 1}}
+    server("wait", *(client.ask("submit", **request)["id"] for client in (ada, bob)))
+    (own,), everything = (json.loads(client.ask("disk")["bytes"]) for client in (ada, admin))
+    assert [row["bytes"] for row in everything if row["kind"] == "results"] == [2 * own["bytes"]] != [0]
+    assert [row for row in everything if "path" in row] == []
+    assert "on its machine" in admin.refusal("prune", kinds=["converted"])
+    assert ada.ask("remove", older_than=0)["uncollected"] == 1
+    assert ada.ask("remove", older_than=0, uncollected=True)["freed"] == own["bytes"]
+    assert [job["id"] for job in server.jobs()] == [2]
+
+
 def test_a_clients_key_reaches_only_its_own_jobs(start_coordinator, running):
     server = start_coordinator(roles="all")
     ada, bob, admin = (

@@ -293,6 +293,8 @@ def test_metrics_count_jobs_roles_restarts_and_bytes(web):
     assert metrics['latent_role_seconds_total{role="head"}'] == pytest.approx(sum(stage["seconds"] for stage in stages))
     assert metrics['latent_parcel_bytes_total{role="text"}'] > 0 == metrics['latent_parcel_bytes_total{role="vae"}']
     assert metrics["latent_oldest_queued_seconds"] > 0
+    assert metrics['latent_disk_bytes{node="local",kind="results"}'] == web.job(1)["results"][0]["size"]
+    wait_until(lambda: web.metrics().get('latent_disk_bytes{node="local",kind="models"}'))
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, which `make web-tools` installs")

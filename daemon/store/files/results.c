@@ -115,3 +115,11 @@ ResultsVerdict results_check_some(ResultsCheck *check, const Store *store, int64
     *check = (ResultsCheck){.number = check->number + 1};
     return entry->next ? RESULTS_UNDECIDED : RESULTS_WHOLE;
 }
+
+ResultsSize results_size(Store *store, int64_t owner) {
+    OWNED_JSON cJSON *row = db_row(store->db,
+                                   "SELECT total(bytes) AS bytes, total(bytes) FILTER (WHERE state = 'collected')"
+                                   " AS collected FROM tallies WHERE submission = ?",
+                                   ARGS(INT(-owner)));
+    return (ResultsSize){json_number(row, "bytes", 0), json_number(row, "collected", 0)};
+}

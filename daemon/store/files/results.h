@@ -33,6 +33,13 @@ bool results_save(Results *results, Store *store, Error *error);
 // Deletes the files that `listed`, a job's results, names. With NULL, it deletes whatever an attempt has left.
 void results_delete(const Store *store, int64_t job, const cJSON *listed);
 
+typedef struct {
+    double bytes, collected; // the size of all results, and of those that have been collected
+} ResultsSize;
+
+// Reads the store's running totals: those of one key's jobs, or with an `owner` of 0 those of all.
+ResultsSize results_size(Store *store, int64_t owner);
+
 // Returns the bytes of one of a job's results, checked against the digest in its entry. The caller frees them.
 char *results_read(const Store *store, int64_t job, int number, const cJSON *entry, size_t *size, Error *error);
 

@@ -5,7 +5,6 @@
 
 #include "daemon/store/files/results.h"
 #include "daemon/store/jobs/queue.h"
-#include "daemon/store/jobs/removal.h"
 #include "daemon/store/jobs/submissions.h"
 
 enum { JOBS_PER_STATEMENT = 100 };
@@ -26,7 +25,9 @@ typedef struct {
     int selection_count;
     Cursor cursor, committed;
     Removal removal;
-    Selection unchecked; // the jobs that a retry has yet to check for lost results
+    ChangeTotals removed;
+    int64_t unvisited_below; // a removal without ids has yet to look at the submissions below this one
+    Selection unchecked;     // the jobs that a retry has yet to check for lost results
     ResultsCheck check;
 } ChangeOperation;
 
@@ -132,11 +133,31 @@ static void find_next(ChangeOperation *self, Error *error) {
     Selection *jobs = &self->selections[self->selection_count++];
     if (!selection_find(db, self->next_id, self->change.owner, jobs, error)) return;
     self->next_id = self->next_id->next;
-    int64_t running = self->change.kind == CHANGE_REMOVE
+    int64_t running = self->change.kind == CHANGE_REMOVE && !self->change.spares_running
                           ? db_int(db, "SELECT id FROM jobs WHERE state = 'running' AND id BETWEEN ? AND ?",
                                    ARGS(INT(jobs->first), INT(jobs->last)))
                           : 0;
     if (running) refuse(error, "job %" PRId64 " is running; cancel it first", running);
+}
+
+// Looks at one submission, and selects it if the filter may match any of its jobs.
+static void visit_submission(ChangeOperation *self, Error *error) {
+    Database *db = self->store->db;
+    const Change *change = &self->change;
+    OWNED_JSON cJSON *row =
+        db_row(db,
+               "SELECT id, accepted AND ?2 IN (0, owner) AND submitted_at < ?4 AND EXISTS (SELECT 1 FROM tallies WHERE"
+               " submission = id AND jobs > 0 AND (state = 'done' OR instr(?3, ' ' || state || ' '))) AS may_match"
+               " FROM submissions WHERE id < ?1 ORDER BY id DESC LIMIT 1",
+               ARGS(INT(self->unvisited_below), INT(change->owner), TEXT(change->filter->states),
+                    REAL(change->filter->before)));
+    self->unvisited_below = json_whole(row, "id");
+    if (json_whole(row, "may_match")) {
+        self->selections[0] = selection_of_submission(db, self->unvisited_below);
+        self->selection_count = 1;
+        self->committed.selection = 0;
+    }
+    db_finish(db, error);
 }
 
 // Collecting commutes with the other changes, so it waits for none.
@@ -147,6 +168,7 @@ static bool begin_selection(ChangeOperation *self) {
     if (kind != CHANGE_COLLECT && operations_must_wait(&self->store->operations, jobs)) return false;
     operation->jobs = self->committed.left = jobs;
     if (kind == CHANGE_REMOVE) self->removal = removal_begin(self->store, jobs);
+    self->removal.filter = self->change.filter;
     if (is_retry(kind)) self->unchecked = jobs;
     return true;
 }
@@ -156,6 +178,8 @@ static bool change_some(ChangeOperation *self, Error *error) {
     if (self->change.kind == CHANGE_REMOVE) {
         if (!removal_step(&self->removal, error)) return false;
         self->committed.changed += self->removal.count;
+        self->removed.bytes += self->removal.bytes;
+        self->removed.uncollected += self->removal.uncollected;
         return true;
     }
     if (selection_is_empty(self->committed.left))
@@ -170,6 +194,8 @@ static bool step(Operation *operation) {
     Error *error = &operation->error;
     if (self->next_id) {
         find_next(self, error);
+    } else if (self->committed.selection == self->selection_count && self->unvisited_below > 0) {
+        visit_submission(self, error);
     } else if (self->committed.selection == self->selection_count) {
         if (self->change.kind == CHANGE_REMOVE) store_purge_log(self->store);
         return true;
@@ -182,20 +208,25 @@ static bool step(Operation *operation) {
 
 static void finish(Operation *operation) {
     ChangeOperation *self = (ChangeOperation *)operation;
-    self->change.done(self->change.context, self->committed.changed, &operation->error);
+    ChangeTotals totals = {self->committed.changed, self->removed.bytes, self->removed.uncollected};
+    self->change.done(self->change.context, totals, &operation->error);
     free(self->selections);
     free(self);
 }
 
 void change_start(Store *store, Change change) {
     ChangeOperation *self = must_alloc(sizeof *self);
-    bool holds_jobs = !is_retry(change.kind) && change.kind != CHANGE_RESUME && change.kind != CHANGE_COLLECT;
+    bool holds_jobs = !is_retry(change.kind) && change.kind != CHANGE_RESUME && change.kind != CHANGE_COLLECT &&
+                      !(change.filter && change.filter->is_dry_run);
     *self =
         (ChangeOperation){{step, finish, .holds_jobs = holds_jobs},
                           store,
                           change,
                           .next_id = change.ids ? change.ids->child : NULL,
                           .selections = must_alloc(sizeof(Selection) * ((size_t)cJSON_GetArraySize(change.ids) + 1))};
-    if (!change.ids) self->selections[self->selection_count++] = change.jobs;
+    if (!change.ids && change.filter)
+        self->unvisited_below = INT64_MAX;
+    else if (!change.ids)
+        self->selections[self->selection_count++] = change.jobs;
     operations_start(&store->operations, &self->operation);
 }

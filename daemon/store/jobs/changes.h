@@ -3,7 +3,7 @@
 // A crash may leave a change to many jobs half made. It has not been answered then, and can be repeated.
 #pragma once
 
-#include "daemon/store/store.h"
+#include "daemon/store/jobs/removal.h"
 
 typedef enum {
     CHANGE_CANCEL,
@@ -18,14 +18,23 @@ typedef enum {
 } ChangeKind;
 
 typedef struct {
+    int64_t changed; // the jobs that were in a state that the change applies to
+    double bytes;    // this and the next are those of a Removal
+    int64_t uncollected;
+} ChangeTotals;
+
+typedef struct {
     ChangeKind kind;
     const cJSON *ids; // these must stay until `done`; all are looked up before any job is changed
     int64_t owner;    // the owner that those jobs must have, or 0 for any
     Selection jobs;   // used if `ids` is NULL
     int priority;
+    // Narrows a removal, which without `ids` is then of all the owner's jobs. It must stay until `done`.
+    const RemovalFilter *filter;
+    bool spares_running; // a removal skips running jobs, and is not refused because of them
 
-    // Called once, from the loop. `changed` is the number of jobs that were in a state that the change applies to.
-    void (*done)(void *context, int64_t changed, Error *error);
+    // Called once, from the loop.
+    void (*done)(void *context, ChangeTotals totals, Error *error);
     void *context;
 } Change;
 

@@ -1,5 +1,7 @@
 #include "daemon/store/jobs/removal.h"
 
+#include <math.h>
+
 #include "daemon/store/files/results.h"
 #include "daemon/store/files/uploads.h"
 #include "daemon/store/jobs/submissions.h"
@@ -10,31 +12,59 @@ Removal removal_begin(Store *store, Selection jobs) {
     return (Removal){store, jobs, .submission = selection_submission(store->db, jobs)};
 }
 
-// Removing a single job removes its row with the prompt, unless another sample shares the row. The range of ids only
-// shortens the search.
+static const RemovalFilter ALL_BUT_RUNNING = {" queued paused done collected failed cancelled ", .before = INFINITY};
+
+// Removing a job removes its row with the prompt, unless another sample shares the row. A row's samples have
+// consecutive ids, or in an interleaved batch ids that are `row_count` apart. Those are tried from the last, which is
+// removed last.
 static void remove_row_if_unused(Database *db, int64_t submission, int64_t row) {
-    db_run(
-        db,
-        "DELETE FROM rows WHERE submission = ?1 AND row = ?2 AND NOT EXISTS (SELECT 1 FROM submissions CROSS JOIN jobs"
-        " ON jobs.id BETWEEN first_job + iif(interleaved, ?2, ?2 * sample_count)"
-        " AND iif(interleaved, last_job, first_job + (?2 + 1) * sample_count - 1)"
-        " WHERE submissions.id = ?1 AND jobs.row = ?2)",
-        ARGS(INT(submission), INT(row)));
+    db_run(db,
+           "WITH RECURSIVE samples (job, stride, first) AS (SELECT first_job + ?2 + (sample_count - 1) * row_count,"
+           " row_count, first_job FROM submissions WHERE id = ?1 AND interleaved"
+           " UNION ALL SELECT job - stride, stride, first FROM samples WHERE job - stride >= first)"
+           " DELETE FROM rows WHERE submission = ?1 AND row = ?2"
+           " AND NOT EXISTS (SELECT 1 FROM samples CROSS JOIN jobs ON jobs.id = samples.job)"
+           " AND NOT EXISTS (SELECT 1 FROM submissions CROSS JOIN jobs"
+           " ON jobs.id BETWEEN first_job + ?2 * sample_count AND first_job + (?2 + 1) * sample_count - 1"
+           " WHERE submissions.id = ?1 AND NOT interleaved)",
+           ARGS(INT(submission), INT(row)));
 }
+
+static bool is_first_of_its_row(const cJSON *jobs, const cJSON *job) {
+    const cJSON *earlier = jobs->child;
+    while (json_whole(earlier, "row") != json_whole(job, "row")) earlier = earlier->next;
+    return earlier == job;
+}
+
+#define OLD_ENOUGH                                                                                     \
+    " FROM jobs WHERE id BETWEEN ?1 AND ?2 AND ifnull(ended_at, (SELECT submitted_at FROM submissions" \
+    " WHERE submissions.id = jobs.submission)) < ?4"
+#define IN_STATES "instr(?3, ' ' || state || ' ')"
 
 // The files go before the commit. A crash then leaves a row that can be removed again, and no file without a row.
 static void remove_jobs(Database *db, Removal *removal) {
+    const RemovalFilter *filter = removal->filter ? removal->filter : &ALL_BUT_RUNNING;
     Selection some = selection_take(&removal->jobs, ROWS_PER_COMMIT);
-    OWNED_JSON cJSON *removed = db_rows(db,
-                                        "DELETE FROM jobs WHERE id BETWEEN ? AND ? AND +state != 'running'"
-                                        " RETURNING id, row, attempts, '' || results AS results",
-                                        ARGS(INT(some.first), INT(some.last)));
+    const Arg *arguments = ARGS(INT(some.first), INT(some.last), TEXT(filter->states), REAL(filter->before));
+    OWNED_JSON cJSON *totals =
+        db_row(db,
+               "SELECT count(*) FILTER (WHERE " IN_STATES ") AS jobs,"
+               " total(bytes) FILTER (WHERE " IN_STATES ") AS bytes,"
+               " count(*) FILTER (WHERE state = 'done' AND NOT " IN_STATES ") AS uncollected" OLD_ENOUGH,
+               arguments);
+    removal->count += json_whole(totals, "jobs");
+    removal->bytes += json_number(totals, "bytes", 0);
+    removal->uncollected += json_whole(totals, "uncollected");
+    if (filter->is_dry_run) return;
+    OWNED_JSON cJSON *removed = db_rows(
+        db, "DELETE" OLD_ENOUGH " AND " IN_STATES " RETURNING id, row, attempts, '' || results AS results", arguments);
+    bool removes_all_rows = some.batch && !removal->filter;
     const cJSON *job;
     cJSON_ArrayForEach (job, removed) {
         OWNED_JSON cJSON *results = cJSON_Parse(json_text(job, "results", ""));
         if (json_whole(job, "attempts") > 0) results_delete(removal->store, json_whole(job, "id"), results);
-        if (!some.batch) remove_row_if_unused(db, removal->submission, json_whole(job, "row"));
-        removal->count++;
+        if (!removes_all_rows && is_first_of_its_row(removed, job))
+            remove_row_if_unused(db, removal->submission, json_whole(job, "row"));
     }
 }
 
@@ -65,6 +95,8 @@ static void remove_some(Database *db, void *context) {
     *removal = *step->before;
     if (!selection_is_empty(removal->jobs)) remove_jobs(db, removal);
     if (!selection_is_empty(removal->jobs)) return;
+    removal->is_done = removal->filter && (removal->filter->is_dry_run || removal->count == 0);
+    if (removal->is_done) return;
     bool has_jobs =
         db_int(db, "SELECT sum(jobs) FROM tallies WHERE submission = ?", ARGS(INT(removal->submission))) > 0;
     if (has_jobs) submission_touch(db, removal->submission);
@@ -73,6 +105,11 @@ static void remove_some(Database *db, void *context) {
 
 bool removal_step(Removal *removal, Error *error) {
     Step step = {.before = removal};
+    if (removal->filter && removal->filter->is_dry_run) {
+        remove_some(removal->store->db, &step);
+        *removal = step.after;
+        return !db_finish(removal->store->db, error) || removal->is_done;
+    }
     if (!store_change(removal->store, STORE_MAY_USE_RESERVE, remove_some, &step, error)) return true;
     removal->store->log_holds_removed = true;
     *removal = step.after;

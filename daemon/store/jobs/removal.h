@@ -3,11 +3,21 @@
 
 #include "daemon/store/store.h"
 
+// Narrows a removal to some of its jobs.
+typedef struct {
+    char states[64]; // the store's names of their states, each between spaces
+    double before;   // the Unix time before which they ended, or if they have not, were submitted
+    bool is_dry_run; // the jobs are only counted
+} RemovalFilter;
+
 typedef struct {
     Store *store;
     Selection jobs; // those that are still to be removed
     int64_t submission;
-    int64_t count; // of the jobs removed so far
+    const RemovalFilter *filter; // may be set after removal_begin
+    int64_t count;               // of the jobs removed so far
+    double bytes;                // of their results
+    int64_t uncollected;         // the jobs that are old enough, but whose uncollected results the filter has kept
     bool is_done;
 } Removal;
 

@@ -12,15 +12,14 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "proto/settings/environment.h"
-#include "proto/util/digest.h"
+#include "proto/disk/converted_cache.h"
 #include "proto/util/file.h"
 #include "proto/util/text.h"
 
 #define WHAT "the converted weights"
 
 // Writing a huge page at a time lets a file system that can do so keep the file in huge pages.
-enum { PIECE_BYTES = 2 << 20, SYNC_PIECES = 64, NAME_DIGITS = 16, LOCK_POLL_MS = 20 };
+enum { PIECE_BYTES = 2 << 20, SYNC_PIECES = 64, LOCK_POLL_MS = 20 };
 enum { DAY_SECONDS = 86400, UNUSED_SECONDS = 30 * DAY_SECONDS };
 
 // A file ends with a checksum of all that comes before: the hash of each piece is the seed of the next one's.
@@ -72,12 +71,12 @@ static bool write_all(int descriptor, const ConvertedFile *file, Error *error) {
 // Removes the files made from this model's earlier weights, and any that have been unused for a month. Existing
 // mappings survive that. A file's name starts with a hash of the model's path and then one of its revision.
 static void remove_stale(const char *folder, const char *own_name) {
-    OWNED_JSON cJSON *names = folder_list(folder, "*.@(bf16|int8|int4)", &(Error){0});
+    OWNED_JSON cJSON *names = folder_list(folder, CONVERTED_PATTERN, &(Error){0});
     const cJSON *name;
     cJSON_ArrayForEach (name, names) {
         OWNED_TEXT char *path = path_from(folder, name->valuestring);
-        bool is_earlier = strncmp(name->valuestring, own_name, NAME_DIGITS) == 0 &&
-                          strncmp(name->valuestring, own_name, 2 * NAME_DIGITS + 1) != 0;
+        bool is_earlier = strncmp(name->valuestring, own_name, CONVERTED_HASH_DIGITS) == 0 &&
+                          strncmp(name->valuestring, own_name, 2 * CONVERTED_HASH_DIGITS + 1) != 0;
         struct stat status;
         if (is_earlier || strcmp(name->valuestring, own_name) == 0 ||
             (stat(path, &status) == 0 && time(NULL) - status.st_mtime > UNUSED_SECONDS))
@@ -166,15 +165,12 @@ static const char *map_in_memory(WeightFiles *weights, const ConvertedFile *file
     return bytes;
 }
 
-static Digest digest_of_text(const char *text) {
-    return digest_of(text, strlen(text));
-}
-
 const char *converted_map(WeightFiles *weights, const ConvertedFile *file, Error *error) {
-    OWNED_TEXT char *leaf = must_format(
-        "latentd/converted/%.*s-%.*s-%.*s.%s", NAME_DIGITS, digest_of_text(weights->path).hex, NAME_DIGITS,
-        digest_of_text(file->revision).hex, NAME_DIGITS, digest_of_text(file->contents).hex, file->extension);
-    OWNED_TEXT char *path = user_path("XDG_CACHE_HOME", ".cache", leaf);
+    OWNED_TEXT char *folder = converted_folder();
+    OWNED_TEXT char *name =
+        must_format("%s-%s-%s.%s", converted_hash(weights->path).hex, converted_hash(file->revision).hex,
+                    converted_hash(file->contents).hex, file->extension);
+    OWNED_TEXT char *path = folder ? path_from(folder, name) : NULL;
     Error problem = {0};
     const char *bytes = path ? map_existing(weights, path, file, &problem) : NULL;
     if (!bytes && path && problem.kind == ERROR_NONE) bytes = map_or_make(weights, path, file, &problem);
