@@ -21,8 +21,24 @@ static void add_downloads(cJSON *usage, const char *models_folder, bool prunes) 
     if (!cache) return;
     Cleanup cleanup = {models_folder, .is_dry_run = !prunes};
     downloads_free_all(&cleanup, cache);
-    cJSON *row = usage_add(usage, "downloads", cache, cleanup.freed, cleanup.freed, &cleanup.error);
-    cJSON_InsertItemInArray(usage, 1, cJSON_DetachItemViaPointer(usage, row));
+    usage_add(usage, "downloads", cache, cleanup.freed, cleanup.freed, &cleanup.error);
+}
+
+// Puts the daemon's own machine first, with related rows together, and names it in the rows that the client has added.
+static cJSON *arrange(cJSON *usage) {
+    static const char *const order[] = {"models", "downloads", "converted",  "results",
+                                        "inputs", "database",  "interrupted"};
+    cJSON *arranged = cJSON_CreateArray(), *row;
+    for (int i = 0; i < COUNT_OF(order); i++) {
+        cJSON_ArrayForEach (row, usage)
+            if (json_text_is(row, "kind", order[i]) && strcmp(json_text(row, "node", LOCAL_NODE), LOCAL_NODE) == 0)
+                break;
+        if (!row) continue;
+        json_set_text(row, "node", LOCAL_NODE);
+        cJSON_AddItemToArray(arranged, cJSON_DetachItemViaPointer(usage, row));
+    }
+    while ((row = cJSON_DetachItemFromArray(usage, 0))) cJSON_AddItemToArray(arranged, row);
+    return arranged;
 }
 
 // Returns the rows of every machine, after pruning the `kinds`, which may be NULL. The caller frees them.
@@ -35,7 +51,7 @@ static cJSON *survey(const Arguments *arguments, const cJSON *kinds, Error *erro
     if (json_lists(kinds, "fetched")) cJSON_AddItemToArray(for_daemon, cJSON_CreateString("fetched"));
     OWNED_MESSAGE Message *answer = connection_request_once(arguments, request, error);
     if (error->kind != ERROR_NONE) return NULL;
-    cJSON *usage = answer ? message_json(answer, "usage") : cJSON_CreateArray(), *row;
+    OWNED_JSON cJSON *usage = answer ? message_json(answer, "usage") : cJSON_CreateArray();
     if (!usage) {
         fault(error, "the daemon's answer does not say what its disks hold");
         return NULL;
@@ -44,9 +60,7 @@ static cJSON *survey(const Arguments *arguments, const cJSON *kinds, Error *erro
     if (!answer) usage_add_weights(usage, models.path, json_lists(kinds, "converted"));
     if (!answer && !kinds && state) usage_add_state(usage, state, true);
     if (models.path) add_downloads(usage, models.path, json_lists(kinds, "downloads"));
-    cJSON_ArrayForEach (row, usage)
-        if (!json_get(row, "node")) json_set_text(row, "node", LOCAL_NODE);
-    return usage;
+    return arrange(usage);
 }
 
 // A row's text, safe on a terminal. The caller frees it.
@@ -141,13 +155,14 @@ static cJSON *kinds_to_prune(const Arguments *arguments, Error *error) {
 static double report_row(const cJSON *row, const char *verb) {
     double freed = json_number(row, "prunable", 0), left = json_number(row, "bytes", 0) - freed;
     OWNED_TEXT char *node = text_of(row, "node"), *freed_text = size_text(freed), *left_text = size_text(left);
-    OWNED_TEXT char *what = must_format(
-        "%s%s%s%s", json_text_is(row, "kind", "downloads") ? "unused " : "", json_text(row, "kind", ""),
-        json_text_is(row, "kind", "downloads") ? "" : " copies", json_text_is(row, "node", LOCAL_NODE) ? "" : " on ");
-    const char *where = json_text_is(row, "node", LOCAL_NODE) ? "" : node;
-    if (freed > 0) fprintf(stderr, "%s %s of %s%s\n", verb, freed_text, what, where);
+    bool is_local = json_text_is(row, "node", LOCAL_NODE);
+    OWNED_TEXT char *where = is_local ? must_copy("") : must_format(" on %s", node);
+    OWNED_TEXT char *what = json_text_is(row, "kind", "downloads")
+                                ? must_copy("unused downloads")
+                                : must_format("%s copies%s", json_text(row, "kind", ""), where);
+    if (freed > 0) fprintf(stderr, "%s %s of %s\n", verb, freed_text, what);
     if (left > 0 && !json_get(row, "error"))
-        fprintf(stderr, "kept %s of %s%s, which workers have loaded or just used\n", left_text, what, where);
+        fprintf(stderr, "kept %s of %s, which workers have loaded or just used\n", left_text, what);
     return freed;
 }
 

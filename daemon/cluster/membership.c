@@ -157,7 +157,7 @@ static void handle_fetch(Membership *membership, const Sender *sender, Message *
     model_sync_handle_fetch(membership->model_sync, sender->node, (*message)->header);
 }
 
-static void handle_disk(Membership *membership, const Sender *sender, Message **message) {
+static void handle_disk_usage(Membership *membership, const Sender *sender, Message **message) {
     disk_surveys_handle_answer(membership->disk_surveys, sender->node, (*message)->header);
 }
 
@@ -180,7 +180,7 @@ static const NodeRule RULES[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_LEAVE] = {JOINED, handle_leave},
     [MESSAGE_HOLDING] = {JOINED, handle_holding},
     [MESSAGE_FETCH] = {JOINED, handle_fetch},
-    [MESSAGE_DISK] = {JOINED, handle_disk},
+    [MESSAGE_DISK_USAGE] = {JOINED, handle_disk_usage},
     [MESSAGE_MACHINE] = {JOINED, handle_supervisor_message},
     [MESSAGE_DOWN] = {JOINED, handle_supervisor_message},
 };

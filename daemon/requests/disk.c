@@ -21,17 +21,14 @@ static void add_results(cJSON *usage, Store *store, int64_t owner) {
     json_set_number(row, "bytes", size.bytes);
     json_set_number(row, "prunable", 0);
     json_set_number(row, "collected", size.collected);
-    int index = 0;
     const cJSON *database;
-    cJSON_ArrayForEach (database, usage) {
+    cJSON_ArrayForEach (database, usage)
         if (json_text_is(database, "kind", "database")) break;
-        index++;
-    }
     OWNED_TEXT char *folder = database ? folder_of(json_text(database, "path", "")) : NULL;
     OWNED_TEXT char *path = folder ? path_from(folder, "results") : NULL;
     json_set_copy(row, "free", json_get(database, "free"));
     json_set_text(row, "path", path);
-    cJSON_InsertItemInArray(usage, index, row);
+    cJSON_AddItemToArray(usage, row);
 }
 
 // As in the answer to `models`, the holder of a key is not told paths.
@@ -47,7 +44,7 @@ static void answer_with_usage(Requests *requests, const Peer *client, const Mess
     if (request->type == MESSAGE_DISK) add_results(usage, requests->store, requests_owner_of(requests, client));
     if (*client->key.hex) hide_paths(usage);
     Error error = {0};
-    Message *answer = message_new(MESSAGE_DISK);
+    Message *answer = message_new(MESSAGE_DISK_USAGE);
     if (!message_add_json(answer, "usage", usage, &error)) message_free(&answer);
     requests_reply(requests, client, request, answer, &error);
 }

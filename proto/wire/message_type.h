@@ -40,6 +40,7 @@
     X(JOBS, "jobs")                          \
     X(RESULT, "result")                      \
     X(INVITATION, "invitation")              \
+    X(DISK_USAGE, "disk_usage")              \
     /* Events for a client that waits */     \
     X(HASHING, "hashing")                    \
     X(ALIVE, "alive")                        \

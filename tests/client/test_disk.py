@@ -98,6 +98,7 @@ def test_what_may_be_another_tool_s_is_kept(programs, hub, change, reason):
     assert sorted(CACHE.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_prune_frees_an_earlier_revision_and_an_interrupted_pull_but_not_one_under_way(sanitized, hub, tiny):
     sanitized.run("pull", REPOSITORY)
     old, tensors = blob_of(hub.files[WEIGHTS]), read_stored(tiny / WEIGHTS)
@@ -131,7 +132,7 @@ def test_prune_frees_an_earlier_revision_and_an_interrupted_pull_but_not_one_und
 
 
 def test_a_model_s_converted_copies_go_with_it_and_the_others_with_prune(programs, sanitized, tiny):
-    narrow = text_model(tiny, "narrow")
+    narrow = text_model(tiny, "files")
     tensors, name = read_stored(narrow / WEIGHTS), "model.layers.0.self_attn.q_proj.weight"
     _, shape, _ = tensors[name]
     write_stored(narrow / WEIGHTS, tensors | {name: ("F8_E4M3", shape, bytes(shape[0] * shape[1]))})
@@ -152,6 +153,7 @@ def test_a_model_s_converted_copies_go_with_it_and_the_others_with_prune(program
     assert [path.name for path in CONVERTED.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_a_daemon_answers_for_its_own_cache_and_keeps_what_its_workers_have_mapped(sanitized, tiny, running, tmp_path):
     theirs, callers = Path("theirs/latentd/converted"), CONVERTED / "0-0-0.int8"
     CONVERTED.mkdir(parents=True)

@@ -42,6 +42,7 @@ def test_state_and_age_select_jobs_and_uncollected_results_stay_unless_forced(da
 
 
 @pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.slow
 def test_a_prompt_goes_with_the_last_of_its_samples_in_a_batch_of_many_commits(start_daemon, interleaved):
     daemon = start_daemon()
     daemon("pause")
