@@ -176,12 +176,9 @@ typedef struct {
 
 // What a node may send, besides its workers' reports.
 static const NodeRule RULES[MESSAGE_TYPE_COUNT] = {
-    [MESSAGE_JOIN] = {NOT_JOINED, handle_join},
-    [MESSAGE_LEAVE] = {JOINED, handle_leave},
-    [MESSAGE_HOLDING] = {JOINED, handle_holding},
-    [MESSAGE_FETCH] = {JOINED, handle_fetch},
-    [MESSAGE_DISK_USAGE] = {JOINED, handle_disk_usage},
-    [MESSAGE_MACHINE] = {JOINED, handle_supervisor_message},
+    [MESSAGE_JOIN] = {NOT_JOINED, handle_join},           [MESSAGE_LEAVE] = {JOINED, handle_leave},
+    [MESSAGE_HOLDING] = {JOINED, handle_holding},         [MESSAGE_FETCH] = {JOINED, handle_fetch},
+    [MESSAGE_DISK_USAGE] = {JOINED, handle_disk_usage},   [MESSAGE_MACHINE] = {JOINED, handle_supervisor_message},
     [MESSAGE_DOWN] = {JOINED, handle_supervisor_message},
 };
 
