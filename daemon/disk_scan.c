@@ -16,11 +16,11 @@ typedef struct {
 static void run(uv_work_t *work) {
     RunningScan *self = work->data;
     if (self->model) {
-        usage_remove_converted(self->usage, self->model);
+        disk_usage_remove_converted(self->usage, self->model);
         return;
     }
-    usage_add_weights(self->usage, self->models_folder, self->scan.prunes_converted);
-    if (self->state_folder) usage_add_state(self->usage, self->state_folder, false);
+    disk_usage_add_weights(self->usage, self->models_folder, self->scan.prunes_converted);
+    if (self->state_folder) disk_usage_add_state(self->usage, self->state_folder, false);
 }
 
 static void finish(uv_work_t *work, int status) {

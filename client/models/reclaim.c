@@ -14,7 +14,7 @@ static double remove_converted(const Arguments *arguments, const char *folder, E
     message_set_text(request, "model", basename(folder));
     OWNED_MESSAGE Message *answer = connection_request_once(arguments, request, problem);
     OWNED_JSON cJSON *usage = answer ? message_json(answer, "usage") : cJSON_CreateArray();
-    if (!answer && problem->kind == ERROR_NONE) usage_remove_converted(usage, folder);
+    if (!answer && problem->kind == ERROR_NONE) disk_usage_remove_converted(usage, folder);
     const cJSON *row = cJSON_GetArrayItem(usage, 0);
     if (json_get(row, "error")) fault(problem, "%s", json_text(row, "error", ""));
     return json_number(row, "prunable", 0);

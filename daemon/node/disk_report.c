@@ -6,7 +6,7 @@
 
 static void on_scanned(void *context, cJSON *usage) {
     DiskReport *report = context;
-    usage_add(usage, "fetched", report->cache->folder, report->bytes, report->prunable, &(Error){0});
+    disk_usage_add(usage, "fetched", report->cache->folder, report->bytes, report->prunable, &(Error){0});
     OWNED_MESSAGE Message *answer = message_new(MESSAGE_DISK_USAGE);
     json_set_copy(answer->header, "survey", json_get(report->request, "survey"));
     json_set_copy(answer->header, "usage", usage);

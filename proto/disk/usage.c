@@ -7,8 +7,8 @@
 #include "proto/settings/models.h"
 #include "proto/util/file.h"
 
-cJSON *usage_add(cJSON *usage, const char *kind, const char *path, double bytes, double prunable,
-                 const Error *problem) {
+cJSON *disk_usage_add(cJSON *usage, const char *kind, const char *path, double bytes, double prunable,
+                      const Error *problem) {
     cJSON *row = cJSON_CreateObject();
     json_set_text(row, "kind", kind);
     json_set_number(row, "bytes", bytes);
@@ -60,20 +60,20 @@ static void add_models(cJSON *usage, const char *folder, const cJSON *converted)
         file_set_clear(&walk.own_files);
         json_free(&walk.own_copies);
     }
-    json_set(usage_add(usage, "models", folder, walk.all_files.bytes, 0, &problem), "models", models);
+    json_set(disk_usage_add(usage, "models", folder, walk.all_files.bytes, 0, &problem), "models", models);
     file_set_clear(&walk.all_files);
 }
 
-void usage_add_weights(cJSON *usage, const char *models_folder, bool prunes) {
+void disk_usage_add_weights(cJSON *usage, const char *models_folder, bool prunes) {
     Error problem = {0};
     OWNED_TEXT char *folder = converted_folder();
     OWNED_JSON cJSON *files = converted_list(folder, &problem);
     add_models(usage, models_folder, files);
     double prunable = converted_prune(folder, files, prunes, &problem);
-    usage_add(usage, "converted", folder, sum_of(files), prunable, &problem);
+    disk_usage_add(usage, "converted", folder, sum_of(files), prunable, &problem);
 }
 
-void usage_remove_converted(cJSON *usage, const char *model) {
+void disk_usage_remove_converted(cJSON *usage, const char *model) {
     Error problem = {0};
     OWNED_TEXT char *folder = converted_folder();
     OWNED_JSON cJSON *files = converted_list(folder, &problem), *own = cJSON_CreateObject();
@@ -82,7 +82,7 @@ void usage_remove_converted(cJSON *usage, const char *model) {
     file_set_clear(&walk.own_files);
     file_set_clear(&walk.all_files);
     double removed = converted_remove(folder, own, &problem);
-    usage_add(usage, "converted", folder, sum_of(own), removed, &problem);
+    disk_usage_add(usage, "converted", folder, sum_of(own), removed, &problem);
 }
 
 static void add_part(cJSON *usage, const char *kind, const char *state_folder, const char *name) {
@@ -90,10 +90,10 @@ static void add_part(cJSON *usage, const char *kind, const char *state_folder, c
     OWNED_TEXT char *path = path_from(state_folder, name), *log = must_format("%s-wal", path);
     double bytes = tree_bytes(path, &problem);
     if (strcmp(kind, "database") == 0) bytes += tree_bytes(log, &problem);
-    usage_add(usage, kind, path, bytes, 0, &problem);
+    disk_usage_add(usage, kind, path, bytes, 0, &problem);
 }
 
-void usage_add_state(cJSON *usage, const char *state_folder, bool with_results) {
+void disk_usage_add_state(cJSON *usage, const char *state_folder, bool with_results) {
     if (with_results) add_part(usage, "results", state_folder, "results");
     add_part(usage, "inputs", state_folder, "inputs");
     add_part(usage, "database", state_folder, "jobs.sqlite");

@@ -5,14 +5,15 @@
 #include "proto/util/json.h"
 
 // Appends a row and returns it. `path` may be NULL, and `problem` holds any error in measuring or pruning it.
-cJSON *usage_add(cJSON *usage, const char *kind, const char *path, double bytes, double prunable, const Error *problem);
+cJSON *disk_usage_add(cJSON *usage, const char *kind, const char *path, double bytes, double prunable,
+                      const Error *problem);
 
 // Adds the rows `models`, which lists each model, and `converted`. With `prunes`, it deletes the converted copies that
 // no worker uses. `models_folder` may be NULL.
-void usage_add_weights(cJSON *usage, const char *models_folder, bool prunes);
+void disk_usage_add_weights(cJSON *usage, const char *models_folder, bool prunes);
 
 // Deletes the converted copies of the model in that folder, and adds a `converted` row for them.
-void usage_remove_converted(cJSON *usage, const char *model);
+void disk_usage_remove_converted(cJSON *usage, const char *model);
 
 // Adds the rows of a state folder. A running daemon leaves out `results`, whose size its store knows.
-void usage_add_state(cJSON *usage, const char *state_folder, bool with_results);
+void disk_usage_add_state(cJSON *usage, const char *state_folder, bool with_results);

@@ -14,7 +14,7 @@ static void add_downloads(cJSON *usage, const char *models_folder, bool prunes) 
     if (!cache) return;
     Cleanup cleanup = {models_folder, .is_dry_run = !prunes};
     downloads_free_all(&cleanup, cache);
-    usage_add(usage, "downloads", cache, cleanup.freed, cleanup.freed, &cleanup.error);
+    disk_usage_add(usage, "downloads", cache, cleanup.freed, cleanup.freed, &cleanup.error);
 }
 
 // Puts the daemon's own machine first, with related rows together, and names it in the rows that the client has added.
@@ -49,8 +49,8 @@ cJSON *survey_disks(const Arguments *arguments, const cJSON *kinds, Error *error
         return NULL;
     }
     OWNED_TEXT char *state = state_folder(arguments->options[OPTION_STATE]);
-    if (!answer) usage_add_weights(usage, models.path, json_lists(kinds, "converted"));
-    if (!answer && !kinds && state) usage_add_state(usage, state, true);
+    if (!answer) disk_usage_add_weights(usage, models.path, json_lists(kinds, "converted"));
+    if (!answer && !kinds && state) disk_usage_add_state(usage, state, true);
     if (models.path) add_downloads(usage, models.path, json_lists(kinds, "downloads"));
     return arrange(usage);
 }
