@@ -20,7 +20,12 @@ SAMPLING = {"temperature": 0, "max_tokens": 24}
 @pytest.fixture
 def base_url(pull, start_web, monkeypatch):
     """The daemon's, and the only address that the packages can look up."""
-    web = start_web(models={"smolvlm": pull("smolvlm")})
+    (model := Path("smolvlm").absolute()).mkdir()
+    for file in pull("smolvlm").iterdir():
+        if file.name != "latent.json":
+            (model / file.name).symlink_to(file)
+    (model / "latent.json").write_text(json.dumps({"defaults": {"ask": {"image_size": 512}}}))  # one tile, and not 13
+    web = start_web(models={"smolvlm": model})
     look_up = socket.getaddrinfo
 
     def only_loopback(host, *arguments, **options):
