@@ -1,5 +1,6 @@
 // The text role. It answers a question, or prefills the contexts of a picture's branches and sends their KV caches to
 // the head role. There is no chat template: each text stands between START_OF_TURN and END_OF_TURN, whoever speaks.
+#include <assert.h>
 #include <limits.h>
 #include <string.h>
 
@@ -170,6 +171,7 @@ void bagel_answer(Attempt *attempt, void *self) {
                  (job_scores(job) ? given.count : max_tokens(job));
     if (!admit(attempt, backbone, tokens)) return;
 
+    assert(prompt.count > 0); // its last token is left for the first pass of the answer
     OWNED_SEQUENCE Sequence sequence = sequence_new(attempt->ops, &backbone->text.language);
     for (int i = 0, picture = 0; i < prompt.count - 1; i++) {
         if (prompt.ids[i] != PLACEHOLDER_TOKEN)
