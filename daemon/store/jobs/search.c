@@ -1,5 +1,6 @@
 #include "daemon/store/jobs/search.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -38,7 +39,7 @@ static Selection next_ids(Database *db, Selection left, bool newest_first, const
 static cJSON *read_candidates(Database *db, Selection ids, bool newest_first, const cJSON *states, Search search) {
     return db_rows(db,
                    "SELECT jobs.id, first_job, last_job, iif(?8, printf('%s %s %s', label, job ->> 'prompt',"
-                   " (SELECT group_concat(atom, ' ') FROM json_tree(job, '$.messages')"
+                   " (SELECT group_concat(atom, ' ') FROM json_tree(job -> 'messages')"
                    " WHERE json_tree.key IN ('content', 'text'))), NULL) AS text FROM jobs" WITH_ITS_ROW
                    " WHERE jobs.id BETWEEN ?1 AND ?2 AND ?4 IN (0, +jobs.owner) AND accepted"
                    " AND +state IN (SELECT value FROM json_each(?5)) AND (?6 IS NULL OR ?6 = job ->> 'task')"
@@ -47,10 +48,18 @@ static cJSON *read_candidates(Database *db, Selection ids, bool newest_first, co
                         TEXT(search.task), TEXT(search.model), INT(search.words != NULL)));
 }
 
-// Returns the text in one case and one normal form, or as it is if that fails.
+static bool is_ascii(const char *text) {
+    while (*text && isascii((unsigned char)*text)) text++;
+    return !*text;
+}
+
+// Returns the text in one case and one normal form. Most prompts are ASCII, which needs none of Unicode's slow tables.
 static char *folded(const char *text) {
-    char *result = (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)text);
-    return result ? result : must_copy(text);
+    char *result = is_ascii(text) ? NULL : (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)text);
+    if (result) return result;
+    result = must_copy(text);
+    for (char *at = result; *at; at++) *at = (char)tolower((unsigned char)*at);
+    return result;
 }
 
 static bool has_every_word(const char *text, const char *folded_words) {

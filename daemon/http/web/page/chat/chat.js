@@ -103,8 +103,9 @@ async function respond(turns) {
   let frame;
   try {
     for await (const { text, reason } of answer(turn.model, turns, request.signal)) {
-      if (conversation.usedAt === 0) keep(conversation);
+      const isFirst = !turn.text;
       turn.text += text;
+      if (isFirst) keep(conversation); // a reload during the answer must not lose the question
       if (reason === "length") turn.note = "cut off at the longest answer";
       cancelAnimationFrame(frame);
       frame = requestAnimationFrame(() => show());

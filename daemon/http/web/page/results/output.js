@@ -39,7 +39,7 @@ function tensors(job, result) {
   const perplexity = Math.exp(-job.logprob_sum / job.token_count);
   const digits = { maximumSignificantDigits: 4, notation: perplexity < 1e6 ? "standard" : "scientific" };
   return figure(
-    `${Number(job.logprob_sum.toFixed(job.logprob_sum > -100 ? 3 : 1))}`.replace("-", "−"),
+    job.logprob_sum.toFixed(job.logprob_sum > -100 ? 3 : 1).replace("-", "−"),
     "log-probability",
     `of ${counted(job.token_count, "token")}`,
     `perplexity ${perplexity.toLocaleString("en", digits)}`,
