@@ -173,6 +173,7 @@ def test_a_mask_means_the_same_however_it_was_saved(programs, marked):
     assert np.array_equal(edit(programs, "harmon", "--mask=mask.png", image="turned.png"), expected)
 
 
+@pytest.mark.slow
 def test_a_soft_edge_blends_and_transparency_is_kept(sanitized, marked):
     given, soft = random_picture(*SIZE, "RGBA"), mask_of()
     given.save("in.png")
@@ -184,6 +185,9 @@ def test_a_soft_edge_blends_and_transparency_is_kept(sanitized, marked):
     over = Image.fromarray(hard).copy()
     over.putalpha(soft.point(lambda level: 127 if level == 128 else level))
     assert np.abs(blended - np.asarray(Image.alpha_composite(given, over), int))[marked].max() <= 1
+    sanitized.run("edit", *job("harmon", "--mask=mask.png", "-o", "out.webp"))
+    on_white = Image.alpha_composite(Image.new("RGBA", SIZE, "white"), Image.fromarray(hard)).convert("RGB")
+    assert np.abs(np.asarray(Image.open("out.webp"), int) - np.asarray(on_white)).max() <= 1
     dropped = edit(sanitized, "harmon", "--mask=mask.png", "--alpha=drop")
     assert np.array_equal(dropped[~marked], np.asarray(given)[~marked, :3])
 

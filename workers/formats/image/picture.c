@@ -28,7 +28,10 @@ bool picture_add_alpha(Picture *picture, Error *error) {
 
 // Allocates a picture with the channels of `like`.
 static bool allocate_like(Picture *picture, const Picture *like, int width, int height, Error *error) {
-    return picture_allocate(picture, width, height, error) && (!like->alpha || picture_add_alpha(picture, error));
+    if (picture_allocate(picture, width, height, error) && (!like->alpha || picture_add_alpha(picture, error)))
+        return true;
+    picture_free(picture);
+    return false;
 }
 
 static void copy_pixel(Picture *to, int to_x, int to_y, const Picture *from, int x, int y) {

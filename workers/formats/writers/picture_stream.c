@@ -21,7 +21,7 @@ static bool read_picture(const char *name, size_t size, Picture *picture, Error 
     OWNED_TEXT char *bytes = size <= MAX_INPUT_BYTES ? malloc(size) : NULL;
     if (!bytes) return error_out_of_memory(error, name, size);
     if (fread(bytes, 1, size, stdin) != size) return fault(error, CUT_SHORT);
-    return picture_file_decode((InputFile){(uint8_t *)bytes, size, name}, ALPHA_DROP, picture, error);
+    return picture_file_decode((InputFile){(uint8_t *)bytes, size, name}, ALPHA_OVER_WHITE, picture, error);
 }
 
 cJSON *picture_stream_next(Picture *picture, Error *error) {

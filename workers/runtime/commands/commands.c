@@ -123,7 +123,7 @@ static void convert(char **arguments, int count, Error *error) {
     InputFile file = {(uint8_t *)bytes, bytes ? size : 0, "the result"};
     OWNED_PICTURE Picture picture = {0};
     OWNED_TEXT char *record = picture_file_record(file, error);
-    if (error->kind != ERROR_NONE || !picture_file_decode(file, ALPHA_DROP, &picture, error)) return;
+    if (error->kind != ERROR_NONE || !picture_file_decode(file, ALPHA_OVER_WHITE, &picture, error)) return;
     if (width && !picture_resize_to_cover(&picture, width, height, FILTER_LANCZOS, error)) return;
     OWNED_TEXT char *converted = picture_file_encode(&picture, arguments[0], record, quality, &size, error);
     if (converted) descriptor_write(STDOUT_FILENO, converted, size, "the picture", error);

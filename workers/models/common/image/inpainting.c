@@ -78,7 +78,7 @@ static void send_file(Attempt *attempt, const char *name, InputFile file) {
 bool inpainting_begin(Attempt *attempt, Picture *picture, PictureSize canvas, PatchGrid grid, Framing framing) {
     const Job *job = attempt->job;
     OWNED_MASK Mask mask = {0};
-    if (!read_mask(job, picture, &mask, &attempt->error)) return false;
+    if (!attempt_yield(attempt) || !read_mask(job, picture, &mask, &attempt->error)) return false;
     // A copy of the picture that was erased and then saved without its transparency would pass for a soft mask.
     if (mask.weights && mask_soft_share(&mask) > 1.0 / 3)
         attempt_notice(attempt, "much of the mask is grey, and blends the old picture with the new; if it was meant "
@@ -123,7 +123,7 @@ static bool composite(Attempt *attempt, const Picture *drawn, Picture *picture) 
     return true;
 }
 
-// A photograph takes seconds to decode and to encode, so each is a step of its own.
+// A photograph takes seconds to decode, to resize and to encode. Each is a step of its own, to stay within the lease.
 void inpainting_output(Attempt *attempt, FeatureMap map, float byte_offset, Framing framing) {
     Error *error = &attempt->error;
     OWNED_PICTURE Picture drawn = {0}, picture = {0};
@@ -131,7 +131,7 @@ void inpainting_output(Attempt *attempt, FeatureMap map, float byte_offset, Fram
     attempt_enter(attempt, "compositing");
     if (!receive_picture(attempt, &picture) || !attempt_yield(attempt) ||
         !picture_crop(&drawn, frame(size_of(&picture), size_of(&drawn), framing), error) ||
-        !picture_resize(&drawn, picture.width, picture.height, FILTER_LANCZOS, error))
+        !picture_resize(&drawn, picture.width, picture.height, FILTER_LANCZOS, error) || !attempt_yield(attempt))
         return;
     if (attempt->job->mask.count > 0 && !composite(attempt, &drawn, &picture)) return;
     if (attempt->job->mask.count == 0) picture_replace(&picture, &drawn);
