@@ -81,6 +81,7 @@ def test_a_dry_run_queues_nothing_and_a_long_job_is_told_of_its_preset(daemon, t
     assert daemon("imagine", *job, "--dry-run").startswith(b"1 job would take about 60 min; with")
     assert "width" in daemon.refusal("submit", "a fox", "-m", tiny, "--width=7", "--dry-run")
     random_picture(32, 32).save("in.png")
+    assert b"1 job would take very" in daemon("edit", "x", "--image=in.png", "--strength=0.5", "-m", tiny, "--dry-run")
     assert b"cannot be told" in daemon("reconstruct", "in.png", "-m", tiny, "--dry-run")
     assert daemon.jobs() == []
     daemon("pause")

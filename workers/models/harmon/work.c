@@ -4,8 +4,10 @@
 #define BRANCHES "(1 + (cfg > 1))"
 // With step_annealing, they fall to five.
 #define SAMPLER_STEPS "(or(diffusion_timesteps, diffusion_steps) * (1 - step_annealing / 2) + 2.5 * step_annealing)"
-// The share of the tokens that is known in the average round: 1 - 2 / pi under the cosine schedule.
-#define KNOWN_SHARE "(0.36 - 0.16 * order.staged)"
+// The share of the drawn tokens that is unknown in the average round: 2 / pi under the cosine schedule.
+#define UNKNOWN_SHARE "(0.64 + 0.16 * order.staged)"
+// A mask is taken to mark a quarter of its picture.
+#define EDITED_SHARE "or(strength, 1) * (1 - 0.75 * mask)"
 
 enum { PATCH_PIXELS = HARMON_PATCH * HARMON_PATCH };
 
@@ -26,23 +28,26 @@ static Stack mar_decoder(const Model *model) {
     return stack;
 }
 
-static void describe_imagine(const Model *model, cJSON *description) {
-    TaskWork work = work_begin(description, "imagine", NULL);
-    OWNED_TEXT char *tokens = must_format("(width * height / %d)", PATCH_PIXELS);
-    OWNED_TEXT char *rounds = must_format("min(steps, %s)", tokens), *passes = must_format("%s * " BRANCHES, rounds);
-    OWNED_TEXT char *known = must_format("%d + %s * " KNOWN_SHARE, buffer_rows(model), tokens);
-    OWNED_TEXT char *all = must_format("%d + %s", buffer_rows(model), tokens);
+// `pixels` and `drawn_share`, of the tokens, are formulas.
+static void describe_rounds(const Model *model, cJSON *description, const char *task, const char *pixels,
+                            const char *drawn_share) {
+    TaskWork work = work_begin(description, task, NULL);
+    OWNED_TEXT char *all = must_format("%d + %s / %d", buffer_rows(model), pixels, PATCH_PIXELS);
+    OWNED_TEXT char *drawn = must_format("%s / %d * %s", pixels, PATCH_PIXELS, drawn_share);
+    OWNED_TEXT char *known = must_format("%s - %s * " UNKNOWN_SHARE, all, drawn);
+    OWNED_TEXT char *rounds = must_format("min(steps, %s)", drawn), *passes = must_format("%s * " BRANCHES, rounds);
     work_add_passes(work, stack_named(model, "mar.encoder_blocks."), known, rounds);
     work_add_passes(work, stack_named(model, "llm.model.layers."), known, passes);
     work_add_passes(work, mar_decoder(model), all, passes);
     double sampler = parameters_named(model, "mar.diffloss.");
-    work_add_flops(work, 2 * sampler, "%s * " BRANCHES " * " SAMPLER_STEPS, tokens);
+    work_add_flops(work, 2 * sampler, "%s * " BRANCHES " * " SAMPLER_STEPS, drawn);
     work_add_reads(work, sampler, "%s * " SAMPLER_STEPS, rounds);
-    work_add_float_flops(work, decoder_pixel_flops(model, "vae.decoder.", HARMON_PATCH), "width * height");
+    work_add_float_flops(work, decoder_pixel_flops(model, "vae.decoder.", HARMON_PATCH), "%s", pixels);
 }
 
 void harmon_describe_work(const Model *model, cJSON *description) {
-    describe_imagine(model, description);
+    describe_rounds(model, description, "imagine", "width * height", "1");
+    describe_rounds(model, description, "edit", "image_size * image_size", EDITED_SHARE);
     OWNED_TEXT char *rows = must_format("%d + image_size * image_size / %d", buffer_rows(model), PATCH_PIXELS);
     TaskWork work = work_of_answer(description, stack_named(model, "llm.model.layers."),
                                    parameters_named(model, "llm.model.embed_tokens."), rows);
