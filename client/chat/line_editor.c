@@ -200,6 +200,8 @@ static char *read_line(LineEditor *editor, const char *prompt) {
     if (!editor->terminal) return read_plain_line(editor);
     editor->prompt = prompt;
     bool has_paste_mode = screen_open(stderr).is_terminal;
+    // libedit would leave canonical mode only after the prompt, and a Ctrl-D in between would be lost.
+    el_set(editor->terminal, EL_PREP_TERM, 1);
     if (has_paste_mode) fputs(PASTE_MODE_ON, stderr);
     int count;
     const char *line = el_gets(editor->terminal, &count);

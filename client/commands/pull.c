@@ -112,7 +112,8 @@ static bool pull_model(Pull *pull, const cJSON *families, Error *error) {
                            options[OPTION_AS]);
     const CatalogueEntry *meant = strchr(spec->repository, '/') ? NULL : catalogue_near(spec->repository);
     if (meant)
-        return refuse(error, "`latent pull` lists no \"%.200s\"; did you mean %s?", spec->repository, meant->name);
+        return refuse(error, "\"%.200s\" is neither a name that `latent pull` lists nor a repository; did you mean %s?",
+                      spec->repository, meant->name);
     if (spec->known && !json_get(families, spec->known->family))
         return refuse(error, "%s is of the %s family, which this release cannot run; `latent pull` lists what it can",
                       spec->known->name, spec->known->family);

@@ -35,6 +35,7 @@ typedef struct {
     Trace trace;
     int traced_attempt;
     StringList notices; // already shown
+    char *estimate;     // until it has been shown
     int64_t sound_job;  // the job that last reported new sound, or 0
     size_t sound_size;  // the bytes that it had made by then
     int unsaved;        // jobs whose results are still to come
@@ -129,6 +130,17 @@ static bool take_trace(Run *run, const Message *event, Error *error) {
     return trace_add(&run->trace, event, error);
 }
 
+// A job that is at work or waits in the queue has not been refused, which would make its time beside the point.
+static void show_estimate(Run *run, const cJSON *event) {
+    if (!run->estimate || !(json_get(event, "steps") || json_get(event, "position") || json_get(event, "paused")))
+        return;
+    OWNED_TEXT char *text = run->estimate;
+    run->estimate = NULL;
+    run_view_clear(&run->view, false);
+    results_end_line(&run->results);
+    fprintf(stderr, "%s\n", text);
+}
+
 static bool handle_event(Run *run, Message **event, Error *error) {
     const cJSON *header = (*event)->header;
     if (error_from_json(header, error)) return false;
@@ -140,6 +152,7 @@ static bool handle_event(Run *run, Message **event, Error *error) {
         run->sound_job = json_whole(header, "id");
         run->sound_size = (size_t)json_whole(header, "size");
     }
+    show_estimate(run, header);
     if (json_get(header, "token")) return true; // its logprobs come with the tensors
     if ((*event)->type == MESSAGE_TEXT && !run->results.are_several) {
         // Streaming text already shows progress, and redrawing the progress line would erase it.
@@ -166,9 +179,8 @@ static bool attach(Run *run, Message *request, bool is_first, Error *error) {
     run->unsaved = counts_total(counts) - json_int(counts, "done", 0) + json_int(counts, "uncollected", 0);
     if (is_first && !json_flag(accepted->header, "new") && !run->options[OPTION_QUIET])
         show_notice(run, "going on where this command was interrupted; --fresh starts anew");
-    OWNED_TEXT char *estimate =
-        run->options[OPTION_QUIET] || (run->outcome && run->results.is_text) ? NULL : estimate_notice(accepted->header);
-    if (estimate) fprintf(stderr, "%s\n", estimate);
+    if (is_first && !run->options[OPTION_QUIET] && !(run->outcome && run->results.is_text))
+        run->estimate = estimate_notice(accepted->header);
     return run->unsaved > 0 || fault(error, "someone else collected the job");
 }
 
@@ -253,6 +265,7 @@ static void run_release(Run *run) {
     results_close(&run->results);
     trace_clear(&run->trace);
     string_list_clear(&run->notices);
+    free(run->estimate);
 }
 
 // A job that is merely abandoned stays in the store, to be resumed, and keeps a private daemon's folder from being

@@ -81,6 +81,7 @@ static bool check_is_not_option(const Command *command, const cJSON *task, const
     Suggestion nearest = {.typed = name};
     const cJSON *fields = json_get(task, "fields"), *field;
     cJSON_ArrayForEach (field, fields) suggestion_consider(&nearest, field->string);
+    nearest.needs_typo = true; // the start of an option, such as --prompt, may be another task's field
     OWNED_TEXT char *flag = must_format("--%s", name);
     return option_check_typo(command, flag, nearest, error);
 }

@@ -177,7 +177,9 @@ void show_job(Exchange *exchange, Error *error) {
 static void await_change(Exchange *exchange, Error *error) {
     OWNED_MESSAGE Message *answer = queue_pop(&exchange->inbox);
     if (!answer) return;
-    if (!error_from_json(answer->header, error)) respond_with_members(exchange, MHD_HTTP_OK, answer);
+    OWNED_JSON cJSON *change = cJSON_CreateObject();
+    json_set_copy(change, "changed", json_get(answer->header, "changed"));
+    if (!error_from_json(answer->header, error)) respond_json(&exchange->response, MHD_HTTP_OK, change);
     if (error->kind == ERROR_INPUT) exchange->response.status = MHD_HTTP_CONFLICT;
 }
 

@@ -39,9 +39,10 @@ void suggestion_consider(Suggestion *suggestion, const char *name) {
     int length = (int)strlen(typed), distance = edit_distance(typed, known);
     if (distance > min_int(length / 3, MAX_EDITS)) {
         typed[strcspn(typed, ":")] = '\0';
-        if (strlen(typed) < SHORTEST_PREFIX || !text_starts_with(known, typed)) return;
+        if (suggestion->needs_typo || strlen(typed) < SHORTEST_PREFIX || !text_starts_with(known, typed)) return;
         distance = MAX_EDITS + 1;
     }
-    if (!suggestion->name || distance < suggestion->distance)
-        *suggestion = (Suggestion){suggestion->typed, name, distance};
+    if (suggestion->name && distance >= suggestion->distance) return;
+    suggestion->name = name;
+    suggestion->distance = distance;
 }

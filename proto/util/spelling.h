@@ -14,6 +14,7 @@ typedef struct {
     const char *typed;
     const char *name; // the nearest so far, which is borrowed, or NULL while none is near
     int distance;
+    bool needs_typo; // a name that only starts with what was typed will not do
 } Suggestion;
 
 // Keeps `name` if it is near, and nearer than those before it. Letter case is ignored, and '-' is the same as '_'.

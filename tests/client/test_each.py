@@ -113,7 +113,7 @@ def test_what_cannot_be_meant_is_refused_with_the_cause(paused, tiny):
         (["p", "--batch", "p/a.txt"], "both give the rows"),
     ]:
         assert expected in paused.refusal("submit", "-m", tiny, "--task", "encode", "--each", *arguments)
-    assert "the task imagine does not take; give --task with one of: ask" in paused.refusal(
+    assert "the task imagine does not take; give --task with one of: edit, ask" in paused.refusal(
         "submit", "x", "-m", tiny, "--each", "p"
     )
     assert "bad/blank.txt holds no text" in paused.refusal("submit", "-m", tiny, "--each", "bad/*.txt")

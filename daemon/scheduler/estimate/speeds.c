@@ -16,6 +16,8 @@ enum { MAX_KINDS = 500, MAX_FILE_BYTES = 1 << 20 };
 // Memory bandwidth grows more slowly than the number of cores.
 #define CORE_BYTES_A_SECOND 18e9
 #define BANDWIDTH_EXPONENT 0.6
+// What each further job in a step adds to the time of reading the weights, beyond its arithmetic.
+#define SHARING_COST 0.12
 
 // What one core does in whole jobs, in GFLOP/s. The figures for AMX, AVX-VNNI and Arm are from their makers' peaks.
 typedef struct {
@@ -43,9 +45,10 @@ static double guess(JobKind kind, Work work, const Node *node, double at_once) {
     Precision precision = precision_named(kind.precision);
     double cores = max_int(node->threads, 1), floats = precision == PRECISION_F32 ? core->f32 : core->bf16;
     double gemms = precision == PRECISION_INT8 || precision == PRECISION_INT4 ? core->integer : floats;
-    double sharers = json_flag(json_get(kind.task, "work"), "shares_reads") ? at_once : 1;
+    bool shares_reads = json_flag(json_get(kind.task, "work"), "shares_reads");
+    double read_share = shares_reads ? (1 + SHARING_COST * (at_once - 1)) / at_once : 1;
     return (work.flops / gemms + work.float_flops / floats) / (1e9 * cores) +
-           work.bytes / sharers / (CORE_BYTES_A_SECOND * pow(cores, BANDWIDTH_EXPONENT));
+           work.bytes * read_share / (CORE_BYTES_A_SECOND * pow(cores, BANDWIDTH_EXPONENT));
 }
 
 static char *file_path(void) {
