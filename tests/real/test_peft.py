@@ -85,7 +85,7 @@ def test_one_with_added_tokens_is_installed_as_a_model(libraries, pull, programs
     folder = pull("smollm2")
     model = trained(libraries, folder, {"modules_to_save": ["embed_tokens", "lm_head"]}, added_tokens=8)
     model.save_pretrained("adapter")
-    assert "resized vocabulary" in programs.refusal("ask", PROMPT, "-m", folder, "--lora", "adapter")
+    assert "resized vocabulary" in programs.refusal("ask", PROMPT, "-m", folder, "--lora", "adapter", "-q")
     programs.run("models", "add", "mine", "adapter", "--base", folder)
     assert_same_logits(libraries, model, programs, "-m", "mine")
 
