@@ -116,7 +116,7 @@ def test_an_api_key_reaches_only_its_own_jobs(web):
 
 def chat(web, number=0, content=None, **members):
     messages = [{"role": "user", "content": content or f"{SECRET} {number} " * (1 + number % 40)}]
-    return web.post("/v1/chat/completions", {"messages": messages, "max_tokens": 2, **members})
+    return web.post("/v1/chat/completions", {"messages": messages, "max_tokens": 2, "temperature": 0, **members})
 
 
 def test_a_chat_leaves_the_disk_unless_it_is_to_be_stored(start_web, tiny):

@@ -114,7 +114,7 @@ def test_a_switch_needs_no_value(programs, bagel):
 
 def test_each_turn_is_a_block(programs, bagel):
     turns = json.dumps([{"role": "user", "content": "A bird?"}, {"role": "assistant", "content": "Yes."}])
-    job = ["-m", bagel, *SMALL_INPUT, "--max-tokens", 2]
+    job = ["-m", bagel, *SMALL_INPUT, "--max-tokens", 2, "--temperature", 0]
     spelt_out = programs.trace(
         "ask", "A bird?<|im_end|><|im_start|>Yes.<|im_end|><|im_start|>Why?", *job, "--control-tokens", "true"
     )

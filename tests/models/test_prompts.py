@@ -76,7 +76,7 @@ def test_max_tokens_is_cut_to_the_room_that_is_left(start_web, sanitized):
     web = start_web(using=sanitized, models={"small": model})
 
     def chat(content, **members):
-        return {"model": "small", "messages": [{"role": "user", "content": content}], **members}
+        return {"model": "small", "messages": [{"role": "user", "content": content}], "temperature": 0, **members}
 
     for members in {}, {"max_tokens": 65536}, {"max_tokens": -1}, {"max_completion_tokens": 2**31 - 1}:
         answer = web.post("/v1/chat/completions", chat("Why?", **members))
