@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "client/job/batch/batch_file.h"
-#include "client/output/name_template.h"
+#include "client/output/batch/name_template.h"
 #include "proto/util/text.h"
 #include "tests/fuzz/support.h"
 #include "workers/describe/describe.h"
