@@ -93,17 +93,17 @@ typedef struct {
 
 Queue *queue_open(Gpu *gpu);
 void queue_close(Gpu *gpu);
-void queue_kernel(Gpu *gpu, void (*kernel)(void), Grid grid, const void *arguments, size_t size);
+void queue_kernel(Gpu *gpu, void (*kernel)(void), const char *name, Grid grid, const void *arguments, size_t size);
 void queue_blas(Gpu *gpu, BlasCall call);
 void queue_launch(Gpu *gpu);
 // Launches the queue, waits for the device, and collects the errors that the kernels have reported.
 void queue_drain(Gpu *gpu);
 
-#define LAUNCH(gpu, kernel, grid, ...)                                                  \
-    do {                                                                                \
-        __auto_type arguments = (__VA_ARGS__);                                          \
-        void (*fitting)(const __typeof__(arguments) *) = kernel;                        \
-        queue_kernel(gpu, (void (*)(void))fitting, grid, &arguments, sizeof arguments); \
+#define LAUNCH(gpu, kernel, grid, ...)                                                           \
+    do {                                                                                         \
+        __auto_type arguments = (__VA_ARGS__);                                                   \
+        void (*fitting)(const __typeof__(arguments) *) = kernel;                                 \
+        queue_kernel(gpu, (void (*)(void))fitting, #kernel, grid, &arguments, sizeof arguments); \
     } while (0)
 
 // A grid for FOR_ELEMENTS, and a grid of `blocks` blocks that each share out `values` values.

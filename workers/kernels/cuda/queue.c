@@ -12,7 +12,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "workers/kernels/cuda/gpu.h"
+#include "workers/kernels/cuda/profile.h"
 
 #define MAX_QUEUED_FLOPS 2e12
 enum { MAX_COMMANDS = 1024, ARGUMENT_BYTES = 512, GRAPH_CACHE_SIZE = 32, MIN_GRAPH_COMMANDS = 8 };
@@ -22,6 +22,7 @@ typedef struct {
     void (*kernel)(void); // NULL for a cuBLAS call
     Grid grid;
     BlasCall call;
+    const char *name; // the kernel's
 } Command;
 
 typedef struct {
@@ -40,11 +41,13 @@ struct Queue {
     CachedGraph graphs[GRAPH_CACHE_SIZE];
     uint64_t launches;
     double flops_at_launch;
+    Profile *profile;
 };
 
 Queue *queue_open(Gpu *gpu) {
     Queue *queue = gpu->queue = must_alloc(sizeof *queue);
     MUST((queue->signature = XXH3_createState()) && XXH3_128bits_reset(queue->signature) == XXH_OK);
+    queue->profile = profile_open(gpu->stream);
     return CUDA(cudaMalloc, (void **)&queue->table, sizeof queue->arguments) ? queue : NULL;
 }
 
@@ -57,6 +60,7 @@ void queue_close(Gpu *gpu) {
     if (!gpu->queue) return;
     for (int i = 0; i < GRAPH_CACHE_SIZE; i++) evict(&gpu->queue->graphs[i]);
     MUST(CUDA(cudaFree, gpu->queue->table));
+    profile_close(gpu->queue->profile);
     XXH3_freeState(gpu->queue->signature);
     free(gpu->queue);
 }
@@ -73,12 +77,12 @@ static void add(Gpu *gpu, Command command, size_t argument_bytes) {
     if (++queue->count == MAX_COMMANDS) queue_launch(gpu);
 }
 
-void queue_kernel(Gpu *gpu, void (*kernel)(void), Grid grid, const void *arguments, size_t size) {
+void queue_kernel(Gpu *gpu, void (*kernel)(void), const char *name, Grid grid, const void *arguments, size_t size) {
     assert(size <= ARGUMENT_BYTES);
     if (ops_failed(&gpu->ops)) return;
     memcpy(gpu->queue->arguments + gpu->queue->offsets[gpu->queue->count], arguments, size);
     hash_command(gpu->queue, (const void *)kernel, grid.x, grid.y, grid.threads);
-    add(gpu, (Command){.kernel = kernel, .grid = grid}, size);
+    add(gpu, (Command){.kernel = kernel, .grid = grid, .name = name}, size);
 }
 
 void queue_blas(Gpu *gpu, BlasCall call) {
@@ -89,17 +93,27 @@ void queue_blas(Gpu *gpu, BlasCall call) {
     add(gpu, (Command){.call = call}, 0);
 }
 
+static void profile_command(Profile *profile, const Command *command) {
+    const BlasCall *call = &command->call;
+    if (command->kernel)
+        profile_launch(profile, command->name, command->grid.x, command->grid.y, command->grid.threads);
+    else
+        profile_launch(profile, "cublasLtMatmul", call->inputs.rows, call->weights.rows, call->inputs.cols);
+}
+
 static void launch_commands(const Gpu *gpu) {
     const Queue *queue = gpu->queue;
     for (int i = 0; i < queue->count; i++) {
         const Command *command = &queue->commands[i];
         char *arguments = queue->table + queue->offsets[i];
+        profile_command(queue->profile, command);
         if (command->kernel)
             MUST(CUDA(cudaLaunchKernel, (const void *)command->kernel, (dim3){command->grid.x, command->grid.y, 1},
                       (dim3){command->grid.threads, 1, 1}, (void *[]){&arguments}, 0, gpu->stream));
         else
             blas_multiply(gpu, &command->call);
     }
+    profile_write(queue->profile);
 }
 
 // Returns NULL if there is no memory for the graph.
@@ -117,7 +131,7 @@ static cudaGraphExec_t capture_graph(const Gpu *gpu) {
 // The graph for the queued commands, or NULL if they are to be launched one by one.
 static cudaGraphExec_t cached_graph(const Gpu *gpu) {
     Queue *queue = gpu->queue;
-    if (queue->count < MIN_GRAPH_COMMANDS) return NULL;
+    if (queue->count < MIN_GRAPH_COMMANDS || queue->profile) return NULL;
     XXH128_hash_t signature = XXH3_128bits_digest(queue->signature);
     CachedGraph *lru = queue->graphs;
     for (CachedGraph *known = queue->graphs; known < queue->graphs + GRAPH_CACHE_SIZE; known++) {
