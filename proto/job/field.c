@@ -9,7 +9,8 @@
 
 #include "proto/job/adapters.h"
 #include "proto/job/content_parts.h"
-#include "proto/job/label.h"
+#include "proto/job/types/contents.h"
+#include "proto/job/types/label.h"
 #include "proto/util/text.h"
 
 cJSON *seed_to_json(uint64_t seed) {
@@ -177,10 +178,25 @@ static cJSON *check_turn(const cJSON *turn, size_t *size) {
     return NULL;
 }
 
-static cJSON *check_messages(const cJSON *field, const cJSON *value) {
+// A flag gives a list as its JSON text. Returns NULL for any other value.
+static cJSON *parse_typed(const cJSON *value) {
     const char *typed = cJSON_GetStringValue(value);
-    OWNED_JSON cJSON *parsed =
-        typed && !json_spells_nul(typed, strlen(typed)) ? cJSON_ParseWithOpts(typed, NULL, true) : NULL;
+    return typed && !json_spells_nul(typed, strlen(typed)) ? cJSON_ParseWithOpts(typed, NULL, true) : NULL;
+}
+
+static cJSON *check_contents(const cJSON *field, const cJSON *value) {
+    OWNED_JSON cJSON *parsed = parse_typed(value);
+    if (parsed) value = parsed;
+    return cJSON_IsArray(value) && count_fits(field, value) ? contents_check(value) : NULL;
+}
+
+static cJSON *check_range(const cJSON *field, const cJSON *value) {
+    (void)field;
+    return range_check(value);
+}
+
+static cJSON *check_messages(const cJSON *field, const cJSON *value) {
+    OWNED_JSON cJSON *parsed = parse_typed(value);
     if (parsed) value = parsed;
     if (!cJSON_IsArray(value) || !count_fits(field, value)) return NULL;
     OWNED_JSON cJSON *turns = cJSON_CreateArray();
@@ -220,6 +236,11 @@ char *field_range_text(const cJSON *field) {
             "\"assistant\", \"content\": a text, or a list of {\"type\": \"text\", \"text\": a text} and "
             "{\"type\": \"image\"}}",
             most, high / 1024);
+    if (json_text_is(field, "type", "contents"))
+        return must_format("a JSON list of at most %d of {\"title\": up to %d bytes, \"start\": a byte offset}, "
+                           "ascending from 0",
+                           most, MAX_TITLE_BYTES);
+    if (json_text_is(field, "type", "range")) return must_copy("a number from 1, or a range such as 3-5 or 3-");
     if (json_text_is(field, "type", "seed"))
         return must_copy("a whole number from 0 to 2^64 - 1 (in JSON, quoted from 2^53 up), or -1");
     if (json_text_is(field, "type", "adapters"))
@@ -248,7 +269,8 @@ cJSON *field_check(const cJSON *field, const cJSON *value, Error *error) {
                   {"text", check_text},         {"choice", check_choice},      {"pictures", check_files},
                   {"seed", check_seed},         {"label", check_number},       {"boolean", check_boolean},
                   {"messages", check_messages}, {"interval", check_ascending}, {"sound", check_files},
-                  {"tensors", check_files},     {"adapters", check_adapters}};
+                  {"tensors", check_files},     {"adapters", check_adapters},  {"contents", check_contents},
+                  {"range", check_range}};
     for (int i = 0; i < COUNT_OF(CHECKS); i++) {
         cJSON *checked = json_text_is(field, "type", CHECKS[i].type) ? CHECKS[i].check(field, value) : NULL;
         if (checked) return checked;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/job/field.h"
+#include "proto/job/types/contents.h"
 #include "proto/util/spelling.h"
 
 const cJSON *job_find_task(const cJSON *description, const char *name, Error *error) {
@@ -78,6 +79,7 @@ static bool fill_field(cJSON *resolved, const cJSON *task, const cJSON *field, c
     if (given && needed && !json_get(all_given, needed))
         return refuse_field(error, field->string, "%s needs the field %s too: %s", field->string, needed,
                             json_text(json_get(json_get(task, "fields"), needed), "help", ""));
+    if (given && needed && !contents_check_against(field, given, json_get(all_given, needed), error)) return false;
     if (!given) given = json_get(json_get(job_preset(task, all_given), "fields"), field->string);
     // Every record has a temperature, so repeating one takes none of these.
     if (!given && json_get(all_given, "messages") && !json_get(all_given, "temperature"))

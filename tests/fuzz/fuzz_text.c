@@ -4,7 +4,7 @@
 #include "proto/util/text.h"
 #include "tests/fuzz/support.h"
 #include "workers/formats/text/caption.h"
-#include "workers/formats/text/prose.h"
+#include "workers/formats/text/prose_0_1_0.h"
 
 static bool is_text(const char *text) {
     return utf8_is_valid(text, strlen(text));
@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     assert(is_text(text) && is_text(escaped) && !strchr(escaped, '\033'));
 
     Prose prose = {0};
-    prose_add_split(&prose, text);
+    prose_add_split_0_1_0(&prose, text);
     for (int i = 0; i < prose.count; i++) assert(*prose.segments[i].text && is_text(prose.segments[i].text));
     prose_clear(&prose);
 

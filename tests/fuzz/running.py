@@ -58,6 +58,10 @@ def value_for(field):
             return sorted(random.sample(range(low, high + 1), count))
         case "pictures":
             return random.choices(["dot.png", "wide.png", "tall.png", "usual.png"], k=count)
+        case "contents":
+            return [{"title": "I", "start": 0}, {"title": "II", "start": random.randrange(1, 9)}]
+        case "range":
+            return random.choice(["1", "2-", "1-2"])
         case "tensors":
             return random.choice(["latent.safetensors", "codes.safetensors"])
     others = {"text": TEXTS, "boolean": [True, False], "messages": [CHAT], "seed": [0, str(2**64 - 1)]}

@@ -16,6 +16,7 @@ from harness.sounds import FRAME, HEADER, RATE, chirp, samples_of, without_eos, 
 pytestmark = pytest.mark.shared_daemon
 
 OPENING = "It was a bright cold day in the valley, and the red lake lay still under the hill."
+TWO_CHAPTERS = '[{"title": "I", "start": 0}, {"title": "II", "start": 3}]'
 
 
 def book(paragraphs):
@@ -237,6 +238,12 @@ def test_a_checkpoint_does_not_grow_with_the_book(start_daemon):
         (["x", "--reference-text", "x"], "reference_audio"),
         (["x", "--cfg", 4], "give instruction"),
         (["a <|AUDIO|>"], "prompt holds <|AUDIO|>"),
+        (["x", "--chapters", 1], "chapters needs the field contents"),
+        (["x y", "--contents", TWO_CHAPTERS], '"II" starts at byte 3, which is past the end of prompt'),
+        (["x \u00e9", "--contents", TWO_CHAPTERS], "inside a character"),
+        (["x. y.", "--contents", TWO_CHAPTERS, "--chapters", "2-3"], "chapters is 2-3, but the book has 2"),
+        (["x. y.", "--contents", TWO_CHAPTERS, "--chapters", "2-1"], "a range such as 3-5"),
+        (["x. y.", "--contents", TWO_CHAPTERS, "--prose", "no"], "only prose has chapters"),
         (["1" * 2100, "--prose", "no"], "prompt"),
     ],
 )

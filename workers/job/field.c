@@ -20,6 +20,8 @@ static const struct {
     [FIELD_ASCENDING] = {"ascending", sizeof(Numbers)},
     [FIELD_INTERVAL] = {"interval", sizeof(Numbers)},
     [FIELD_MESSAGES] = {"messages", sizeof(const cJSON *)},
+    [FIELD_CONTENTS] = {"contents", sizeof(const cJSON *)},
+    [FIELD_RANGE] = {"range", sizeof(Range)},
     [FIELD_PICTURES] = {"pictures", sizeof(InputFiles)},
     [FIELD_SOUND] = {"sound", sizeof(InputFiles)},
     [FIELD_TENSORS] = {"tensors", sizeof(InputFiles)},

@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 
+#include "proto/job/types/contents.h"
 #include "proto/util/json.h"
 #include "workers/formats/input/reader.h"
 
@@ -20,6 +21,8 @@ typedef enum {
     FIELD_ASCENDING,        // Numbers; none
     FIELD_INTERVAL,         // Numbers; none
     FIELD_MESSAGES,         // const cJSON *, as chat templates take them; NULL
+    FIELD_CONTENTS,         // const cJSON *, a list of {title, start}; NULL
+    FIELD_RANGE,            // Range; all
     FIELD_PICTURES,         // InputFiles; none
     FIELD_SOUND,            // InputFiles; none
     FIELD_TENSORS,          // InputFiles; none

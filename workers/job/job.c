@@ -51,7 +51,9 @@ static void read_value(void *member, const Field *field, const cJSON *value, con
         break;
     case FIELD_ASCENDING:
     case FIELD_INTERVAL: *(Numbers *)member = read_numbers(value, arena); break;
-    case FIELD_MESSAGES: *(const cJSON **)member = value; break;
+    case FIELD_MESSAGES:
+    case FIELD_CONTENTS: *(const cJSON **)member = value; break;
+    case FIELD_RANGE: *(Range *)member = range_read(value); break;
     case FIELD_PICTURES:
     case FIELD_SOUND:
     case FIELD_TENSORS: *(InputFiles *)member = read_files(field, value, prepare, arena); break;

@@ -4,12 +4,12 @@
 
 #include "proto/util/text.h"
 #include "tests/unit/support.h"
-#include "workers/formats/text/prose.h"
+#include "workers/formats/text/prose_0_1_0.h"
 
 // `expected` has "|" after each segment, or "¶" if a paragraph ends there.
 static void assert_split(const char *text, const char *expected) {
     Prose prose = {0};
-    prose_add_split(&prose, text);
+    prose_add_split_0_1_0(&prose, text);
     char joined[4096] = "", *end = joined;
     for (int i = 0; i < prose.count; i++)
         end = stpcpy(stpcpy(end, prose.segments[i].text), prose.segments[i].ends_paragraph ? "¶" : "|");
@@ -66,7 +66,7 @@ static void nothing_is_lost_and_no_segment_is_long(void **state) {
         char text[BYTES], said[BYTES] = "", meant[BYTES] = "", *end = text;
         for (int i = 0; i < PIECES; i++) end = stpcpy(end, pieces[next_int(0, round % COUNT_OF(pieces))]);
         Prose prose = {0};
-        prose_add_split(&prose, text);
+        prose_add_split_0_1_0(&prose, text);
         end = said;
         for (const Segment *segment = prose.segments; segment < prose.segments + prose.count; segment++) {
             assert_in_range(strlen(segment->text), 1, 600);

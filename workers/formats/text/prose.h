@@ -1,5 +1,4 @@
-// Cuts a text into the segments that are spoken one by one. Checkpoints count them, so a text's segments must not
-// change.
+// A text as the segments that are spoken one by one.
 #pragma once
 
 #include "proto/util/error.h"
@@ -7,6 +6,7 @@
 typedef struct {
     char *text;
     bool ends_paragraph;
+    int chapter;      // from 1, or 0 in a text that has no table of contents
     int offset, size; // in bytes, among those of all the segments
 } Segment;
 
@@ -16,10 +16,9 @@ typedef struct {
     int count, capacity, size;
 } Prose;
 
-// Both take valid UTF-8. The first adds it as it is. The second unwraps its lines and adds a few sentences at a time,
-// leaving out only paragraphs with no letter or digit.
+// Both add valid UTF-8 as it is, as one segment.
+void prose_add(Prose *prose, const char *text, int size, bool ends_paragraph);
 void prose_add_whole(Prose *prose, const char *text);
-void prose_add_split(Prose *prose, const char *text);
 void prose_clear(Prose *prose);
 
 // A copy without what Python calls whitespace at either end. The caller frees it.

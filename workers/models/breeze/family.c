@@ -1,4 +1,5 @@
 // Breeze's tasks, their fields, and the files that make up a model.
+#include "proto/job/types/contents.h"
 #include "proto/util/file.h"
 #include "workers/models/breeze/pipeline.h"
 #include "workers/models/common/fields.h"
@@ -26,6 +27,12 @@ static const Field *const SPEAK_FIELDS[] = {
           .help = "unwrap the lines, split at sentences and pause at paragraphs; if not given, true with --prompt-file "
                   "or over 1,000 bytes"),
     FIELD(OWN(pause, NUMBER), .max = 10, .default_value = "0.6", .help = "seconds between paragraphs of prose"),
+    FIELD(.name = "title", .type = FIELD_TEXT, .max = 1 << 10, .help = "of the book, for the sound file's tags"),
+    FIELD(.name = "author", .type = FIELD_TEXT, .max = 1 << 10, .help = "of the book, for the sound file's tags"),
+    FIELD(OWN(cover, PICTURES), .role = "vision", .max_count = 1, .help = "of the book, for the sound file's tags"),
+    FIELD(OWN(contents, CONTENTS), .min_count = 1, .max_count = MAX_CHAPTERS, .needs = "prompt",
+          .help = "the book's chapters, which --prompt-file finds if the file has any"),
+    FIELD(OWN(chapters, RANGE), .needs = "contents", .help = "the chapters to speak; if not given, all"),
     FIELD(TOKEN_TEMPERATURE, .default_value = "0.9", .help = "0 always takes the likeliest code"),
     FIELD(TOP_K, .default_value = "50"),
     FIELD(TOP_P, .default_value = "1"),

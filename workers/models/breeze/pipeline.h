@@ -15,7 +15,18 @@ typedef struct {
     OptionalBoolean prose;
     double pause;
     int chunk_frames;
+    InputFiles cover;
+    const cJSON *contents;
+    Range chapters; // the part to speak
 } BreezeParams;
+
+// Whether the prompt is unwrapped and cut into segments. Otherwise it is one segment, as it was given.
+bool book_is_prose(const Job *job);
+
+// Both add all the segments of the job's whole text, whatever its `chapters`, or refuse the job (book.c). The second
+// is only for going on from a checkpoint that 0.1.0 wrote.
+bool book_split(Prose *prose, const Job *job, Error *error);
+bool book_split_0_1_0(Prose *prose, const Job *job, Error *error);
 
 TaskFunction breeze_encode_prompts, breeze_run_backbone, breeze_run_depth_decoder, breeze_decode_speech;
 TaskFunction breeze_encode_to_file, breeze_encode_and_send, breeze_read_and_send, breeze_receive_and_decode;

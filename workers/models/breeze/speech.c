@@ -4,27 +4,14 @@
 
 #include "workers/models/breeze/pipeline.h"
 
-// A text of up to WHOLE_BYTES fits the default max_tokens. A segment under VOICE_BYTES shows too little of a voice.
-enum { WHOLE_BYTES = 1000, VOICE_BYTES = 60, VOICE_CANDIDATES = 4 };
+// A segment under VOICE_BYTES shows too little of a voice.
+enum { VOICE_BYTES = 60, VOICE_CANDIDATES = 4 };
 
 // The rows of the checkpoint's tensor `place`, which ends with a status for each saved segment. With n of those,
 // segment s has number s modulo n, and its frames are that `take`. Segments further ahead are generated again.
 enum { SEGMENTS, CURRENT, OUTPUT_FRAMES, CUTS, FIRST_CUT, STATUSES };
 static const char *const TAKES[] = {"take.0", "take.1", "take.2", "take.3", "take.4", "take.5", "take.6", "take.7"};
 enum { SAVED_SEGMENTS = COUNT_OF(TAKES) };
-
-static void split_text(Prose *prose, Attempt *attempt) {
-    const BreezeParams *params = attempt->job->params;
-    const char *prompt = attempt->job->prompt;
-    if (params->prose.is_given ? params->prose.value : strlen(prompt) > WHOLE_BYTES) {
-        OWNED_TEXT char *composed = normalise_nfc(prompt, strlen(prompt), &attempt->error);
-        if (composed) prose_add_split(prose, composed);
-    } else {
-        OWNED_TEXT char *stripped = prose_strip(prompt);
-        if (*stripped) prose_add_whole(prose, prompt);
-    }
-    if (prose->count == 0) refuse_field(&attempt->error, "prompt", "prompt has nothing to speak; give it some words");
-}
 
 // Among the first segments: the first that is long enough, or else the longest.
 static int choose_voice_segment(const Prose *prose) {
@@ -69,7 +56,7 @@ static bool restore(SpeechState *speech, const Attempt *attempt) {
 bool speech_begin(SpeechState *speech, Attempt *attempt, BreezeSizes sizes) {
     const BreezeParams *params = attempt->job->params;
     speech->sizes = sizes;
-    split_text(&speech->prose, attempt);
+    book_split(&speech->prose, attempt->job, &attempt->error);
     if (attempt->job->keep_tensors && speech->prose.count > 1)
         refuse_field(&attempt->error, "keep_tensors",
                      "tensors are kept for one segment, and this text has %d; shorten it, or set prose to false",

@@ -1,4 +1,4 @@
-#include "proto/job/label.h"
+#include "proto/job/types/label.h"
 
 #include <ctype.h>
 #include <limits.h>

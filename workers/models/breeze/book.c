@@ -1,0 +1,58 @@
+// A job's text as segments, chapter by chapter.
+#include <string.h>
+
+#include "workers/formats/text/prose_0_1_0.h"
+#include "workers/models/breeze/pipeline.h"
+
+// A text of up to this many bytes fits the default max_tokens.
+enum { WHOLE_BYTES = 1000 };
+
+bool book_is_prose(const Job *job) {
+    const BreezeParams *params = job->params;
+    return params->prose.is_given ? params->prose.value : params->contents || strlen(job->prompt) > WHOLE_BYTES;
+}
+
+static bool check_has_words(const Prose *prose, Error *error) {
+    if (prose->count == 0) refuse_field(error, "prompt", "prompt has nothing to speak; give it some words");
+    return error->kind == ERROR_NONE;
+}
+
+static void add_unchanged(Prose *prose, const char *text) {
+    OWNED_TEXT char *stripped = prose_strip(text);
+    if (*stripped) prose_add_whole(prose, text);
+}
+
+static void add_chapter(Prose *prose, const char *text, size_t size, int chapter, Error *error) {
+    int first = prose->count;
+    OWNED_TEXT char *composed = normalise_nfc(text, size, error);
+    if (composed) prose_add_split_0_1_0(prose, composed);
+    for (int i = first; i < prose->count; i++) prose->segments[i].chapter = chapter;
+}
+
+static void add_chapters(Prose *prose, const char *text, const cJSON *contents, Error *error) {
+    int size = (int)strlen(text), chapter = 0;
+    for (const cJSON *entry = contents->child; entry && error->kind == ERROR_NONE; entry = entry->next) {
+        int start = json_int(entry, "start", 0), end = json_int(entry->next, "start", size);
+        add_chapter(prose, text + start, (size_t)(end - start), ++chapter, error);
+    }
+}
+
+bool book_split(Prose *prose, const Job *job, Error *error) {
+    const BreezeParams *params = job->params;
+    if (params->contents && !book_is_prose(job))
+        return refuse_field(error, "contents", "only prose has chapters; leave out contents, or set prose to true");
+    if (params->contents)
+        add_chapters(prose, job->prompt, params->contents, error);
+    else if (book_is_prose(job))
+        add_chapter(prose, job->prompt, strlen(job->prompt), 0, error);
+    else
+        add_unchanged(prose, job->prompt);
+    return check_has_words(prose, error);
+}
+
+bool book_split_0_1_0(Prose *prose, const Job *job, Error *error) {
+    if (!book_is_prose(job)) return book_split(prose, job, error);
+    OWNED_TEXT char *composed = normalise_nfc(job->prompt, strlen(job->prompt), error);
+    if (composed) prose_add_split_0_1_0(prose, composed);
+    return check_has_words(prose, error);
+}
