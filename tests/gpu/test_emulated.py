@@ -134,7 +134,7 @@ def test_a_route_uses_a_gpu_on_any_of_its_machines(start_coordinator, join, call
 @pytest.mark.slow
 def test_roles_on_one_gpu_share_weights_and_keep_large_tensors_there(calls):
     def run(device):
-        job = ["imagine", "a fox " * 40, "-m", checkpoint("tiny", "bagel"), "--width", 64, "--height", 64]
+        job = ["imagine", "a fox " * 80, "-m", checkpoint("tiny", "bagel"), "--width", 64, "--height", 64]
         picture = EMULATED.run(*job, "--steps", 3, "--seed", 1, "--device", device, "-o", "-").stdout
         return picture, {call: sum(size for _, size in made) for call, made in calls().items()}
 

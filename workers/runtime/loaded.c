@@ -10,6 +10,7 @@
 #include "workers/describe/identity.h"
 #include "workers/describe/inventory.h"
 #include "workers/formats/weights/fp8.h"
+#include "workers/kernels/gpu_self_check.h"
 
 enum { MAX_IDLE_MODELS = 4 };
 
@@ -185,7 +186,7 @@ static bool load(Loaded *loaded, Role role, Attempt *attempt, OpsHost host) {
     if (loaded->precision == PRECISION_COUNT || job_precision(attempt) == PRECISION_COUNT)
         return fault(error, "this worker is too old for the job's precision; upgrade it");
     loaded->ops = ops_open(json_text(request, "kernels", ""), loaded->precision, host, error);
-    if (!loaded->ops) return false;
+    if (!loaded->ops || (ops_is_on_gpu(loaded->ops) && !gpu_self_check(error))) return false;
     ops_prefer_gemv(loaded->ops, component->prefers_gemv);
     loaded->is_memory_bound = component->is_memory_bound;
     if (!fp8_widen(loaded->model->files, revision, host.should_stop, host.context, error)) return false;

@@ -6,6 +6,10 @@
 
 void run_grid(void (*kernel)(const void *arguments), dim3 grid, dim3 block, const void *arguments);
 
+// defects.c
+extern bool mma_is_defective, cublas_is_defective;
+bool kernel_runs(const void *kernel);
+
 // Has the stream call `run` in its turn, with a copy of the context.
 void enqueue(cudaStream_t stream, void (*run)(const void *context), const void *context, size_t size);
 

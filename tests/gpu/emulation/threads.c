@@ -88,6 +88,7 @@ static void run_block(void) {
 void run_grid(void (*kernel)(const void *arguments), dim3 grid, dim3 block, const void *arguments) {
     assert(grid.x > 0 && grid.y > 0 && grid.y <= UINT16_MAX && grid.z == 1);
     assert(block.x > 0 && block.x % LANES == 0 && block.x <= MAX_THREADS && block.y == 1 && block.z == 1);
+    if (!kernel_runs((const void *)kernel)) return;
     while (started < (int)block.x) start_thread();
     running = kernel, given = arguments, gridDim = grid, blockDim = block;
     for (blockIdx.y = 0; blockIdx.y < grid.y; blockIdx.y++)
@@ -116,6 +117,7 @@ void multiply_fragments(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1
     for (int i = 0; i < 8; i++)
         left[i < 2 || (i >= 4 && i < 6) ? group : group + 8][2 * member + (i & 1) + (i < 4 ? 0 : 8)] =
             half_of(a[i / 2], i % 2);
+    if (mma_is_defective && member == 3) left[group][15] = left[group + 8][15] = 0;
     for (int i = 0; i < 4; i++) right[group][2 * member + (i & 1) + (i < 2 ? 0 : 8)] = half_of(i < 2 ? b0 : b1, i % 2);
     stop_at(AT_WARP_BARRIER);
     for (int i = 0; i < 4; i++)
