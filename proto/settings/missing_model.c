@@ -1,6 +1,6 @@
 #include "proto/settings/missing_model.h"
 
-#include "proto/settings/models.h"
+#include "proto/settings/model_settings.h"
 #include "proto/util/file.h"
 
 // A chain of bases may be circular. Loading reports that, so the search only has to stop.
@@ -19,11 +19,10 @@ static char *find_missing_entry(const char *folder) {
 
 static char *find_missing_path(const char *path, int depth) {
     if (!file_exists(path)) return must_copy(path);
-    OWNED_TEXT char *folder = folder_exists(path) ? must_copy(path) : folder_of(path);
+    OWNED_TEXT char *folder = nearest_folder(path);
     char *entry = find_missing_entry(folder);
     if (entry) return entry;
-    OWNED_TEXT char *settings_path = path_from(folder, MODEL_SETTINGS_FILE);
-    OWNED_JSON cJSON *settings = json_read_object(settings_path, MAX_SETTINGS_BYTES, &(Error){0});
+    OWNED_JSON cJSON *settings = model_settings_read(path, &(Error){0});
     const char *base = json_text(settings, "base", NULL);
     if (!base || depth == MAX_DEPTH) return NULL;
     OWNED_TEXT char *base_path = path_from(folder, base);

@@ -143,6 +143,10 @@ char *folder_of(const char *path) {
     return must_copy(dirname(copy));
 }
 
+char *nearest_folder(const char *path) {
+    return folder_exists(path) ? must_copy(path) : folder_of(path);
+}
+
 char *path_from(const char *base, const char *path) {
     return base && path[0] != '/' && strcmp(base, ".") != 0 ? must_format("%s/%s", base, path) : must_copy(path);
 }

@@ -33,6 +33,8 @@ bool path_stays_inside(const char *path);
 
 // The parent folder of `path`, as dirname gives it. The caller frees the result.
 char *folder_of(const char *path);
+// `path` itself if it is a folder, and otherwise its parent. The caller frees the result.
+char *nearest_folder(const char *path);
 
 // Resolves `path` against the folder `base`, which may be NULL. The caller frees the result.
 char *path_from(const char *base, const char *path);

@@ -59,6 +59,14 @@ def test_an_installed_adapter_is_listed_and_named_and_is_no_model(daemon, qwen, 
     assert 'no adapter "rude"' in daemon.refusal(*ASK, "--lora", "rude")
 
 
+def test_an_adapter_s_settings_are_read_as_strictly_as_a_model_s(programs, qwen, adapter):
+    settings = adapter.save() / "latent.json"
+    settings.write_text('{"weights": "adapter_model.safetensors"}')
+    assert '"weights", a list of files' in programs.refusal(*ASK, "-m", qwen, "--lora", settings.parent)
+    settings.write_text('{"Weight-Set": "ema"}')
+    assert "ema" in programs.refusal(*ASK, "-m", qwen, "--lora", settings.parent)
+
+
 def test_a_training_loop_may_write_over_its_adapter(daemon, qwen, adapter):
     job = [*ASK[1:], "-m", qwen, "--lora", "adapter"]
     adapter.save()

@@ -100,14 +100,14 @@ static cJSON *outline(const Model *model, Error *error) {
 
 // Without a watcher, the model is not identified.
 static cJSON *describe(const char *path, const HashWatcher *watcher, Error *error) {
-    if (adapter_stands_alone(path)) return adapter_describe(path, watcher, error);
-    cJSON *sources = cJSON_CreateObject();
-    Model *model = model_open_with_sources(path, sources, error);
+    OWNED_JSON cJSON *sources = cJSON_CreateObject();
+    Model *model = model_open_unless_adapter(path, sources, error);
+    if (!model && error->kind == ERROR_NONE) return adapter_describe(path, watcher, error);
     cJSON *description = model ? outline(model, error) : cJSON_CreateObject();
     if (model && watcher && error->kind == ERROR_NONE && !model->files->listing)
         model_identify(model, *watcher, description, error);
     model_close(&model);
-    json_set(description, "sources", sources);
+    json_set(description, "sources", json_move(&sources));
     return description;
 }
 

@@ -63,8 +63,8 @@ static char *target_folder(const WeightFiles *files, const char *parent) {
 // Defaults are left out, since a job comes with every field. `base` may be NULL.
 static void add_settings(Manifest *manifest, const cJSON *own, const char *base, const char *target) {
     OWNED_JSON cJSON *settings = cJSON_CreateObject();
-    json_set_copy(settings, "weights", cJSON_GetObjectItem(own, "weights"));
-    json_set_copy(settings, "weight_set", cJSON_GetObjectItem(own, "weight_set"));
+    json_set_copy(settings, "weights", json_get(own, "weights"));
+    json_set_copy(settings, "weight_set", json_get(own, "weight_set"));
     json_set_text(settings, "base", base);
     OWNED_TEXT char *name = path_from(target, MODEL_SETTINGS_FILE), *text = cJSON_PrintUnformatted(settings);
     json_set_text(cJSON_AddObjectToObject(manifest->files, name), "text", text);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/job/field.h"
+#include "proto/settings/model_settings.h"
 #include "proto/settings/sources.h"
 #include "proto/util/file.h"
 #include "proto/util/text.h"
@@ -29,7 +29,7 @@ static bool is_folder_or_broken_link(const struct dirent *entry, const char *pat
 static void record_sources(cJSON *sources, const char *path) {
     if (!sources) return;
     sources_add(sources, path);
-    OWNED_TEXT char *folder = folder_exists(path) ? must_copy(path) : folder_of(path);
+    OWNED_TEXT char *folder = nearest_folder(path);
     sources_add(sources, folder);
     struct dirent **entries = NULL;
     int count = scandir(folder, &entries, NULL, alphasort); // opening the weight files reports a failure
@@ -42,35 +42,6 @@ static void record_sources(cJSON *sources, const char *path) {
             sources_add(sources, entry);
     }
     free(entries);
-}
-
-static bool read_settings(Model *model, const char *path, Error *error) {
-    static const struct {
-        const char *name;
-        cJSON_bool (*is_valid)(const cJSON *value);
-    } known[] = {{"defaults", cJSON_IsObject},
-                 {"note", cJSON_IsString},
-                 {"base", cJSON_IsString},
-                 {"weights", cJSON_IsArray},
-                 {"weight_set", cJSON_IsString}};
-    OWNED_TEXT char *folder = folder_exists(path) ? must_copy(path) : folder_of(path);
-    model->settings_path = must_format("%s/" MODEL_SETTINGS_FILE, folder);
-    model->settings = cJSON_CreateObject();
-    if (!file_exists(model->settings_path)) return true;
-    OWNED_JSON cJSON *given = json_read_object(model->settings_path, MAX_SETTINGS_BYTES, error);
-    const cJSON *setting;
-    cJSON_ArrayForEach (setting, given) {
-        int i = 0;
-        while (i < COUNT_OF(known) && !(name_matches(setting->string, known[i].name) && known[i].is_valid(setting)))
-            i++;
-        if (i == COUNT_OF(known))
-            return refuse(error,
-                          "%s: \"%.60s\" is none of \"defaults\", an object of tasks; \"note\", a text; \"base\", a "
-                          "folder; \"weights\", a list of files; and \"weight_set\", a name",
-                          model->settings_path, setting->string);
-        json_set_copy(model->settings, known[i].name, setting);
-    }
-    return given != NULL;
 }
 
 // A fine-tune may hold too few tensors to be known by, and is then of its base's family.
@@ -169,18 +140,29 @@ static bool open_base(Model *model, int depth, Error *error) {
     return error->kind == ERROR_NONE;
 }
 
-static Model *open_model(const char *path, cJSON *sources, int depth, Error *error) {
+// Reads its settings and the headers of its own weight files, which stay NULL after a failure.
+static Model *begin_opening(const char *path, cJSON *sources, Error *error) {
     Model *model = must_alloc(sizeof *model);
     record_sources(sources, path);
-    if (read_settings(model, path, error))
+    model->settings_path = model_settings_path(path);
+    model->settings = model_settings_read(path, error);
+    if (model->settings)
         model->files = weight_files_open_set(path, json_get(model->settings, "weights"),
                                              json_text(model->settings, "weight_set", NULL), sources, error);
+    return model;
+}
+
+static Model *finish_opening(Model *model, int depth, Error *error) {
     if (!model->files || !open_base(model, depth, error) || !own_adapter_adopt(model, error) ||
-        !attributes_choose(model, error) || !weight_sets_check(&model->files->sets, path, error) ||
+        !attributes_choose(model, error) || !weight_sets_check(&model->files->sets, model->files->path, error) ||
         !recognise(model, error) || !find_other_files(model, error) || !gather_tensors(model, error) ||
         !check_tied(model, error) || !mark_quantised(model, error))
         model_close(&model);
     return model;
+}
+
+static Model *open_model(const char *path, cJSON *sources, int depth, Error *error) {
+    return finish_opening(begin_opening(path, sources, error), depth, error);
 }
 
 Model *model_open(const char *path, Error *error) {
@@ -189,6 +171,14 @@ Model *model_open(const char *path, Error *error) {
 
 Model *model_open_with_sources(const char *path, cJSON *sources, Error *error) {
     return open_model(path, sources, 0, error);
+}
+
+Model *model_open_unless_adapter(const char *path, cJSON *sources, Error *error) {
+    Model *model = begin_opening(path, sources, error);
+    if (!model->files || json_get(model->settings, "base") || !adapter_stands_alone(model->files))
+        return finish_opening(model, 0, error);
+    model_close(&model);
+    return NULL;
 }
 
 void model_close(Model **model) {

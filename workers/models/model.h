@@ -8,6 +8,8 @@ Model *model_open(const char *path, Error *error);
 // The same, and even on failure `sources` (proto/settings/sources.h) gains all that the outcome depends on. They must
 // outlive it.
 Model *model_open_with_sources(const char *path, cJSON *sources, Error *error);
+// The same, but returns NULL without an error if the path holds an adapter and no model for it, nor names a base.
+Model *model_open_unless_adapter(const char *path, cJSON *sources, Error *error);
 void model_close(Model **model);
 
 // Adds the tensors of another file or folder, renamed by the rule.

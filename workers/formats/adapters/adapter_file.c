@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/settings/models.h"
+#include "proto/settings/model_settings.h"
 #include "proto/settings/sources.h"
 #include "proto/util/digest.h"
 #include "proto/util/file.h"
@@ -155,8 +155,8 @@ static void add_saved(AdapterFile *adapter, const StoredTensor *tensor) {
 
 static bool check_kind(const WeightFiles *files, Error *error) {
     bool has_pair = false;
-    for (const StoredTensor *tensor = files->index.tensors; tensor < files->index.tensors + files->index.count;
-         tensor++) {
+    for (int i = 0; i < files->index.count; i++) {
+        const StoredTensor *tensor = &files->index.tensors[i];
         bool is_matrix = parse_matrix_name(tensor->name).module_length > 0;
         const char *kind = is_matrix ? NULL : other_kind(tensor->name);
         if (kind)
@@ -206,18 +206,11 @@ static cJSON *choose_files(const char *path) {
 }
 
 // `latent models add` writes its choice of files and of weights into the folder's settings.
-static cJSON *read_settings(const char *path, cJSON *sources, Error *error) {
-    OWNED_TEXT char *folder = folder_exists(path) ? must_copy(path) : folder_of(path);
-    OWNED_TEXT char *settings = path_from(folder, MODEL_SETTINGS_FILE);
-    sources_add(sources, settings);
-    return file_exists(settings) ? json_read_object(settings, MAX_SETTINGS_BYTES, error) : NULL;
-}
-
-static WeightFiles *open_files(const char *path, const cJSON *settings, const cJSON *usual_names, cJSON *sources,
-                               Error *error) {
-    const cJSON *names = cJSON_GetObjectItem(settings, "weights");
-    return weight_files_open_set(path, cJSON_IsArray(names) ? names : usual_names,
-                                 cJSON_GetStringValue(cJSON_GetObjectItem(settings, "weight_set")), sources, error);
+static WeightFiles *open_files(const char *path, const cJSON *settings, cJSON *sources, Error *error) {
+    const cJSON *chosen = json_get(settings, "weights");
+    OWNED_JSON cJSON *usual = chosen ? NULL : choose_files(path);
+    return weight_files_open_set(path, chosen ? chosen : usual, json_text(settings, "weight_set", NULL), sources,
+                                 error);
 }
 
 // A job names an adapter in one word, with no room to say which set was taken.
@@ -234,22 +227,16 @@ static bool check_set(const WeightFiles *files, Error *error) {
 bool adapter_file_open(AdapterFile *adapter, const char *path, cJSON *sources, Error *error) {
     *adapter = (AdapterFile){0};
     sources_add(sources, path);
-    adapter->settings = read_settings(path, sources, error);
-    OWNED_JSON cJSON *names = choose_files(path);
-    if (error->kind == ERROR_NONE) adapter->files = open_files(path, adapter->settings, names, sources, error);
+    OWNED_TEXT char *settings_path = model_settings_path(path);
+    sources_add(sources, settings_path);
+    adapter->settings = model_settings_read(path, error);
+    if (adapter->settings) adapter->files = open_files(path, adapter->settings, sources, error);
     return adapter->files && check_set(adapter->files, error) && read_entries(adapter, error);
 }
 
 // Only the frozen copies of its wrapped layers show that a checkpoint is a whole model. PEFT's own file may have some.
-bool adapter_stands_alone(const char *path) {
-    OWNED_TEXT char *folder = folder_exists(path) ? must_copy(path) : folder_of(path);
-    OWNED_TEXT char *config = path_from(folder, PEFT_CONFIG_FILE);
-    OWNED_JSON cJSON *settings = file_exists(config) ? read_settings(path, NULL, &(Error){0}) : NULL;
-    if (!file_exists(config) || cJSON_GetObjectItem(settings, "base")) return false;
-    WeightFiles *files = open_files(path, settings, NULL, NULL, &(Error){0});
-    bool is_alone = files && is_unmerged(files) && (has_peft_file(files) || !has_tensor(files, ".base_layer."));
-    weight_files_close(&files);
-    return is_alone;
+bool adapter_stands_alone(const WeightFiles *files) {
+    return is_unmerged(files) && (has_peft_file(files) || !has_tensor(files, ".base_layer."));
 }
 
 static void keep_first(AdapterFile *adapter, int count) {

@@ -19,7 +19,7 @@ typedef struct {
 // A zeroed one is empty.
 typedef struct {
     WeightFiles *files;
-    cJSON *settings; // its latent.json, or NULL
+    cJSON *settings; // from its latent.json
     PeftConfig *config;
     AdapterEntry *entries; // the pairs come first
     int count, pair_count;
@@ -36,8 +36,8 @@ void adapter_file_keep_pairs(AdapterFile *adapter);
 
 // Whether a model's files hold an adapter that has not been merged into its weights.
 bool is_unmerged(const WeightFiles *files);
-// Whether the path holds an adapter and no model for it, nor names a base.
-bool adapter_stands_alone(const char *path);
+// Whether they hold that adapter and no model for it.
+bool adapter_stands_alone(const WeightFiles *files);
 
 // Whether a tensor belongs to an adapter of any kind, LoRA or not.
 bool is_adapter_tensor(const char *name);

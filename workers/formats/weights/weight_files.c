@@ -291,7 +291,7 @@ WeightFiles *weight_files_open_set(const char *path, const cJSON *names, const c
     weights->sources = sources;
     weights->tied = cJSON_CreateArray();
     weights->sets = weight_sets_new(choice);
-    weights->folder = is_folder ? must_copy(path) : folder_of(path);
+    weights->folder = nearest_folder(path);
     bool opened;
     if (!is_folder)
         opened = add_one_file(weights, error);
