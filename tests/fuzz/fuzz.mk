@@ -20,9 +20,9 @@ fuzzers: $(FUZZERS) $(BUILD)/$(STARTER)
 
 $(BUILD)/bin/fuzz_batch: $(call objects,$(filter-out %/main.c,$(call sources,client)))
 $(BUILD)/bin/fuzz_sound: $(call objects,$(wildcard $(READER_FOLDER)/sound_*.c))
-$(WITH_COORDINATOR): $(call objects,tests/fuzz/coordinator.c $(filter-out %/main.c,$(call sources,daemon)))
+$(WITH_COORDINATOR): $(call objects,tests/fuzz/parts/coordinator.c $(filter-out %/main.c,$(call sources,daemon)))
 $(filter-out $(WITH_COORDINATOR),$(FUZZERS)): $(WORKERS)
-$(FUZZERS): $(BUILD)/bin/%: $(call objects,tests/fuzz/%.c tests/fuzz/support.c tests/fuzz/mutator.c) $(PROTO)
+$(FUZZERS): $(BUILD)/bin/%: $(call objects,tests/fuzz/%.c tests/fuzz/support.c tests/fuzz/parts/mutator.c) $(PROTO)
 	@mkdir -p $(@D)
 	@echo "LD $@"
 	@$(LINK) -fsanitize=fuzzer $(DAEMON_LIBS) $(WORKER_LIBS) $(CLIENT_LIBS) $(READER_LIBS)

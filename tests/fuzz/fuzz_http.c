@@ -8,7 +8,7 @@
 
 #include "proto/util/file.h"
 #include "proto/util/text.h"
-#include "tests/fuzz/coordinator.h"
+#include "tests/fuzz/parts/coordinator.h"
 #include "tests/fuzz/support.h"
 
 enum { PATIENCE_MS = 60 }; // a request that is accepted waits for workers, of which there are none

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "proto/wire/link_tcp.h"
-#include "tests/fuzz/coordinator.h"
+#include "tests/fuzz/parts/coordinator.h"
 #include "tests/fuzz/support.h"
 
 #define WORKER(number, role) "{\"slot\": " #number ", \"pid\": " #number ", \"role\": \"" role "\", \"state\": \"up\"}"

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "proto/util/text.h"
-#include "tests/fuzz/coordinator.h"
+#include "tests/fuzz/parts/coordinator.h"
 #include "tests/fuzz/support.h"
 
 enum { LARGEST_COUNT = 100 }; // larger batches only take longer

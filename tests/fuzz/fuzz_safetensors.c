@@ -1,7 +1,7 @@
 // A safetensors file; and the input as the header of one, since mutations seldom keep its length right.
 #include <endian.h>
 
-#include "tests/fuzz/tensors.h"
+#include "tests/fuzz/parts/tensors.h"
 #include "workers/formats/weights/safetensors.h"
 
 enum { DATA_BYTES = 256 };

@@ -1,5 +1,5 @@
 // A file from torch.save: its zip archive, and the pickle in that.
-#include "tests/fuzz/tensors.h"
+#include "tests/fuzz/parts/tensors.h"
 #include "workers/formats/weights/torch.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {

@@ -101,6 +101,24 @@ def model():
     }
 
 
+def adapter():
+    def pair(module, a="lora_A.weight", b="lora_B.weight", rank=2):
+        return {f"base_model.model.{module}.{a}": ["F32", rank, 8], f"base_model.model.{module}.{b}": ["BF16", 4, rank]}
+
+    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 4, "base_model_name_or_path": "a/b", "use_dora": False}
+    yield {"adapter_config.json": config, "adapter_model.safetensors": pair("layers.0.q_proj")}
+    config |= {"use_rslora": True, "rank_pattern": {"k_proj": 3}, "alpha_pattern": {r"^layers\.\d+\.k_proj": 8}}
+    tensors = pair("layers.1.k_proj", "lora_A.default.weight", "lora_B.default.weight", rank=3)
+    tensors |= pair("embed_tokens", "lora_embedding_A", "lora_embedding_B")
+    for name in "lm_head.modules_to_save.default", "lm_head.original_module", "layers.1.k_proj.base_layer":
+        tensors[f"base_model.model.{name}.weight"] = ["F16", 4, 8]
+    yield {
+        "adapter_config.json": config | {"modules_to_save": ["lm_head"]},
+        "latent.json": {"weights": ["step.safetensors"]},
+        "step.safetensors": tensors,
+    }
+
+
 def template():
     yield CHATML
     yield """{%- set ns = namespace(last=-1, text='') %}

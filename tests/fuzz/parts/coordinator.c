@@ -1,4 +1,4 @@
-#include "tests/fuzz/coordinator.h"
+#include "tests/fuzz/parts/coordinator.h"
 
 #include <pthread.h>
 #include <stdlib.h>
