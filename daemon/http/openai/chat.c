@@ -12,9 +12,8 @@
 enum { MAX_STOPS = 16, MAX_STOP_BYTES = 256 };
 
 static const Unsupported UNSUPPORTED[] = {
+    UNSUPPORTED_IN_CONVERSATIONS,
     {"prediction", NULL, NULL},
-    {"parallel_tool_calls", NULL, NULL},
-    {"moderation", "", NULL},
     {"web_search_options", "", NULL},
     {"reasoning_effort", " none ", NULL},
     {"verbosity", " medium ", NULL},
@@ -26,7 +25,6 @@ static const Unsupported UNSUPPORTED[] = {
     {"logit_bias", " {} ", "tokens cannot be biased here"},
     {"modalities", " [\"text\"] ", "this route answers in text, and /v1/images and /v1/audio make the rest"},
     {"n", " 1 ", "a request gets one answer"},
-    {"keep_tensors", " false ", "this route returns no tensors, and /v1/jobs does"},
     {0},
 };
 

@@ -11,18 +11,16 @@
 #define NO_CONVERSATIONS "no conversation is kept here, so send the earlier turns in input"
 
 static const Unsupported UNSUPPORTED[] = {
+    UNSUPPORTED_IN_CONVERSATIONS,
     {"previous_response_id", "", NO_CONVERSATIONS},
     {"conversation", "", NO_CONVERSATIONS},
     {"prompt", "", "no prompt templates are kept here"},
     {"background", " false ", "this route answers while you wait, and /v1/jobs does not"},
-    {"keep_tensors", " false ", "this route returns no tensors, and /v1/jobs does"},
-    {"parallel_tool_calls", NULL, NULL},
     {"max_tool_calls", NULL, NULL},
     {"stream_options", NULL, NULL},
     {"truncation", " disabled ", NULL},
     {"reasoning", " {} {\"effort\":\"none\"} ", NULL},
     {"context_management", " [] ", NULL},
-    {"moderation", "", NULL},
     {"image", "", NULL},
     {0},
 };
