@@ -29,20 +29,30 @@ static bool recognises(const WeightFiles *files) {
     return weight_files_has(files, VISION_PREFIX) && weight_files_has(files, "model.text_model.");
 }
 
-static void read_defaults(const Model *model, cJSON *defaults) {
+// Binding reports any fault in it.
+static Processor processor_of(const Model *model) {
     OWNED_ARENA Arena arena = {0};
-    Processor processor = processor_read(&(Weights){model->files, .arena = &arena}, model); // binding reports a fault
+    return processor_read(&(Weights){model->files, .arena = &arena}, model);
+}
+
+static void read_defaults(const Model *model, cJSON *defaults) {
+    Processor processor = processor_of(model);
     for (const Task *task = TASKS; task < TASKS + COUNT_OF(TASKS); task++)
         json_set_number(cJSON_AddObjectToObject(defaults, task->name), "image_size", processor.longest_edge);
 }
 
-// A picture is taken for a 4:3 one, which is cut into tiles and has a thumbnail too. The sizes are the published
-// models'.
+// A picture is taken for a 4:3 one, which is cut into tiles and has a thumbnail too.
 static void describe_work(const Model *model, cJSON *description) {
-#define TILES "(1 + 0.75 * image_size * image_size / (512 * 512))"
+    Processor processor = processor_of(model);
+    int side = processor.tile_side;
+    OWNED_TEXT char *tiles =
+        processor.splits ? must_format("(1 + 0.75 * image_size * image_size / (%d * %d))", side, side) : must_copy("1");
+    OWNED_TEXT char *tokens = must_format("%d * %s", processor.tile_tokens, tiles),
+                    *passes = must_format("images * %s", tiles);
+    OWNED_TEXT char *patches = must_format("%d", processor.tile_tokens * processor.shuffle * processor.shuffle);
     TaskWork work = work_of_answer(description, stack_named(model, "model.text_model.layers."),
-                                   parameters_named(model, "model.text_model.embed_tokens."), "64 * " TILES);
-    work_add_passes(work, stack_named(model, VISION_PREFIX "encoder.layers."), "1024", "images * " TILES);
+                                   parameters_named(model, "model.text_model.embed_tokens."), tokens);
+    work_add_passes(work, stack_named(model, VISION_PREFIX "encoder.layers."), patches, passes);
 }
 
 const Family SMOLVLM = {
