@@ -19,8 +19,12 @@
 #define PICTURE_PREFIX "picture-"
 enum { MAX_FILE_BYTES = 4 << 20 };
 
+char *chats_folder(void) {
+    return user_path("XDG_DATA_HOME", ".local/share", "latentd/chats");
+}
+
 char *chats_folder_open(Error *error) {
-    OWNED_TEXT char *folder = user_path("XDG_DATA_HOME", ".local/share", "latentd/chats");
+    OWNED_TEXT char *folder = chats_folder();
     OWNED_TEXT char *parent = folder ? folder_of(folder) : NULL;
     if (!folder)
         refuse(error, "there is no folder for conversations; set HOME or XDG_DATA_HOME");

@@ -17,7 +17,9 @@ typedef struct {
     bool is_saved;   // whether the file, or its absence, matches `job`
 } Conversation;
 
-// Returns the folder of all conversations, after making it private. The caller frees the path.
+// The folder of all conversations, or NULL if the user has no home. The caller frees the path.
+char *chats_folder(void);
+// The same, after making it private.
 char *chats_folder_open(Error *error);
 
 // Saves a file that only its user can read.

@@ -181,6 +181,14 @@ def test_a_daemon_answers_for_its_own_cache_and_keeps_what_its_workers_have_mapp
     assert usage(sanitized, "--state", "state")["results"]["bytes"] == size_of(daemon.state / "results")
 
 
+def test_saved_chats_are_counted_and_never_pruned(sanitized, tiny):
+    sanitized.run("chat", tiny, "--max-tokens", 1, stdin=b"Why?\n")
+    sanitized.run("prune")
+    chats = usage(sanitized)["chats"]
+    assert (chats["bytes"], chats["prunable"]) == (size_of(Path("home/.local/share/latentd/chats")), 0)
+    assert chats["bytes"] > 0
+
+
 def test_mistakes_are_refused_and_looking_writes_nothing(sanitized):
     assert "`latent models remove` removes a model" in sanitized.refusal("prune", "models")
     assert "is for `latent prune results`" in sanitized.refusal("prune", "--older-than", "1d")

@@ -2,10 +2,12 @@
 
 #include <string.h>
 
+#include "client/chat/conversation.h"
 #include "client/connection/connection.h"
 #include "client/hub/downloads.h"
 #include "client/hub/paths.h"
 #include "client/models/installed.h"
+#include "proto/disk/tree.h"
 #include "proto/disk/usage.h"
 #include "proto/settings/environment.h"
 
@@ -17,10 +19,16 @@ static void add_downloads(cJSON *usage, const char *models_folder, bool prunes) 
     disk_usage_add(usage, "downloads", cache, cleanup.freed, cleanup.freed, &cleanup.error);
 }
 
+static void add_chats(cJSON *usage) {
+    OWNED_TEXT char *folder = chats_folder();
+    Error problem = {0};
+    if (folder) disk_usage_add(usage, "chats", folder, tree_bytes(folder, &problem), 0, &problem);
+}
+
 // Puts the daemon's own machine first, with related rows together, and names it in the rows that the client has added.
 static cJSON *arrange(cJSON *usage) {
-    static const char *const order[] = {"models", "downloads", "converted",  "results",
-                                        "inputs", "database",  "interrupted"};
+    static const char *const order[] = {"models", "downloads", "converted",   "results",
+                                        "inputs", "database",  "interrupted", "chats"};
     cJSON *arranged = cJSON_CreateArray(), *row;
     for (int i = 0; i < COUNT_OF(order); i++) {
         cJSON_ArrayForEach (row, usage)
@@ -52,6 +60,7 @@ cJSON *survey_disks(const Arguments *arguments, const cJSON *kinds, Error *error
     if (!answer) disk_usage_add_weights(usage, models.path, json_lists(kinds, "converted"));
     if (!answer && !kinds && state) disk_usage_add_state(usage, state, true);
     if (models.path) add_downloads(usage, models.path, json_lists(kinds, "downloads"));
+    if (!kinds && !destination_server(arguments)) add_chats(usage);
     return arrange(usage);
 }
 
