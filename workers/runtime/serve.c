@@ -15,6 +15,7 @@
 #include <uv.h>
 
 #include "proto/wire/zap.h"
+#include "workers/formats/input/stop_check.h"
 #include "workers/kernels/ops.h"
 #include "workers/runtime/cores.h"
 #include "workers/runtime/executor.h"
@@ -271,7 +272,9 @@ bool serve(ServeOptions options, Error *error) {
     if (options.host)
         worker.remote_inbound =
             link_listen_tcp(options.host, options.first_port, options.last_port, &worker.keys, error);
+    stop_check_install(should_stop, &worker);
     if (error->kind == ERROR_NONE && say_hello(&worker, options.device)) run(&worker);
+    stop_check_install(NULL, NULL);
     executor_free(worker.executor);
     queue_clear(&worker.inbox);
     peers_forget(&worker.peers, NULL, NULL);

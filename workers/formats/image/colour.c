@@ -3,6 +3,8 @@
 #include <lcms2.h>
 #include <math.h>
 
+#include "workers/formats/input/stop_check.h"
+
 // A grey pixel is read from the first of its four bytes.
 #define TYPE_GREY_IN_RGBA (COLORSPACE_SH(PT_GRAY) | CHANNELS_SH(1) | EXTRA_SH(3) | BYTES_SH(1))
 
@@ -112,7 +114,7 @@ static bool is_srgb(cmsHPROFILE profile, cmsUInt32Number type, cmsHPROFILE srgb)
 }
 
 // Leaves the fourth byte of each pixel unchanged. Returns false if the profile is unusable.
-static bool apply_profile(DecodedPicture *decoded, cmsHPROFILE profile, cmsHPROFILE srgb) {
+static bool apply_profile(DecodedPicture *decoded, cmsHPROFILE profile, cmsHPROFILE srgb, Error *error) {
     cmsUInt32Number type = pixel_type(decoded, profile);
     if (type != TYPE_CMYK_8 && is_srgb(profile, type, srgb)) return true;
     // Little CMS's shortcut for one channel is a table too coarse for the shadows.
@@ -120,7 +122,10 @@ static bool apply_profile(DecodedPicture *decoded, cmsHPROFILE profile, cmsHPROF
     cmsHTRANSFORM transform = cmsCreateTransform(profile, type, srgb, TYPE_RGBA_8, INTENT_PERCEPTUAL, flags);
     if (!transform) return false;
     Picture *picture = &decoded->picture;
-    cmsDoTransform(transform, picture->rgb, picture->rgb, (cmsUInt32Number)pixel_count(picture));
+    for (size_t y = 0; y < (size_t)picture->height && should_continue(error); y++) {
+        uint8_t *row = picture->rgb + 4 * y * picture->width;
+        cmsDoTransform(transform, row, row, (cmsUInt32Number)picture->width);
+    }
     cmsDeleteTransform(transform);
     return true;
 }
@@ -150,10 +155,10 @@ bool colour_to_srgb(DecodedPicture *decoded, Error *error) {
         if (!srgb) return fault(error, "out of memory for a colour profile");
         cmsHPROFILE profile = stored->size > 0 ? cmsOpenProfileFromMem(stored->bytes, (cmsUInt32Number)stored->size)
                                                : profile_of_code_points(points);
-        is_applied = profile && apply_profile(decoded, profile, srgb);
+        is_applied = profile && apply_profile(decoded, profile, srgb, error);
         if (profile) cmsCloseProfile(profile);
         cmsCloseProfile(srgb);
     }
     if (decoded->format.channels == CHANNELS_CMYK) cmyk_to_rgb(&decoded->picture, is_applied);
-    return true;
+    return error->kind != ERROR_INTERRUPTED;
 }

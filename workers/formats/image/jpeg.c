@@ -9,6 +9,7 @@
 
 #include "proto/job/job.h"
 #include "workers/formats/image/codec.h"
+#include "workers/formats/input/stop_check.h"
 
 // MAX_SCANS bounds the time to decode: each scan of a progressive file is a pass over the whole picture, and encoders
 // write about ten.
@@ -59,6 +60,8 @@ static void on_message(j_common_ptr jpeg, int level) {
 
 static void on_progress(j_common_ptr jpeg) {
     if (((j_decompress_ptr)jpeg)->input_scan_number > MAX_SCANS) give_up(jpeg, "it has over 100 scans");
+    ErrorHandler *handler = (ErrorHandler *)jpeg->err;
+    if (!should_continue(handler->error)) longjmp(handler->jump, 1);
 }
 
 static struct jpeg_error_mgr *handlers_of(ErrorHandler *handler) {

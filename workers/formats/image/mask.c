@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "workers/formats/input/stop_check.h"
+
 // Levels beyond these count as black and as white, so that a JPEG's ringing neither spoils kept pixels nor lets the old
 // ones show through. The levels between them make a soft edge.
 enum { BLACK = 64, WHITE = 192 };
@@ -46,10 +48,13 @@ bool mask_decode(InputFile file, PictureSize picture, Mask *mask, Error *error) 
     if (!mask->weights) return fault(error, "out of memory for the mask %s", file.name);
     bool is_in_alpha = has_transparency(&decoded);
     int highest = 0;
-    for (size_t i = 0; i < pixels; i++) {
-        int level = is_in_alpha ? UINT8_MAX - decoded.alpha[i] : brightness(decoded.rgb + 3 * i);
-        mask->weights[i] = weight_of(level);
-        highest = max_int(highest, level);
+    for (size_t row = 0; row < pixels; row += (size_t)decoded.width) {
+        if (!should_continue(error)) return false;
+        for (size_t i = row; i < row + decoded.width; i++) {
+            int level = is_in_alpha ? UINT8_MAX - decoded.alpha[i] : brightness(decoded.rgb + 3 * i);
+            mask->weights[i] = weight_of(level);
+            highest = max_int(highest, level);
+        }
     }
     if (highest >= WHITE) return true;
     if (is_in_alpha)
@@ -76,8 +81,8 @@ double mask_soft_share(const Mask *mask) {
     return (double)soft / (double)pixels;
 }
 
-void mask_composite(const Mask *mask, const Picture *drawn, Picture *picture) {
-    for (size_t i = 0; i < (size_t)mask->width * mask->height; i++) {
+static void composite_row(const Mask *mask, const Picture *drawn, Picture *picture, size_t y) {
+    for (size_t i = y * mask->width; i < (y + 1) * mask->width; i++) {
         int weight = mask->weights[i];
         if (weight == 0) continue;
         int over = weight * UINT8_MAX, under = (UINT8_MAX - weight) * (picture->alpha ? picture->alpha[i] : UINT8_MAX);
@@ -86,4 +91,12 @@ void mask_composite(const Mask *mask, const Picture *drawn, Picture *picture) {
             picture->rgb[at] = (uint8_t)((over * drawn->rgb[at] + under * picture->rgb[at] + both / 2) / both);
         if (picture->alpha) picture->alpha[i] = (uint8_t)((both + UINT8_MAX / 2) / UINT8_MAX);
     }
+}
+
+bool mask_composite(const Mask *mask, const Picture *drawn, Picture *picture, Error *error) {
+    for (size_t y = 0; y < (size_t)mask->height; y++) {
+        if (!should_continue(error)) return false;
+        composite_row(mask, drawn, picture, y);
+    }
+    return true;
 }

@@ -23,4 +23,4 @@ bool mask_touches(const Mask *mask, PictureRegion region);
 double mask_soft_share(const Mask *mask);
 
 // Composites the opaque `drawn` over `picture`, with the mask as its alpha. All three have one size.
-void mask_composite(const Mask *mask, const Picture *drawn, Picture *picture);
+bool mask_composite(const Mask *mask, const Picture *drawn, Picture *picture, Error *error);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "workers/formats/input/stop_check.h"
+
 bool picture_allocate(Picture *picture, int width, int height, Error *error) {
     *picture = (Picture){width, height, .rgb = malloc((size_t)3 * width * height)};
     return picture->rgb || fault(error, "out of memory for a picture of %d x %d", width, height);
@@ -79,13 +81,15 @@ bool picture_apply_orientation(Picture *picture, int orientation, Error *error) 
     if (!allocate_like(&upright, picture, transposed ? picture->height : picture->width,
                        transposed ? picture->width : picture->height, error))
         return false;
-    for (int row = 0; row < upright.height; row++)
+    for (int row = 0; row < upright.height; row++) {
+        if (!should_continue(error)) return false;
         for (int col = 0; col < upright.width; col++) {
             int x = transposed ? row : col, y = transposed ? col : row;
             if (from_right) x = picture->width - 1 - x;
             if (from_bottom) y = picture->height - 1 - y;
             copy_pixel(&upright, col, row, picture, x, y);
         }
+    }
     picture_replace(picture, &upright);
     return true;
 }

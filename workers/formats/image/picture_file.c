@@ -6,6 +6,7 @@
 #include "workers/formats/image/codec.h"
 #include "workers/formats/image/colour.h"
 #include "workers/formats/input/signature.h"
+#include "workers/formats/input/stop_check.h"
 
 #define READABLE "PNG, JPEG, WebP, HEIC, AVIF, GIF, BMP or TIFF"
 
@@ -99,12 +100,16 @@ static uint8_t flatten(int value, int alpha, AlphaRule rule) {
     return (uint8_t)(rule == ALPHA_DROP ? value : (1 - alpha / 255.0) * 255 + alpha / 255.0 * value);
 }
 
-static void remove_alpha(Picture *picture, AlphaRule rule) {
-    for (size_t i = 0; i < (size_t)picture->width * picture->height; i++) {
-        int alpha = picture->rgb[4 * i + 3];
-        for (size_t channel = 0; channel < 3; channel++)
-            picture->rgb[3 * i + channel] = flatten(picture->rgb[4 * i + channel], alpha, rule);
+static bool remove_alpha(Picture *picture, AlphaRule rule, Error *error) {
+    for (size_t y = 0, width = (size_t)picture->width; y < (size_t)picture->height; y++) {
+        if (!should_continue(error)) return false;
+        for (size_t i = y * width; i < (y + 1) * width; i++) {
+            int alpha = picture->rgb[4 * i + 3];
+            for (size_t channel = 0; channel < 3; channel++)
+                picture->rgb[3 * i + channel] = flatten(picture->rgb[4 * i + channel], alpha, rule);
+        }
     }
+    return true;
 }
 
 static bool keep_alpha(Picture *picture, Error *error) {
@@ -124,7 +129,7 @@ bool picture_file_decode(InputFile file, AlphaRule alpha, Picture *picture, Erro
     if (alpha == ALPHA_OVER_WHITE_UNLESS_GREY)
         alpha = decoded.format.channels == CHANNELS_GREY_AND_ALPHA ? ALPHA_DROP : ALPHA_OVER_WHITE;
     if (done && alpha == ALPHA_KEEP) done = keep_alpha(&decoded.picture, error);
-    if (done) remove_alpha(&decoded.picture, alpha == ALPHA_KEEP ? ALPHA_DROP : alpha);
+    done = done && remove_alpha(&decoded.picture, alpha == ALPHA_KEEP ? ALPHA_DROP : alpha, error);
     if (done && decoded.exif.size > 0)
         done = picture_apply_exif(&decoded.picture, (const uint8_t *)decoded.exif.bytes, decoded.exif.size, error);
     done = done && picture_apply_orientation(&decoded.picture, decoded.format.orientation, error);

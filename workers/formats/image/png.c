@@ -7,12 +7,13 @@
 #include <zlib.h>
 
 #include "workers/formats/image/codec.h"
+#include "workers/formats/input/stop_check.h"
 
 // EXIF takes at most 64 KB, which is twice that in hexadecimal.
 enum { MAX_TEXT_BYTES = 160 << 10, MAX_INFLATED_TEXTS = 8 };
 
 // A picture that is larger than any model draws is a photograph. There zlib's search for matches gains little, and
-// could outlast a worker's lease.
+// is slow.
 enum { MAX_SEARCHED_PIXELS = 2048 * 2048 };
 
 typedef struct {
@@ -110,7 +111,10 @@ static bool read_pixels(png_structp png, png_infop info, PngReader *reader, Deco
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
     for (int pass = 0; pass < passes; pass++)
-        for (size_t row = 0; row < height; row++) png_read_row(png, decoded->picture.rgb + 4 * width * row, NULL);
+        for (size_t row = 0; row < height; row++) {
+            if (!should_continue(reader->error)) return false;
+            png_read_row(png, decoded->picture.rgb + 4 * width * row, NULL);
+        }
     png_read_end(png, info);
     return true;
 }
@@ -209,7 +213,10 @@ static bool write_pixels(png_structp png, png_infop info, FILE *file, const Pict
     png_text text = {.compression = PNG_ITXT_COMPRESSION_NONE, .key = (png_charp)RECORD_KEY, .text = (png_charp)record};
     if (record) png_set_text(png, info, &text, 1);
     png_write_info(png, info);
-    for (size_t row = 0; row < (size_t)picture->height; row++) png_write_row(png, stored_row(picture, row, rgba));
+    for (size_t row = 0; row < (size_t)picture->height; row++) {
+        if (!should_continue(png_get_error_ptr(png))) return false;
+        png_write_row(png, stored_row(picture, row, rgba));
+    }
     png_write_end(png, NULL);
     return true;
 }

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "workers/formats/input/stop_check.h"
+
 // One axis of a resize. The input is a line of `padded` samples, in which the picture starts at `margin` and the rest
 // is grey. The line is resampled to `outputs` samples, of which only the middle `kept` are computed.
 typedef struct {
@@ -81,21 +83,20 @@ static bool find_axis_taps(AxisTaps *found, Axis axis, int samples, Error *error
     return true;
 }
 
-static void resize_horizontally(Picture *resized, const Picture *picture, const Taps *all_taps) {
-    uint8_t *to = resized->rgb;
-    for (size_t y = 0; y < (size_t)picture->height; y++)
-        for (const Taps *taps = all_taps; taps < all_taps + resized->width; taps++) {
-            const uint8_t *from = picture->rgb + 3 * (y * picture->width + taps->first);
-            int32_t red = taps->start, green = taps->start, blue = taps->start;
-            for (int i = 0; i < taps->count; i++, from += 3) {
-                red += taps->weights[i] * from[0];
-                green += taps->weights[i] * from[1];
-                blue += taps->weights[i] * from[2];
-            }
-            *to++ = to_byte(red);
-            *to++ = to_byte(green);
-            *to++ = to_byte(blue);
+static void resize_horizontally(Picture *resized, const Picture *picture, const Taps *all_taps, size_t y) {
+    uint8_t *to = resized->rgb + 3 * y * resized->width;
+    for (const Taps *taps = all_taps; taps < all_taps + resized->width; taps++) {
+        const uint8_t *from = picture->rgb + 3 * (y * picture->width + taps->first);
+        int32_t red = taps->start, green = taps->start, blue = taps->start;
+        for (int i = 0; i < taps->count; i++, from += 3) {
+            red += taps->weights[i] * from[0];
+            green += taps->weights[i] * from[1];
+            blue += taps->weights[i] * from[2];
         }
+        *to++ = to_byte(red);
+        *to++ = to_byte(green);
+        *to++ = to_byte(blue);
+    }
 }
 
 // With a constant `count` the compiler vectorises these loops.
@@ -109,15 +110,13 @@ static inline __attribute__((always_inline)) void resize_block(uint8_t *restrict
     for (int at = 0; at < count; at++) to[at] = to_byte(sums[at]);
 }
 
-static void resize_vertically(Picture *resized, const Picture *picture, const Taps *all_taps) {
+static void resize_vertically(Picture *resized, const Picture *picture, const Taps *all_taps, size_t y) {
     size_t stride = (size_t)3 * picture->width, whole = stride - stride % BLOCK_BYTES;
-    for (int y = 0; y < resized->height; y++) {
-        const uint8_t *from = picture->rgb + stride * all_taps[y].first;
-        uint8_t *to = resized->rgb + stride * y;
-        for (size_t at = 0; at < whole; at += BLOCK_BYTES)
-            resize_block(to + at, from + at, stride, &all_taps[y], BLOCK_BYTES);
-        resize_block(to + whole, from + whole, stride, &all_taps[y], (int)(stride - whole));
-    }
+    const uint8_t *from = picture->rgb + stride * all_taps[y].first;
+    uint8_t *to = resized->rgb + stride * y;
+    for (size_t at = 0; at < whole; at += BLOCK_BYTES)
+        resize_block(to + at, from + at, stride, &all_taps[y], BLOCK_BYTES);
+    resize_block(to + whole, from + whole, stride, &all_taps[y], (int)(stride - whole));
 }
 
 static bool resize_axis(Picture *picture, Axis axis, bool is_horizontal, Error *error) {
@@ -125,15 +124,17 @@ static bool resize_axis(Picture *picture, Axis axis, bool is_horizontal, Error *
     if (axis.padded == samples && axis.outputs == samples && axis.kept == samples) return true;
     OWNED_PICTURE Picture resized = {0};
     AxisTaps found = {0};
-    bool is_allocated = picture_allocate(&resized, is_horizontal ? axis.kept : picture->width,
-                                         is_horizontal ? picture->height : axis.kept, error) &&
-                        find_axis_taps(&found, axis, samples, error);
-    if (is_allocated && is_horizontal) resize_horizontally(&resized, picture, found.taps);
-    if (is_allocated && !is_horizontal) resize_vertically(&resized, picture, found.taps);
-    if (is_allocated) picture_replace(picture, &resized);
+    bool done = picture_allocate(&resized, is_horizontal ? axis.kept : picture->width,
+                                 is_horizontal ? picture->height : axis.kept, error) &&
+                find_axis_taps(&found, axis, samples, error);
+    for (size_t y = 0; done && y < (size_t)resized.height; y++) {
+        (is_horizontal ? resize_horizontally : resize_vertically)(&resized, picture, found.taps, y);
+        done = should_continue(error);
+    }
+    if (done) picture_replace(picture, &resized);
     free(found.taps);
     free(found.weights);
-    return is_allocated;
+    return done;
 }
 
 bool picture_resize(Picture *picture, int width, int height, Filter filter, Error *error) {

@@ -12,6 +12,7 @@
 
 #include "proto/settings/environment.h"
 #include "proto/util/file.h"
+#include "workers/formats/input/stop_check.h"
 
 enum { MAX_OUTPUT_BYTES = 1 << 30, MAX_NAME_BYTES = 512 };
 
@@ -29,13 +30,24 @@ static int spawn(char *const *command, int input, int output, pid_t *process) {
     return code;
 }
 
+// A reader may take many seconds. One whose work is no longer wanted is killed.
+static bool wait_for(pid_t process, const char *program, int *status, Error *error) {
+    enum { POLL_MICROSECONDS = 1000 };
+    for (int options = WNOHANG;; usleep(POLL_MICROSECONDS)) {
+        pid_t ended = waitpid(process, status, options);
+        if (ended > 0) return options == WNOHANG;
+        if (ended < 0 && errno != EINTR) return fault(error, "cannot wait for %s: %s", program, strerror(errno));
+        if (should_continue(error)) continue;
+        (void)kill(process, SIGKILL); // it is our child, and has not been reaped
+        options = 0;
+    }
+}
+
 static bool run(char *const *command, int input, int output, int *status, Error *error) {
     pid_t process;
     int code = spawn(command, input, output, &process);
     if (code != 0) return fault(error, "cannot start %s: %s; install latentd again", command[0], strerror(code));
-    while (waitpid(process, status, 0) < 0)
-        if (errno != EINTR) return fault(error, "cannot wait for %s: %s", command[0], strerror(errno));
-    return true;
+    return wait_for(process, command[0], status, error);
 }
 
 static bool check_status(int status, const char *program, const char *name, const char *printed, Error *error) {

@@ -4,8 +4,8 @@
 WRITER_FOLDER = workers/formats/writers
 
 $(WRITERS): $(BUILD)/lib/latentd/write-%: $(call objects,$(WRITER_FOLDER)/write_%.c)
-$(filter-out %-sound,$(WRITERS)): $(call objects,$(WRITER_FOLDER)/picture_stream.c workers/formats/input/reader.c \
-	$(wildcard workers/formats/image/*.c))
+$(filter-out %-sound,$(WRITERS)): $(call objects,$(WRITER_FOLDER)/picture_stream.c \
+	$(wildcard workers/formats/input/*.c workers/formats/image/*.c))
 $(BUILD)/lib/latentd/write-grid: $(call objects,$(WRITER_FOLDER)/label.c)
 $(WRITERS): $(BUILD)/obj/proto.a
 	@mkdir -p $(@D)

@@ -118,12 +118,11 @@ static bool composite(Attempt *attempt, const Picture *drawn, Picture *picture) 
     InputFile file = attempt->job->mask.files[0];
     OWNED_TEXT char *bytes = receive_file(attempt, "mask", &file);
     OWNED_MASK Mask mask = {0};
-    if (!bytes || !mask_decode(file, size_of(picture), &mask, &attempt->error)) return false;
-    mask_composite(&mask, drawn, picture);
-    return true;
+    return bytes && mask_decode(file, size_of(picture), &mask, &attempt->error) &&
+           mask_composite(&mask, drawn, picture, &attempt->error);
 }
 
-// A photograph takes seconds to decode, to resize and to encode. Each is a step of its own, to stay within the lease.
+// A photograph takes seconds to decode, to resize and to encode. Each is a step of its own, so other jobs get turns.
 void inpainting_output(Attempt *attempt, FeatureMap map, float byte_offset, Framing framing) {
     Error *error = &attempt->error;
     OWNED_PICTURE Picture drawn = {0}, picture = {0};
