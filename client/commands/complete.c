@@ -64,7 +64,7 @@ static void offer_from_task(const cJSON *task, const char *previous, Completion 
     cJSON_ArrayForEach (field, fields) {
         if (completion->prefix[0] == '-') offer_flag(json_text(field, "flag", field->string), completion);
         if (!text_starts_with(previous, "--") || !name_matches(previous + 2, field->string)) continue;
-        const cJSON *choices = json_get(field, "choices"), *choice;
+        const cJSON *choices = json_text_is(field, "type", "messages") ? NULL : json_get(field, "choices"), *choice;
         cJSON_ArrayForEach (choice, choices) offer(choice->valuestring, completion);
     }
 }

@@ -60,6 +60,7 @@ cJSON *field_describe(cJSON *fields, const Field *field) {
     json_set_text(entry, "unless", field->unless);
     json_set_text(entry, "needs", field->needs);
     json_set_text(entry, "replaces", field->replaces);
+    json_set_text(entry, "applies_to", field->applies_to);
     json_set_text(entry, "if_unrecorded", field->if_unrecorded);
     if (field->default_value) {
         OWNED_JSON cJSON *typed = cJSON_CreateString(field->default_value);

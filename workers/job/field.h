@@ -63,9 +63,10 @@ typedef struct {
     const char *needs;  // a field that must be given with this one
     double min, max;
     int multiple, min_count, max_count;
-    const char *const *choices; // ends with NULL
+    const char *const *choices; // ends with NULL; for messages, the roles if not all will do
     const char *role;           // that reads the field's files
     const char *replaces;       // a field that has no effect when this one has a value
+    const char *applies_to;     // a field without which this one must keep its default
     // For a field that came with a change of results: a warning for repeating a result whose record lacks it.
     const char *if_unrecorded;
     const char *fast, *balanced; // in those presets: a value, or a share of the default such as "25%"

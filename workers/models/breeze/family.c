@@ -21,7 +21,7 @@ static const Field *const SPEAK_FIELDS[] = {
     FIELD(OWN(reference_text, TEXT), .max = 16 << 10, .needs = "reference_audio",
           .help = "exactly what the recording says"),
     FIELD(OWN(speaker, TEXT), .max = 1 << 10, .default_value = "S0", .help = "a tag from S0 to S9, or empty"),
-    FIELD(JOB(cfg, NUMBER), .min = 0.01, .max = 100, .default_value = "1",
+    FIELD(JOB(cfg, NUMBER), .min = 0.01, .max = 100, .default_value = "1", .applies_to = "instruction",
           .help = "how strongly it follows the instruction; 4 is usual with one"),
     FIELD(OWN(prose, OPTIONAL_BOOLEAN),
           .help = "unwrap the lines, split at sentences and pause at paragraphs; if not given, true with --prompt-file "

@@ -38,9 +38,11 @@ static const Field *const EDIT_FIELDS[] = {
     NULL,
 };
 
+static const Field TURNS_FIELD = {CONVERSATION, .choices = LIST("user", "assistant")};
+
 static const Field *const ASK_FIELDS[] = {
     &QUESTION_FIELD,
-    &MESSAGES_FIELD,
+    &TURNS_FIELD,
     FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture to ask about" PLACED),
     TEXT_LIMITS,
     SAMPLING("true"),
@@ -64,7 +66,7 @@ static const Field *const INTERLEAVE_FIELDS[] = {
 
 static const Field *const SCORE_FIELDS[] = {
     &QUESTION_FIELD,
-    &MESSAGES_FIELD,
+    &TURNS_FIELD,
     FIELD(IMAGES, .max_count = MAX_INPUT_PICTURES, .help = "a picture in the prompt" PLACED),
     FIELD(SCORED_ANSWER),
     &ANSWER_ENDS_FIELD,

@@ -10,8 +10,7 @@ const Field ALPHA_FIELD = {JOB(alpha, CHOICE), .choices = LIST("white", "drop"),
                            .help = "put transparent pictures on white, or drop their alpha channel"};
 const Field ONE_PICTURE_FIELD = {IMAGES, .required = true, .min_count = 1, .max_count = 1, .help = "the picture"};
 const Field QUESTION_FIELD = {PROMPT, .unless = "messages", .help = "the question"};
-const Field MESSAGES_FIELD = {JOB(messages, MESSAGES), .max = MAX_TEXT_BYTES, .max_count = 4096,
-                              .help = "the conversation before the prompt; an image part places the next picture"};
+const Field MESSAGES_FIELD = {CONVERSATION};
 const Field KEEP_TENSORS_FIELD = {JOB(keep_tensors, BOOLEAN),
                                   .help = "keep the tokens, their logprobs and the latent as a last result"};
 const Field TOP_LOGPROBS_FIELD = {JOB(top_logprobs, INTEGER), .max = MAX_TOP_LOGPROBS, .needs = "keep_tensors",

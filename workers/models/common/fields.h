@@ -8,6 +8,9 @@ enum { MAX_SIDE = 2048, MAX_INPUT_PICTURES = 64, MAX_TEXT_BYTES = 256 << 10 };
 #define PROMPT JOB(prompt, TEXT), .max = MAX_TEXT_BYTES, .required = true
 #define IMAGES JOB(images, PICTURES), .flag = "image", .role = "vision"
 #define PLACED "; <image> in the prompt places each, and otherwise they come first"
+#define CONVERSATION                                                   \
+    JOB(messages, MESSAGES), .max = MAX_TEXT_BYTES, .max_count = 4096, \
+                             .help = "the conversation before the prompt; an image part places the next picture"
 #define MAX_TOKENS JOB(max_tokens, INTEGER), .min = 1, .max = INT32_MAX, .off = "2147483647"
 #define TOKEN_TEMPERATURE JOB(temperature, NUMBER), .max = 10
 #define REPETITION_PENALTY JOB(repetition_penalty, NUMBER), .min = 0.1, .max = 10

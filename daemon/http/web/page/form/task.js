@@ -51,6 +51,7 @@ function isOffered(name, { field, isInput }, values) {
   if (field.type === "integer" && field.min === field.max) return false;
   if (values.voice && REFERENCE_FIELDS.includes(name)) return false;
   if (field.needs && !isInput && !hasValue(field.needs)) return false;
+  if (field.applies_to && !hasValue(field.applies_to)) return false;
   return !entries((other) => other.field.replaces === name).some(([other]) => hasValue(other));
 }
 

@@ -25,7 +25,7 @@ export function turnEditor(field, attributes) {
       add.focus();
       changed();
     };
-    const speakers = ROLES.map((name) => make("option", { selected: name === role }, name));
+    const speakers = (field.choices ?? ROLES).map((name) => make("option", { selected: name === role }, name));
     const element = make(
       "li",
       {},
