@@ -271,6 +271,13 @@ def pixels_of(web, path):
     return np.asarray(Image.open(io.BytesIO(web.get(path).data)).convert("RGB")).astype(int)
 
 
+def answer_greedily(page):
+    """The page's chats sample, and this holds until it is loaded again."""
+    page.script("""const real = fetch;
+        window.fetch = (path, options) => real(path, path.includes("chat/completions")
+          ? {...options, body: JSON.stringify({...JSON.parse(options.body), temperature: 0})} : options);""")
+
+
 def say(page, words):
     """Returns the answer, once it is whole."""
     turns = len(page.all(".turn"))
@@ -313,6 +320,7 @@ def test_a_picture_is_drawn_masked_edited_varied_and_talked_about(page, start_we
     page.show(2)
     page.click("#detail button", "Ask about it")
     page.find("#attachments img")
+    answer_greedily(page)
     assert "blue" in say(page, "Describe the picture.")
     page.script(
         "const real = fetch; window.fetch = (...call) => ((window.sent = call[1].body ?? window.sent), real(...call))"
@@ -338,6 +346,7 @@ def test_an_answer_is_replied_to_with_its_picture_and_files_are_pasted(page, sta
     page.click("#detail button", "Reply")
     assert page.picture_width(".turn.user img") == 128
     page.find(".turn.assistant", "green square")
+    answer_greedily(page)
     page.click(".regenerate")
     page.find("#conversations li", "Describe the picture.")
     page.find("#chat:not([data-answering]) .turn:nth-child(2):last-child", "green")
@@ -434,7 +443,9 @@ def test_a_sweep_is_a_grid_and_many_results_are_downloaded_and_deleted(page, sta
 
 
 def test_the_form_has_voices_and_adapters_and_offers_nothing_that_is_refused(page, start_web, tiny):
-    web = start_web(models={"breeze": checkpoint("tiny", "breeze"), "shapes": tiny})
+    web = start_web(
+        models={"breeze": checkpoint("tiny", "breeze"), "anole": checkpoint("tiny", "chameleon"), "shapes": tiny}
+    )
     write_wav("ada.wav", chirp(0.5))
     web.programs.run("voices", "add", "ada", "--reference-audio", "ada.wav", "--reference-text", "Hi.")
     web("models", "add", "polite", Adapter(tiny).save())
@@ -469,6 +480,16 @@ def test_the_form_has_voices_and_adapters_and_offers_nothing_that_is_refused(pag
     page.click("#send")
     page.find('.job[data-id="3"]')
     assert web.get("/v1/jobs/3").json["record"]["job"]["reference_text"] == "Hi."
+    page.click("summary")
+    page.find("#field-speaker")
+    assert not page.all("#field-cfg")
+    page.fill(instruction="Slowly.")
+    page.find("#field-cfg")
+
+    for model, speakers in ("anole", ["user", "assistant"]), ("shapes", ["user", "assistant", "system"]):
+        page.choose(model, "Ask")
+        page.click("#field-messages")
+        assert page.find(".turns select").text.split() == speakers
 
 
 def test_the_cost_comes_first_and_a_phone_shows_the_finished_picture(page, start_web):

@@ -77,7 +77,9 @@ def test_the_package_streams_a_response_and_replies_to_it(web):
             first = events.get_final_response()
         assert (first.status, len(first.output_text.split()) > 4) == ("completed", True)
         turns = [{"role": "user", "content": "Why?"}, *first.output, {"role": "user", "content": "And?"}]
-        raw = client.responses.with_raw_response.create(model="starter", input=turns, max_output_tokens=1)
+        raw = client.responses.with_raw_response.create(
+            model="starter", input=turns, max_output_tokens=1, temperature=0
+        )
     assert raw.parse().usage.input_tokens > first.usage.total_tokens
     assert "no effect" not in raw.headers["x-latent-notice"]
 
