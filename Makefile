@@ -22,7 +22,7 @@ CLIENT_PACKAGES = libcurl libcrypto libutf8proc libmagic libedit
 DAEMON_PACKAGES = sqlite3 libsystemd libmicrohttpd libpng libarchive libutf8proc
 WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libjpeg libwebpdemux libwebpmux libwebp libexif libxxhash \
 	lcms2 zlib
-READER_PACKAGES = libavformat libavcodec libavutil libswscale libavif libheif libtiff-4 sndfile soxr
+READER_PACKAGES = libavformat libavcodec libavutil libswscale libavif libheif libtiff-4 soxr
 WRITER_PACKAGES = pangocairo
 PACKAGES = $(COMMON_PACKAGES) $(CLIENT_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES) $(READER_PACKAGES) \
 	$(WRITER_PACKAGES)
@@ -33,7 +33,8 @@ DAEMON_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(DAEMON_PACKAGES))
 # A backend's module calls the worker's functions.
 WORKER_LIBS = -rdynamic $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES))
 READER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(READER_PACKAGES)) -lgif
-WRITER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES) $(WRITER_PACKAGES) libarchive sndfile)
+WRITER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES) $(WRITER_PACKAGES) libarchive \
+	libavformat libavcodec libavutil)
 
 # The compiler may not fuse multiplications and additions on its own: a seed names one result.
 LANGUAGE = -std=c11 -D_GNU_SOURCE -I. $(PACKAGE_CFLAGS) -ffp-contract=off -fno-math-errno
@@ -57,7 +58,7 @@ WORKER_MAIN := $(call objects,workers/runtime/main.c)
 MEDIA_OBJECTS = $(addprefix $(BUILD)/obj/workers/formats/,readers/% writers/%)
 WORKERS := $(filter-out $(WORKER_MAIN) $(MEDIA_OBJECTS),$(call objects,$(call sources,workers))) $(PREBUILT)
 PROGRAMS = $(addprefix $(BUILD)/bin/,latent latentd latent-worker)
-READERS = $(addprefix $(BUILD)/lib/latentd/read-,avif bmp gif heif sound tiff)
+READERS = $(addprefix $(BUILD)/lib/latentd/read-,avif bmp gif heif record sound tiff)
 WRITERS = $(addprefix $(BUILD)/lib/latentd/write-,grid npz sound)
 MEDIA_PROGRAMS = $(READERS) $(WRITERS)
 STARTER = share/latentd/starter

@@ -9,12 +9,13 @@ const Option OPTIONS[OPTION_TOTAL] = {
                       'm', NULL},
     [OPTION_OUTPUT] = {"output", "FILE|DIR/",
                        "where to save; a picture's name ends in .png, .jpg or .webp, a sound's in .wav, .flac, .ogg, "
-                       ".opus or .mp3, a latent's in .safetensors, and - is standard output. Without it, text and "
+                       ".opus, .mp3, .aac, .m4a or .m4b, a latent's in .safetensors, and - is standard output. A "
+                       "folder gets a file for each of a book's chapters. Without it, text and "
                        "whatever is piped go to standard "
                        "output, and the rest is saved here",
                        'o', NULL},
     [OPTION_JOB] = {"job", "FILE", "fields as JSON; its paths are relative to it, and flags override it", 0, NULL},
-    [OPTION_FROM] = {"from", "PICTURE", "the job that a picture records; flags override it", 0, NULL},
+    [OPTION_FROM] = {"from", "FILE", "the job that a picture or a sound records; flags override it", 0, NULL},
     [OPTION_PROMPT_FILE] = {"prompt_file", "FILE|-", "take the prompt from a text file, or from standard input", 0,
                             NULL},
     [OPTION_ENCODING] = {"encoding", "NAME",
@@ -26,8 +27,10 @@ const Option OPTIONS[OPTION_TOTAL] = {
                       "a job for each row: one prompt a line, JSON Lines, a JSON array, or CSV with a header. Flags "
                       "fill in what a row leaves out",
                       0, NULL},
-    [OPTION_FORMAT] = {"format", "NAME", "lines, json or csv, where the batch file's name and first rows mislead", 0,
-                       "lines json csv"},
+    [OPTION_FORMAT] = {"format", "NAME",
+                       "of the sounds in -o DIR/, such as mp3 (default: wav); or of a batch file whose name and first "
+                       "rows mislead: lines, json or csv",
+                       0, "wav flac ogg opus mp3 aac m4a m4b lines json csv"},
     [OPTION_COLUMN] = {"column", "FIELD=KEY",
                        "read the batch's column or key as that field, as in prompt=text; may be repeated", 0, NULL},
     [OPTION_KEEP_EXTRA] = {"keep_extra", NULL, "carry a row's unknown keys along, unless they look like a mistake", 0,
@@ -76,6 +79,9 @@ const Option OPTIONS[OPTION_TOTAL] = {
                         "also save the job's tokens, their logprobs and its latent, in a .safetensors file or a "
                         "folder; a queued job keeps them if it has --keep-tensors",
                         0, NULL},
+    [OPTION_SUBTITLES] = {"subtitles", "FILE", "save the spoken text with its times, as .srt or .vtt", 0, NULL},
+    [OPTION_SEGMENTS] = {"segments", "FILE", "save the number, text and times of each segment of prose, as .jsonl", 0,
+                         NULL},
     [OPTION_TRACE] = {"trace", "FILE", "save intermediate tensors, as safetensors", 0, NULL},
     [OPTION_NOISE] = {"noise", "FILE", "take the random draws from a safetensors file", 0, NULL},
     [OPTION_NAME] = {"name", "TEMPLATE",
@@ -90,7 +96,8 @@ const Option OPTIONS[OPTION_TOTAL] = {
     [OPTION_TILE] = {"tile", "CxR", "join each row's samples into one picture of C columns and R rows, such as 2x2", 0,
                      "2x2"},
     [OPTION_FORCE] = {"force", NULL,
-                      "replace files that are in a batch's way, remove or replace a model that jobs need, or remove "
+                      "replace files that are in the way of a batch or of a book's chapters, remove or replace a model "
+                      "that jobs need, or remove "
                       "results that nobody has collected",
                       0, NULL},
     [OPTION_PARTIAL] = {"partial", NULL, "save as much sound as there is, though the job is not done", 0, NULL},

@@ -9,12 +9,12 @@
     (WITH(MODEL) | WITH(JOB) | WITH(FROM) | WITH(PROMPT_FILE) | WITH(ENCODING) | WITH(VOICE) | WITH(COUNT) | \
      WITH(PRIORITY) | WITH(SUBMITTER) | WITH(PRECISION) | WITH(KERNELS) | WITH(NOISE) | WITH(NO_RECORD) |    \
      WITH(DRY_RUN) | DAEMON | WITH(QUIET))
-#define RUNS                                                                                                 \
-    command_run,                                                                                             \
-        ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(DEVICE) | WITH(REPORT) | WITH(TENSORS) | \
-            WITH(TRACE) | WITH(NO_PREVIEW),                                                                  \
-        .takes_job = true
-#define TASK RUNS, .max_operands = 1, .is_task = true
+#define SOUND_FILES (WITH(FORMAT) | WITH(FORCE) | WITH(SUBTITLES) | WITH(SEGMENTS))
+#define RUN_OPTIONS                                                                                       \
+    (ANY_JOB | WITH(OUTPUT) | WITH(FRESH) | WITH(THREADS) | WITH(DEVICE) | WITH(REPORT) | WITH(TENSORS) | \
+     WITH(TRACE) | WITH(NO_PREVIEW))
+#define TASK_WITH(options) command_run, RUN_OPTIONS | (options), .takes_job = true, .max_operands = 1, .is_task = true
+#define TASK TASK_WITH(0)
 #define PLAIN (DAEMON | WITH(QUIET))
 #define LISTING (DAEMON | WITH(JSON))
 
@@ -31,18 +31,19 @@ const Command COMMANDS[] = {
          WITH(DEVICE) | WITH(NO_PREVIEW) | PLAIN,
      .max_operands = 1, .takes_job = true, .other_task = "ask"},
     {"interleave", "PROMPT", "write a page of text and pictures", NULL, TASK},
-    {"speak", "TEXT", "speak a text, or a whole book", NULL, TASK},
+    {"speak", "TEXT", "speak a text, or a whole book", NULL, TASK_WITH(SOUND_FILES)},
     {"score", "PROMPT", "give the log-probabilities of a given answer or picture, in a safetensors file",
      "Give --answer, --picture, or a --tensor-file that --tensors has saved. The result has `tokens` and their "
      "`logprobs`, in natural logs under the model alone, and their sum is shown.",
      TASK},
-    {"reconstruct", "FILE", "pass a picture or a sound through a model's autoencoder and back", NULL, TASK},
+    {"reconstruct", "FILE", "pass a picture or a sound through a model's autoencoder and back", NULL,
+     TASK_WITH(WITH(FORMAT))},
     {"encode", "FILE", "encode a picture or a sound as a latent or as codes, in a safetensors file", NULL, TASK},
-    {"decode", "FILE", "decode such a file to a picture or a sound", NULL, TASK},
+    {"decode", "FILE", "decode such a file to a picture or a sound", NULL, TASK_WITH(WITH(FORMAT))},
     {"run", "[MODEL] [PROMPT]", "any of these, by --task, --job or --from",
      "The job runs on your latentd if there is one, and otherwise on a private one that ends with it. Interrupting it "
      "cancels it, and repeating the command goes on where it stopped. A model that answers, named alone, opens a chat.",
-     RUNS, .max_operands = 2},
+     command_run, RUN_OPTIONS | SOUND_FILES, .takes_job = true, .max_operands = 2},
     {"submit", "[PROMPT]", "queue a job or a batch, and print its id",
      "The id is printed once the jobs are on the disk. The task is the model's first unless --task names another. "
      "--seed is the batch's seed, from which each sample's derives.",
@@ -56,9 +57,10 @@ const Command COMMANDS[] = {
     {"get", "ID", "save the result of a job, or the results of a batch",
      "A batch goes into a folder, with a manifest.jsonl; files that are already there are not fetched again. Or -o "
      "names one file for it all: a .png is a labelled grid, a .csv, .tsv or .jsonl is a table with the answers, and an "
-     ".npz is the array that FID's evaluator reads. Missing results are named, with exit status 1.",
+     ".npz is the array that FID's evaluator reads. Missing results are named, with exit status 1. Without -o, "
+     "--subtitles and --segments save no sound.",
      command_get,
-     PLAIN | WITH(OUTPUT) | WITH(NAME) | WITH(ROWS) | WITH(TILE) | WITH(FORCE) | WITH(PARTIAL) | WITH(TENSORS),
+     PLAIN | WITH(OUTPUT) | WITH(NAME) | WITH(ROWS) | WITH(TILE) | WITH(PARTIAL) | WITH(TENSORS) | SOUND_FILES,
      .min_operands = 1, .max_operands = 1},
     {"watch", "[ID]", "follow a job, a batch or the whole queue",
      "With an id it ends as wait does; without one, on Ctrl-C. --json prints an event on each line, starting with the "

@@ -10,6 +10,7 @@
 #include "client/output/batch/npz.h"
 #include "client/output/batch/table.h"
 #include "client/output/results.h"
+#include "client/output/sound/options.h"
 #include "proto/util/file.h"
 #include "proto/util/save.h"
 
@@ -37,6 +38,7 @@ static bool save_main_result(Connection *connection, const char *const *options,
     Results results;
     OWNED_TEXT char *path = NULL;
     bool saved = results_open(&results, options[OPTION_OUTPUT], json_text(result->header, "kind", ""), false, error) &&
+                 results_take_sound_options(&results, options, NULL, error) &&
                  results_save(&results, connection, result, &path, error);
     results_close(&results);
     if (!saved) return false;
@@ -46,13 +48,32 @@ static bool save_main_result(Connection *connection, const char *const *options,
     return true;
 }
 
+// The job is not collected by this, since its sound has not been saved.
+static bool save_times_alone(Connection *connection, const char *const *options, int64_t id, Error *error) {
+    if (!sound_options_check(options, true, NULL, error)) return false;
+    OWNED_MESSAGE Message *sound = sound_request(connection, id, error);
+    return sound && sound_options_save_times(options, connection, sound, error);
+}
+
+static bool check_times(const cJSON *job, const char *const *options, Error *error) {
+    if (job_result(job, 0) && !json_text_is(job_result(job, 0), "kind", "sound"))
+        return sound_options_check(options, false, NULL, error);
+    if (!job_result(job, 0) && !options[OPTION_PARTIAL])
+        return fault(error, "job %.0f is not done; --partial gets the times so far", json_number(job, "id", 0));
+    return sound_options_check_job(options, job, error);
+}
+
 static bool get_job(Connection *connection, const char *const *options, const cJSON *job, Error *error) {
-    if (options[OPTION_NAME] || options[OPTION_ROWS] || options[OPTION_TILE] || options[OPTION_FORCE])
-        return refuse(error, "--name, --rows, --tile and --force are for a batch; give one job's file with -o");
+    if (options[OPTION_NAME] || options[OPTION_ROWS] || options[OPTION_TILE])
+        return refuse(error, "--name, --rows and --tile are for a batch; give one job's file with -o");
     const char *tensors_path = options[OPTION_TENSORS];
     int64_t id = json_whole(job, "id");
     int tensors = results_tensors_number(job);
     if (tensors_path && !check_tensors_file(job, options, error)) return false;
+    bool wants_times = sound_options_want_times(options);
+    if (wants_times && !check_times(job, options, error)) return false;
+    if (wants_times && !options[OPTION_OUTPUT] && !tensors_path)
+        return save_times_alone(connection, options, id, error);
     bool is_all_in_tensors = tensors_path && tensors == 0 && !options[OPTION_OUTPUT];
     if (!is_all_in_tensors && !save_main_result(connection, options, job, error)) return false;
     if (tensors_path) {
@@ -95,6 +116,8 @@ static bool get_batch(Collection *collection, Error *error) {
     if (options[OPTION_PARTIAL]) return refuse(error, "--partial is for one job; a batch gives those that are done");
     if (options[OPTION_TENSORS])
         return refuse(error, "--tensors is for one job; a batch's folder gets each job's tensors beside its result");
+    if (options[OPTION_FORMAT] || sound_options_want_times(options))
+        return refuse(error, "--format, --subtitles and --segments are for one job; a batch's files go by --name");
     bool is_folder = folder_exists(path);
     if (!is_folder && (results_format(path) || is_table_name(path) || strcasecmp(extension, ".npz") == 0))
         return get_batch_as_file(collection, path, error);

@@ -202,8 +202,8 @@ static bool follow(Run *run, Message *request, Error *error) {
 }
 
 static bool check_side_files(const char *const *options, Error *error) {
-    const char *paths[] = {options[OPTION_TRACE], options[OPTION_REPORT], options[OPTION_OUTPUT],
-                           options[OPTION_TENSORS]};
+    const char *paths[] = {options[OPTION_TRACE],   options[OPTION_REPORT],    options[OPTION_OUTPUT],
+                           options[OPTION_TENSORS], options[OPTION_SUBTITLES], options[OPTION_SEGMENTS]};
     for (int i = 0; i < 2; i++) {
         if (!paths[i]) continue;
         if (options[OPTION_COUNT]) return refuse(error, "--trace and --report are of one job; leave out --count");
@@ -249,7 +249,8 @@ static bool run_job(Run *run, JobSpec *spec, Error *error) {
     OWNED_MESSAGE Message *request = request_build(spec, MESSAGE_RUN, true, error);
     if (!request || !check_side_files(options, error)) return false;
     const char *kind = json_text(job_find_task(spec->description, spec->task, error), "output", "");
-    if (!results_open(&run->results, options[OPTION_OUTPUT], kind, json_int(request->header, "count", 1) > 1, error))
+    if (!results_open(&run->results, options[OPTION_OUTPUT], kind, json_int(request->header, "count", 1) > 1, error) ||
+        !results_take_sound_options(&run->results, options, json_get(request->header, "job"), error))
         return false;
     if (!options[OPTION_PRIORITY]) message_set_number(request, "priority", RUN_PRIORITY);
     if (options[OPTION_TRACE]) cJSON_AddTrueToObject(request->header, "trace");

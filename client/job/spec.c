@@ -16,6 +16,7 @@
 #include "proto/job/field.h"
 #include "proto/job/job.h"
 #include "proto/settings/environment.h"
+#include "proto/sound/tags.h"
 #include "proto/util/file.h"
 #include "proto/util/text.h"
 
@@ -24,7 +25,7 @@ enum { MAX_JOB_FILE_BYTES = 4 << 20 };
 static bool read_job_file(JobSpec *spec, const char *path, Error *error) {
     TextFile file;
     bool is_read = text_file_read(&file, path, spec->arguments->options[OPTION_ENCODING], MAX_JOB_FILE_BYTES,
-                                  "--job takes JSON, and --from a picture that records its job", error);
+                                  "--job takes JSON, and --from a picture or a sound that records its job", error);
     OWNED_TEXT char *text = file.text;
     if (!is_read) return false;
     if (json_spells_nul(text, file.size))
@@ -33,7 +34,23 @@ static bool read_job_file(JobSpec *spec, const char *path, Error *error) {
     return spec->file != NULL;
 }
 
-static bool read_picture(JobSpec *spec, const char *path, Error *error) {
+static bool gives_prompt(const Arguments *arguments) {
+    bool is_run = strcmp(arguments->command->name, "run") == 0; // whose first operand may be a model
+    return arguments->options[OPTION_PROMPT_FILE] || cJSON_GetObjectItem(arguments->fields, "prompt") ||
+           (arguments->operands[0] && (!is_run || arguments->operands[1]));
+}
+
+// A book's recorded chapters are places in its recorded text, and so mean nothing in another.
+static bool match_recorded_text(JobSpec *spec, const char *path, Error *error) {
+    if (gives_prompt(spec->arguments)) {
+        cJSON_DeleteItemFromObjectCaseSensitive(spec->file, "contents");
+        return true;
+    }
+    return !json_get(spec->record, PROMPT_DIGEST) ||
+           refuse(error, "the text of %s was too long for its record; give it again with --prompt-file", path);
+}
+
+static bool read_record(JobSpec *spec, const char *path, Error *error) {
     const cJSON *record = spec->record = worker_run_json("record", path, error);
     if (!record || error_from_json(record, error)) return false;
     if (json_int(record, "v", 0) > RECORD_VERSION)
@@ -45,7 +62,7 @@ static bool read_picture(JobSpec *spec, const char *path, Error *error) {
     spec->file = cJSON_Duplicate(json_get(record, "job"), true);
     json_set_copy(spec->file, "model", json_get(record, "model"));
     json_set_copy(spec->file, "precision", json_get(record, "precision"));
-    return true;
+    return match_recorded_text(spec, path, error);
 }
 
 // Takes a setting that both a flag and the file may give. The flag wins.
@@ -103,7 +120,7 @@ bool job_spec_read(JobSpec *spec, const Arguments *arguments, Error *error) {
     spec->sweep = sweep_option_read(arguments, error);
     if (error->kind != ERROR_NONE || !check_text_options(arguments, error)) return false;
     if (options[OPTION_JOB] && !read_job_file(spec, spec->file_name, error)) return false;
-    if (options[OPTION_FROM] && !read_picture(spec, spec->file_name, error)) return false;
+    if (options[OPTION_FROM] && !read_record(spec, spec->file_name, error)) return false;
     if (spec->file_name)
         spec->file_folder = folder_of(spec->file_name);
     else

@@ -8,9 +8,12 @@
 
 #include "client/base/subprocess.h"
 #include "client/output/markdown_page.h"
+#include "client/output/sound/chapters.h"
+#include "client/output/sound/options.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
 #include "proto/settings/environment.h"
+#include "proto/sound/tags.h"
 #include "proto/util/file.h"
 #include "proto/util/save.h"
 #include "proto/util/text.h"
@@ -46,7 +49,9 @@ bool results_is_folder(const char *path) {
 bool results_check_name(const char *path, const char *kind, Error *error) {
     if (strcmp(kind, "sound") == 0)
         return sound_format(path) || !*path_extension(path) ||
-               refuse(error, "this task makes sound, so %s must end in .wav, .flac, .ogg, .opus or .mp3", path);
+               refuse(error,
+                      "this task makes sound, so %s must end in .wav, .flac, .ogg, .opus, .mp3, .aac, .m4a or .m4b",
+                      path);
     if (strcmp(kind, "tensors") == 0)
         return strcasecmp(path_extension(path), ".safetensors") == 0 || !*path_extension(path) ||
                refuse(error, "this task writes tensors, so %s must end in .safetensors", path);
@@ -99,6 +104,30 @@ bool results_open(Results *results, const char *output, const char *kind, bool a
     results->folder = output ? output : "";
     OWNED_TEXT char *probe = must_format("%s/.latent", output ? output : ".");
     return save_check(probe, error);
+}
+
+// Returns the folder for a book's chapters, with a final slash, or NULL if a book is one file. The caller frees it.
+static char *chapters_path(const Results *results) {
+    const char *folder = results->folder;
+    if (!results->is_sound || !folder || !*folder || results->are_several) return NULL;
+    return must_format("%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/");
+}
+
+static ChapterFolder chapter_folder(const Results *results, const char *path) {
+    return (ChapterFolder){path, sound_options_format(results->options), results->options[OPTION_FORCE] != NULL};
+}
+
+bool results_take_sound_options(Results *results, const char *const *options, const cJSON *fields, Error *error) {
+    results->options = options;
+    if (!sound_options_check(options, results->is_sound, results->folder, error)) return false;
+    if (sound_options_want_times(options) && results->are_several)
+        return refuse(error, "--subtitles and --segments are of one job; leave out --count");
+    if (fields && sound_options_want_times(options) && !json_get(fields, "prompt"))
+        return refuse(error, "this task speaks no text; leave out --subtitles and --segments");
+    if (fields && options[OPTION_SEGMENTS] && cJSON_IsFalse(json_get(fields, "prose")))
+        return refuse(error, "only prose has a list of segments; leave out --segments");
+    OWNED_TEXT char *path = chapters_path(results);
+    return !path || chapter_folder_check(chapter_folder(results, path), fields, error);
 }
 
 void results_close(Results *results) {
@@ -154,13 +183,14 @@ static char *file_stem(const cJSON *job) {
     return seed_from_json(json_get(job, "seed"), &seed) ? must_format("%s-%" PRIu64, task, seed) : must_copy(task);
 }
 
-// Saves the result under a new name in the folder. Returns its path, which the caller frees.
-static char *save_in(const char *folder, Connection *connection, const Message *result, Error *error) {
+// Saves the result under a new name in the folder. `format` is for a sound. Returns its path, which the caller frees.
+static char *save_in(const char *folder, const char *format, Connection *connection, const Message *result,
+                     Error *error) {
     const char *kind = json_text(result->header, "kind", "");
     bool is_sound = strcmp(kind, "sound") == 0;
     OWNED_TEXT char *stem = file_stem(json_get(result->header, "job"));
     struct iovec bytes = {result->blobs->data, is_sound ? 0 : result->blobs->size};
-    OWNED_TEXT char *path = save_unique(folder, stem, result_extension(kind), bytes, error);
+    OWNED_TEXT char *path = save_unique(folder, stem, is_sound ? format : result_extension(kind), bytes, error);
     if (path && (!is_sound || sound_save(connection, result, path, error))) return must_copy(path);
     if (path) (void)unlink(path); // the error that matters is already set
     return NULL;
@@ -170,10 +200,16 @@ static char *save_in(const char *folder, Connection *connection, const Message *
 static void save_to_temporary_folder(Connection *connection, const Message *result, Error *error) {
     Error cause = *error;
     OWNED_TEXT char *path =
-        cause.kind == ERROR_INTERRUPTED ? NULL : save_in(temporary_folder(), connection, result, &(Error){0});
+        cause.kind == ERROR_INTERRUPTED ? NULL : save_in(temporary_folder(), "wav", connection, result, &(Error){0});
     if (!path) return;
     *error = (Error){0};
     fault(error, "%s; the result is in %s instead", cause.text, path);
+}
+
+static char *save_in_folder(const Results *results, Connection *connection, const Message *result, Error *error) {
+    OWNED_TEXT char *path = job_contents(json_get(result->header, "job")) ? chapters_path(results) : NULL;
+    if (!path) return save_in(results->folder, sound_options_format(results->options), connection, result, error);
+    return chapter_folder_save(chapter_folder(results, path), connection, result, error) ? must_copy(path) : NULL;
 }
 
 static bool save_converted(const char *path, struct iovec bytes, Error *error) {
@@ -201,7 +237,7 @@ char *results_save_tensors_in(const char *folder, Connection *connection, const 
     }
     const char *name = saved_path ? basename(saved_path) : NULL;
     OWNED_TEXT char *stem =
-        name ? must_format("%.*s", (int)(strlen(name) - strlen(path_extension(name))), name) : file_stem(job);
+        name && *name ? must_format("%.*s", (int)(strlen(name) - strlen(path_extension(name))), name) : file_stem(job);
     return save_unique(folder, stem, result_extension("tensors"), (struct iovec){data->data, data->size}, error);
 }
 
@@ -222,7 +258,7 @@ static bool finish_thought(Results *results, Connection *connection, const cJSON
     return thought && results_stream(results, 0, message_blob(thought, "data"), error);
 }
 
-bool results_save(Results *results, Connection *connection, const Message *result, char **path, Error *error) {
+static bool save_main(Results *results, Connection *connection, const Message *result, char **path, Error *error) {
     const Blob *data = message_blob(result, "data");
     *path = NULL;
     if (!data) return fault(error, "the daemon's answer holds no result");
@@ -237,7 +273,7 @@ bool results_save(Results *results, Connection *connection, const Message *resul
         return results->is_text ||
                descriptor_write(STDOUT_FILENO, bytes.iov_base, bytes.iov_len, STANDARD_OUTPUT, error);
     if (results->folder)
-        *path = save_in(results->folder, connection, result, error);
+        *path = save_in_folder(results, connection, result, error);
     else if (results->is_sound ? sound_save(connection, result, results->file, error)
                                : save_converted(results->file, bytes, error))
         *path = must_copy(results->file);
@@ -248,4 +284,14 @@ bool results_save(Results *results, Connection *connection, const Message *resul
     if (json_text_is(result->header, "kind", "page")) return save_page(connection, result, *path, error);
     return !results->prints_path || dprintf(STDOUT_FILENO, "%s\n", *path) > 0 ||
            fault(error, "cannot write " STANDARD_OUTPUT);
+}
+
+bool results_save(Results *results, Connection *connection, const Message *result, char **path, Error *error) {
+    save_main(results, connection, result, path, error);
+    if (error->kind == ERROR_INTERRUPTED || !sound_options_want_times(results->options)) return !error->kind;
+    Error problem = {0}; // the times are worth saving even if the sound went elsewhere
+    if (!sound_options_save_times(results->options, connection, result, &problem) && error->kind != ERROR_NONE)
+        log_line("%s", problem.text);
+    error_forward(error, &problem);
+    return error->kind == ERROR_NONE;
 }

@@ -5,12 +5,12 @@
 //
 // Text always streams to standard output as well. The exception is the model's thought before a picture, which goes to
 // standard error if the picture or its path goes to standard output. A page is always saved, by default in the current
-// folder.
+// folder. With -o DIR/, a book gets a file for each chapter, unless it is one of several results.
 #pragma once
 
 #include <sys/uio.h>
 
-#include "client/output/sound.h"
+#include "client/output/sound/file.h"
 #include "proto/util/buffer.h"
 
 typedef struct {
@@ -21,13 +21,17 @@ typedef struct {
     bool on_terminal;  // whether text_descriptor is a terminal
     bool line_is_open; // text has been written, and does not end in a newline
     bool is_sound;
-    SoundCopy sound; // the sound that is streaming to standard output
-    Buffer streamed; // the current job's text so far
+    const char *const *options; // from results_take_sound_options, which must come before results_save
+    SoundCopy sound;            // the sound that is streaming to standard output
+    Buffer streamed;            // the current job's text so far
 } Results;
 
 // Checks that `output`, the value of -o or NULL, can take this kind of result: a picture, text, a page, a sound or
 // tensors.
 bool results_open(Results *results, const char *output, const char *kind, bool are_several, Error *error);
+
+// Checks the options that only a sound has, and keeps them. `fields` are those of a job that is still to run, or NULL.
+bool results_take_sound_options(Results *results, const char *const *options, const cJSON *fields, Error *error);
 void results_close(Results *results);
 
 // The picture format that a file's name asks for, or NULL.

@@ -16,6 +16,7 @@
 #include "daemon/store/jobs/listing.h"
 #include "proto/job/job.h"
 #include "proto/job/wav_header.h"
+#include "proto/sound/tags.h"
 #include "proto/util/units.h"
 
 #define TEXT_TYPE "text/plain; charset=utf-8"
@@ -25,13 +26,12 @@ typedef struct {
     cJSON *job;
     int number;
     PictureOptions options;
-    int sound_format, sound; // the second is the descriptor of a sound that is being encoded, or -1
+    int sound_format;
 } ResultRequest;
 
 static void release(void *state) {
     ResultRequest *wanted = state;
     json_free(&wanted->job);
-    if (wanted->sound >= 0) close(wanted->sound);
 }
 
 // Parses a single range of bytes, which media players ask for. Any other Range gets the whole file, as HTTP allows.
@@ -73,53 +73,77 @@ static int open_checked(const Store *store, const ResultRequest *wanted, const c
     return -1;
 }
 
-// A stored sound, served with a WAV header that has its true lengths.
+// A stored sound, served as a WAV file with its true lengths and its tags.
 typedef struct {
     int descriptor;
-    int64_t first;
+    size_t stored_size, first;
     WavHeader header;
+    Buffer trailer;
 } WholeSound;
 
 static ssize_t read_sound(void *context, uint64_t position, char *block, size_t room) {
     const WholeSound *sound = context;
-    size_t at = (size_t)sound->first + position;
+    size_t at = sound->first + position;
+    if (at >= sound->stored_size && at < sound->stored_size + sound->trailer.size) {
+        size_t left = sound->stored_size + sound->trailer.size - at, count = left < room ? left : room;
+        memcpy(block, sound->trailer.bytes + (at - sound->stored_size), count);
+        return (ssize_t)count;
+    }
     ssize_t count = pread(sound->descriptor, block, room, (off_t)at);
     for (ssize_t i = 0; i < count && at + (size_t)i < sizeof sound->header; i++)
         block[i] = ((const char *)&sound->header)[at + (size_t)i];
     return count > 0 ? count : MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
-static void release_sound(void *sound) {
-    close(((WholeSound *)sound)->descriptor);
+static void release_sound(void *context) {
+    WholeSound *sound = context;
+    close(sound->descriptor);
+    buffer_clear(&sound->trailer);
     free(sound);
 }
 
-// The response takes the descriptor, unless NULL is returned.
-static struct MHD_Response *response_of_sound(int descriptor, int64_t size, int64_t first, uint64_t length) {
-    WavHeader stored;
-    if (pread(descriptor, &stored, sizeof stored, 0) != sizeof stored) return NULL;
+// The response takes the descriptor and the trailer, unless NULL is returned.
+static struct MHD_Response *response_of_sound(WholeSound whole, uint64_t length) {
+    if (pread(whole.descriptor, &whole.header, sizeof whole.header, 0) != sizeof whole.header) return NULL;
+    whole.header = wav_header_with_trailer(whole.header.rate, whole.stored_size, whole.trailer.size);
     WholeSound *sound = must_alloc(sizeof *sound);
-    *sound = (WholeSound){descriptor, first, wav_header_of_size(stored.rate, (size_t)size)};
+    *sound = whole;
     struct MHD_Response *response =
         MHD_create_response_from_callback(length, BLOCK_BYTES, read_sound, sound, release_sound);
     if (!response) free(sound);
     return response;
 }
 
+// A file too large to state its length has none, since the tags would be played as samples.
+static Buffer wav_trailer(const cJSON *job, size_t stored_size, Error *error) {
+    OWNED_JSON cJSON *tags = tags_of_job(job, NULL);
+    Buffer trailer = {0};
+    if (!tags_append_wav_chunk(tags, &trailer, error) || stored_size + trailer.size >= WAV_UNKNOWN_SIZE)
+        buffer_clear(&trailer);
+    return trailer;
+}
+
 static void send_file(Exchange *exchange, const ResultRequest *wanted, const cJSON *result, Error *error) {
     const char *kind = json_text(result, "kind", "");
-    bool is_pcm = wanted->sound_format == SOUND_PCM;
-    int64_t skipped = is_pcm ? sizeof(WavHeader) : 0, size = json_whole(result, "size") - skipped, first = 0,
-            last = size - 1;
+    bool is_pcm = wanted->sound_format == SOUND_PCM, is_wav = wanted->sound_format == SOUND_WAV;
+    size_t stored_size = (size_t)json_whole(result, "size");
+    Buffer trailer = is_wav ? wav_trailer(wanted->job, stored_size, error) : (Buffer){0};
     int descriptor = open_checked(exchange->http->requests->store, wanted, result, error);
-    if (descriptor < 0) return;
+    if (descriptor < 0) {
+        buffer_clear(&trailer);
+        return;
+    }
+    int64_t skipped = is_pcm ? sizeof(WavHeader) : 0, size = (int64_t)(stored_size + trailer.size) - skipped, first = 0,
+            last = size - 1;
     bool is_part = find_range(exchange_header(exchange, "Range"), size, &first, &last);
     uint64_t length = (uint64_t)(last + 1 - first);
     struct MHD_Response *response =
-        strcmp(kind, "sound") == 0 && !is_pcm
-            ? response_of_sound(descriptor, size, first, length)
-            : MHD_create_response_from_fd_at_offset64(length, descriptor, (uint64_t)(skipped + first));
-    if (!response) close(descriptor);
+        is_wav ? response_of_sound((WholeSound){descriptor, stored_size, (size_t)first, .trailer = trailer}, length)
+               : MHD_create_response_from_fd_at_offset64(length, descriptor, (uint64_t)(skipped + first));
+    if (!response) {
+        close(descriptor);
+        buffer_clear(&trailer);
+    }
     respond_with(&exchange->response, is_part ? MHD_HTTP_PARTIAL_CONTENT : MHD_HTTP_OK,
                  is_pcm ? SOUND_TYPES[SOUND_PCM] : media_type(kind), response);
     OWNED_TEXT char *range = must_format("bytes %" PRId64 "-%" PRId64 "/%" PRId64, first, last, size);
@@ -139,24 +163,23 @@ static void send_rendered(Exchange *exchange, Error *error) {
     buffer_clear(&picture);
 }
 
-static void send_encoded(Exchange *exchange, Error *error) {
-    const ResultRequest *wanted = exchange->state;
-    sound_send_encoded(exchange, wanted->sound, wanted->sound_format, error);
-}
-
 static bool serve_sound(Exchange *exchange, ResultRequest *wanted, const cJSON *result, Error *error) {
-    const char *format = exchange_query(exchange, "format");
+    const char *format = exchange_query(exchange, "format") ? exchange_query(exchange, "format") : "wav";
     if (exchange_query(exchange, "size") || exchange_query(exchange, "quality"))
         return refuse(error, "only a picture has a size or a quality");
-    while (strcasecmp(format ? format : "wav", SOUND_FORMATS[wanted->sound_format]) != 0)
+    bool is_vtt = strcasecmp(format, "vtt") == 0, is_subtitles = is_vtt || strcasecmp(format, "srt") == 0;
+    while (!is_subtitles && strcasecmp(format, SOUND_FORMATS[wanted->sound_format]) != 0)
         if (!SOUND_FORMATS[++wanted->sound_format])
-            return refuse(error, "a sound's format must be mp3, opus, ogg, flac, wav or pcm");
+            return refuse(error, "a sound's format must be mp3, opus, ogg, flac, aac, m4a, m4b, wav or pcm, or srt or "
+                                 "vtt for its subtitles");
     if (wanted->sound_format >= SOUND_WAV) {
         send_file(exchange, wanted, result, error);
-    } else {
-        wanted->sound = open_checked(exchange->http->requests->store, wanted, result, error);
-        exchange->step = send_encoded;
+        return error->kind == ERROR_NONE;
     }
+    int descriptor = open_checked(exchange->http->requests->store, wanted, result, error);
+    if (descriptor >= 0 && is_subtitles) sound_serve_subtitles(exchange, &wanted->job, descriptor, is_vtt, error);
+    if (descriptor >= 0 && !is_subtitles)
+        sound_serve_encoded(exchange, &wanted->job, descriptor, wanted->sound_format, error);
     return error->kind == ERROR_NONE;
 }
 
@@ -184,14 +207,19 @@ static bool check_ownership(Exchange *exchange, Error *error) {
     return request;
 }
 
-void serve_result(Exchange *exchange, Error *error) {
-    ResultRequest *wanted = exchange_continue(exchange, send_rendered, sizeof *wanted, release);
-    wanted->sound = -1;
+static void begin_rendering(Exchange *exchange, ResultRequest *wanted) {
+    ResultRequest *kept = exchange_continue(exchange, send_rendered, sizeof *kept, release);
+    *kept = *wanted;
+    kept->job = json_move(&wanted->job);
+}
+
+// A response that takes several steps takes the job out of `wanted`.
+static void begin_response(Exchange *exchange, ResultRequest *wanted, Error *error) {
     const char *digest = exchange_query(exchange, "sha256");
     int id = 0;
     if (parse_whole(exchange->captures[0], "", 1, INT32_MAX, &id, &(Error){0}) &&
         parse_whole(exchange->captures[1], "", 0, INT32_MAX, &wanted->number, &(Error){0}))
-        wanted->job = listing_job(exchange->http->requests->store, id, false);
+        wanted->job = listing_job(exchange->http->requests->store, id, true);
     if (!db_finish(exchange->http->requests->store->db, error)) return;
     const cJSON *result = cJSON_GetArrayItem(json_get(wanted->job, "results"), wanted->number);
     if (!digest_grants_access(result, digest) &&
@@ -208,6 +236,14 @@ void serve_result(Exchange *exchange, Error *error) {
         send_file(exchange, wanted, result, error);
     else if (!json_text_is(result, "kind", "png"))
         refuse(error, "only a picture has another size or format, and a sound another format");
+    else if (error->kind == ERROR_NONE)
+        begin_rendering(exchange, wanted);
+}
+
+void serve_result(Exchange *exchange, Error *error) {
+    ResultRequest wanted = {0};
+    begin_response(exchange, &wanted, error);
+    release(&wanted);
 }
 
 void serve_preview(Exchange *exchange, Error *error) {

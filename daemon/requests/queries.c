@@ -16,6 +16,8 @@
 #include "daemon/store/jobs/queue.h"
 #include "daemon/store/jobs/search.h"
 #include "daemon/store/jobs/submissions.h"
+#include "proto/job/job.h"
+#include "proto/sound/tags.h"
 #include "proto/util/file.h"
 #include "proto/util/text.h"
 
@@ -233,10 +235,27 @@ static Message *get_sound(const Requests *requests, int64_t id, const cJSON *req
     return NULL;
 }
 
+static Message *get_cover(const Requests *requests, int64_t id, Error *error) {
+    OWNED_JSON cJSON *job = listing_job(requests->store, id, true);
+    const char *digest = json_text(json_get(job, "files"), COVER_INPUT, "");
+    if (!is_digest(digest)) {
+        refuse(error, "job %" PRId64 " has no cover", id);
+        return NULL;
+    }
+    size_t size;
+    Error cause = {0};
+    OWNED_TEXT char *path = store_input_path(requests->store, digest),
+                    *bytes = file_read(path, MAX_INPUT_BYTES, &size, &cause);
+    if (!bytes) fault(error, "the cover of job %" PRId64 " is lost; a .wav needs none", id);
+    OWNED_MESSAGE Message *answer = message_new(MESSAGE_RESULT);
+    return bytes && message_add_bytes(answer, "data", bytes, size, error) ? message_move(&answer) : NULL;
+}
+
 Message *handle_get(Requests *requests, const Message *request, Error *error) {
     Selection selection;
     if (!find_jobs(requests, request, &selection, error)) return NULL;
     if (selection.batch) refuse(error, "a get request takes one job, not a batch");
+    if (!error->kind && json_flag(request->header, "cover")) return get_cover(requests, selection.first, error);
     if (!error->kind && json_get(request->header, "offset"))
         return get_sound(requests, selection.first, request->header, error);
     int number = json_int(request->header, "result", 0);

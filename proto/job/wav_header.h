@@ -43,3 +43,16 @@ static inline WavHeader wav_header(uint32_t rate, uint32_t size) {
 static inline WavHeader wav_header_of_size(uint32_t rate, size_t size) {
     return wav_header(rate, size < WAV_UNKNOWN_SIZE ? (uint32_t)size : WAV_UNKNOWN_SIZE);
 }
+
+// The header of a file in which `trailer_size` bytes of other chunks follow a stream of `size` bytes.
+static inline WavHeader wav_header_with_trailer(uint32_t rate, size_t size, size_t trailer_size) {
+    WavHeader header = wav_header_of_size(rate, size);
+    header.riff_size += (uint32_t)trailer_size;
+    return header;
+}
+
+// The duration of a stream of `size` bytes.
+static inline double wav_seconds(uint32_t rate, size_t size) {
+    size_t samples = size > sizeof(WavHeader) ? (size - sizeof(WavHeader)) / sizeof(int16_t) : 0;
+    return rate ? (double)samples / rate : 0;
+}

@@ -23,14 +23,15 @@ def test_a_pipe_gets_sound_while_it_is_made_and_a_file_gets_its_true_length(daem
     job = ["speak", "Hello.", *without_eos(), "--max-tokens", 3]
     daemon(*job, "-o", "whole.wav")
     whole = Path("whole.wav").read_bytes()
-    assert len(samples_of(whole)) == 3 * FRAME
-    assert daemon(*job, "-o", "-") == whole[:4] + b"\xff" * 4 + whole[8:40] + b"\xff" * 4 + whole[HEADER:]
+    samples = samples_of(whole).tobytes()
+    assert len(samples) == 2 * 3 * FRAME
+    assert daemon(*job, "-o", "-") == whole[:4] + b"\xff" * 4 + whole[8:40] + b"\xff" * 4 + samples
     with Path("redirected.wav").open("wb") as file:
         subprocess.run(daemon.programs.command(*job, "--state", daemon.state), stdout=file, check=True)
     assert Path("redirected.wav").read_bytes() == whole
 
     with daemon.programs.start(*job[:-1], 1500, "--state", daemon.state, "-o", "-") as client:
-        assert client.stdout.buffer.read(len(whole))[HEADER:] == whole[HEADER:]
+        assert client.stdout.buffer.read(HEADER + len(samples))[HEADER:] == samples
         assert daemon.jobs()[-1]["state"] == "running"
         client.stdout.close()  # as a player that is quit
         client.wait()
@@ -46,7 +47,7 @@ def test_every_format_is_written_and_read_back(daemon, breeze):
         "a.FLAC": b"fLaC",
         "a.ogg": b"OggS",
         "a.opus": b"OggS",
-        "a.mp3": b"\xff",
+        "a.mp3": b"ID3",
     }.items():
         daemon("get", job, "-o", name)
         assert Path(name).read_bytes().startswith(start)

@@ -37,7 +37,7 @@ KIT_READER = gpu-kit/read-sound
 $(BUILD)/$(KIT_READER): $(call objects,tests/gpu/read_wav.c $(addprefix $(READER_FOLDER)/,read_sound.c process.c sound_track.c)) \
 		$(BUILD)/obj/proto.a
 	@mkdir -p $(@D)
-	@$(LINK) $(READER_LIBS)
+	@$(LINK) $(READER_LIBS) -lsndfile
 tidy: tidy/tests/gpu/read_wav.c
 
 .PHONY: gpu-kit check-gpu

@@ -1,6 +1,7 @@
 """WAV files, and Breeze checkpoints to make them with."""
 
 import io
+import re
 import shutil
 import wave
 from pathlib import Path
@@ -16,7 +17,9 @@ def samples_of(data):
     """Of a whole WAV file, which must state its true length."""
     with wave.open(io.BytesIO(data)) as sound:
         assert (sound.getnchannels(), sound.getsampwidth(), sound.getframerate()) == (1, 2, RATE)
-        assert HEADER + 2 * sound.getnframes() == len(data) == 8 + int.from_bytes(data[4:8], "little")
+        assert len(data) == 8 + int.from_bytes(data[4:8], "little")
+        tags = data[HEADER + 2 * sound.getnframes() :]
+        assert not tags or tags[:12] == b"LIST" + (len(tags) - 8).to_bytes(4, "little") + b"INFO"
         return np.frombuffer(sound.readframes(sound.getnframes()), np.int16)
 
 
@@ -41,3 +44,22 @@ def without_eos():
             row = len(data) // shape[0]
             write_stored(file, tensors | {"lm_head.weight": (dtype, shape, data[:-row] + bytes(row))})
     return ["-m", model, "--top-k", 4, "--seed", 1]
+
+
+def chapters_of(path):
+    """The title and the start, in seconds, of each chapter that a sound file marks."""
+    import mutagen.id3  # noqa: PLC0415 (the GPU kit, which uses this module, has no mutagen)
+
+    if str(path).endswith((".mp3", ".aac")):
+        frames = sorted(mutagen.id3.ID3(path).getall("CHAP"), key=lambda frame: frame.start_time)
+        return [(str(frame.sub_frames["TIT2"]), frame.start_time / 1000) for frame in frames]
+    file = mutagen.File(path)
+    if str(path).endswith((".m4a", ".m4b")):
+        return [(chapter.title, chapter.start) for chapter in file.chapters or []]
+    keys = sorted(key for key, _ in file.tags if re.fullmatch(r"CHAPTER\d+", key))
+    return [(file[key + "NAME"][0], seconds_of(file[key][0])) for key in keys]
+
+
+def seconds_of(timestamp):
+    hours, minutes, seconds = timestamp.replace(",", ".").split(":")
+    return 3600 * int(hours) + 60 * int(minutes) + float(seconds)

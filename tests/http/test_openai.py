@@ -396,18 +396,18 @@ def test_speech_comes_in_each_format(speaker, sanitized):
     with speak(client.audio.speech.with_streaming_response.create, response_format="wav") as response:
         assert response.read() == expected
     assert speak(response_format="pcm").content == expected[HEADER:]
-    for name, kind in {"mp3": "audio/mpeg", "opus": "audio/ogg", "flac": "audio/flac"}.items():
+    for name, kind in {"mp3": "audio/mpeg", "opus": "audio/ogg", "flac": "audio/flac", "aac": "audio/aac"}.items():
         answer = speak(frames=25, **({} if name == "mp3" else {"response_format": name}))
         answer.write_to_file("sound")
         measured = json.loads(subprocess.check_output([sanitized.bin / "latent-worker", "measure", "sound"]))
         assert answer.response.headers["content-type"] == kind
-        assert measured["seconds"] == pytest.approx(25 * FRAME / RATE, abs=0.1 if name == "mp3" else 0)
+        assert measured["seconds"] == pytest.approx(25 * FRAME / RATE, abs=0.1 if name in ("mp3", "aac") else 0)
     *deltas, done = (
         data for _, _, data in read_events(io.BytesIO(speak(response_format="wav", stream_format="sse").content))
     )
     assert b"".join(base64.b64decode(delta["audio"]) for delta in deltas) == expected
     assert (done["type"], done["usage"]["total_tokens"]) == ("speech.audio.done", 0)
-    assert "one of mp3, opus" in refusal(speak, response_format="aac")["message"]
+    assert "one of mp3, opus" in refusal(speak, response_format="wma")["message"]
     assert refusal(speak, speed=2)["param"] == "speed"
 
 
@@ -426,12 +426,19 @@ def test_a_stored_sound_comes_in_each_format(speaker, sanitized):
     web, _, speak, _ = speaker
     samples, path = speak(frames=25, response_format="pcm").content, "/v1/jobs/1/results/0?format="
     assert web.get(path + "pcm", Range="bytes=2-9", status=206).data == samples[2:10]
-    for name, kind in {"mp3": "audio/mpeg", "opus": "audio/ogg", "ogg": "audio/ogg", "flac": "audio/flac"}.items():
+    for name, kind in {
+        "mp3": "audio/mpeg",
+        "opus": "audio/ogg",
+        "ogg": "audio/ogg",
+        "flac": "audio/flac",
+        "aac": "audio/aac",
+        "m4b": "audio/mp4",
+    }.items():
         answer = web.get(path + name)
         Path("sound").write_bytes(answer.data)
         measured = json.loads(subprocess.check_output([sanitized.bin / "latent-worker", "measure", "sound"]))
         assert answer.getheader("Content-Type") == kind
-        assert measured["seconds"] == pytest.approx(25 * FRAME / RATE, abs=0.1 if name == "mp3" else 0)
+        assert measured["seconds"] == pytest.approx(25 * FRAME / RATE, abs=0.1 if name in ("mp3", "aac", "m4b") else 0)
     assert "must be mp3" in web.error("GET", path + "png")
     assert "only a picture" in web.error("GET", path + "mp3&size=8x8")
 

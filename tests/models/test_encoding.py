@@ -11,7 +11,7 @@ from PIL import Image
 
 from conformance.conform import read_tensors
 from harness import CONFORMANCE, checkpoint, edit_json, random_picture, read_stored, relative_error, write_stored
-from harness.sounds import chirp, write_wav
+from harness.sounds import chirp, samples_of, write_wav
 
 pytestmark = pytest.mark.shared_daemon
 
@@ -94,7 +94,7 @@ def test_a_sound_s_codes_decode_to_the_reconstruction(sanitized):
     codes = read_tensors(Path("z.safetensors"))["codes"]
     sanitized.run("decode", "z.safetensors", *model, "-o", "decoded.wav")
     sanitized.run("reconstruct", "in.wav", *model, "-o", "whole.wav")
-    assert Path("decoded.wav").read_bytes() == Path("whole.wav").read_bytes()
+    assert np.array_equal(samples_of(Path("decoded.wav").read_bytes()), samples_of(Path("whole.wav").read_bytes()))
     assert "decodes [frames, codebooks] from [1, " in sanitized.refusal("decode", save("codes", codes.T, "I32"), *model)
     too_high = save("codes", codes + 100_000, "I32")
     assert "codes[0, 0] is 100" in sanitized.refusal("decode", too_high, *model, "-q")

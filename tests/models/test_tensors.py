@@ -10,7 +10,7 @@ from conformance.conform import read_tensors
 from harness import CONFORMANCE, SMALL, checkpoint, random_picture, read_stored, write_stored
 from harness.checkpoints import text_model
 from harness.logprobs import kept, kept_and_traced, log_softmax, logprobs_of, scored
-from harness.sounds import FRAME, HEADER, without_eos
+from harness.sounds import FRAME, HEADER, samples_of, without_eos
 from models.test_batching import large_chameleon
 
 pytestmark = pytest.mark.shared_daemon
@@ -254,7 +254,7 @@ def test_speech_keeps_every_code_of_every_frame(sanitized):
     for part, logits in (firsts, trace["logits"]), (others, trace["depth_logits"]):
         assert tensors["logprobs"][part] == pytest.approx(logprobs_of(tensors["tokens"][part], logits), abs=1e-5)
     decoded = sanitized.run("decode", "kept.safetensors", "-m", model).stdout
-    assert decoded[HEADER:] == Path("out.wav").read_bytes()[HEADER:]
+    assert decoded[HEADER:] == samples_of(Path("out.wav").read_bytes()).tobytes()
     assert len(decoded) == HEADER + 2 * FRAME * frames
 
     guided, trace = kept_and_traced(
@@ -273,7 +273,7 @@ def test_a_batch_of_speech_is_collected_and_removed_with_its_tensors(daemon):
     jobs = daemon.jobs(batch)
     daemon("remove", batch)
     for job in jobs:
-        assert Path(f"out/{job['sample']}.wav").stat().st_size == job["results"][0]["size"]
+        assert HEADER + samples_of(Path(f"out/{job['sample']}.wav").read_bytes()).nbytes == job["results"][0]["size"]
         assert len(read_tensors(Path(f"out/{job['sample']}.safetensors"))["tokens"]) == job["token_count"]
         assert not list(daemon.state.glob(f"results/{job['id']}-*"))
 

@@ -21,9 +21,9 @@ TOO_MANY_DEATHS = b"worker deaths"  # a job that three kills in a row have hit i
 
 
 def digest(data):
-    """The store hashes a WAV with its lengths unknown, and HTTP serves it with the true ones."""
+    """The store hashes a WAV with its lengths unknown, and HTTP serves it with the true ones and its tags."""
     if data.startswith(b"RIFF"):
-        data = data[:4] + b"\xff" * 4 + data[8:40] + b"\xff" * 4 + data[44:]
+        data = data[:4] + b"\xff" * 4 + data[8:40] + b"\xff" * 4 + data[44:][: int.from_bytes(data[40:44], "little")]
     return hashlib.sha256(data).hexdigest()
 
 

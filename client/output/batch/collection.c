@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/output/batch/job_values.h"
-#include "client/output/sound.h"
+#include "client/output/sound/copy.h"
 
 enum { NAMED_MISSING = 20, IDS_PER_REQUEST = 1000 };
 

@@ -35,16 +35,6 @@ bool folder_save_bytes(const Collection *collection, struct iovec bytes, const c
            (file->outcome == FILE_WAS_THERE || save_file(path, &bytes, 1, error));
 }
 
-// Each Ogg file has a random serial number, so an earlier copy can be recognised only by its size.
-static void adopt_earlier_ogg(const char *path, size_t size, Digest *digest) {
-    const char *format = sound_format(path);
-    Digest earlier;
-    size_t earlier_size;
-    if (format && (strcmp(format, "ogg") == 0 || strcmp(format, "opus") == 0) &&
-        digest_of_file(path, &earlier, &earlier_size) && earlier_size == size)
-        *digest = earlier;
-}
-
 // A file that another program encodes is made under a temporary name, since its hash is known only afterwards.
 static char *prepare_temporary(const char *path, Error *error) {
     OWNED_TEXT char *folder = folder_of(path);
@@ -58,7 +48,6 @@ static bool move_into_place(const Collection *collection, const char *temporary,
     file->outcome = FILE_SAVED;
     if (!digest_of_file(temporary, &file->digest, &size))
         fault(error, "cannot read %s: %s", temporary, strerror(errno));
-    if (!collection->options[OPTION_FORCE]) adopt_earlier_ogg(path, size, &file->digest);
     if (!error->kind && check_existing(collection, path, file, error) && file->outcome == FILE_SAVED &&
         rename(temporary, path) != 0)
         fault(error, "cannot write %s: %s", path, strerror(errno));

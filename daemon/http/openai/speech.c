@@ -41,6 +41,11 @@ static void send_sound(Exchange *exchange, const Speech *speech, const void *byt
     stream_write(&exchange->response, bytes, size);
 }
 
+static void start_encoder(Exchange *exchange, const Speech *speech) {
+    if (speech->format < SOUND_WAV && !exchange->converter)
+        exchange_start_converter(exchange, (const char *[]){"encode", SOUND_FORMATS[speech->format], NULL});
+}
+
 static void send_next_piece(Exchange *exchange, Speech *speech, Error *error) {
     OWNED_MESSAGE Message *request = message_new(MESSAGE_GET);
     message_set_number(request, "id", speech->job);
@@ -52,8 +57,7 @@ static void send_next_piece(Exchange *exchange, Speech *speech, Error *error) {
         fault(error, "the job's sound is lost");
     if (!piece || piece->size < header || piece->size == 0) return; // a new attempt has truncated the file
     if (header) speech->rate = ((const WavHeader *)piece->data)->rate;
-    if (header && speech->format < SOUND_WAV)
-        exchange_start_converter(exchange, (const char *[]){"encode", SOUND_FORMATS[speech->format], NULL});
+    if (header) start_encoder(exchange, speech);
     if (header && speech->states_length) {
         WavHeader whole = wav_header_of_size(speech->rate, speech->made);
         send_sound(exchange, speech, &whole, sizeof whole, error);
@@ -81,11 +85,14 @@ static void continue_speech(Exchange *exchange, Error *error) {
     for (Message *event; (event = job_request_next_event(exchange, error)); message_free(&event)) {
         const cJSON *header = event->header;
         if (event->type == MESSAGE_ACCEPTED) speech->job = json_number(header, "id", 0);
+        if (json_get(header, "steps")) start_encoder(exchange, speech); // it loads while the first sound is made
         if (event->type == MESSAGE_SOUND) speech->made = (size_t)json_whole(header, "size");
         if (event->type == MESSAGE_DONE)
             speech->made = (size_t)json_whole(cJSON_GetArrayItem(json_get(header, "results"), 0), "size");
     }
-    if (error->kind != ERROR_NONE || stream_backlog(&exchange->response) >= BACKLOG_BYTES) return;
+    bool is_behind = stream_backlog(&exchange->response) >= BACKLOG_BYTES;
+    if (exchange->converter) converter_hold_output(exchange->converter, is_behind);
+    if (error->kind != ERROR_NONE || is_behind) return;
     if (speech->states_length && !exchange->jobs.done->child) return;
     if (speech->as_events && job_request_is_overdue(exchange)) stream_begin_events(&exchange->response);
     if (speech->read < speech->made && (!exchange->converter || converter_wants_input(exchange->converter)))
@@ -115,6 +122,8 @@ void speak(Exchange *exchange, Error *error) {
     if (body_switch(&exchange->body, "stream", error)) speech->as_events = true;
     speech->states_length = speech->format == SOUND_WAV && !wants_stream && !speech->as_events;
     job_request_take_store(&job_request, true, error);
+    cJSON_AddFalseToObject(job_request.settings,
+                           "record"); // the stored sound is then the same as the one that was sent
     if (!body_skip_unsupported(&exchange->body, UNSUPPORTED, error) ||
         !job_request_take(&job_request, "input", "prompt", error))
         return;

@@ -18,7 +18,7 @@ struct Converter {
     uv_write_t write;
     Buffer unwritten, made;
     char block[READ_BYTES];
-    bool input_ends;
+    bool input_ends, is_held;
     int open_handles;
     Error error;
     TAILQ_ENTRY(Converter) in_list;
@@ -117,6 +117,7 @@ void converter_abandon(Converter **converter) {
     *converter = NULL;
     if (!abandoned) return;
     abandoned->wake = NULL;
+    close_once(&abandoned->output); // if it is held, its end would never be read
     if (!uv_is_closing((uv_handle_t *)&abandoned->process))
         (void)uv_process_kill(&abandoned->process, SIGKILL); // this fails only if the process has gone
     if (abandoned->open_handles == 0) free_converter(abandoned);
@@ -148,6 +149,16 @@ void converter_feed(Converter *converter, const void *bytes, size_t size) {
 void converter_end_input(Converter *converter) {
     converter->input_ends = true;
     if (converter->unwritten.size == 0) close_once(&converter->input);
+}
+
+void converter_hold_output(Converter *converter, bool is_held) {
+    uv_stream_t *output = (uv_stream_t *)&converter->output;
+    if (is_held == converter->is_held || uv_is_closing((uv_handle_t *)output)) return;
+    converter->is_held = is_held;
+    int status = is_held ? uv_read_stop(output) : uv_read_start(output, on_allocate, on_read);
+    if (status == 0) return;
+    fault(&converter->error, "cannot read the converted result: %s", uv_strerror(status));
+    close_once(output);
 }
 
 Buffer *converter_output(Converter *converter) {

@@ -29,6 +29,8 @@ bool converter_wants_input(const Converter *converter);
 void converter_feed(Converter *converter, const void *bytes, size_t size);
 void converter_end_input(Converter *converter);
 
+// While the output is held, no more is read, so the process waits for a slow client and the daemon's memory is spared.
+void converter_hold_output(Converter *converter, bool is_held);
 // Returns the output so far, which the caller may clear.
 Buffer *converter_output(Converter *converter);
 // Returns true once the process has ended, and sets the error if it failed.

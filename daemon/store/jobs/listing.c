@@ -145,6 +145,10 @@ cJSON *listing_page(Store *store, Listing listing) {
 cJSON *listing_job(Store *store, int64_t id, bool in_full) {
     cJSON *job = db_row(store->db, JOBS_WHERE("jobs", "jobs.id = ? AND accepted"), ARGS(INT(id)));
     if (job) present(job, in_full);
+    if (job && in_full &&
+        db_int(store->db, "SELECT plan ->> '$.omits_record' FROM jobs" WITH_ITS_ROW " WHERE jobs.id = ?",
+               ARGS(INT(id))))
+        cJSON_AddTrueToObject(job, "omits_record");
     return job;
 }
 

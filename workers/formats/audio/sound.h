@@ -1,4 +1,4 @@
-// Sound files. FFmpeg decodes them and libsndfile encodes them, each in a separate program (input/reader.h).
+// Sound files. FFmpeg decodes and encodes them, in separate programs (input/reader.h).
 #pragma once
 
 #include "workers/formats/input/reader.h"
@@ -16,7 +16,11 @@ bool sound_measure(InputFile file, SoundInfo *info, Error *error);
 // Returns the mean of the file's channels, resampled to `rate`. The caller frees the samples.
 float *sound_decode(InputFile file, int rate, int *count, Error *error);
 
-// Converts a WAV stream (proto/job/wav_header.h) on standard input to "wav", "rf64", "flac", "ogg", "opus" or "mp3" on
-// standard output. Into a pipe, the last three are streamed and the others are written at the end. The encoder replaces
-// this process, so the call returns only on failure.
-void sound_convert(const char *format, Error *error);
+// Returns the record in the tags of an open regular file, or NULL with no error if it has none. The caller frees it.
+char *sound_file_record(int descriptor, const char *name, Error *error);
+
+// Encodes standard input, which holds `cover_bytes` of a picture file, then `tag_bytes` of tags (proto/sound/tags.h),
+// then a WAV stream (proto/job/wav_header.h). Into a pipe, "mp3", "aac", "ogg" and "opus" are streamed, and "flac",
+// "m4a", "m4b" and "rf64" are written at the end. The encoder replaces this process, so the call returns only on
+// failure.
+void sound_convert(const char *format, int cover_bytes, int tag_bytes, Error *error);

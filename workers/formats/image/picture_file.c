@@ -152,6 +152,10 @@ bool picture_file_size(InputFile file, int *width, int *height) {
     return done;
 }
 
+bool picture_file_can_record(InputFile start) {
+    return codec_of(start) != NULL;
+}
+
 char *picture_file_record(InputFile file, Error *error) {
     const Codec *codec = codec_of(file);
     if (!codec) refuse(error, "%s is not a PNG, JPEG or WebP file, and only those record a job", file.name);

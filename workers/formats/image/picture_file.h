@@ -22,6 +22,9 @@ bool picture_file_decode(InputFile file, AlphaRule alpha, Picture *picture, Erro
 // limit.
 bool picture_file_size(InputFile file, int *width, int *height);
 
+// Whether a file that starts with these bytes is of a format that can hold a record.
+bool picture_file_can_record(InputFile start);
+
 // Returns the record that the file was encoded with, or NULL with no error if it has none. The caller frees the record.
 char *picture_file_record(InputFile file, Error *error);
 

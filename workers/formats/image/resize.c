@@ -154,6 +154,12 @@ bool picture_resize_to_cover(Picture *picture, int width, int height, Filter fil
     return resize_axis(picture, x, true, error) && resize_axis(picture, y, false, error);
 }
 
+bool picture_shrink_to_fit(Picture *picture, int width, int height, Filter filter, Error *error) {
+    double scale = fmin((double)width / picture->width, (double)height / picture->height);
+    return scale >= 1 || picture_resize(picture, max_int(1, (int)lround(picture->width * scale)),
+                                        max_int(1, (int)lround(picture->height * scale)), filter, error);
+}
+
 bool picture_resize_padded(Picture *picture, int side, uint8_t grey, Error *error) {
     int padded = max_int(picture->width, picture->height);
     return resize_axis(picture, (Axis){FILTER_BICUBIC, padded, side, side, (padded - picture->width) / 2, grey}, true,

@@ -14,6 +14,9 @@ bool picture_resize_cropped(Picture *picture, int width, int height, int side, F
 // Scales the picture, keeping its aspect ratio, until it covers the given size, and takes a centre crop.
 bool picture_resize_to_cover(Picture *picture, int width, int height, Filter filter, Error *error);
 
+// Scales the picture down, keeping its aspect ratio, if it is larger than the given size.
+bool picture_shrink_to_fit(Picture *picture, int width, int height, Filter filter, Error *error);
+
 // Pads the picture to a square with `grey` and resizes that bicubically, without building the padded picture.
 bool picture_resize_padded(Picture *picture, int side, uint8_t grey, Error *error);
 

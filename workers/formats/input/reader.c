@@ -73,18 +73,26 @@ static char *read_output(int output, const char *name, size_t *size, Error *erro
     return NULL;
 }
 
-char *reader_run(const char *format, InputFile file, const char *argument, size_t *size, Error *error) {
+char *reader_run_on_descriptor(const char *format, int input, const char *file_name, const char *argument, size_t *size,
+                               Error *error) {
     OWNED_TEXT char *path = must_format("../lib/latentd/read-%s", format), *program = sibling_program(path, error),
-                    *name = must_format("%.*s", MAX_NAME_BYTES, file.name);
+                    *name = must_format("%.*s", MAX_NAME_BYTES, file_name);
     if (!program) return NULL;
-    int input = memfd_create("input", MFD_CLOEXEC), output = memfd_create("output", MFD_CLOEXEC), status = 0;
-    bool has_run = ((input >= 0 && output >= 0) || fault(error, "cannot read %s: %s", name, strerror(errno))) &&
-                   descriptor_write(input, file.bytes, file.size, name, error) &&
+    int output = memfd_create("output", MFD_CLOEXEC), status = 0;
+    bool has_run = (output >= 0 || fault(error, "cannot read %s: %s", name, strerror(errno))) &&
                    run((char *[]){program, name, (char *)argument, NULL}, input, output, &status, error);
-    if (input >= 0) close(input);
     char *printed = has_run ? read_output(output, name, size, error) : NULL;
     if (output >= 0) close(output);
     if (printed && check_status(status, program, name, printed, error)) return printed;
     free(printed);
     return NULL;
+}
+
+char *reader_run(const char *format, InputFile file, const char *argument, size_t *size, Error *error) {
+    int input = memfd_create("input", MFD_CLOEXEC);
+    bool is_copied = (input >= 0 || fault(error, "cannot read %s: %s", file.name, strerror(errno))) &&
+                     descriptor_write(input, file.bytes, file.size, file.name, error);
+    char *printed = is_copied ? reader_run_on_descriptor(format, input, file.name, argument, size, error) : NULL;
+    if (input >= 0) close(input);
+    return printed;
 }

@@ -16,3 +16,7 @@ typedef struct {
 
 // Returns the output of the reader for `format`. The caller frees it.
 char *reader_run(const char *format, InputFile file, const char *argument, size_t *size, Error *error);
+
+// The same for an open regular file, which is not copied and so may be of any size.
+char *reader_run_on_descriptor(const char *format, int input, const char *file_name, const char *argument, size_t *size,
+                               Error *error);

@@ -3,8 +3,8 @@
 
 READER_FOLDER = workers/formats/readers
 
-$(BUILD)/lib/latentd/read-sound: $(call objects,$(wildcard $(READER_FOLDER)/sound_*.c))
-$(filter-out %-sound,$(READERS)): $(call objects,$(READER_FOLDER)/picture_main.c workers/formats/image/codec.c)
+$(filter %-sound %-record,$(READERS)): $(call objects,$(wildcard $(READER_FOLDER)/sound_*.c))
+$(filter-out %-sound %-record,$(READERS)): $(call objects,$(READER_FOLDER)/picture_main.c workers/formats/image/codec.c)
 $(READERS): $(BUILD)/lib/latentd/read-%: $(call objects,$(READER_FOLDER)/read_%.c $(READER_FOLDER)/process.c)
 $(READERS): $(BUILD)/obj/proto.a
 	@mkdir -p $(@D)

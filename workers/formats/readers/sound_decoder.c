@@ -83,7 +83,7 @@ static bool open_container(SoundReader *reader) {
     reader->container->flags |= AVFMT_FLAG_CUSTOM_IO;
     reader->container->io_open = open_nothing;
     // The limit on probing covers the whole file, because a tag with cover art can be of any size.
-    unsigned probed = (unsigned)(reader->cursor.file.size + PROBED_BYTES);
+    unsigned probed = (unsigned)FFMIN(reader->cursor.file.size + PROBED_BYTES, INT_MAX);
     const AVInputFormat *format = NULL;
     if (av_probe_input_buffer2(reader->input, &format, "", NULL, 0, probed) < 0)
         return refuse(reader->error, "%s cannot be read as sound; convert it to " READABLE, name);
@@ -299,6 +299,12 @@ static bool check_fragments(const SoundReader *reader) {
                   reader->track->name);
 }
 
+static void close_container(SoundReader *reader) {
+    avformat_close_input(&reader->container);
+    if (reader->input) av_free(reader->input->buffer);
+    avio_context_free(&reader->input);
+}
+
 bool sound_decode_part(InputFile file, Track *track, Error *error) {
     av_log_set_callback(on_log);
     *first_error = '\0';
@@ -310,8 +316,27 @@ bool sound_decode_part(InputFile file, Track *track, Error *error) {
     av_frame_free(&reader.frame);
     av_packet_free(&reader.packet);
     avcodec_free_context(&reader.decoder);
-    avformat_close_input(&reader.container);
-    if (reader.input) av_free(reader.input->buffer);
-    avio_context_free(&reader.input);
+    close_container(&reader);
     return is_read;
+}
+
+// The tag's name differs between formats, and a converter carries it from one to another.
+static char *record_among(const AVDictionary *tags) {
+    for (const AVDictionaryEntry *tag = NULL; (tag = av_dict_get(tags, "", tag, AV_DICT_IGNORE_SUFFIX));)
+        if (text_starts_with(tag->value, "{\"v\":")) return must_copy(tag->value);
+    return NULL;
+}
+
+char *sound_find_record(InputFile file, Error *error) {
+    av_log_set_callback(on_log);
+    Error problem = {0};
+    SoundReader reader = {{file, 0}, .track = &(Track){.name = file.name}, .error = &problem};
+    char *record = open_container(&reader) ? record_among(reader.container->metadata) : NULL;
+    if (!record && reader.container && reader.container->nb_streams > 0)
+        record = record_among(reader.container->streams[0]->metadata);
+    if (problem.kind == ERROR_INPUT && *first_error == '\0')
+        refuse(error, "%s is not a PNG, JPEG or WebP file or a sound, and only those record a job", file.name);
+    error_forward(error, &problem);
+    close_container(&reader);
+    return record;
 }

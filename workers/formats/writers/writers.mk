@@ -6,6 +6,7 @@ WRITER_FOLDER = workers/formats/writers
 $(WRITERS): $(BUILD)/lib/latentd/write-%: $(call objects,$(WRITER_FOLDER)/write_%.c)
 $(filter-out %-sound,$(WRITERS)): $(call objects,$(WRITER_FOLDER)/picture_stream.c \
 	$(wildcard workers/formats/input/*.c workers/formats/image/*.c))
+$(BUILD)/lib/latentd/write-sound: $(call objects,$(WRITER_FOLDER)/sound_muxer.c)
 $(BUILD)/lib/latentd/write-grid: $(call objects,$(WRITER_FOLDER)/label.c)
 $(WRITERS): $(BUILD)/obj/proto.a
 	@mkdir -p $(@D)

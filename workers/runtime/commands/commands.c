@@ -1,7 +1,7 @@
 #include "workers/runtime/commands/commands.h"
 
 #include <errno.h>
-#include <math.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -84,11 +84,26 @@ static void prepare_placeholder(const char *path, Error *error) {
     print_json(answer, error);
 }
 
+// A sound file may be larger than memory, so only a picture is read whole.
+static char *read_record(const char *path, Error *error) {
+    uint8_t start[16];
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        refuse(error, "cannot read %s: %s", path, strerror(errno));
+        return NULL;
+    }
+    ssize_t count = pread(descriptor, start, sizeof start, 0); // fails for a pipe
+    bool is_picture = count < 0 || picture_file_can_record((InputFile){start, (size_t)count, path});
+    size_t size;
+    OWNED_TEXT char *bytes = is_picture ? descriptor_read(descriptor, path, MAX_INPUT_BYTES, &size, error) : NULL;
+    char *record = is_picture ? NULL : sound_file_record(descriptor, path, error);
+    close(descriptor);
+    return bytes ? picture_file_record((InputFile){(uint8_t *)bytes, size, path}, error) : record;
+}
+
 static void print_record(const char *path, Error *error) {
     Error problem = {0};
-    size_t size;
-    OWNED_TEXT char *bytes = file_read(path, MAX_INPUT_BYTES, &size, &problem);
-    OWNED_TEXT char *text = bytes ? picture_file_record((InputFile){(uint8_t *)bytes, size, path}, &problem) : NULL;
+    OWNED_TEXT char *text = read_record(path, &problem);
     if (!text)
         refuse(&problem,
                "%s records no job; latent did not make it, or left the record out, or an editor has removed its text",
@@ -129,14 +144,19 @@ static void convert(char **arguments, int count, Error *error) {
     if (converted) descriptor_write(STDOUT_FILENO, converted, size, "the picture", error);
 }
 
+static void encode(char **arguments, int count, Error *error) {
+    int cover_bytes = 0, tag_bytes = 0;
+    if (count == 1 || (parse_whole(arguments[1], "the cover's size", 0, MAX_INPUT_BYTES, &cover_bytes, error) &&
+                       parse_whole(arguments[2], "the size of the tags", 0, MAX_INPUT_BYTES, &tag_bytes, error)))
+        sound_convert(arguments[0], cover_bytes, tag_bytes, error);
+}
+
 static bool shrink_to_fit(Picture *picture, char *room, Error *error) {
     int width, height;
     if (!parse_whole(strsep(&room, "x"), "the width", 1, MAX_PICTURE_SIDE, &width, error) ||
         !parse_whole(room ? room : "", "the height", 1, MAX_PICTURE_SIDE, &height, error))
         return false;
-    double scale = fmin((double)width / picture->width, (double)height / picture->height);
-    return scale >= 1 || picture_resize(picture, max_int(1, (int)lround(picture->width * scale)),
-                                        max_int(1, (int)lround(picture->height * scale)), FILTER_BOX, error);
+    return picture_shrink_to_fit(picture, width, height, FILTER_BOX, error);
 }
 
 static void print_thumbnail(char *room, Error *error) {
@@ -177,8 +197,6 @@ static void bench(char *setting, Error *error) {
 static bool run_with_argument(const char *command, char *argument, Error *error) {
     if (strcmp(command, "placeholder") == 0)
         prepare_placeholder(argument, error);
-    else if (strcmp(command, "encode") == 0)
-        sound_convert(argument, error);
     else if (strcmp(command, "bench") == 0)
         bench(argument, error);
     else if (strcmp(command, "record") == 0)
@@ -200,6 +218,8 @@ bool command_run(const char *name, char **arguments, int count, Error *error) {
         print_model(name, arguments[0], true, arguments[2], error);
     else if (strcmp(name, "convert") == 0 && (count == 1 || count == 2 || count == 4))
         convert(arguments, count, error);
+    else if (strcmp(name, "encode") == 0 && (count == 1 || count == 3))
+        encode(arguments, count, error);
     else if (strcmp(name, "preflight") == 0 && count == 2)
         preflight(arguments[0], arguments[1], error);
     else if (strcmp(name, "families") == 0 && count == 0)
