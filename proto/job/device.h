@@ -10,6 +10,7 @@ typedef struct {
     const char *name;         // as users type it; also the name of its kernel set and of its module, NAME.so
     const char *if_not_built; // the error when the module is missing
     const char *libraries;    // what the module needs in order to load
+    const char *if_exclusive; // the remedy when a GPU takes only one process
 } GpuPlatform;
 
 // The backend defines this in its own folder, in a file that its makefile adds to every program.

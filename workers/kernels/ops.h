@@ -39,6 +39,15 @@ const char *ops_kernel_set(int index);
 // Gives this process a device (proto/job/device.h). For a GPU it loads the backend's module and checks the card.
 bool ops_select_device(int device, Error *error);
 
+typedef struct {
+    size_t memory;             // the card's, or 0 if no GPU is selected
+    double context_bytes;      // what this process takes of it before it holds any tensor
+    bool is_exclusive;         // only one process can use the card at a time
+    const char *sharing_error; // why processes cannot share its memory, or NULL; this may be found out late
+} GpuInfo;
+
+GpuInfo ops_gpu_info(void);
+
 // Opens one of the CPU's kernel sets, or GPU_KERNELS: the selected GPU, or without one the CPU's best set.
 Ops *ops_open(const char *kernel_set, Precision precision, OpsHost host, Error *error);
 void ops_close(Ops **ops);
@@ -47,6 +56,8 @@ bool ops_is_on_gpu(const Ops *ops);
 
 // Gives working memory back to the system.
 void ops_trim(Ops *ops);
+// Frees a GPU's copies of the weights. Each is uploaded again when it is next used.
+void ops_evict_weights(Ops *ops);
 
 bool ops_failed(const Ops *ops);
 

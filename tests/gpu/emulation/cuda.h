@@ -2,9 +2,10 @@
 
 #include <stddef.h>
 
-typedef enum { CUDA_SUCCESS, CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_INVALID_VALUE } CUresult;
+typedef enum { CUDA_SUCCESS, CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED } CUresult;
 enum { CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, CU_MEM_LOCATION_TYPE_DEVICE };
 enum { CU_MEM_ALLOC_GRANULARITY_MINIMUM, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+typedef int CUdevice, CUdevice_attribute;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 
 typedef struct {
@@ -22,6 +23,9 @@ typedef struct {
 } CUmemAccessDesc;
 
 CUresult cuGetErrorString(CUresult status, const char **text);
+CUresult cuDeviceGet(CUdevice *handle, int device);
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice handle);
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice handle);
 CUresult cuMemGetAllocationGranularity(size_t *granule, const CUmemAllocationProp *properties, int option);
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *properties,
                      unsigned long long flags);

@@ -9,7 +9,18 @@ typedef struct {
     unsigned x, y, z;
 } dim3;
 
-typedef enum { cudaSuccess, cudaErrorMemoryAllocation, cudaErrorIllegalAddress } cudaError_t;
+#define CUDART_VERSION 13000
+
+typedef enum {
+    cudaSuccess,
+    cudaErrorMemoryAllocation,
+    cudaErrorIllegalAddress,
+    cudaErrorNotSupported,
+    cudaErrorInsufficientDriver,
+    cudaErrorDevicesUnavailable
+} cudaError_t;
+enum { cudaDevAttrComputeMode = 20 };
+enum { cudaComputeModeDefault, cudaComputeModeProhibited = 2, cudaComputeModeExclusiveProcess };
 typedef enum { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost } cudaMemcpyKind;
 enum { cudaDevAttrComputeCapabilityMajor, cudaStreamNonBlocking, cudaStreamCaptureModeThreadLocal };
 enum { cudaMemPoolAttrReleaseThreshold, cudaHostAllocMapped };
@@ -21,6 +32,7 @@ const char *cudaGetErrorString(cudaError_t status);
 cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaDeviceGetAttribute(int *value, int attribute, int device);
 cudaError_t cudaSetDevice(int device);
+cudaError_t cudaDeviceReset(void);
 
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int device);
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, int attribute, void *value);

@@ -17,5 +17,16 @@ void enqueue(cudaStream_t stream, void (*run)(const void *context), const void *
 bool fits_device(size_t size);
 enum { FRESH_BYTE = 0xFF };
 
+// $EMULATED_GPU_REFUSES lists the functions that fail. NAME:N lets a process call that one N times first.
+bool is_refused(const char *function, int calls_so_far);
+#define RETURN_IF_REFUSED(status)                         \
+    do {                                                  \
+        static int calls;                                 \
+        if (is_refused(__func__, calls++)) return status; \
+    } while (0)
+
+// A process has one from cudaSetDevice until cudaDeviceReset.
+bool has_context(void);
+
 // Adds a line to the file in $EMULATED_GPU_LOG.
 void note_call(const char *what, size_t size);

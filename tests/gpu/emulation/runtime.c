@@ -1,4 +1,4 @@
-// CUDA's runtime, for two GPUs. A stream runs nothing until the host waits for it, so a wait that is missing shows.
+// CUDA's runtime. A stream runs nothing until the host waits for it, so a wait that is missing shows.
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include "proto/settings/environment.h"
 #include "tests/gpu/emulation/emulation.h"
 
-enum { DEVICES = 2, ALIGNMENT = 256 };
+enum { ALIGNMENT = 256 };
 
 typedef struct {
     void (*run)(const void *context);
@@ -36,29 +36,11 @@ bool fits_device(size_t size) {
     return size <= (limit ? strtoull(limit, NULL, 10) : 1 << 30);
 }
 
-const char *cudaGetErrorString(cudaError_t status) {
-    return status == cudaErrorIllegalAddress ? "an illegal memory access was encountered" : "out of memory";
-}
-
-cudaError_t cudaGetDeviceCount(int *count) {
-    *count = DEVICES;
-    return cudaSuccess;
-}
-
-cudaError_t cudaDeviceGetAttribute(int *value, int attribute, int device) {
-    assert(attribute == cudaDevAttrComputeCapabilityMajor);
-    *value = 9;
-    return cudaSetDevice(device);
-}
-
-cudaError_t cudaSetDevice(int device) {
-    assert(device >= 0 && device < DEVICES);
-    return cudaSuccess;
-}
-
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int device) {
-    *pool = NULL;
-    return cudaSetDevice(device);
+    RETURN_IF_REFUSED(cudaErrorNotSupported);
+    static char only_pool;
+    *pool = &only_pool;
+    return cudaSuccess;
 }
 
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, int attribute, void *value) {
@@ -76,6 +58,7 @@ void enqueue(cudaStream_t stream, void (*run)(const void *context), const void *
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
+    assert(has_context());
     *stream = must_alloc(sizeof **stream);
     return cudaSuccess;
 }
@@ -115,6 +98,7 @@ cudaError_t cudaHostAlloc(void **address, size_t size, unsigned flags) {
 
 cudaError_t cudaMallocAsync(void **address, size_t size, cudaStream_t stream) {
     assert(!stream->capture);
+    RETURN_IF_REFUSED(cudaErrorNotSupported);
     return fits_device(size) ? cudaMalloc(address, size) : cudaErrorMemoryAllocation;
 }
 

@@ -1,7 +1,10 @@
 # The CUDA backend, a module that workers load when they are given a GPU. The Makefile includes this.
 
 NVCC ?= $(shell command -v nvcc)
-CUDA_HOME ?= $(abspath $(dir $(realpath $(shell command -v $(firstword $(NVCC)))))..)
+NVCC_PREFIX = $(abspath $(dir $(realpath $(shell command -v $(firstword $(NVCC)))))..)
+# conda keeps the headers and the driver's stub under targets/ alone.
+CUDA_HOME ?= $(patsubst %/include/cuda.h,%,$(firstword \
+	$(wildcard $(NVCC_PREFIX)/include/cuda.h $(NVCC_PREFIX)/targets/*/include/cuda.h) $(NVCC_PREFIX)))
 # Machine code for these, and PTX of the last for later cards.
 CUDA_ARCHITECTURES ?= 80 90
 

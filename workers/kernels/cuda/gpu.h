@@ -16,6 +16,7 @@
 #define SLAB_VALUES (64 << 20)
 #endif
 
+typedef struct Pool Pool;
 typedef struct Queue Queue;
 
 // The buffers of a cuBLAS call. They are reused so that their addresses, which a captured graph holds, stay the same.
@@ -35,7 +36,7 @@ typedef struct {
     void *blas_workspace;
     Faults *faults;
     Queue *queue;
-    size_t granularity; // the unit of memory that processes can share
+    Pool *pool;
     TensorMemory *scratch[SCRATCH_COUNT];
     TensorMemory *weights, *released; // linked lists
     size_t released_bytes;
@@ -47,6 +48,7 @@ typedef struct {
 bool runtime_succeeds(cudaError_t status, const char *call);
 bool blas_succeeds(cublasStatus_t status, const char *call);
 bool driver_succeeds(int status, const char *call);
+const char *driver_reason(int status);
 _Noreturn void gpu_fatal(const char *call, const char *reason);
 #define CUDA(function, ...) runtime_succeeds(function(__VA_ARGS__), #function)
 #define BLAS(function, ...) blas_succeeds(function(__VA_ARGS__), #function)
@@ -67,6 +69,7 @@ bool gpu_lend(Ops *ops, Tensor tensor, const char *ticket, const void *lender);
 TensorMemory *gpu_borrow(Ops *ops, const char *ticket, size_t size);
 void gpu_recall(Ops *ops, const void *lender);
 void gpu_trim(Ops *ops);
+void gpu_evict_weights(Ops *ops);
 void gpu_free_released(Gpu *gpu); // only once everything queued has been launched
 void gpu_free_weights(Gpu *gpu);
 

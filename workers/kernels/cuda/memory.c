@@ -1,22 +1,24 @@
 // Tensors on the device.
 //
-// Working memory comes from CUDA's stream-ordered pool. Released memory goes back there once the queued work has been
+// Working memory comes from the pool. Released memory goes back there once the queued work has been
 // launched.
 //
 // A weight is uploaded when it is first used. A weight of at least the allocation granularity (2 MB) is named by a hash
 // of its bytes, so that the daemon's workers on one GPU map one copy, which lasts while any of them does. Tensors of
-// that size also go from worker to worker without leaving the device.
+// that size also go from worker to worker without leaving the device. Where the driver refuses to share
+// memory, each worker has a private copy, and tensors go through the host.
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "workers/kernels/cuda/ipc.h"
+#include "workers/kernels/cuda/pool.h"
 #include "workers/kernels/cuda/vmm.h"
 
 enum { MAX_RELEASED_BYTES = 256 << 20 };
 
 struct TensorMemory {
-    char *address;
+    Block block;        // has no address while a weight is not on the device
     const void *mapped; // a weight's mapping on the host
     size_t size;
     bool is_shared;
@@ -24,37 +26,35 @@ struct TensorMemory {
 };
 
 static void trim_pool(Gpu *gpu) {
-    cudaMemPool_t pool;
     queue_drain(gpu);
-    MUST(CUDA(cudaDeviceGetDefaultMemPool, &pool, gpu->device));
-    MUST(CUDA(cudaMemPoolTrimTo, pool, 0));
+    pool_trim(gpu->pool);
 }
 
-static char *from_pool(Gpu *gpu, size_t size) {
-    void *address;
-    if (CUDA(cudaMallocAsync, &address, size, gpu->stream)) return address;
+static Block from_pool(Gpu *gpu, size_t size) {
+    Block block = pool_allocate(gpu->pool, size);
+    if (block.address) return block;
     trim_pool(gpu);
-    if (CUDA(cudaMallocAsync, &address, size, gpu->stream)) return address;
+    block = pool_allocate(gpu->pool, size);
+    if (!block.address) gpu_out_of_memory(&gpu->ops.error, gpu->device, size);
+    return block;
+}
+
+// Maps the handle's memory, after allocating it if the handle has none yet. A refusal returns NULL and sets no error.
+static char *from_handle(Gpu *gpu, IpcHandle *handle, size_t size) {
+    for (int try = 0; try < 2; try++) {
+        if (try > 0) trim_pool(gpu);
+        char *address = handle->memory < 0 ? vmm_create(gpu->device, size, &handle->memory)
+                                           : vmm_map(gpu->device, size, handle->memory);
+        if (address || vmm_refusal()) return address;
+    }
     gpu_out_of_memory(&gpu->ops.error, gpu->device, size);
     return NULL;
 }
 
-// Maps the handle's memory, after allocating it if the handle has none yet.
-static char *from_handle(Gpu *gpu, IpcHandle *handle, size_t size) {
-    if (handle->memory < 0) {
-        char *address = vmm_create(gpu, size, &handle->memory);
-        if (address) return address;
-        trim_pool(gpu);
-    }
-    char *address = handle->memory < 0 ? vmm_create(gpu, size, &handle->memory) : vmm_map(gpu, size, handle->memory);
-    if (!address) gpu_out_of_memory(&gpu->ops.error, gpu->device, size);
-    return address;
-}
-
-static TensorMemory *new_memory(char *address, size_t size, bool is_shared) {
-    if (!address) return NULL;
+static TensorMemory *new_memory(Block block, size_t size, bool is_shared) {
+    if (!block.address) return NULL;
     TensorMemory *memory = must_alloc(sizeof *memory);
-    *memory = (TensorMemory){address, .size = size, .is_shared = is_shared};
+    *memory = (TensorMemory){block, .size = size, .is_shared = is_shared};
     return memory;
 }
 
@@ -69,15 +69,21 @@ void gpu_release(Ops *ops, TensorMemory *memory) {
     if ((gpu->released_bytes += memory->size) > MAX_RELEASED_BYTES) queue_launch(gpu);
 }
 
+static void free_block(Gpu *gpu, TensorMemory *memory) {
+    if (memory->is_shared) {
+        MUST(CUDA(cudaStreamSynchronize, gpu->stream));
+        vmm_unmap(memory->block.address, memory->size);
+    } else if (memory->block.address) {
+        pool_free(gpu->pool, memory->block);
+    }
+    memory->block = (Block){0};
+    memory->is_shared = false;
+}
+
 static void free_all(Gpu *gpu, TensorMemory **list) {
     for (TensorMemory *memory; (memory = *list); free(memory)) {
         *list = memory->next;
-        if (memory->is_shared) {
-            MUST(CUDA(cudaStreamSynchronize, gpu->stream));
-            vmm_unmap(gpu, memory->address, memory->size);
-        } else if (memory->address) {
-            MUST(CUDA(cudaFreeAsync, memory->address, gpu->stream));
-        }
+        free_block(gpu, memory);
     }
 }
 
@@ -86,9 +92,16 @@ void gpu_free_released(Gpu *gpu) {
     gpu->released_bytes = 0;
 }
 
-void gpu_free_weights(Gpu *gpu) {
+void gpu_evict_weights(Ops *ops) {
+    Gpu *gpu = (Gpu *)ops;
     queue_drain(gpu);
     ipc_unexport_all(gpu);
+    for (TensorMemory *weight = gpu->weights; weight; weight = weight->next) free_block(gpu, weight);
+    pool_trim(gpu->pool);
+}
+
+void gpu_free_weights(Gpu *gpu) {
+    gpu_evict_weights(&gpu->ops);
     free_all(gpu, &gpu->weights);
 }
 
@@ -109,7 +122,7 @@ View gpu_scratch(Gpu *gpu, Scratch scratch, DType type, int rows, int cols) {
         if (*memory) gpu_release(&gpu->ops, *memory);
         *memory = gpu_allocate(&gpu->ops, rows * stride);
     }
-    return (View){*memory ? (*memory)->address : NULL, stride, rows, cols, type};
+    return (View){*memory ? (*memory)->block.address : NULL, stride, rows, cols, type};
 }
 
 TensorMemory *gpu_adopt(Ops *ops, const void *mapped, size_t size) {
@@ -124,39 +137,41 @@ static void fill_fresh(const Gpu *gpu, char *address, const void *values, size_t
     MUST(CUDA(cudaMemcpyAsync, address, values, size, cudaMemcpyHostToDevice, gpu->stream));
 }
 
-// Returns false if another process holds the weight's name and does not serve it.
-static bool share_weight(Gpu *gpu, TensorMemory *weight) {
+// Does nothing if the driver refuses, or if another process holds the weight's name and does not serve it.
+static void share_weight(Gpu *gpu, TensorMemory *weight) {
     XXH128_hash_t hash = XXH3_128bits(weight->mapped, weight->size);
     OWNED_TEXT char *name =
         must_format("%d-%zx-%016jx%016jx", gpu->device, weight->size, (uintmax_t)hash.high64, (uintmax_t)hash.low64);
     IpcHandle handle = NO_IPC_HANDLE;
     for (int try = 0; try < 3 && handle.socket < 0; try++) // the holder may exit at any moment
         if ((handle.socket = ipc_claim(name)) < 0) ipc_import(name, &handle);
-    if (handle.socket < 0) return false;
+    if (handle.socket < 0) return;
     bool is_new = handle.memory < 0;
-    weight->address = from_handle(gpu, &handle, weight->size);
-    weight->is_shared = weight->address != NULL;
-    if (weight->address && is_new) {
-        fill_fresh(gpu, weight->address, weight->mapped, weight->size);
+    char *address = from_handle(gpu, &handle, weight->size);
+    if (!address) {
+        ipc_close(handle);
+        return;
+    }
+    weight->block.address = address;
+    weight->is_shared = true;
+    if (is_new) {
+        fill_fresh(gpu, address, weight->mapped, weight->size);
         MUST(CUDA(cudaStreamSynchronize, gpu->stream));
     }
-    if (weight->address)
-        ipc_export(handle, gpu, false);
-    else
-        ipc_close(handle);
-    return true;
+    ipc_export(handle, gpu, false);
 }
 
 static void upload_weight(Gpu *gpu, TensorMemory *weight) {
-    if (weight->size >= gpu->granularity && share_weight(gpu, weight)) return;
-    weight->address = from_pool(gpu, weight->size);
-    if (weight->address) fill_fresh(gpu, weight->address, weight->mapped, weight->size);
+    if (vmm_can_share(weight->size)) share_weight(gpu, weight);
+    if (weight->is_shared || ops_failed(&gpu->ops)) return;
+    weight->block = from_pool(gpu, weight->size);
+    if (weight->block.address) fill_fresh(gpu, weight->block.address, weight->mapped, weight->size);
 }
 
 static char *address_of(Gpu *gpu, TensorMemory *memory, size_t offset) {
     if (!memory) return NULL;
-    if (!memory->address && gpu_should_continue(gpu)) upload_weight(gpu, memory);
-    return memory->address ? memory->address + offset : NULL;
+    if (!memory->block.address && gpu_should_continue(gpu)) upload_weight(gpu, memory);
+    return memory->block.address ? memory->block.address + offset : NULL;
 }
 
 View view_of(Gpu *gpu, Tensor tensor) {
@@ -212,16 +227,16 @@ void gpu_download(Ops *ops, Tensor tensor, void *values) {
 bool gpu_lend(Ops *ops, Tensor tensor, const char *ticket, const void *lender) {
     Gpu *gpu = (Gpu *)ops;
     size_t row_size = tensor.cols * dtype_size(tensor.type), size = tensor.rows * row_size;
-    if (size < gpu->granularity) return false;
+    if (!vmm_can_share(size)) return false;
     IpcHandle handle = {ipc_claim(ticket), -1};
-    char *address = handle.socket < 0 ? NULL : vmm_create(gpu, size, &handle.memory);
+    char *address = handle.socket < 0 ? NULL : vmm_create(gpu->device, size, &handle.memory);
     if (!address) {
         ipc_close(handle);
         return false;
     }
     gpu_duplicate(gpu, (View){address, row_size, tensor.rows, tensor.cols, tensor.type}, view_of(gpu, tensor));
     queue_drain(gpu);
-    vmm_unmap(gpu, address, size);
+    vmm_unmap(address, size);
     ipc_export(handle, lender, true);
     return true;
 }
@@ -231,7 +246,7 @@ TensorMemory *gpu_borrow(Ops *ops, const char *ticket, size_t size) {
     if (!ipc_import(ticket, &handle)) return NULL;
     char *address = from_handle((Gpu *)ops, &handle, size);
     ipc_close(handle);
-    return new_memory(address, size, true);
+    return new_memory((Block){.address = address}, size, true);
 }
 
 void gpu_recall(Ops *ops, const void *lender) {

@@ -1,29 +1,13 @@
 // The module's entry points: checking a device, and opening and closing the backend on it.
 #include <stdlib.h>
 
-#include "proto/util/units.h"
-#include "workers/kernels/cuda/vmm.h"
-
-enum { MIN_CAPABILITY = 8 }; // Ampere, the first with bf16
-
-// This creates no context, which would make an idle worker hold device memory.
-static bool check_device(int device, Error *error) {
-    int count, capability;
-    cudaError_t status = cudaGetDeviceCount(&count);
-    if (status != cudaSuccess) return refuse(error, "CUDA says \"%s\"", cudaGetErrorString(status));
-    if (device >= count) return refuse(error, "this machine has %d GPU%s, counted from 0", count, plural(count));
-    MUST(CUDA(cudaDeviceGetAttribute, &capability, cudaDevAttrComputeCapabilityMajor, device));
-    return capability >= MIN_CAPABILITY ||
-           refuse(error, "its compute capability is %d, and %d (Ampere) is the least", capability, MIN_CAPABILITY);
-}
+#include "workers/kernels/cuda/device.h"
+#include "workers/kernels/cuda/pool.h"
 
 static bool set_up(Gpu *gpu) {
-    cudaMemPool_t pool;
-    uint64_t kept = UINT64_MAX; // the pool keeps all freed memory until gpu_trim
-    return CUDA(cudaSetDevice, gpu->device) && CUDA(cudaStreamCreateWithFlags, &gpu->stream, cudaStreamNonBlocking) &&
-           CUDA(cudaDeviceGetDefaultMemPool, &pool, gpu->device) &&
-           CUDA(cudaMemPoolSetAttribute, pool, cudaMemPoolAttrReleaseThreshold, &kept) &&
-           CUDA(cudaHostAlloc, (void **)&gpu->faults, sizeof *gpu->faults, cudaHostAllocMapped) &&
+    if (!CUDA(cudaStreamCreateWithFlags, &gpu->stream, cudaStreamNonBlocking)) return false;
+    gpu->pool = pool_open(gpu->device, gpu->stream);
+    return CUDA(cudaHostAlloc, (void **)&gpu->faults, sizeof *gpu->faults, cudaHostAllocMapped) &&
            BLAS(cublasLtCreate, &gpu->blas) && CUDA(cudaMalloc, &gpu->blas_workspace, BLAS_WORKSPACE_BYTES) &&
            queue_open(gpu);
 }
@@ -33,11 +17,14 @@ static void tear_down(Gpu *gpu) {
     if (gpu->blas_workspace) MUST(CUDA(cudaFree, gpu->blas_workspace));
     if (gpu->blas) MUST(BLAS(cublasLtDestroy, gpu->blas));
     if (gpu->faults) MUST(CUDA(cudaFreeHost, gpu->faults));
+    pool_close(gpu->pool);
     if (gpu->stream) MUST(CUDA(cudaStreamDestroy, gpu->stream));
     free(gpu);
+    context_release();
 }
 
 static Ops *open_on(int device, Error *error) {
+    if (!context_acquire(device, error)) return NULL;
     Gpu *gpu = must_alloc(sizeof *gpu);
     *gpu = (Gpu){.ops.backend = &GPU_BACKEND, .device = device};
     if (!set_up(gpu)) {
@@ -46,7 +33,6 @@ static Ops *open_on(int device, Error *error) {
         return NULL;
     }
     *gpu->faults = (Faults){0};
-    gpu->granularity = vmm_granularity(device);
     return &gpu->ops;
 }
 
@@ -56,4 +42,4 @@ void gpu_close(Ops *ops) {
     tear_down((Gpu *)ops);
 }
 
-const GpuModule GPU_MODULE = {LATENT_VERSION, check_device, open_on};
+const GpuModule GPU_MODULE = {LATENT_VERSION, device_check, device_info, open_on};

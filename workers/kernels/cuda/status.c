@@ -24,10 +24,14 @@ bool blas_succeeds(cublasStatus_t status, const char *call) {
     return status == CUBLAS_STATUS_SUCCESS;
 }
 
+const char *driver_reason(int status) {
+    const char *reason;
+    return cuGetErrorString(status, &reason) == CUDA_SUCCESS ? reason : "an unknown error";
+}
+
 bool driver_succeeds(int status, const char *call) {
     if (status == CUDA_SUCCESS || status == CUDA_ERROR_OUT_OF_MEMORY) return status == CUDA_SUCCESS;
-    const char *reason;
-    gpu_fatal(call, cuGetErrorString(status, &reason) == CUDA_SUCCESS ? reason : "an unknown error");
+    gpu_fatal(call, driver_reason(status));
 }
 
 bool gpu_out_of_memory(Error *error, int device, size_t wanted) {

@@ -28,7 +28,8 @@ typedef struct {
 typedef struct {
     void (*close)(Ops *ops);
     void (*trim)(Ops *ops);
-    void (*wait)(Ops *ops); // optional: blocks until the work so far is done, and its failures are known
+    void (*evict_weights)(Ops *ops); // optional
+    void (*wait)(Ops *ops);          // optional: blocks until the work so far is done, and its failures are known
     double (*peak_gflops)(Ops *ops, bool int8, double seconds);         // optional
     double (*peak_bandwidth)(Ops *ops, const void *bytes, size_t size); // optional
 
@@ -94,5 +95,6 @@ extern const HostModule HOST_MODULE;
 typedef struct {
     const char *release; // must be the worker's, whose structures and functions the module uses
     bool (*check_device)(int device, Error *error);
+    GpuInfo (*info)(void);
     Ops *(*open)(int device, Error *error);
 } GpuModule;

@@ -19,6 +19,10 @@ void ops_trim(Ops *ops) {
     ops->backend->trim(ops);
 }
 
+void ops_evict_weights(Ops *ops) {
+    if (ops->backend->evict_weights) ops->backend->evict_weights(ops);
+}
+
 bool ops_failed(const Ops *ops) {
     return ops->error.kind != ERROR_NONE;
 }

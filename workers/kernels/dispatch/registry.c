@@ -39,6 +39,10 @@ bool ops_select_device(int device, Error *error) {
     return true;
 }
 
+GpuInfo ops_gpu_info(void) {
+    return gpu_module ? gpu_module->info() : (GpuInfo){0};
+}
+
 const char *ops_kernel_set(int index) {
     return HOST_MODULE.kernel_set(index);
 }

@@ -126,6 +126,7 @@ static void wait(Ops *ops) {
 const Backend GPU_BACKEND = {
     .close = gpu_close,
     .trim = gpu_trim,
+    .evict_weights = gpu_evict_weights,
     .wait = wait,
     .allocate = gpu_allocate,
     .release = gpu_release,
