@@ -179,6 +179,8 @@ static bool attach(Run *run, Message *request, bool is_first, Error *error) {
     run->unsaved = counts_total(counts) - json_int(counts, "done", 0) + json_int(counts, "uncollected", 0);
     if (is_first && !json_flag(accepted->header, "new") && !run->options[OPTION_QUIET])
         show_notice(run, "going on where this command was interrupted; --fresh starts anew");
+    const char *notice = json_text(accepted->header, "notice", NULL);
+    if (is_first && notice && !run->options[OPTION_QUIET]) show_notice(run, notice);
     if (is_first && !run->options[OPTION_QUIET] && !(run->outcome && run->results.is_text))
         run->estimate = estimate_notice(accepted->header);
     return run->unsaved > 0 || fault(error, "someone else collected the job");

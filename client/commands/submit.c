@@ -46,6 +46,8 @@ static bool send_request(JobSpec *spec, Connection *connection, BatchFile *file,
     OWNED_MESSAGE Message *answer =
         has_rows ? batch_submit(spec, connection, file, error) : submit_job(spec, connection, error);
     if (!answer) return false;
+    const char *notice = json_text(answer->header, "notice", NULL);
+    if (notice && !options[OPTION_QUIET]) log_line("%s", notice);
     if (options[OPTION_DRY_RUN]) return estimate_print_dry_run(answer->header, error);
     OWNED_TEXT char *id = value_text(json_get(answer->header, "id")),
                     *seed = value_text(json_get(answer->header, "seed"));

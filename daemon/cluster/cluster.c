@@ -53,7 +53,7 @@ const char *node_missing_file(const Node *node, const char *model) {
 
 Node *cluster_add(Cluster *cluster, const char *name) {
     Node *node = must_alloc(sizeof *node);
-    *node = (Node){.cluster = cluster, .name = must_copy(name), .threads = 1};
+    *node = (Node){.cluster = cluster, .name = must_copy(name), .threads = 1, .gpu_weights = cJSON_CreateObject()};
     TAILQ_INIT(&node->workers);
     TAILQ_INIT(&node->allocations);
     TAILQ_INIT(&node->holdings);
@@ -99,6 +99,7 @@ static void free_node(Node *node) {
     node->cluster->node_count--;
     holdings_clear(&node->holdings);
     cJSON_Delete(node->report);
+    cJSON_Delete(node->gpu_weights);
     free(node->identity.instance);
     free(node->identity.release);
     free(node->identity.key_name);
@@ -141,7 +142,7 @@ static Worker *find_or_add_worker(Node *node, int slot, int role) {
     return worker;
 }
 
-// Returns true if the worker has begun to take work.
+// Returns true if the worker has begun to take work, or the limit of its GPU has changed.
 static bool update_worker(Node *node, const cJSON *entry) {
     int role = role_named(json_text(entry, "role", ""), &(Error){0});
     if (role < 0) return false; // a later release may have more roles
@@ -152,6 +153,8 @@ static bool update_worker(Node *node, const cJSON *entry) {
     worker->pid = pid;
     worker->is_listed = true;
     worker->takes_work = json_text_is(entry, "state", "up");
+    const cJSON *gpu = json_get(entry, "gpu");
+    double gpu_memory = worker->info.gpu.memory;
     worker->info = (WorkerInfo){.state = json_text(entry, "state", ""),
                                 .device = json_text(entry, "device", "cpu"),
                                 .address = json_text(entry, "address", ""),
@@ -160,25 +163,26 @@ static bool update_worker(Node *node, const cJSON *entry) {
                                 .load = json_number(entry, "load", 0),
                                 .memory = json_number(entry, "memory", 0),
                                 .restarts = json_number(entry, "restarts", 0),
+                                .gpu = {gpu != NULL, json_number(gpu, "memory", 0), json_flag(gpu, "private_copies")},
                                 .models = json_get(entry, "models")};
-    return worker->takes_work && !took_work;
+    return (worker->takes_work && !took_work) || worker->info.gpu.memory != gpu_memory;
 }
 
-// Returns true if any worker has begun to take work.
+// Returns true if update_worker does for any.
 static bool update_workers(Node *node, const cJSON *entries) {
     Worker *worker;
     TAILQ_FOREACH (worker, &node->workers, in_list) worker->is_listed = false;
-    bool any_new = false;
+    bool any_change = false;
     int count = 0;
     const cJSON *entry;
     cJSON_ArrayForEach (entry, entries)
-        if (count++ < MAX_NODE_WORKERS && update_worker(node, entry)) any_new = true;
+        if (count++ < MAX_NODE_WORKERS && update_worker(node, entry)) any_change = true;
     worker = TAILQ_FIRST(&node->workers);
     for (Worker *next; worker; worker = next) {
         next = TAILQ_NEXT(worker, in_list);
         if (!worker->is_listed) remove_worker(worker);
     }
-    return any_new;
+    return any_change;
 }
 
 // Most `machine` messages only bring new load figures, which are not worth waking the scheduler for.
@@ -191,9 +195,9 @@ static void handle_machine(Node *node, const cJSON *header) {
     node->jobs_at_once = json_int(header, "jobs_at_once", 0);
     node->memory = json_number(header, "memory", INFINITY);
     node->is_leaving = json_flag(header, "leaving");
-    bool has_new_worker = update_workers(node, json_get(node->report, "workers"));
+    bool have_workers_changed = update_workers(node, json_get(node->report, "workers"));
     cJSON_Delete(before.report);
-    if (has_new_worker || node->jobs_at_once != before.jobs_at_once || node->memory != before.memory)
+    if (have_workers_changed || node->jobs_at_once != before.jobs_at_once || node->memory != before.memory)
         node->cluster->events.changed(node->cluster->events.context);
 }
 

@@ -12,6 +12,12 @@
 typedef struct Cluster Cluster;
 typedef struct Node Node;
 
+typedef struct {
+    bool is_known;           // false for a worker on the CPU
+    double memory;           // the bytes that the node's jobs may take of it
+    bool has_private_copies; // its workers cannot share memory, so each holds its own copy of the weights
+} WorkerGpu;
+
 // A worker's entry in its node's latest `machine` message. The pointers lead into that message.
 typedef struct {
     const char *state;
@@ -20,6 +26,7 @@ typedef struct {
     const char *key;     // the public key of its TCP listener, for those of other machines
     int port;
     double load, memory, restarts;
+    WorkerGpu gpu;
     const cJSON *models; // the paths of the models that it has loaded
 } WorkerInfo;
 
@@ -41,7 +48,7 @@ typedef struct Worker {
 typedef struct Allocation {
     Node *node; // NULL once the node has gone
     struct Attempt *attempt;
-    double weights;    // bytes of weights that the attempt's roles read on the node
+    double weights;    // bytes of weights that the attempt's roles read on the node's CPU
     double memory;     // their working memory, in bytes
     int concurrency;   // how many such jobs are worth running on the node at once, this one included
     bool lacks_memory; // the attempt cannot start because this node is full; the scheduler sets it
@@ -76,6 +83,7 @@ struct Node {
     int allocation_count;
     bool lends_worker;  // as an extra worker of some attempt; the scheduler sets this and the next
     double lent_memory; // what that worker needs, in bytes
+    cJSON *gpu_weights; // by device, the copies of weights that may be on it; the scheduler keeps this
     Holdings holdings;
     TAILQ_HEAD(, MissingFile) missing_files; // of models on the local node
     TAILQ_ENTRY(Node) in_list;

@@ -15,6 +15,7 @@ static cJSON *describe_worker(const Worker *worker) {
     json_set(entry, "pid", worker->pid ? cJSON_CreateNumber(worker->pid) : cJSON_CreateNull());
     json_set_text(entry, "state", worker_state(worker));
     json_set_text(entry, "device", worker->info.device);
+    if (worker->info.gpu.is_known) json_set_number(entry, "gpu_memory", worker->info.gpu.memory);
     json_set_number(entry, "jobs", worker->attempts);
     json_set_number(entry, "load", worker->info.load);
     json_set_number(entry, "memory", worker->info.memory);

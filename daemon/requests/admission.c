@@ -1,7 +1,6 @@
 #include "daemon/requests/admission.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,28 +8,13 @@
 #include "daemon/scheduler/plan.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
-#include "proto/job/precision.h"
 #include "proto/job/sweep.h"
 #include "proto/util/text.h"
-#include "proto/util/units.h"
 
 enum { MAX_NAME_BYTES = 256, HASH_BYTES = 1 << 20 };
 
-static const char *precision_of_preset(const cJSON *description, const cJSON *job) {
-    const cJSON *task = job_find_task(description, json_text(job, "task", NULL), &(Error){0});
-    return json_text(job_preset(task, job), "precision", "bf16");
-}
-
 static bool is_automatic(const Message *request, const char *setting) {
     return name_matches(json_text(request->header, setting, "auto"), "auto");
-}
-
-static const char *resolve_precision(const char *asked, const cJSON *description, const cJSON *job, Error *error) {
-    if (name_matches(asked, "auto")) asked = precision_of_preset(description, job);
-    Precision precision = precision_named(asked);
-    if (precision != PRECISION_COUNT) return precision_name(precision);
-    refuse(error, "precision must be auto, f32, bf16, int8 or int4, not \"%.60s\"", asked);
-    return NULL;
 }
 
 // A job's kernel set is decided when it is placed. Until then `auto` stands for this machine's best, if it has workers.
@@ -41,7 +25,8 @@ static const char *resolve_kernels(const char *asked, const Capacity *capacity, 
         if (name_matches(asked, set->valuestring)) return set->valuestring;
     OWNED_TEXT char *names = json_join(capacity->kernel_sets);
     refuse(error, "kernels must be auto or a set that %s can run (%s), not \"%.60s\"",
-           capacity->is_cluster ? "a joined machine" : "this machine", *names ? names : "none yet", asked);
+           cluster_is_open(capacity->cluster) ? "a joined machine" : "this machine", *names ? names : "none yet",
+           asked);
     return NULL;
 }
 
@@ -63,22 +48,6 @@ static bool check_files(const cJSON *files, const cJSON *task, const cJSON *job,
     return true;
 }
 
-// `weight_bytes` lists the most exact precision first, so the error suggests the best one that fits.
-static bool check_weights(const Admission *admission, const cJSON *task, const char *precision, Error *error) {
-    const cJSON *sizes = json_get(task, "weight_bytes"), *fitting;
-    double bytes = json_number(sizes, precision, 0);
-    if (bytes <= admission->memory) return true;
-    cJSON_ArrayForEach (fitting, sizes)
-        if (fitting->valuedouble <= admission->memory) break;
-    OWNED_TEXT char *needed = size_text(bytes), *limit = size_text(admission->memory);
-    OWNED_TEXT char *smaller = fitting ? size_text(fitting->valuedouble) : NULL;
-    OWNED_TEXT char *remedy = fitting ? must_format("--precision %s needs %s and would fit", fitting->string, smaller)
-                                      : must_copy("no precision would fit; raise `memory` in latentd's config file to "
-                                                  "have them read from the disk as they are used, which is slower");
-    return refuse(error, "%s needs %s of memory for this model's weights at %s, and the limit is %s; %s", task->string,
-                  needed, precision, limit, remedy);
-}
-
 // `given` is a row of the request's blob, or else its header.
 static cJSON *check_row(Admission *admission, int number, const cJSON *given, Error *error) {
     const NamedModel *model = named_models_find(admission->models, json_text(given, "model", NULL));
@@ -88,10 +57,13 @@ static cJSON *check_row(Admission *admission, int number, const cJSON *given, Er
     const cJSON *task = job ? job_find_task(description, json_text(job, "task", NULL), error) : NULL;
     if (!task || !check_files(json_get(given, "files"), task, job, error)) return NULL;
     const char *asked = json_text(given, "precision", json_text(admission->request->header, "precision", "auto"));
-    const char *precision = resolve_precision(asked, description, job, error);
-    if (!precision || !check_weights(admission, task, precision, error)) return NULL;
+    const char *precision = precision_resolve(asked, task, job, &admission->limits, error);
+    if (!precision || !precision_check(precision, task, &admission->limits, error)) return NULL;
     if (number == admission->rows_read) { // a row with many samples is read several times
         admission->rows_read++;
+        if (!admission->lowered_to && name_matches(asked, "auto") &&
+            !name_matches(precision, precision_by_default(task, job)))
+            admission->lowered_to = precision;
         estimate_add(&admission->estimate, task, job, precision, name_matches(asked, "auto"),
                      admission->submission.sample_count);
     }
@@ -236,9 +208,11 @@ static bool check_sweep(Admission *admission, Error *error) {
 
 bool admission_begin(Admission *admission, const Message *request, const NamedModels *models, const Capacity *capacity,
                      int64_t owner, Error *error) {
-    // In a cluster, a job is not refused for its size: it waits for a machine that is large enough.
-    *admission =
-        (Admission){.request = request, .models = models, .memory = capacity->is_cluster ? INFINITY : capacity->memory};
+    bool allows_gpus =
+        is_automatic(request, "kernels") || name_matches(json_text(request->header, "kernels", ""), GPU_KERNELS);
+    WeightLimits limits = {capacity->cluster, allows_gpus && json_lists(capacity->kernel_sets, GPU_KERNELS),
+                           capacity->memory};
+    *admission = (Admission){.request = request, .models = models, .limits = limits};
     const cJSON *header = request->header;
     const Blob *rows = message_blob(request, "rows");
     bool has_job = json_get(header, "job") != NULL;
@@ -257,7 +231,8 @@ bool admission_begin(Admission *admission, const Message *request, const NamedMo
     OWNED_JSON cJSON *first = first_row(request);
     const cJSON *job = json_get(first, "job");
     const cJSON *description = named_models_find(models, json_text(first, "model", NULL))->description;
-    admission->precision = resolve_precision(json_text(header, "precision", "auto"), description, job, error);
+    const cJSON *task = job_find_task(description, json_text(job, "task", NULL), &(Error){0});
+    admission->precision = precision_resolve(json_text(header, "precision", "auto"), task, job, &limits, error);
     const char *kernels = resolve_kernels(json_text(header, "kernels", "auto"), capacity, error);
     admission->kernels = must_copy(kernels ? kernels : "");
     admission->rows = digester_new();
@@ -305,6 +280,11 @@ bool admission_hash_rows(Admission *admission) {
 cJSON *admission_estimate(const Admission *admission, const Cluster *cluster, Speeds *speeds) {
     const char *kernels = is_automatic(admission->request, "kernels") ? NULL : admission->kernels;
     return estimate_describe(&admission->estimate, kernels, cluster, speeds);
+}
+
+char *admission_notice(const Admission *admission) {
+    if (!admission->lowered_to) return NULL;
+    return must_format("using --precision %s, to fit the GPU's memory", admission->lowered_to);
 }
 
 void admission_release(Admission *admission) {

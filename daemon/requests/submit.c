@@ -163,6 +163,8 @@ static void answer(SubmitOperation *submit, Error *error) {
         OWNED_JSON cJSON *estimate =
             admission_estimate(&submit->admission, requests->cluster, &requests->scheduler->speeds);
         json_set_copy(message->header, "estimate", estimate);
+        OWNED_TEXT char *notice = admission_notice(&submit->admission);
+        message_set_text(message, "notice", notice);
     }
     if (message && is_dry_run(submit))
         message_set_number(message, "jobs", (double)submission->row_count * submission->sample_count);
@@ -196,7 +198,7 @@ void begin_submission(Requests *requests, const Peer *client, Message **request,
     OWNED_JSON cJSON *kernel_sets = cluster_kernel_sets(requests->cluster);
     Capacity capacity = {kernel_sets,
                          cJSON_GetStringValue(cJSON_GetArrayItem(requests->cluster->supervisor->kernel_sets, 0)),
-                         requests->config->memory, cluster_is_open(requests->cluster)};
+                         requests->config->memory, requests->cluster};
     admission_begin(&submit->admission, submit->request, &submit->models, &capacity,
                     requests_owner_of(requests, client), error);
     operations_start(&requests->store->operations, &submit->operation);

@@ -3,7 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-// The prefix caches of a node take at most this share of its limit.
+#include "daemon/scheduler/gpu/reservations.h"
+
+// The prefix caches of a node, or of a GPU, take at most this share of its limit.
 #define MAX_CACHE_SHARE 0.125
 
 static bool holds_memory(const Allocation *allocation, const Allocation *candidate) {
@@ -41,7 +43,13 @@ Node *memory_find_full_node(const Attempt *attempt) {
     for (int i = 0; i < attempt->route.allocation_count; i++) {
         const Allocation *allocation = &attempt->route.allocations[i];
         Node *node = allocation->node;
+        if (allocation->weights + allocation->memory == 0) continue; // its roles there are all on GPUs
         if (memory_reserved(node) > 0 && reserved_with(node, allocation) > node->memory) return node;
+    }
+    for (int i = 0; i < attempt->route.assignment_count; i++) {
+        const Worker *worker = attempt->route.assignments[i].worker;
+        if (attempt->route.assignments[i].is_on_gpu && gpu_reserved(worker, attempt) > worker->info.gpu.memory)
+            return worker->node;
     }
     return NULL;
 }
@@ -50,15 +58,25 @@ static bool has_prefix_cache(const Worker *worker) {
     return worker->role == ROLE_TEXT;
 }
 
+static double spare_for_caches(double limit, double reserved) {
+    return isfinite(limit) ? fmax(0, fmin(MAX_CACHE_SHARE * limit, limit - reserved)) : INFINITY;
+}
+
 // A worker that is being restarted keeps its share. A node that states no limit leaves its workers at their default.
 void memory_update_cache_limits(const Node *node) {
     int cache_count = 0;
     Worker *worker;
-    TAILQ_FOREACH (worker, &node->workers, in_list)
-        if (has_prefix_cache(worker)) cache_count++;
-    if (cache_count == 0 || !isfinite(node->memory)) return;
-    double spare = fmin(MAX_CACHE_SHARE * node->memory, node->memory - memory_reserved(node) - node->lent_memory);
-    double bytes = floor(fmax(0, spare) / cache_count);
+    const Worker *on_gpu = NULL; // a role's workers all have one device
+    TAILQ_FOREACH (worker, &node->workers, in_list) {
+        cache_count += has_prefix_cache(worker);
+        if (has_prefix_cache(worker) && worker->info.gpu.is_known) on_gpu = worker;
+    }
+    if (cache_count == 0) return;
+    double spare = spare_for_caches(node->memory, memory_reserved(node) + node->lent_memory);
+    // A worker with a GPU also runs the jobs that ask for the CPU's kernels, so its cache must fit either memory.
+    if (on_gpu) spare = fmin(spare, spare_for_caches(on_gpu->info.gpu.memory, gpu_reserved(on_gpu, NULL)));
+    if (!isfinite(spare)) return;
+    double bytes = floor(spare / cache_count);
     TAILQ_FOREACH (worker, &node->workers, in_list) {
         bool is_serving = worker->takes_work || worker->attempts > 0;
         if (!has_prefix_cache(worker) || !is_serving || worker->cache_limit == bytes) continue;
@@ -66,5 +84,14 @@ void memory_update_cache_limits(const Node *node) {
         message_set_number(message, "bytes", bytes);
         worker_send(worker, message);
         worker->cache_limit = bytes;
+    }
+}
+
+void memory_make_room(const Attempt *attempt) {
+    const AttemptRoute *route = &attempt->route;
+    for (int i = 0; i < route->allocation_count; i++) memory_update_cache_limits(route->allocations[i].node);
+    for (int i = 0; i < route->assignment_count; i++) {
+        const Worker *worker = route->assignments[i].worker;
+        if (route->assignments[i].is_on_gpu) gpu_make_room(worker, MAX_CACHE_SHARE * worker->info.gpu.memory);
     }
 }

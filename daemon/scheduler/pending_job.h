@@ -2,13 +2,7 @@
 #pragma once
 
 #include "daemon/cluster/model_sync.h"
-
-// A set of roles, with bit N for ROLES[N].
-typedef unsigned RoleSet;
-
-static inline RoleSet role_bit(int role) {
-    return 1U << role;
-}
+#include "daemon/scheduler/footprint.h"
 
 // The pointers lead into the row.
 typedef struct {
@@ -20,15 +14,9 @@ typedef struct {
     ModelRevision model;
     const char *kernels;
     bool any_kernels; // the user left the kernel set to the daemon
-    RoleSet roles;
-    int concurrency;                   // how many such jobs are worth running on one node at once
-    double weight_bytes;               // what its roles read together
-    double role_bytes[ROLE_COUNT];     // what each role reads
-    double memory_request[ROLE_COUNT]; // each role's working memory, if an earlier attempt has found it out; or 0
+    int concurrency;  // how many such jobs are worth running on one node at once
+    Footprint footprint;
 } PendingJob;
 
 // Reads a row that daemon/store/jobs/queue.h gave.
 PendingJob pending_job_of(const cJSON *row);
-
-// Returns the bytes of weights that these of the job's roles read together.
-double pending_job_weights(const PendingJob *job, RoleSet roles);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/scheduler/attempt/attempt.h"
+#include "daemon/scheduler/gpu/demand.h"
 #include "proto/util/units.h"
 
 // After a restart or the loss of a node, a job that has begun waits this long for machines with its kernel set.
@@ -42,8 +43,23 @@ static Constraints constraints_of(const Cluster *cluster, const PendingJob *job)
     return (Constraints){job, keeps_kernels ? job->kernels : NULL, cluster_is_open(cluster)};
 }
 
-static double least_memory(const PendingJob *job, int role) {
-    return fmax(pending_job_weights(job, role_bit(role)), job->memory_request[role]);
+// The roles that would compute on the node's GPUs.
+static RoleSet roles_on_gpus(const Constraints *constraints, const Node *node) {
+    return !constraints->kernels || strcmp(constraints->kernels, GPU_KERNELS) == 0 ? gpu_roles(node) : 0;
+}
+
+static double least_host_memory(const PendingJob *job, int role) {
+    return fmax(footprint_weights(&job->footprint, role_bit(role)), job->footprint.working[role]);
+}
+
+// Whether the node could hold these roles of the job, if it had no other.
+static bool has_memory_for(const Constraints *constraints, const Node *node, RoleSet roles) {
+    const Footprint *footprint = &constraints->job->footprint;
+    RoleSet on_gpus = roles & roles_on_gpus(constraints, node), on_host = roles & ~on_gpus;
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if ((on_host & role_bit(role)) && footprint->working[role] > node->memory) return false;
+    return footprint_weights(footprint, on_host) <= node->memory &&
+           (!on_gpus || gpu_demand(node, footprint, on_gpus).share <= 1);
 }
 
 static bool is_same_kind(const PendingJob *job, const Allocation *allocation) {
@@ -91,7 +107,7 @@ static Filter first_failed_filter(const Constraints *constraints, const Node *no
     if (!node_worker(node, role)) return FILTER_ROLE;
     if (node_is_draining(node)) return FILTER_DRAINING;
     if (constraints->kernels && !json_lists(node->kernel_sets, constraints->kernels)) return FILTER_KERNELS;
-    if (constraints->is_cluster && least_memory(job, role) > node->memory) return FILTER_MEMORY;
+    if (constraints->is_cluster && !has_memory_for(constraints, node, role_bit(role))) return FILTER_MEMORY;
     if (!holds_model(node, job) || node_missing_file(node, job->model.path)) return FILTER_MODEL;
     return has_room(job, node) ? FILTERS_PASSED : FILTER_ROOM;
 }
@@ -100,7 +116,8 @@ static Filter first_failed_filter(const Constraints *constraints, const Node *no
 static RoleSet roles_reaching(const Constraints *constraints, const Node *node, Filter filter) {
     RoleSet roles = 0;
     for (int role = 0; role < ROLE_COUNT; role++)
-        if ((constraints->job->roles & role_bit(role)) && first_failed_filter(constraints, node, role) >= filter)
+        if ((constraints->job->footprint.roles & role_bit(role)) &&
+            first_failed_filter(constraints, node, role) >= filter)
             roles |= role_bit(role);
     return roles;
 }
@@ -122,7 +139,7 @@ static Bottleneck find_bottleneck(const Cluster *cluster, const Constraints *con
     const PendingJob *job = constraints->job;
     Bottleneck worst = {.filter = FILTERS_PASSED};
     for (int role = 0; role < ROLE_COUNT; role++) {
-        if (!(job->roles & role_bit(role))) continue;
+        if (!(job->footprint.roles & role_bit(role))) continue;
         Bottleneck best = {FILTER_ROLE, role, cluster_local_node(cluster)};
         for (const Node *node = best.node; node && best.filter < FILTERS_PASSED; node = TAILQ_NEXT(node, in_list)) {
             Filter filter = first_failed_filter(constraints, node, role);
@@ -132,6 +149,18 @@ static Bottleneck find_bottleneck(const Cluster *cluster, const Constraints *con
         if (best.filter < worst.filter) worst = best;
     }
     return worst;
+}
+
+static void explain_memory(const Constraints *constraints, Bottleneck bottleneck, Error *reason) {
+    const PendingJob *job = constraints->job;
+    const char *role = ROLES[bottleneck.role];
+    RoleSet on_gpu = role_bit(bottleneck.role) & roles_on_gpus(constraints, bottleneck.node);
+    OWNED_TEXT char *size = size_text(on_gpu ? gpu_demand(bottleneck.node, &job->footprint, on_gpu).bytes
+                                             : least_host_memory(job, bottleneck.role));
+    if (on_gpu)
+        fault(reason, "a %s worker whose GPU has %s for jobs; a lower --precision may need less", role, size);
+    else
+        fault(reason, "a %s worker on a machine whose `memory` is %s or more", role, size);
 }
 
 static void explain(const Constraints *constraints, Bottleneck bottleneck, Error *reason) {
@@ -145,8 +174,7 @@ static void explain(const Constraints *constraints, Bottleneck bottleneck, Error
     } else if (bottleneck.filter == FILTER_KERNELS) {
         fault(reason, "a %s worker that can run the %s kernels", role, constraints->kernels);
     } else if (bottleneck.filter == FILTER_MEMORY) {
-        OWNED_TEXT char *size = size_text(least_memory(job, bottleneck.role));
-        fault(reason, "a %s worker on a machine whose `memory` is %s or more", role, size);
+        explain_memory(constraints, bottleneck, reason);
     } else if (missing) {
         fault(reason, "%s, which is missing; put it back, or cancel the job", missing);
     } else {
@@ -194,13 +222,14 @@ static RoleSet assign_roles(const Constraints *constraints, const Candidate *can
     RoleSet assigned = 0;
     for (int role = 0; role < ROLE_COUNT; role++) {
         if (!(unassigned & candidate->roles & role_bit(role))) continue;
-        if (constraints->is_cluster && pending_job_weights(job, assigned | role_bit(role)) > node->memory) continue;
+        if (constraints->is_cluster && !has_memory_for(constraints, node, assigned | role_bit(role))) continue;
         assigned |= role_bit(role);
         placement->workers[role] = node_worker(node, role);
     }
+    double host_weights = footprint_weights(&job->footprint, assigned & ~roles_on_gpus(constraints, node));
     if (assigned)
         placement->allocations[placement->allocation_count++] =
-            (Allocation){node, .weights = pending_job_weights(job, assigned), .concurrency = job->concurrency};
+            (Allocation){node, .weights = host_weights, .concurrency = job->concurrency};
     return assigned;
 }
 
@@ -209,7 +238,7 @@ static bool find_route(const Constraints *constraints, const Candidate *candidat
     for (const Candidate *first = candidates; first < candidates + count; first++) {
         if (!is_below_concurrency(constraints->job, first->node)) continue;
         *placement = (Placement){.wait_reason = placement->wait_reason};
-        RoleSet unassigned = constraints->job->roles;
+        RoleSet unassigned = constraints->job->footprint.roles;
         unassigned &= ~assign_roles(constraints, first, unassigned, placement);
         for (int i = 0; i < count && unassigned; i++)
             if (unassigned & candidates[i].roles)
@@ -267,7 +296,7 @@ static PlaceResult choose_route(const Cluster *cluster, const Constraints *const
         return PLACED;
     }
     if (any_busy) return PLACE_BUSY;
-    OWNED_TEXT char *size = size_text(pending_job_weights(job, job->roles));
+    OWNED_TEXT char *size = size_text(job->footprint.weights);
     fault(&placement->wait_reason, "machines with memory for %s of weights between them", size);
     return PLACE_BLOCKED;
 }
@@ -314,7 +343,7 @@ static bool better_node_lacks_model(const Node *chosen, const PendingJob *job) {
 PlaceResult place_job(ModelSync *model_sync, const PendingJob *job, Placement *placement) {
     Cluster *cluster = model_sync->cluster;
     *placement = (Placement){.kernels = job->kernels};
-    if (!job->roles) return PLACED; // the job's row is damaged, and its attempt fails with that error
+    if (!job->footprint.roles) return PLACED; // the job's row is damaged, and its attempt fails with that error
     Constraints constraints = constraints_of(cluster, job);
     node_recheck_missing_file(cluster_local_node(cluster), job->model.path);
     PlaceResult result = try_placing(cluster, &constraints, placement);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/scheduler/gpu/reservations.h"
 #include "daemon/scheduler/plan.h"
 #include "daemon/store/jobs/listing.h"
 
@@ -27,7 +28,8 @@ static void add_route(Message *message, const Placement *placement, const Worker
         if (!peer) continue;
         OWNED_TEXT char *address = worker_address(peer, worker->node);
         json_set_text(route, ROLES[role], address);
-        if (peer->node == worker->node && strcmp(peer->info.device, worker->info.device) == 0)
+        if (peer->node == worker->node && strcmp(peer->info.device, worker->info.device) == 0 &&
+            !worker->info.gpu.has_private_copies)
             cJSON_AddItemToArray(same_device, cJSON_CreateString(ROLES[role]));
     }
 }
@@ -64,14 +66,6 @@ static Message *make_message(Attempt *attempt, const Placement *placement, const
     return message_move(&message);
 }
 
-// Idle models hold a GPU's memory, which may be what a suspect job lacked.
-static void unload_idle_gpu_models(const Node *node) {
-    OWNED_MESSAGE Message *message = message_new(MESSAGE_UNLOAD);
-    const Worker *worker;
-    TAILQ_FOREACH (worker, &node->workers, in_list)
-        if (worker->pid && strcmp(worker->info.device, "cpu") != 0) worker_send(worker, message);
-}
-
 static bool check_placement(const Placement *placement, Error *error) {
     if (placement->allocation_count == 0)
         return fault(error, "the store's row for this job is damaged; submit it again");
@@ -87,7 +81,8 @@ static bool assign_workers(Attempt *attempt, const Placement *placement, Error *
         if (!worker) continue;
         Message *message = make_message(attempt, placement, worker, error);
         if (!message) return false;
-        route_assign(&attempt->route, worker, &message);
+        bool is_on_gpu = worker->info.gpu.is_known && strcmp(placement->kernels, GPU_KERNELS) == 0;
+        route_assign(&attempt->route, worker, is_on_gpu, &message);
     }
     return true;
 }
@@ -97,7 +92,8 @@ void prepare_begin(Attempt *attempt, const Placement *placement) {
         Allocation allocation = placement->allocations[i];
         allocation.attempt = attempt;
         route_allocate(&attempt->route, allocation);
-        if (attempt->is_suspect) unload_idle_gpu_models(allocation.node);
+        // Idle models hold a GPU's memory, which may be what a suspect job lacked.
+        if (attempt->is_suspect) gpu_unload_idle(allocation.node, NULL);
     }
     Error error = {0};
     if (check_placement(placement, &error) && assign_workers(attempt, placement, &error))

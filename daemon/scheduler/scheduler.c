@@ -9,6 +9,7 @@
 #include "daemon/scheduler/attempt/reports.h"
 #include "daemon/scheduler/attempt/stalls.h"
 #include "daemon/scheduler/extras.h"
+#include "daemon/scheduler/gpu/reservations.h"
 #include "daemon/scheduler/memory.h"
 #include "daemon/scheduler/prepare.h"
 #include "daemon/store/jobs/listing.h"
@@ -146,10 +147,18 @@ static const Assignment *find_oversized_role(const AttemptRoute *route) {
     const Assignment *largest = NULL;
     for (int i = 0; i < route->assignment_count; i++) {
         const Assignment *role = &route->assignments[i];
-        if (role->memory > role->allocation->node->memory && (!largest || role->memory > largest->memory))
+        if (!role->is_on_gpu && role->memory > role->allocation->node->memory &&
+            (!largest || role->memory > largest->memory))
             largest = role;
     }
     return largest;
+}
+
+static void requeue_for_larger_node(Scheduler *scheduler, Attempt *attempt) {
+    RequeuedJob *job = find_or_add_requeued(scheduler, attempt->job_id);
+    for (int i = 0; i < attempt->route.assignment_count; i++)
+        job->memory_request[attempt->route.assignments[i].role] = attempt->route.assignments[i].memory;
+    attempt_close(attempt, OUTCOME_YIELDED, NULL);
 }
 
 // The job goes back to the queue if a large enough node has that role, and fails otherwise.
@@ -158,10 +167,7 @@ static void reject_oversized(Scheduler *scheduler, Attempt *attempt, const Assig
     TAILQ_FOREACH (node, &scheduler->cluster->nodes, in_list)
         if (node_worker(node, oversized->role) && node->memory > largest->memory) largest = node;
     if (largest->memory >= oversized->memory) {
-        RequeuedJob *job = find_or_add_requeued(scheduler, attempt->job_id);
-        for (int i = 0; i < attempt->route.assignment_count; i++)
-            job->memory_request[attempt->route.assignments[i].role] = attempt->route.assignments[i].memory;
-        attempt_close(attempt, OUTCOME_YIELDED, NULL);
+        requeue_for_larger_node(scheduler, attempt);
         return;
     }
     OWNED_TEXT char *needed = size_text(oversized->memory), *allowed = size_text(largest->memory);
@@ -171,6 +177,25 @@ static void reject_oversized(Scheduler *scheduler, Attempt *attempt, const Assig
            "latentd's config file",
            needed, allowed);
     attempt_close(attempt, OUTCOME_FAILED, &error);
+}
+
+// Returns false if the attempt alone fits each GPU of its route. Otherwise its job goes back to the queue if another
+// node's GPUs could take those roles, and fails if not.
+static bool reject_if_too_large_for_gpu(Scheduler *scheduler, Attempt *attempt) {
+    GpuDemand demand = gpu_greatest_demand(attempt);
+    if (demand.share <= 1) return false;
+    Footprint footprint = attempt_footprint(attempt);
+    const Node *node;
+    TAILQ_FOREACH (node, &scheduler->cluster->nodes, in_list)
+        if (!(demand.roles & ~gpu_roles(node)) && gpu_demand(node, &footprint, demand.roles).share <= 1) break;
+    if (node) {
+        requeue_for_larger_node(scheduler, attempt);
+        return true;
+    }
+    Error error = {0};
+    gpu_refuse(demand, attempt->task, json_text(attempt->row, "precision", ""), &footprint, &error);
+    attempt_close(attempt, OUTCOME_FAILED, &error);
+    return true;
 }
 
 static bool runs_only_text_jobs(const Node *node) {
@@ -194,12 +219,10 @@ static bool must_wait_for_earlier(const Allocation *allocation) {
     return false;
 }
 
-// The prefix caches hear of their new limits before the attempt's workers begin to use its memory.
 static void start(Attempt *attempt) {
     attempt->state = ATTEMPT_RUNNING;
     attempt->started_at = now_seconds();
-    for (int i = 0; i < attempt->route.allocation_count; i++)
-        memory_update_cache_limits(attempt->route.allocations[i].node);
+    memory_make_room(attempt);
     attempt_broadcast(attempt, MESSAGE_START);
 }
 
@@ -207,6 +230,7 @@ static void start_if_it_fits(Scheduler *scheduler, Attempt *attempt) {
     AttemptRoute *route = &attempt->route;
     for (int i = 0; i < route->allocation_count; i++)
         if (must_wait_for_earlier(&route->allocations[i])) return;
+    if (reject_if_too_large_for_gpu(scheduler, attempt)) return;
     const Assignment *oversized = find_oversized_role(route);
     const Node *full = memory_find_full_node(attempt);
     if (oversized) {
@@ -264,7 +288,7 @@ static PlaceResult try_job(Scheduler *scheduler, const cJSON *row, bool may_begi
     PendingJob job = pending_job_of(row);
     if (scheduler_find(scheduler, job.id)) return PLACE_BUSY; // its last attempt has not finished yet
     const RequeuedJob *requeued = find_requeued(scheduler, job.id);
-    if (requeued) memcpy(job.memory_request, requeued->memory_request, sizeof job.memory_request);
+    if (requeued) memcpy(job.footprint.working, requeued->memory_request, sizeof job.footprint.working);
     Placement placement;
     PlaceResult result = place_job(scheduler->model_sync, &job, &placement);
     if (result == PLACE_BLOCKED) wait_reasons_set(&scheduler->wait_reasons, row, placement.wait_reason.text);

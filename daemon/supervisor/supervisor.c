@@ -50,7 +50,8 @@ static void handle_hello(Supervisor *supervisor, const Peer *peer, const cJSON *
         if (child->state == CHILD_STARTING && json_int(hello, "pid", 0) == child->process.pid) break;
     if (!child || child->retiring) return;
     Error error = {0};
-    if (error_from_json(hello, &error)) { // it cannot use its device; when its lease runs out, another process tries
+    // If it cannot use its device, another process tries when its lease runs out.
+    if (error_from_json(hello, &error) || !gpus_admit(child, json_get(hello, "gpu"), &error)) {
         if (supervisor->is_ready)
             log_line("the %s worker %s", child->role, error.text);
         else
@@ -61,6 +62,7 @@ static void handle_hello(Supervisor *supervisor, const Peer *peer, const cJSON *
     child->up_since = now_seconds();
     child->peer = *peer;
     child->hello = cJSON_Duplicate(hello, true);
+    gpus_update(&supervisor->gpus, child, json_get(hello, "gpu"));
     if (!supervisor->kernel_sets) {
         supervisor->kernel_sets = cJSON_Duplicate(json_get(hello, "kernels"), true);
         if (config_has_gpu(supervisor->config))
@@ -107,6 +109,7 @@ static void on_message(void *context, const Peer *peer, Message **message, const
         if (type == MESSAGE_HELLO) handle_hello(supervisor, peer, (*message)->header);
     } else if (type == MESSAGE_BEAT) {
         handle_beat(sender, (*message)->header);
+        if (gpus_update(&supervisor->gpus, sender, json_get(sender->beat, "gpu"))) report_machine(supervisor);
     } else if (message_type_is_report(type)) {
         forward_report(supervisor, sender, message);
     } else if (type != MESSAGE_UNKNOWN) {
@@ -222,7 +225,11 @@ Message *supervisor_describe(const Supervisor *supervisor) {
     json_set_copy(message->header, "kernels", supervisor->kernel_sets);
     cJSON *workers = cJSON_AddArrayToObject(message->header, "workers");
     const Child *child;
-    TAILQ_FOREACH (child, &supervisor->pool.children, in_list)
-        if (!child->retiring || child->state != CHILD_DOWN) cJSON_AddItemToArray(workers, child_describe(child));
+    TAILQ_FOREACH (child, &supervisor->pool.children, in_list) {
+        if (child->retiring && child->state == CHILD_DOWN) continue;
+        cJSON *entry = child_describe(child);
+        gpus_describe(&supervisor->gpus, child, entry);
+        cJSON_AddItemToArray(workers, entry);
+    }
     return message;
 }

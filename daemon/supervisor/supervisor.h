@@ -1,7 +1,7 @@
 // Keeps the configured number of worker processes alive for each role, and carries messages to and from them.
 #pragma once
 
-#include "daemon/supervisor/child.h"
+#include "daemon/supervisor/gpus.h"
 #include "proto/wire/link_watch.h"
 
 typedef struct {
@@ -20,6 +20,7 @@ typedef struct {
     Link *link;
     LinkWatch watch;
     cJSON *kernel_sets; // the names of those that the workers can run, best first; NULL until a worker is up
+    KnownGpus gpus;
     bool logs_failed_starts;
     bool is_ready; // every configured role has had a worker up
     bool stopping;

@@ -119,11 +119,12 @@ static bool set_network(Config *config, const char *name, const char *value, Err
     if (name_matches(bare, "parcel_ports")) return set_ports(network, name, value, error);
     if (name_matches(bare, "name")) return set_name(network->name, name, value, error);
     if (name_matches(bare, "group")) return set_name(network->group, name, value, error);
-    return refuse(error,
-                  "there is no setting \"%.60s\"; there are models, threads, device, jobs_at_once, memory, lease, "
-                  "unload_after, remove_after, keep_size, listen, advertise, roles, parcel_ports, name and group, and "
-                  "the roles under [workers]",
-                  name);
+    return refuse(
+        error,
+        "there is no setting \"%.60s\"; there are models, threads, device, jobs_at_once, memory, gpu_memory, lease, "
+        "unload_after, remove_after, keep_size, listen, advertise, roles, parcel_ports, name and group, and "
+        "the roles under [workers]",
+        name);
 }
 
 static bool set_main(Config *config, const char *name, const char *value, Error *error) {
@@ -133,6 +134,7 @@ static bool set_main(Config *config, const char *name, const char *value, Error 
     if (name_matches(name, "jobs_at_once"))
         return parse_whole(value, name, 1, MAX_JOBS_AT_ONCE, &config->jobs_at_once, error);
     if (name_matches(name, "memory")) return parse_bytes(value, name, &config->memory, error);
+    if (name_matches(name, "gpu_memory")) return parse_bytes(value, name, &config->gpu_memory, error);
     if (name_matches(name, "lease"))
         return parse_seconds(value, name, &config->lease, error) &&
                (config->lease >= 1 || refuse(error, "lease must be at least 1 s"));
@@ -270,6 +272,7 @@ bool config_load(Config *config, ConfigFlags flags, Error *error) {
         .replicas = {1, 1, 1, 1},
         .devices = {DEVICE_CPU, DEVICE_CPU, DEVICE_CPU, DEVICE_CPU},
         .memory = 0.9 * fmin((double)uv_get_total_memory(), machine_memory_limit()),
+        .gpu_memory = NAN,
         .http = http_settings_new(),
         .keep_size = 10e9,
         .lease = 20,

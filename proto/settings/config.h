@@ -27,6 +27,7 @@ typedef struct {
     bool is_group_withdrawn; // a reload changed `group`: its members are refused, though they can still open the socket
     HttpSettings http;
     double memory, keep_size;                 // bytes
+    double gpu_memory;                        // bytes of each GPU; NAN leaves it to the card's size
     double lease, unload_after, remove_after; // seconds
 } Config;
 

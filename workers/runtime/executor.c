@@ -129,8 +129,19 @@ static void on_drop(Delivery delivery) {
     if (delivery.run) run_free(delivery.run);
 }
 
+static bool is_running(const Executor *executor, const Loaded *loaded) {
+    const Run *run;
+    TAILQ_FOREACH (run, &executor->runs, in_list)
+        if (run->loaded == loaded && run->state != RUN_PREPARED) return true;
+    return false;
+}
+
+// A model whose attempts all wait for their start stays loaded, but makes room on the GPU.
 static void on_unload(Delivery delivery) {
     loaded_evict(&delivery.executor->models, 0);
+    Loaded *loaded;
+    TAILQ_FOREACH (loaded, &delivery.executor->models, in_list)
+        if (!is_running(delivery.executor, loaded)) ops_evict_weights(loaded->ops);
 }
 
 static void on_cache_limit(Delivery delivery) {

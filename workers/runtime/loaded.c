@@ -14,9 +14,6 @@
 
 enum { MAX_IDLE_MODELS = 4 };
 
-// The daemon's limit on prefix caches is about the host's memory, and says nothing of a GPU's.
-enum { MAX_GPU_CACHE_BYTES = 640 << 20 };
-
 static void unload(Loaded *loaded) {
     instance_close(&loaded->instance);
     adapter_cache_close(&loaded->adapters);
@@ -59,8 +56,7 @@ static Loaded *latest_before(const LoadedList *list, double time) {
 
 void loaded_trim_caches(LoadedList *list, size_t bytes) {
     for (Loaded *loaded = latest_before(list, INFINITY); loaded; loaded = latest_before(list, loaded->acquired_at)) {
-        bool is_capped = ops_is_on_gpu(loaded->ops) && bytes > MAX_GPU_CACHE_BYTES;
-        size_t kept = prefix_cache_trim(&loaded->instance.engine.prefixes, is_capped ? MAX_GPU_CACHE_BYTES : bytes);
+        size_t kept = prefix_cache_trim(&loaded->instance.engine.prefixes, bytes);
         bytes = kept < bytes ? bytes - kept : 0;
     }
 }

@@ -37,7 +37,8 @@ typedef struct {
     int signals;
     double unload_seconds;
     double listened_at, last_beat_at, handled_at;
-    double next_slice_at; // when answers may next interrupt a step
+    double next_slice_at;      // when answers may next interrupt a step
+    const char *sharing_error; // as the daemon last heard it
     bool was_idle, quitting;
     Error *error;
 } Worker;
@@ -53,12 +54,24 @@ static Message *receive(Worker *worker, Link *link, Peer *sender) {
     return message;
 }
 
+static void describe_gpu(Worker *worker, Message *message) {
+    GpuInfo info = ops_gpu_info();
+    if (info.memory == 0) return;
+    cJSON *gpu = cJSON_AddObjectToObject(message->header, "gpu");
+    json_set_number(gpu, "memory", (double)info.memory);
+    json_set_number(gpu, "context", info.context_bytes);
+    cJSON_AddBoolToObject(gpu, "exclusive", info.is_exclusive);
+    json_set_text(gpu, "sharing_error", info.sharing_error);
+    worker->sharing_error = info.sharing_error;
+}
+
 static void beat(Worker *worker) {
     OWNED_MESSAGE Message *message = message_new(MESSAGE_BEAT);
     size_t resident;
     if (uv_resident_set_memory(&resident) == 0) message_set_number(message, "memory", (double)resident);
     message_set_number(message, "cpu_seconds", (double)clock() / CLOCKS_PER_SEC);
     json_set(message->header, "models", executor_models(worker->executor));
+    describe_gpu(worker, message);
     link_send(worker->daemon, NULL, message, worker->error);
     worker->last_beat_at = now_seconds();
 }
@@ -91,6 +104,8 @@ static int claim_threads(void *context) {
 // ending says nothing, or the jobs of the step that it cuts short would fail.
 static void send_message(void *context, const char *address, Message **message) {
     Worker *worker = context;
+    // An attempt that a refusal has failed is retried, and by then the daemon must know not to count on sharing.
+    if (ops_gpu_info().sharing_error != worker->sharing_error) beat(worker);
     if (address)
         peers_post(&worker->peers, address, message);
     else if (!is_over(worker))
@@ -246,6 +261,7 @@ static bool say_hello(Worker *worker, int device) {
     OWNED_MESSAGE Message *hello = message_new(MESSAGE_HELLO);
     Error device_error = {0};
     if (!ops_select_device(device, &device_error)) error_to_json(&device_error, hello->header);
+    describe_gpu(worker, hello);
     message_set_number(hello, "pid", getpid());
     message_set_text(hello, "address", link_address(worker->inbound));
     if (worker->remote_inbound) {

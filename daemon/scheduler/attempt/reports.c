@@ -24,7 +24,7 @@ static void handle_ready(Attempt *attempt, Assignment *sender, Message **report)
     sender->makes_previews = json_flag((*report)->header, "previews");
     sender->extras_wanted = min_int(json_int((*report)->header, "extra_workers", 0), MAX_EXTRA_WORKERS);
     sender->memory = json_number((*report)->header, "memory", 0);
-    sender->allocation->memory += sender->memory;
+    if (!sender->is_on_gpu) sender->allocation->memory += sender->memory;
     if (route_is_ready(&attempt->route)) attempt->state = ATTEMPT_WAITING;
 }
 

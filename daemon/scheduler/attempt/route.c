@@ -6,11 +6,11 @@ void route_allocate(AttemptRoute *route, Allocation allocation) {
     allocation_add(added);
 }
 
-void route_assign(AttemptRoute *route, Worker *worker, Message **prepare) {
+void route_assign(AttemptRoute *route, Worker *worker, bool is_on_gpu, Message **prepare) {
     Allocation *allocation = route->allocations;
     while (allocation->node != worker->node) allocation++;
     route->assignments[route->assignment_count++] =
-        (Assignment){worker, allocation, worker->role, .prepare = message_move(prepare)};
+        (Assignment){worker, allocation, worker->role, .prepare = message_move(prepare), .is_on_gpu = is_on_gpu};
     worker->attempts++;
 }
 

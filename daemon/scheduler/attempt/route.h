@@ -8,6 +8,7 @@ typedef struct {
     Allocation *allocation;
     int role;
     Message *prepare; // the worker's first message, until it is sent
+    bool is_on_gpu;   // so its memory is charged to that, and not to the allocation
     bool is_ready;
     bool makes_previews;
     int extras_wanted;   // how many extra workers of its role it can use
@@ -26,7 +27,7 @@ typedef struct {
 // Adds the allocation to the route and to its node.
 void route_allocate(AttemptRoute *route, Allocation allocation);
 // Assigns a worker on one of the allocated nodes, and takes its `prepare` message.
-void route_assign(AttemptRoute *route, Worker *worker, Message **prepare);
+void route_assign(AttemptRoute *route, Worker *worker, bool is_on_gpu, Message **prepare);
 void route_release(AttemptRoute *route);
 
 // Returns NULL if the worker is not on the route, or has left it.
