@@ -8,17 +8,22 @@
 #include "proto/job/precision.h"
 #include "proto/util/units.h"
 
-// A job's working memory is known only once it has been prepared, so its weights should leave this much of a GPU.
-#define WORKING_SHARE 0.2
+// A job's working memory is known only once it has been prepared, so its weights should leave room: enough for the
+// largest default job, which is a 7B model's edit of a picture, or on a small GPU this share.
+#define WORKING_BYTES 5.5e9
+#define MAX_WORKING_SHARE 0.3
 
-// The share of a GPU that the task's weights would take, if each role went to the node with the most room.
-static double gpu_share(const Cluster *cluster, const cJSON *task, Precision precision) {
+// The share of a GPU that the task's weights and `working` bytes would take, if each role went to the node with the
+// most room.
+static double gpu_share(const Cluster *cluster, const cJSON *task, Precision precision, double working) {
     Footprint footprint = footprint_of(task, precision_name(precision));
     double least[ROLE_COUNT] = {0}, most = 0;
     const Node *node;
     TAILQ_FOREACH (node, &cluster->nodes, in_list) {
         RoleSet roles = gpu_roles(node) & footprint.roles;
-        double share = gpu_demand(node, &footprint, roles).share;
+        GpuDemand demand = gpu_demand(node, &footprint, roles);
+        if (!demand.worker) continue;
+        double share = demand.share + fmin(MAX_WORKING_SHARE, working / fmax(demand.worker->info.gpu.memory, 1));
         for (int role = 0; role < ROLE_COUNT; role++)
             if ((roles & role_bit(role)) && (least[role] == 0 || share < least[role])) least[role] = share;
     }
@@ -29,10 +34,10 @@ static double gpu_share(const Cluster *cluster, const cJSON *task, Precision pre
 // The most exact precision that leaves room to work in, or else the smallest that fits at all.
 static Precision fit_to_gpus(Precision wanted, const cJSON *task, const Cluster *cluster) {
     Precision best = wanted;
-    double best_share = gpu_share(cluster, task, wanted);
-    for (Precision other = wanted + 1; other < PRECISION_COUNT && best_share > 1 - WORKING_SHARE; other++) {
-        double share = gpu_share(cluster, task, other);
-        if (share >= best_share || share > 1) continue;
+    double best_share = gpu_share(cluster, task, wanted, WORKING_BYTES);
+    for (Precision other = wanted + 1; other < PRECISION_COUNT && best_share > 1; other++) {
+        double share = gpu_share(cluster, task, other, WORKING_BYTES);
+        if (share >= best_share || gpu_share(cluster, task, other, 0) > 1) continue;
         best = other;
         best_share = share;
     }
