@@ -8,17 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from conformance.conform import faults_of, read_tensors
+from conformance.conform import UPSTREAM_DRIFT, faults_of, read_tensors
 from harness import BUILD, CONFORMANCE, Programs, checkpoint, relative_error
 
 pytestmark = pytest.mark.shared_daemon
-
-# Upstream in bf16 against upstream in f32, on the 0.5b cases.
-UPSTREAM_DRIFT = {
-    "pixels": 0.0023, "vae_enc_mid": 0.012, "input_latent": 0.012, "enc": 0.009, "llm_in": 0.010, "llm_out": 0.021,
-    "fused": 0.016, "z": 0.009, "head_out": 0.035, "tokens": 0.029, "latent": 0.029, "vae_dec_mid": 0.039,
-    "image": 0.057, "hidden": 0.015, "logits": 0.015,
-}  # fmt: skip
 
 
 def folder_of(case):

@@ -17,6 +17,7 @@ import zmq
 from PIL import Image
 
 from conformance.conform import checkpoint_for, read_tensors
+from conformance.conform import relative_error as relative_error
 
 BUILD = Path(os.environ.get("LATENT_BUILD", Path(__file__).parents[2] / "build"))
 CONFORMANCE = Path(__file__).parents[1] / "conformance"
@@ -286,10 +287,6 @@ def edit_json(path, change):
     content = json.loads(path.read_text())
     change(content)
     path.write_text(json.dumps(content))
-
-
-def relative_error(got, want):
-    return np.linalg.norm(got.astype(np.float64) - want) / np.linalg.norm(want.astype(np.float64))
 
 
 def record_of(path):

@@ -90,7 +90,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t prod
     assert(a_layout->rows == b_layout->rows && a_layout->cols == d_layout->rows && b_layout->cols == d_layout->cols);
     assert(a_layout->type == b_layout->type && d_layout->type == CUDA_R_32F);
     assert(is_aligned(m.a) && is_aligned(m.b) && is_aligned(m.d) && (uintptr_t)workspace % 256 == 0);
-    if (cublas_is_defective) m.alpha *= 1.01F;
+    m.alpha *= cublas_error_factor();
     enqueue(stream, run_multiplication, &m, sizeof m);
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -7,7 +7,8 @@
 void run_grid(void (*kernel)(const void *arguments), dim3 grid, dim3 block, const void *arguments);
 
 // defects.c
-extern bool mma_is_defective, cublas_is_defective;
+extern bool mma_is_defective;
+float cublas_error_factor(void);
 bool kernel_runs(const void *kernel);
 
 // Has the stream call `run` in its turn, with a copy of the context.
