@@ -5,6 +5,8 @@
 #include <string.h>
 
 void attempt_enter_quietly(Attempt *attempt, const char *stage) {
+    // What a GPU still has queued would otherwise count towards the next stage's time.
+    if (attempt->ops && attempt->stage && !(stage && strcmp(stage, attempt->stage) == 0)) ops_wait(attempt->ops);
     attempt->host->end_stage(attempt);
     attempt->stage = stage;
 }
