@@ -21,8 +21,9 @@ COMMON_PACKAGES = libzmq $(MSGPACK) libcjson libuv libsodium inih
 CLIENT_PACKAGES = libcurl libcrypto libutf8proc libmagic libedit
 DAEMON_PACKAGES = sqlite3 libsystemd libmicrohttpd libpng libarchive libutf8proc
 WORKER_PACKAGES = openblas libpcre2-8 libutf8proc libpng libjpeg libwebpdemux libwebpmux libwebp libexif libxxhash \
-	lcms2 zlib
-READER_PACKAGES = libavformat libavcodec libavutil libswscale libavif libheif libtiff-4 soxr
+	lcms2 zlib icu-uc
+READER_PACKAGES = libavformat libavcodec libavutil libswscale libavif libheif libtiff-4 soxr \
+	libzip libxml-2.0 libcmark-gfm icu-uc libpcre2-8 libutf8proc
 WRITER_PACKAGES = pangocairo
 PACKAGES = $(COMMON_PACKAGES) $(CLIENT_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES) $(READER_PACKAGES) \
 	$(WRITER_PACKAGES)
@@ -58,7 +59,7 @@ WORKER_MAIN := $(call objects,workers/runtime/main.c)
 MEDIA_OBJECTS = $(addprefix $(BUILD)/obj/workers/formats/,readers/% writers/%)
 WORKERS := $(filter-out $(WORKER_MAIN) $(MEDIA_OBJECTS),$(call objects,$(call sources,workers))) $(PREBUILT)
 PROGRAMS = $(addprefix $(BUILD)/bin/,latent latentd latent-worker)
-READERS = $(addprefix $(BUILD)/lib/latentd/read-,avif bmp gif heif record sound tiff)
+READERS = $(addprefix $(BUILD)/lib/latentd/read-,avif bmp book gif heif record sound tiff)
 WRITERS = $(addprefix $(BUILD)/lib/latentd/write-,grid npz sound)
 MEDIA_PROGRAMS = $(READERS) $(WRITERS)
 STARTER = share/latentd/starter

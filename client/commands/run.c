@@ -16,6 +16,7 @@
 #include "client/terminal/estimate.h"
 #include "client/terminal/progress.h"
 #include "client/terminal/run_view.h"
+#include "client/terminal/segments.h"
 #include "client/terminal/thumbnail.h"
 #include "proto/job/job.h"
 #include "proto/util/file.h"
@@ -241,7 +242,9 @@ static bool ask_for_tensors(const JobSpec *spec, const char *place, Error *error
 static bool run_dry(Run *run, JobSpec *spec, Error *error) {
     OWNED_MESSAGE Message *request = request_build(spec, MESSAGE_SUBMIT, true, error);
     OWNED_MESSAGE Message *answer = request ? connection_request(run->connection, request, error) : NULL;
-    return answer && estimate_print_dry_run(answer->header, error);
+    return answer &&
+           segments_print(spec->description, json_get(request->header, "job"), run->options[OPTION_QUIET], error) &&
+           estimate_print_dry_run(answer->header, error);
 }
 
 static bool run_job(Run *run, JobSpec *spec, Error *error) {

@@ -8,6 +8,7 @@
 #include "client/job/request.h"
 #include "client/terminal/estimate.h"
 #include "client/terminal/progress.h"
+#include "client/terminal/segments.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
 #include "proto/util/buffer.h"
@@ -15,7 +16,12 @@
 
 static Message *submit_job(JobSpec *spec, Connection *connection, Error *error) {
     OWNED_MESSAGE Message *request = request_build(spec, MESSAGE_SUBMIT, true, error);
-    return request ? connection_request(connection, request, error) : NULL;
+    OWNED_MESSAGE Message *answer = request ? connection_request(connection, request, error) : NULL;
+    const char *const *options = spec->arguments->options;
+    if (answer && options[OPTION_DRY_RUN] &&
+        !segments_print(spec->description, json_get(request->header, "job"), options[OPTION_QUIET], error))
+        return NULL;
+    return message_move(&answer);
 }
 
 // `--class all` stands for a batch file with a row for each class.

@@ -199,6 +199,27 @@ static int merge_layers(const JobSpec *spec, const JobParts *parts, cJSON *merge
     return error->kind ? -1 : overriding_count;
 }
 
+// The book of --prompt-file, unless a row has a prompt of its own, or the task takes no books.
+static const cJSON *book_of(const JobSpec *spec, const cJSON *task, const cJSON *job) {
+    bool takes_books = json_get(json_get(task, "fields"), "contents");
+    return takes_books && json_text_is(spec->book, "prompt", json_text(job, "prompt", "")) ? spec->book : NULL;
+}
+
+static void add_book_fields(cJSON *job, const cJSON *book) {
+    static const char *const names[] = {"title", "author", "contents"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (!json_get(job, names[i])) json_set_copy(job, names[i], json_get(book, names[i]));
+}
+
+static bool add_book_cover(JobSpec *spec, const cJSON *cover, cJSON *job, cJSON *files, Error *error) {
+    if (!cover || json_get(job, "cover")) return true;
+    OWNED_TEXT char *file_name = input_blob_name("cover", 0);
+    const char *uploaded = uploads_include_base64(&spec->uploads, json_text(cover, "data", ""), error);
+    json_set_text(files, file_name, uploaded);
+    json_set(job, "cover", cJSON_CreateStringArray((const char *[]){json_text(cover, "name", "")}, 1));
+    return uploaded != NULL;
+}
+
 static bool add_suffix(cJSON *job, const char *suffix, Error *error) {
     if (!suffix) return true;
     const char *prompt = json_text(job, "prompt", NULL);
@@ -220,6 +241,8 @@ cJSON *request_build_job(JobSpec *spec, const JobParts *parts, Error *error) {
     OWNED_JSON cJSON *merged = cJSON_CreateObject(), *built = cJSON_CreateObject(), *files = cJSON_CreateObject();
     OWNED_STRING_MAP StringMap folders = {0};
     int overriding_count = merge_layers(spec, parts, merged, &folders, error);
+    const cJSON *book = book_of(spec, parts->task, merged);
+    add_book_fields(merged, book);
     if (overriding_count < 0 || !add_suffix(merged, spec->arguments->options[OPTION_SUFFIX], error)) return NULL;
     if (spec->piped_input) add_piped_input(merged, spec->piped_input);
     cJSON *job = job_resolve(parts->description, merged, error), *value;
@@ -234,6 +257,7 @@ cJSON *request_build_job(JobSpec *spec, const JobParts *parts, Error *error) {
         if (!(is_adapters ? locate_adapters(value, folder, error) : upload_all(spec, files, value, folder, error)))
             return NULL;
     }
+    if (!add_book_cover(spec, json_get(book, "cover"), job, files, error)) return NULL;
     const char *noise = spec->arguments->options[OPTION_NOISE];
     if (noise && !upload(spec, files, "noise", noise, error)) return NULL;
     if (files->child) json_set(built, "files", json_move(&files));

@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "client/hub/catalogue.h"
-#include "client/job/blank_text.h"
 #include "client/job/default_model.h"
 #include "client/job/fields.h"
 #include "client/job/piped_input.h"
+#include "client/job/prompt_file.h"
 #include "client/job/sweep_option.h"
 #include "client/job/text_file.h"
 #include "client/models/installed.h"
@@ -81,17 +81,38 @@ static void choose_task(JobSpec *spec, Error *error) {
     if (own && !spec->task) spec->task = must_copy(own);
 }
 
-// Adds the file's text as the `prompt` flag, without trailing blank lines.
-static void read_prompt_file(const Arguments *arguments, Error *error) {
-    const char *const *options = arguments->options;
-    TextFile file;
-    if (text_file_read(&file, options[OPTION_PROMPT_FILE], options[OPTION_ENCODING], MAX_PROMPT_FILE_BYTES,
-                       "save it as plain text", error)) {
-        if (text_is_blank(file.text)) refuse(error, "%s holds no text for the prompt", file.name);
-        text_file_drop_blank_end(&file);
-        cJSON_AddStringToObject(arguments->fields, "prompt", file.text);
-    }
-    free(file.text);
+// The flag wins over the job file. A record's fields describe the text that --prompt-file replaces.
+static const cJSON *given_for_prompt(const JobSpec *spec, const char *name) {
+    const cJSON *flag = cJSON_GetObjectItem(spec->arguments->fields, name);
+    return flag || spec->record ? flag : cJSON_GetObjectItem(spec->file, name);
+}
+
+// With `prose` false the model gets the file's text untouched, and given `contents` count that text's bytes.
+static bool may_read_as_book(const JobSpec *spec) {
+    OWNED_JSON cJSON *boolean = cJSON_Parse("{\"type\": \"boolean\"}");
+    const cJSON *given = given_for_prompt(spec, "prose");
+    if (!given) given = json_get(spec->file, "prose");
+    OWNED_JSON cJSON *prose = given ? field_check(boolean, given, &(Error){0}) : NULL;
+    return !cJSON_IsFalse(prose) && !given_for_prompt(spec, "contents");
+}
+
+// Without a task, it is not known until the model has been described whether a text is to be spoken.
+static void read_prompt_file(JobSpec *spec, Error *error) {
+    PromptUse use = spec->task ? PROMPT_AS_BOOK : PROMPT_AS_BOOK_IF_EPUB;
+    if ((spec->task && !name_matches(spec->task, "speak")) || !may_read_as_book(spec)) use = PROMPT_AS_TEXT;
+    prompt_file_read(spec->arguments, use, &spec->book, error);
+    if (spec->record) cJSON_DeleteItemFromObjectCaseSensitive(spec->file, "contents");
+    if (spec->record && json_get(spec->book, "cover")) cJSON_DeleteItemFromObjectCaseSensitive(spec->file, "cover");
+}
+
+static bool settle_prompt_file(JobSpec *spec, Error *error) {
+    const char *path = spec->arguments->options[OPTION_PROMPT_FILE];
+    const cJSON *task = path && !spec->task ? job_find_task(spec->description, NULL, &(Error){0}) : NULL;
+    if (!task) return true;
+    if (name_matches(task->string, "speak"))
+        return spec->book || !may_read_as_book(spec) || prompt_file_read_again(spec->arguments, &spec->book, error);
+    return !spec->book ||
+           refuse(error, "%s is an EPUB, which only speak takes; save it as plain text", text_file_name(path));
 }
 
 static bool takes_piped_input(const Arguments *arguments) {
@@ -125,10 +146,10 @@ bool job_spec_read(JobSpec *spec, const Arguments *arguments, Error *error) {
         spec->file_folder = folder_of(spec->file_name);
     else
         spec->file = cJSON_CreateObject();
-    if (options[OPTION_PROMPT_FILE]) read_prompt_file(arguments, error);
     json_set_text(arguments->fields, "voice", options[OPTION_VOICE]);
     if (!fields_expand_voice(arguments->fields, error) || !fields_expand_voice(spec->file, error)) return false;
     choose_task(spec, error);
+    if (options[OPTION_PROMPT_FILE] && error->kind == ERROR_NONE) read_prompt_file(spec, error);
     if (cJSON_GetObjectItem(arguments->fields, "preset") || json_get(spec->sweep, "preset"))
         cJSON_Delete(fields_take(spec->file, "precision", error));
     spec->precision = take_setting(spec, "precision", options[OPTION_PRECISION], error);
@@ -147,6 +168,7 @@ bool job_spec_read(JobSpec *spec, const Arguments *arguments, Error *error) {
 void job_spec_release(JobSpec *spec) {
     json_free(&spec->file);
     json_free(&spec->record);
+    json_free(&spec->book);
     json_free(&spec->sweep);
     json_free(&spec->description);
     uploads_release(&spec->uploads);
@@ -230,7 +252,7 @@ bool job_spec_describe(JobSpec *spec, Connection *connection, Error *error) {
     }
     spec->uploads.connection = connection;
     spec->description = cJSON_DetachItemFromObjectCaseSensitive(answer->header, "description");
-    if (error_from_json(spec->description, error)) return false;
+    if (error_from_json(spec->description, error) || !settle_prompt_file(spec, error)) return false;
     if (spec->record) {
         compare_with_record(spec, json_get(answer->header, "kernels"));
         keep_recorded_preset(spec);

@@ -10,6 +10,7 @@ typedef struct {
     const char *file_name;            // NULL without either
     char *file_folder;                // the base for the file's relative paths
     cJSON *record;                    // the record in the file of --from, or NULL
+    cJSON *book;                      // what `latent-worker book` made of --prompt-file, or NULL
     cJSON *sweep;                     // NULL without --sweep
     char *piped_input;                // the text that goes before the prompt of `ask`, or NULL
     char *model;                      // an absolute path or a name; if not given, NULL until job_spec_describe

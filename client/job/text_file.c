@@ -63,18 +63,28 @@ static bool check_lines(const TextFile *file, Error *error) {
                                 file->name, first_bad);
 }
 
-bool text_file_read(TextFile *file, const char *path, const char *encoding, size_t size_limit, const char *remedy,
-                    Error *error) {
-    bool is_piped = strcmp(path, "-") == 0;
-    *file = (TextFile){.name = is_piped ? "standard input" : path};
-    file->text = is_piped ? descriptor_read(STDIN_FILENO, file->name, size_limit, &file->size, error)
-                          : file_read(path, size_limit, &file->size, error);
-    if (!file->text) return false;
+const char *text_file_name(const char *path) {
+    return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
+bool text_file_load(TextFile *file, const char *path, size_t size_limit, Error *error) {
+    *file = (TextFile){.name = text_file_name(path)};
+    file->text = strcmp(path, "-") == 0 ? descriptor_read(STDIN_FILENO, file->name, size_limit, &file->size, error)
+                                        : file_read(path, size_limit, &file->size, error);
+    return file->text != NULL;
+}
+
+bool text_file_decode(TextFile *file, const char *encoding, const char *remedy, Error *error) {
     OWNED_TEXT char *format = name_other_format(file, encoding);
     if (format) return refuse(error, "%s is not plain text (%s); %s", file->name, format, remedy);
     if (!encoding_convert(&file->text, &file->size, encoding, file->name, error)) return false;
     encoding_tidy_lines(file->text, &file->size);
     return check_lines(file, error);
+}
+
+bool text_file_read(TextFile *file, const char *path, const char *encoding, size_t size_limit, const char *remedy,
+                    Error *error) {
+    return text_file_load(file, path, size_limit, error) && text_file_decode(file, encoding, remedy, error);
 }
 
 void text_file_drop_blank_end(TextFile *file) {

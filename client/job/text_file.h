@@ -16,6 +16,13 @@ typedef struct {
 bool text_file_read(TextFile *file, const char *path, const char *encoding, size_t size_limit, const char *remedy,
                     Error *error);
 
+// The two steps of text_file_read. Between them, `file->text` holds the file's bytes as they are, and a NUL.
+bool text_file_load(TextFile *file, const char *path, size_t size_limit, Error *error);
+bool text_file_decode(TextFile *file, const char *encoding, const char *remedy, Error *error);
+
+// What messages call the file at `path`.
+const char *text_file_name(const char *path);
+
 void text_file_drop_blank_end(TextFile *file);
 
 // Whether the text is the path of an existing file with the extension of a text, a table or a document.

@@ -1,6 +1,7 @@
 #include "client/job/uploads.h"
 
 #include <search.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,11 +13,11 @@ enum { GROUP_BYTES = 32 << 20 };
 
 typedef struct {
     Digest digest;
-    char path[];
+    char source[]; // a path, or the file itself in base64
 } Upload;
 
 static int compare_uploads(const void *a, const void *b) {
-    return strcmp(((const Upload *)a)->path, ((const Upload *)b)->path);
+    return strcmp(((const Upload *)a)->source, ((const Upload *)b)->source);
 }
 
 bool uploads_flush(Uploads *uploads, Error *error) {
@@ -29,9 +30,27 @@ bool uploads_flush(Uploads *uploads, Error *error) {
     return answer != NULL;
 }
 
-static bool add_file(Uploads *uploads, Upload *upload, Error *error) {
+static char *read_file(const char *path, size_t *size, Error *error) {
+    return file_read(path, MAX_INPUT_BYTES, size, error);
+}
+
+static char *read_base64(const char *text, size_t *size, Error *error) {
+    size_t length = strlen(text);
+    char *bytes = malloc(length + 1);
+    if (bytes && sodium_base642bin((uint8_t *)bytes, length, text, length, NULL, size, NULL,
+                                   sodium_base64_VARIANT_ORIGINAL) == 0)
+        return bytes;
+    free(bytes);
+    fault(error, "cannot decode a file that latent-worker printed");
+    return NULL;
+}
+
+// Each returns a file's bytes, for the caller to free.
+typedef char *Reader(const char *source, size_t *size, Error *error);
+
+static bool add_file(Uploads *uploads, Upload *upload, Reader *reader, Error *error) {
     size_t size;
-    OWNED_TEXT char *bytes = file_read(upload->path, MAX_INPUT_BYTES, &size, error);
+    OWNED_TEXT char *bytes = reader(upload->source, &size, error);
     if (!bytes) return false;
     upload->digest = digest_of(bytes, size);
     bool fits = uploads->waiting.size + size <= GROUP_BYTES && cJSON_GetArraySize(uploads->sizes) < MAX_UPLOAD_FILES;
@@ -46,14 +65,22 @@ static bool add_file(Uploads *uploads, Upload *upload, Error *error) {
     return cJSON_AddItemToArray(uploads->sizes, cJSON_CreateNumber((double)size));
 }
 
-const char *uploads_include(Uploads *uploads, const char *path, Error *error) {
-    Upload *fresh = must_alloc(sizeof *fresh + strlen(path) + 1);
-    strcpy(fresh->path, path);
+static const char *include(Uploads *uploads, const char *source, Reader *reader, Error *error) {
+    Upload *fresh = must_alloc(sizeof *fresh + strlen(source) + 1);
+    strcpy(fresh->source, source);
     Upload *const *node = tsearch(fresh, &uploads->added, compare_uploads);
     bool is_new = node && *node == fresh;
     if (!is_new) free(fresh);
     if (!node) fault(error, "out of memory for the list of files");
-    return node && (!is_new || add_file(uploads, *node, error)) ? (*node)->digest.hex : NULL;
+    return node && (!is_new || add_file(uploads, *node, reader, error)) ? (*node)->digest.hex : NULL;
+}
+
+const char *uploads_include(Uploads *uploads, const char *path, Error *error) {
+    return include(uploads, path, read_file, error);
+}
+
+const char *uploads_include_base64(Uploads *uploads, const char *text, Error *error) {
+    return include(uploads, text, read_base64, error);
 }
 
 void uploads_release(Uploads *uploads) {

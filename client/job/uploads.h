@@ -11,8 +11,9 @@ typedef struct {
     cJSON *sizes;   // of those files, or NULL if there are none
 } Uploads;
 
-// Returns the daemon's name for the file, which is valid until uploads_release. The daemon may not have the file until
-// uploads_flush.
+// Each returns the daemon's name for the file, which is valid until uploads_release. The daemon may not have the file
+// until uploads_flush.
 const char *uploads_include(Uploads *uploads, const char *path, Error *error);
+const char *uploads_include_base64(Uploads *uploads, const char *text, Error *error);
 bool uploads_flush(Uploads *uploads, Error *error);
 void uploads_release(Uploads *uploads);

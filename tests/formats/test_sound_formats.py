@@ -160,9 +160,11 @@ def test_a_reader_caps_its_time_and_memory_and_gives_up_opening_files(programs):
 
 def test_the_worker_itself_loads_no_reader_s_library(programs):
     libraries = subprocess.check_output(["ldd", programs.bin / "latent-worker"], text=True)
-    assert [name for name in ("libpng", "libav", "libheif", "libtiff", "libgif", "libsnd") if name in libraries] == [
-        "libpng"
-    ]
+    assert [
+        name
+        for name in ("libpng", "libav", "libzip", "libxml", "libheif", "libtiff", "libgif", "libsnd")
+        if name in libraries
+    ] == ["libpng"]
 
 
 def test_too_much_sound_in_a_small_file_is_refused_under_a_cap(programs):

@@ -19,6 +19,7 @@ fuzz: ## fuzz each parser for a minute, under ASan and UBSan; FUZZ=--help lists 
 fuzzers: $(FUZZERS) $(BUILD)/$(STARTER)
 
 $(BUILD)/bin/fuzz_batch: $(call objects,$(filter-out %/main.c,$(call sources,client)))
+$(BUILD)/bin/fuzz_book: $(call objects,$(BOOK_SOURCES))
 $(BUILD)/bin/fuzz_sound: $(call objects,$(wildcard $(READER_FOLDER)/sound_*.c))
 $(WITH_COORDINATOR): $(call objects,tests/fuzz/parts/coordinator.c $(filter-out %/main.c,$(call sources,daemon)))
 $(filter-out $(WITH_COORDINATOR),$(FUZZERS)): $(WORKERS)

@@ -5,6 +5,7 @@
 #include "tests/fuzz/support.h"
 #include "workers/formats/text/caption.h"
 #include "workers/formats/text/prose_0_1_0.h"
+#include "workers/formats/text/segmenter.h"
 
 static bool is_text(const char *text) {
     return utf8_is_valid(text, strlen(text));
@@ -20,6 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
 
     Prose prose = {0};
     prose_add_split_0_1_0(&prose, text);
+    outcome(prose_add_split(&prose, text, &error), &error);
     for (int i = 0; i < prose.count; i++) assert(*prose.segments[i].text && is_text(prose.segments[i].text));
     prose_clear(&prose);
 

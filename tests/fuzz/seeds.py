@@ -4,12 +4,13 @@ import base64
 import io
 import json
 import tempfile
+import zipfile
 from pathlib import Path
 
 import msgpack
 from PIL import Image, ImageCms, PngImagePlugin
 
-from harness import CONFORMANCE, checkpoint, random_picture, read_stored
+from harness import CONFORMANCE, books, checkpoint, random_picture, read_stored
 from harness.checkpoints import CHATML, text_model, write_torch
 
 ROOT = Path(__file__).parents[2]
@@ -167,6 +168,12 @@ def settings():
     yield "\n".join(line.removeprefix("# ") for line in example.splitlines() if " = " in line or "[" in line)
     yield f"latent://[::1]:7447/{base64.urlsafe_b64encode(bytes(range(64))).decode().rstrip('=')}\n"
     yield from ("1.5 GB", "90 min", "studio.example:7447")
+
+
+def book():
+    yield from (path.read_bytes() for path in sorted((ROOT / "tests/inputs/speech").iterdir()))
+    yield from (books.GUTENBERG, books.MARKDOWN, books.HTML)
+    yield from (books.epub(version, compression=zipfile.ZIP_STORED) for version in (2, 3))
 
 
 def text():

@@ -74,6 +74,8 @@ typedef struct {
     const char *noise_role;         // reads a file of noise, if the task takes one
     int at_once;                    // how many such jobs are worth running at once, if not one for each role
     const char *unread;             // a part of the names of tensors that its components bind and it never reads
+    // Optional: adds to `list` the parts of its text that a job would speak one by one.
+    bool (*list_segments)(const Job *job, cJSON *list, Error *error);
 } Task;
 
 struct Family {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "proto/job/precision.h"
+#include "proto/job/types/contents.h"
 
 enum { MAX_FORMULA_BYTES = 2048, MAX_NAME_BYTES = 64 };
 
@@ -34,8 +35,9 @@ static double quantity_of(const cJSON *value) {
     return cJSON_IsArray(value) ? cJSON_GetArraySize(value) : cJSON_IsTrue(value);
 }
 
-// FIELD, LIST.INDEX or CHOICE.NAME.
+// FIELD, LIST.INDEX or CHOICE.NAME. `chapters` stands for the bytes of the prompt that it chooses, by default all.
 static double variable(const cJSON *job, char *name) {
+    if (strcmp(name, "chapters") == 0) return contents_chosen_bytes(job);
     const cJSON *value = json_get(job, strsep(&name, "."));
     if (!name) return quantity_of(value);
     if (cJSON_IsString(value)) return strcmp(value->valuestring, name) == 0;

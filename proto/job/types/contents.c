@@ -59,6 +59,14 @@ Range range_read(const cJSON *value) {
     return cJSON_IsString(value) && parse_range(value->valuestring, &range) ? range : (Range){1, INT_MAX};
 }
 
+int contents_chosen_bytes(const cJSON *job) {
+    const cJSON *contents = json_get(job, "contents");
+    Range range = range_read(json_get(job, "chapters"));
+    int size = (int)strlen(json_text(job, "prompt", ""));
+    return json_int(cJSON_GetArrayItem(contents, range.last), "start", size) -
+           json_int(cJSON_GetArrayItem(contents, range.first - 1), "start", 0);
+}
+
 static bool check_starts(const char *name, const cJSON *contents, const cJSON *text, Error *error) {
     size_t size = strlen(text->valuestring);
     const cJSON *entry;

@@ -3,7 +3,7 @@
 
 #include "proto/util/json.h"
 
-enum { MAX_CHAPTERS = 5000, MAX_TITLE_BYTES = 200 };
+enum { MAX_CHAPTERS = 5000, MAX_TITLE_BYTES = 200, MAX_BOOK_FILE_BYTES = 256 << 20 };
 
 // It counts from 1, and includes both ends.
 typedef struct {
@@ -17,6 +17,9 @@ cJSON *range_check(const cJSON *value);
 
 // Takes a checked value, or NULL for all. A range with no end has INT_MAX as its last.
 Range range_read(const cJSON *value);
+
+// How many bytes of a checked job's `prompt` its `chapters` hold.
+int contents_chosen_bytes(const cJSON *job);
 
 // Checks a value of either type against that of the field which it needs: contents against their text, and a range
 // against its list. Other types pass.

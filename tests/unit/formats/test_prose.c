@@ -1,4 +1,4 @@
-// Where a text is cut into the segments that are spoken. Checkpoints count them, so these must not change.
+// Where latentd 0.1.0 cut a text into segments. Its checkpoints count them, so these must not change.
 #include <stdlib.h>
 #include <string.h>
 

@@ -42,3 +42,12 @@ static inline bool is_wide(const char *at) {
     int32_t character = character_at(at);
     return utf8proc_charwidth(character) == 2 && !(character >= 0xAC00 && character <= 0xD7A3);
 }
+
+static inline bool is_lowercase(const char *at) {
+    return utf8proc_category(character_at(at)) == UTF8PROC_CATEGORY_LL;
+}
+
+static inline bool has_words(const char *text) {
+    while (*text && !is_spoken(text)) text = after(text);
+    return *text != '\0';
+}

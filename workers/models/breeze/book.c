@@ -1,7 +1,9 @@
 // A job's text as segments, chapter by chapter.
 #include <string.h>
 
+#include "workers/formats/image/picture_file.h"
 #include "workers/formats/text/prose_0_1_0.h"
+#include "workers/formats/text/segmenter.h"
 #include "workers/models/breeze/pipeline.h"
 
 // A text of up to this many bytes fits the default max_tokens.
@@ -25,7 +27,7 @@ static void add_unchanged(Prose *prose, const char *text) {
 static void add_chapter(Prose *prose, const char *text, size_t size, int chapter, Error *error) {
     int first = prose->count;
     OWNED_TEXT char *composed = normalise_nfc(text, size, error);
-    if (composed) prose_add_split_0_1_0(prose, composed);
+    if (composed) prose_add_split(prose, composed, error);
     for (int i = first; i < prose->count; i++) prose->segments[i].chapter = chapter;
 }
 
@@ -37,8 +39,16 @@ static void add_chapters(Prose *prose, const char *text, const cJSON *contents, 
     }
 }
 
+// The cover is used only when the sound is saved, which may be hours later. One role has its bytes.
+static bool check_cover(InputFiles cover, Error *error) {
+    int width, height;
+    return cover.count == 0 || !cover.files->bytes || picture_file_size(*cover.files, &width, &height) ||
+           refuse_field(error, "cover", "%s cannot be read as a picture; give a JPEG or PNG file", cover.files->name);
+}
+
 bool book_split(Prose *prose, const Job *job, Error *error) {
     const BreezeParams *params = job->params;
+    if (!check_cover(params->cover, error)) return false;
     if (params->contents && !book_is_prose(job))
         return refuse_field(error, "contents", "only prose has chapters; leave out contents, or set prose to true");
     if (params->contents)
@@ -55,4 +65,21 @@ bool book_split_0_1_0(Prose *prose, const Job *job, Error *error) {
     OWNED_TEXT char *composed = normalise_nfc(job->prompt, strlen(job->prompt), error);
     if (composed) prose_add_split_0_1_0(prose, composed);
     return check_has_words(prose, error);
+}
+
+bool book_list_segments(const Job *job, cJSON *list, Error *error) {
+    Range chapters = ((const BreezeParams *)job->params)->chapters;
+    Prose prose = {0};
+    bool is_split = book_split(&prose, job, error);
+    for (int i = 0; is_split && i < prose.count; i++) {
+        int chapter = prose.segments[i].chapter;
+        if (chapter && (chapter < chapters.first || chapter > chapters.last)) continue;
+        cJSON *entry = cJSON_CreateObject();
+        json_set_number(entry, "number", i + 1);
+        if (chapter) json_set_number(entry, "chapter", chapter);
+        json_set_text(entry, "text", prose.segments[i].text);
+        cJSON_AddItemToArray(list, entry);
+    }
+    prose_clear(&prose);
+    return is_split;
 }

@@ -61,7 +61,7 @@ static const Task TASKS[] = {
                {&BREEZE_BACKBONE, breeze_run_backbone},
                {&BREEZE_DEPTH_DECODER, breeze_run_depth_decoder},
                {&BREEZE_CODEC_DECODER, breeze_decode_speech}},
-     .params_size = sizeof(BreezeParams), .at_once = TOKEN_JOBS_AT_ONCE},
+     .params_size = sizeof(BreezeParams), .at_once = TOKEN_JOBS_AT_ONCE, .list_segments = book_list_segments},
     {"reconstruct", "Pass a sound through the codec and back.", OUTPUT_SOUND, RECONSTRUCT_FIELDS,
      .parts = {{&BREEZE_CODEC_ENCODER, breeze_encode_and_send}, {&BREEZE_CODEC_DECODER, breeze_receive_and_decode}},
      .params_size = sizeof(BreezeParams)},

@@ -28,6 +28,9 @@ bool book_is_prose(const Job *job);
 bool book_split(Prose *prose, const Job *job, Error *error);
 bool book_split_0_1_0(Prose *prose, const Job *job, Error *error);
 
+// Adds {number, chapter, text} for each segment of the job's `chapters`. Numbers count from 1 in the whole text.
+bool book_list_segments(const Job *job, cJSON *list, Error *error);
+
 TaskFunction breeze_encode_prompts, breeze_run_backbone, breeze_run_depth_decoder, breeze_decode_speech;
 TaskFunction breeze_encode_to_file, breeze_encode_and_send, breeze_read_and_send, breeze_receive_and_decode;
 

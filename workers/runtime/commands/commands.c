@@ -22,6 +22,7 @@
 #include "workers/models/model.h"
 #include "workers/models/registry.h"
 #include "workers/runtime/commands/bench.h"
+#include "workers/runtime/commands/books.h"
 #include "workers/runtime/commands/preflight.h"
 
 #define QUIET_SECONDS 0.5
@@ -193,6 +194,13 @@ static void bench(char *setting, Error *error) {
     print_json(figures, error);
 }
 
+static void print_answer(cJSON *(*command)(const char *argument, Error *error), const char *argument, Error *error) {
+    Error problem = {0};
+    OWNED_JSON cJSON *answer = command(argument, &problem);
+    if (!answer) error_to_json(&problem, answer = cJSON_CreateObject());
+    print_json(answer, error);
+}
+
 // False if no command of that name takes one argument.
 static bool run_with_argument(const char *command, char *argument, Error *error) {
     if (strcmp(command, "placeholder") == 0)
@@ -203,6 +211,10 @@ static bool run_with_argument(const char *command, char *argument, Error *error)
         print_record(argument, error);
     else if (strcmp(command, "measure") == 0)
         measure(argument, error);
+    else if (strcmp(command, "book") == 0)
+        print_answer(books_read_file, argument, error);
+    else if (strcmp(command, "segments") == 0)
+        print_answer(books_list_segments, argument, error);
     else if (strcmp(command, "thumbnail") == 0)
         print_thumbnail(argument, error);
     else
