@@ -35,14 +35,14 @@ static char *read_file(const char *path, size_t *size, Error *error) {
 }
 
 static char *read_base64(const char *text, size_t *size, Error *error) {
+    char *bytes = must_copy(text); // it is longer than what it spells
     size_t length = strlen(text);
-    char *bytes = malloc(length + 1);
-    if (bytes && sodium_base642bin((uint8_t *)bytes, length, text, length, NULL, size, NULL,
-                                   sodium_base64_VARIANT_ORIGINAL) == 0)
-        return bytes;
-    free(bytes);
-    fault(error, "cannot decode a file that latent-worker printed");
-    return NULL;
+    if (sodium_base642bin((uint8_t *)bytes, length, text, length, NULL, size, NULL, sodium_base64_VARIANT_ORIGINAL)) {
+        free(bytes);
+        fault(error, "cannot decode a file that latent-worker printed");
+        return NULL;
+    }
+    return bytes;
 }
 
 // Each returns a file's bytes, for the caller to free.

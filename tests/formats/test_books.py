@@ -46,6 +46,7 @@ FORMATS = {
     "EPUB with obfuscated fonts": lambda: books.epub(changes=encryption("http://www.idpf.org/2008/embedding")),
     "EPUB of HTML, with no navigation": lambda: books.epub(2, {TEXT_FILE: books.HTML, "book/toc.ncx": None}),
     "Markdown": lambda: books.MARKDOWN,
+    "Markdown with spaces at its lines' ends": lambda: books.MARKDOWN.replace("\n", " \n"),
     "HTML": lambda: books.HTML,
     "HTML in its own encoding": lambda: (
         books.HTML.replace("&eacute;", "é").replace("<head>", '<head><meta charset="windows-1252">').encode("cp1252")

@@ -9,8 +9,11 @@ enum { CONTEXT_BYTES = 48 };
 #define WORD_START "(?<![\\p{L}\\p{N}])"
 #define WORD_END "(?![\\p{L}\\p{N}])"
 
+// Matches against the text's last word, with any space after it.
 static bool end_matches(Pattern *pattern, const char *start, const char *end) {
     if (end - start > CONTEXT_BYTES) start = after(end - CONTEXT_BYTES);
+    const char *space = end > start ? memrchr(start, ' ', (size_t)(end - start - 1)) : NULL;
+    if (space) start = space + 1;
     return pattern_matches(pattern, start, (size_t)(end - start));
 }
 
@@ -36,7 +39,7 @@ bool ends_with_abbreviation(const char *start, const char *end, const char *next
     static Pattern item_number = {.source = "^(?:\\d{1,3}|[IVXLC]+)\\. ?$"};
     return end_matches(&abbreviation, start, end) ||
            (end_matches(&before_number, start, end) && start_matches(&number, next)) ||
-           (end - start <= CONTEXT_BYTES && end_matches(&item_number, start, end));
+           pattern_matches(&item_number, start, (size_t)(end - start));
 }
 
 bool ends_with_sentence(const char *start, const char *end, const char *next) {

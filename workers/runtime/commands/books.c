@@ -20,12 +20,13 @@ static bool add_cover(cJSON *fields, InputFile cover, Error *error) {
     int width, height;
     if (!(is_jpeg || is_png) || !picture_file_size(cover, &width, &height)) return true;
     size_t size = sodium_base64_encoded_len(cover.size, sodium_base64_VARIANT_ORIGINAL);
-    OWNED_TEXT char *data = malloc(size);
+    char *data = malloc(size);
     if (!data) return error_out_of_memory(error, "the cover", size);
     cJSON *entry = cJSON_AddObjectToObject(fields, "cover");
     json_set_text(entry, "name", is_jpeg ? "cover.jpg" : "cover.png");
     json_set_text(entry, "data",
                   sodium_bin2base64(data, size, cover.bytes, cover.size, sodium_base64_VARIANT_ORIGINAL));
+    free(data);
     return true;
 }
 

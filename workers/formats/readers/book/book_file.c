@@ -46,10 +46,12 @@ static bool has_extension(const Draft *draft, const char *extensions) {
 static void read_text(Draft *draft, InputFile file) {
     static Pattern html = {.source = "^(?is)\\s*+(?:<\\?xml.*?>\\s*+)?(?:<!--.*?-->\\s*+)*+"
                                      "<(?:!doctype html|html|head|body|meta|title|article|section|div|p|h[1-6])[\\s>]"};
-    static Pattern markdown = {.source = "(?m)^#{1,6} \\S|^```|\\]\\((?:https?:|[\\w./-]++\\))|\\A---\\ntitle:"};
+    static Pattern markdown = {.source = "(?m)^#{1,6} \\S|^```|\\]\\((?:https?:|[\\w./-]++\\))|\\A--- *\\ntitle:"};
     bool is_named_html = has_extension(draft, " .html .htm .xhtml ");
     OWNED_TEXT char *text = markup_decode(file, is_named_html || starts_with(file, "<"), draft->error);
     if (!text) return;
+    static Pattern terminal_colour = {.source = "\\e\\[[\\d;]*m"};
+    pattern_remove(&terminal_colour, text);
     // Project Gutenberg breaks no words, so there a hyphen at a line's end is a compound's.
     static Pattern in_compound = {.source = "(?<=\\p{L})(-)\\n *(?=\\p{L})"};
     bool is_from_gutenberg = strstr(text, "PROJECT GUTENBERG") != NULL;

@@ -16,27 +16,19 @@ static int label_size(const Block *block) {
 // Leaves only blocks with text. Each takes the last chapter that was marked since the one before.
 static void remove_markers(Draft *draft) {
     int kept = 0;
-    char *chapter = NULL;
-    for (int i = 0; i < draft->count; i++) {
-        Block block = draft->blocks[i];
-        if (block.chapter) {
-            free(chapter);
-            chapter = block.chapter;
-        }
-        if (!*block.text) {
-            free(block.text);
-            continue;
-        }
-        if (chapter && is_contents_heading(chapter)) {
-            free(chapter);
-            chapter = NULL;
-        }
-        block.chapter = chapter;
-        chapter = NULL;
-        draft->blocks[kept++] = block;
+    Block *marked = NULL;
+    for (Block *block = draft->blocks; block < draft->blocks + draft->count; block++) {
+        if (block->chapter) marked = block;
+        if (!*block->text) continue;
+        char *title = marked && !is_contents_heading(marked->chapter) ? must_copy(marked->chapter) : NULL;
+        marked = NULL;
+        Block moved = *block;
+        free(moved.chapter);
+        moved.chapter = title;
+        *block = draft->blocks[kept];
+        draft->blocks[kept++] = moved;
     }
-    free(chapter);
-    draft->count = kept;
+    draft_truncate(draft, kept);
 }
 
 static int count_chapters(const Draft *draft) {

@@ -38,11 +38,16 @@ void draft_add_marker(Draft *draft, Block marker) {
     add_block(draft, "", marker);
 }
 
-void draft_clear(Draft *draft) {
-    for (int i = 0; i < draft->count; i++) {
+void draft_truncate(Draft *draft, int count) {
+    for (int i = count; i < draft->count; i++) {
         free(draft->blocks[i].text);
         free(draft->blocks[i].chapter);
     }
+    draft->count = count;
+}
+
+void draft_clear(Draft *draft) {
+    draft_truncate(draft, 0);
     free(draft->blocks);
     free(draft->title);
     free(draft->author);

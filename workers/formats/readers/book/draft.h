@@ -38,6 +38,8 @@ void draft_add_text(Draft *draft, const char *text, Block style);
 // Adds a block with no text, and copies its `chapter`.
 void draft_add_marker(Draft *draft, Block marker);
 
+// Keeps only its first blocks.
+void draft_truncate(Draft *draft, int count);
 void draft_clear(Draft *draft);
 
 // Valid UTF-8 on one line, cut to the size that a title may have. NULL if it has no words. The caller frees it.

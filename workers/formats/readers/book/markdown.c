@@ -17,7 +17,7 @@ static char *find_value(Pattern *pattern, const char *text, size_t size) {
 // Returns the text after it.
 static const char *read_front_matter(Draft *draft, const char *text) {
     static Pattern matter = {.source =
-                                 "^---\\n[a-z_-]+:.*\\n(?:(?:[\\w-]+:.*|[ #-].*|)\\n){0,200}?(?:---|\\.\\.\\.)\\n"};
+                                 "^--- *\\n[a-z_-]+:.*\\n(?:(?:[\\w-]+:.*|[ #-].*|)\\n){0,200}?(?:---|\\.\\.\\.) *\\n"};
     static Pattern title = {.source = "(?m)^title: +[\"']?(.+?)[\"']? *$"};
     static Pattern author = {.source = "(?m)^author: +[\"']?(.+?)[\"']? *$"};
     Span span;
