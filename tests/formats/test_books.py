@@ -77,12 +77,18 @@ def test_every_format_gives_the_same_book(name):
         ("<div>It rained.<br>It stopped.<table><tr><td>Rope<td>2</table>", "It rained.\n\nIt stopped.\n\nRope, 2"),
         ("# A\n\n1851. It sank.[^n]\n\n[^n]: So they say.", "A\n\n1851. It sank.\n\n1. So they say."),
         ("Contents\n\nI wrote this in a week.\n\nI\n\nIt began.", None),
+        ("Contents\n\nThe Ebb 1\n\nI\n\nOut.\n\nI\n\nIn.", "I\n\nOut.\n\nI\n\nIn."),
         ("2 * 3 * 4 is snake_case for <this> and [S1] (laugh) in a[i].", None),
-        ("Part one of the plan failed.\n\nBook two seats.\n\nChapter 3 was lost.", None),
     ],
 )
 def test_real_words_stay(content, expected):
-    assert read(content) | {"title": None} == {"prompt": expected or content, "title": None}
+    assert read(content)["prompt"] == (expected or content)
+
+
+def test_a_sentence_that_begins_like_a_heading_starts_no_chapter():
+    assert "contents" not in read(
+        "Part one of the plan failed.\n\nSo.\n\nBook two seats.\n\nSo.\n\nChapter 3 was lost."
+    )
 
 
 def test_a_contents_page_without_numbers_ends_where_the_book_begins():

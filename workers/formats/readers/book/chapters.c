@@ -17,7 +17,8 @@ static int label_size(const Block *block) {
 static void remove_markers(Draft *draft) {
     int kept = 0;
     Block *marked = NULL;
-    for (Block *block = draft->blocks; block < draft->blocks + draft->count; block++) {
+    for (int i = 0; i < draft->count; i++) {
+        Block *block = draft->blocks + i;
         if (block->chapter) marked = block;
         if (!*block->text) continue;
         char *title = marked && !is_contents_heading(marked->chapter) ? must_copy(marked->chapter) : NULL;

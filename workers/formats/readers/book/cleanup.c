@@ -127,26 +127,34 @@ static bool has_page_number(const Block *block) {
     return matches(&page, block->text) && block->text + heading_label_size(block->text, end) < end;
 }
 
-// An entry is a link, or has a page number, or is a heading that comes again. The list has ended once its first entry
-// does. Returns the index after its last entry.
+static bool is_linked_entry(const Block *block) {
+    enum { LONGEST_ROW = 160 };
+    return block->is_link || (block->has_link && strlen(block->text) <= LONGEST_ROW);
+}
+
+// A short line before one with a page number is the start of that entry, or the title of a part.
+static bool leads_to_page_number(const Draft *draft, int index) {
+    enum { LONGEST_LINE = 80 };
+    const Block *block = draft->blocks + index;
+    return index + 1 < draft->count && strlen(block->text) <= LONGEST_LINE && has_page_number(block + 1);
+}
+
+// An entry is a link, or has a page number; or in a list with neither, it is a heading that comes again. The list has
+// ended where its first entry comes again. Returns the index after its last entry.
 static int find_contents_end(const Draft *draft, int heading, xmlHashTable *last_blocks) {
-    enum { LONGEST_LINK = 400, LONGEST_LINE = 80 };
     char first_key[KEY_BYTES + 1] = "", key[KEY_BYTES + 1];
+    bool has_references = false;
     int end = heading + 1;
     for (int i = end; i < draft->count; i++) {
         const Block *block = draft->blocks + i;
         if (!*block->text && !block->has_link) continue;
-        if (block->heading) break;
-        bool has_key = key_of(block->text, key), is_paged = has_page_number(block);
-        if (block->has_link && strlen(block->text) <= LONGEST_LINK) {
-            end = i + 1;
-            continue;
-        }
-        if (has_key && !is_paged && strcmp(key, first_key) == 0) break;
+        bool has_key = key_of(block->text, key), refers = is_linked_entry(block) || has_page_number(block);
+        if (block->heading || (has_key && !refers && strcmp(key, first_key) == 0)) break;
         const Block *last = has_key ? xmlHashLookup(last_blocks, BAD_CAST key) : NULL;
-        bool is_wrapped = i + 1 < draft->count && strlen(block->text) <= LONGEST_LINE && has_page_number(block + 1);
-        if (!is_paged && !is_wrapped && !(last && last > block)) break;
-        if (has_key && !*first_key && last && last > block) strcpy(first_key, key);
+        bool comes_again = last && last > block;
+        if (!refers && !leads_to_page_number(draft, i) && (has_references || !comes_again)) break;
+        if (comes_again && !*first_key) strcpy(first_key, key);
+        has_references = has_references || refers;
         end = i + 1;
     }
     return end;
