@@ -28,7 +28,7 @@ $(EMULATED_MODULE): $(EMULATED_CUDA)
 tidy: $(addprefix tidy/,$(CUDA_PLATFORM) $(EMULATED_CUDA_SOURCES))
 $(addprefix tidy/,$(EMULATED_CUDA_SOURCES)): ISA = $(EMULATED_CUDA_FLAGS) -x c
 
-GPU_UNIT_TESTS = $(addprefix tests/test_,gpu attention conv1d elementwise gemm mlx_quant quant_blocks sampling)
+GPU_UNIT_TESTS = $(addprefix tests/test_,gpu adapters attention conv1d elementwise fused gemm mlx_quant quant_blocks sampling)
 # With xz it is a third smaller, and slower to pack. A kit of that kind is used wherever there is one.
 GPU_KIT = $(firstword $(wildcard $(BUILD)/gpu-kit.tar.xz) $(BUILD)/gpu-kit.tar.gz)
 DEVICE ?= cuda:0

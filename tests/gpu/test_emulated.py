@@ -33,7 +33,8 @@ def calls(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["gpu", "attention", "conv1d", "elementwise", "gemm", "mlx_quant", "quant_blocks", "sampling"]
+    "name",
+    ["gpu", "adapters", "attention", "conv1d", "elementwise", "fused", "gemm", "mlx_quant", "quant_blocks", "sampling"],
 )
 @pytest.mark.slow
 def test_operations(name, monkeypatch):

@@ -12,11 +12,12 @@ EMULATED = Programs(BUILD / "emulated")
 @pytest.mark.parametrize(
     ("defect", "operation"),
     [
-        ("skips:gemv", "a bf16 GEMV"),
+        ("mma", "a bf16 GEMV"),
+        ("skips:gemm_wide", "a bf16 GEMM for a batch of tokens"),
         ("skips:quantise", "an int8 GEMV"),
         ("cublas", "a bf16 GEMM"),
-        ("mma", "prefill attention"),
-        ("skips:store_kv", "decode attention"),
+        ("skips:attention_bf16", "prefill attention"),
+        ("skips:decode_attention", "decode attention"),
         ("skips:sample_token", "token sampling"),
     ],
 )

@@ -77,6 +77,15 @@ Sample sample_coarse_weight(Ops *ops, DType type, int rows, int cols) {
     return map_weight(ops, type, rows, cols, values);
 }
 
+Tensor sample_quantised(Ops *ops, Tensor weight, int bits, void **blocks) {
+    OWNED Tensor out = tensor_new_typed(ops, DTYPE_U8, ceil_div(weight.rows, QUANT_BLOCK_ROWS),
+                                        (int)quant_block_bytes(weight.cols, bits));
+    op_quantise(ops, out, weight, bits, (ChannelScales){0});
+    assert_int_equal(posix_memalign(blocks, 64, (size_t)out.rows * out.cols), 0);
+    tensor_download(ops, out, *blocks);
+    return tensor_quantised(ops, *blocks, weight.rows, weight.cols, bits);
+}
+
 void sample_free(Sample *sample) {
     tensor_free(&sample->tensor);
     free(sample->values);

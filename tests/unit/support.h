@@ -30,6 +30,8 @@ Sample sample_rows(Ops *ops, int rows, int cols, double spread);
 Sample sample_weight(Ops *ops, DType type, int rows, int cols, double spread);
 // So few bits that the sum of any four is exact in bf16.
 Sample sample_coarse_weight(Ops *ops, DType type, int rows, int cols);
+// The weight in blocks of 8 or 4 bits, over host memory that the caller frees.
+Tensor sample_quantised(Ops *ops, Tensor weight, int bits, void **blocks);
 void sample_free(Sample *sample);
 #define SAMPLE __attribute__((cleanup(sample_free))) Sample
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness import BUILD, CONFORMANCE
 
-RUN_ELSEWHERE = {"test_gpu", "test_families", "test_speech"}  # by tests/gpu and tests/models
+RUN_ELSEWHERE = {"test_gpu", "test_launches", "test_families", "test_speech"}  # by tests/gpu and tests/models
 NAMES = {source.stem for source in Path(__file__).parent.rglob("test_*.c")} - RUN_ELSEWHERE
 
 

@@ -104,13 +104,18 @@ static void schedule(Engine *engine, Waiting *waiting, int count, Batch *batch) 
 
 static void forward(Engine *engine, Batch *batch) {
     if (batch->count == 0) return;
+    ops_set_prefill(engine->ops, batch->has_prefill);
     OWNED Tensor outputs = sequences_forward(batch->sequences, batch->entries, batch->count);
+    ops_set_prefill(engine->ops, false);
+    ops_begin_group(engine->ops);
     for (int i = 0, row = 0; i < batch->count && !ops_failed(engine->ops); row += batch->entries[i++].outputs) {
         int window = batch->entries[i].outputs;
         if (window > 1)
             tensor_replace(&batch->sequences[i]->output, tensor_copy(engine->ops, tensor_rows(outputs, row, window)));
-        if (batch->is_prefill[i]) engine_keep(engine, batch->sequences[i]);
     }
+    ops_end_group(engine->ops);
+    for (int i = 0; i < batch->count && !ops_failed(engine->ops); i++)
+        if (batch->is_prefill[i]) engine_keep(engine, batch->sequences[i]);
 }
 
 static bool has_pending(const Request *request) {
@@ -119,11 +124,20 @@ static bool has_pending(const Request *request) {
     return false;
 }
 
-static void guide(Ops *ops, Tensor out, const Request *request) {
-    Tensor outputs[MAX_BRANCHES];
-    int count = request_branches(request);
-    for (int branch = 0; branch < count; branch++) outputs[branch] = request->branches[branch]->output;
-    guidance_mix(ops, out, outputs, count, request->guidance);
+// Mixes each request's branches into its window's rows of `hidden`.
+static void guide(Ops *ops, Tensor hidden, Request *const *requests, int count) {
+    for (int step = 0; step < MAX_BRANCHES; step++) {
+        ops_begin_group(ops);
+        for (int i = 0, row = 0; i < count; row += requests[i++]->window) {
+            const Request *request = requests[i];
+            int branches = request_branches(request);
+            if (step >= branches) continue;
+            Tensor outputs[MAX_BRANCHES];
+            for (int branch = 0; branch < branches; branch++) outputs[branch] = request->branches[branch]->output;
+            guidance_mix(ops, tensor_rows(hidden, row, request->window), outputs, branches, request->guidance, step);
+        }
+        ops_end_group(ops);
+    }
 }
 
 // The logits, [rows, vocabulary], for the hidden states of requests that have one head. Of several requests, each has
@@ -173,16 +187,18 @@ static void sample(Ops *ops, Request *const *requests, int count) {
     int rows = 0;
     for (int i = 0; i < count; i++) rows += requests[i]->window;
     OWNED Tensor hidden = tensor_new(ops, rows, head->weight.cols); // [rows, width]
-    for (int i = 0, row = 0; i < count; row += requests[i++]->window)
-        guide(ops, tensor_rows(hidden, row, requests[i]->window), requests[i]);
+    guide(ops, hidden, requests, count);
     OWNED Tensor logits = apply_head(ops, hidden, requests, count);
     OWNED Tensor sampled = tensor_new_typed(ops, DTYPE_I32, rows, 1);
-    for (int i = 0, row = 0; i < count; i++) {
+    ops_begin_group(ops);
+    for (int i = 0, row = 0; i < count; row += requests[i++]->window)
         tensor_replace(&requests[i]->branches[0]->logits, tensor_copy(ops, tensor_rows(logits, row, 1)));
+    for (int i = 0, row = 0; i < count; i++) {
         Sampling sampling = requests[i]->sampling;
         for (int end = row + requests[i]->window; row < end; row++, sampling.position++)
             op_sample_token(ops, tensor_rows(sampled, row, 1), tensor_rows(logits, row, 1), sampling);
     }
+    ops_end_group(ops);
     int32_t tokens[MAX_BATCH_SEQUENCES * MAX_WINDOW];
     tensor_download(ops, sampled, tokens);
     for (int i = 0, row = 0; i < count; row += requests[i++]->window) {

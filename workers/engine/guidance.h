@@ -11,5 +11,6 @@ typedef struct {
     const float *weights; // in place of that, for any number: the sum of each branch times its weight
 } Guidance;
 
-// `out` may be the first branch. Without weights, a single branch is copied.
-void guidance_mix(Ops *ops, Tensor out, const Tensor *branches, int count, Guidance guidance);
+// Mixing takes a step for each branch, in order, so that a batch can take each step for all of its jobs at once.
+// Without weights, a single branch is copied.
+void guidance_mix(Ops *ops, Tensor out, const Tensor *branches, int count, Guidance guidance, int step);

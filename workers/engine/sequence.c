@@ -1,6 +1,7 @@
 #include "workers/engine/sequence.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 Sequence sequence_new(Ops *ops, const LanguageModel *model) {
@@ -71,8 +72,8 @@ static int count_pending_embeddings(const Sequence *sequence) {
     return count;
 }
 
-// Fills `out` with the embeddings of the first pending tokens, a run of one kind at a time.
-static void embed(const Sequence *sequence, Tensor out) {
+// Fills `out` with the embeddings of the first pending tokens, a run of one kind at a time. `ids` has those tokens.
+static void embed(const Sequence *sequence, Tensor out, Tensor ids) {
     Ops *ops = sequence->cache.ops;
     const Adapter *callers = ops_adapter(ops);
     ops_set_adapter(ops, sequence->cache.adapter);
@@ -86,23 +87,37 @@ static void embed(const Sequence *sequence, Tensor out) {
             op_copy(ops, rows, tensor_rows(sequence->embeddings, next_embedding, rows.rows));
             next_embedding += rows.rows;
         } else {
-            OWNED Tensor ids = tensor_indices(ops, tokens + first, rows.rows);
-            op_gather(ops, rows, sequence->model->embeddings, ids);
+            op_gather(ops, rows, sequence->model->embeddings, tensor_rows(ids, first, rows.rows));
         }
     }
     ops_set_adapter(ops, callers);
 }
 
+// The embeddings of a batch's tokens, [rows, width].
+static Tensor embed_batch(Sequence *const *sequences, const BatchEntry *batch, int count) {
+    Ops *ops = sequences[0]->cache.ops;
+    int rows = 0;
+    for (int i = 0; i < count; i++) rows += batch[i].rows;
+    int32_t *tokens = ops_host_alloc(ops, (size_t)rows, sizeof(int32_t));
+    for (int i = 0, row = 0; tokens && i < count; row += batch[i++].rows)
+        memcpy(tokens + row, sequences[i]->tokens.ids + sequences[i]->cache.length, sizeof(int32_t) * batch[i].rows);
+    OWNED Tensor ids = tensor_indices(ops, tokens, rows);
+    free(tokens);
+    Tensor x = tensor_new(ops, rows, sequences[0]->model->embeddings.cols);
+    ops_begin_group(ops);
+    for (int i = 0, row = 0; i < count; row += batch[i++].rows)
+        embed(sequences[i], tensor_rows(x, row, batch[i].rows), tensor_rows(ids, row, batch[i].rows));
+    ops_end_group(ops);
+    return x;
+}
+
 Tensor sequences_forward(Sequence *const *sequences, BatchEntry *batch, int count) {
     Ops *ops = sequences[0]->cache.ops;
     const LanguageModel *model = sequences[0]->model;
-    int rows = 0;
-    for (int i = 0; i < count; i++) rows += batch[i].rows;
-    OWNED Tensor x = tensor_new(ops, rows, model->embeddings.cols); // [rows, width]
+    OWNED Tensor x = embed_batch(sequences, batch, count);
     BatchAdapters adapters = {0};
-    for (int i = 0, row = 0; i < count; row += batch[i++].rows) {
+    for (int i = 0; i < count; i++) {
         Sequence *sequence = sequences[i];
-        embed(sequence, tensor_rows(x, row, batch[i].rows));
         batch[i].pages = kv_cache_reserve(&sequence->cache, batch[i].rows).pages;
         batch[i].cached = sequence->cache.length;
         batch[i].adapter = sequence->cache.adapter;
@@ -115,6 +130,7 @@ Tensor sequences_forward(Sequence *const *sequences, BatchEntry *batch, int coun
 
     Tensor outputs = transformer_forward(ops, &model->transformer, x, batch, count);
 
+    ops_begin_group(ops);
     for (int i = 0, end = 0; i < count && !ops_failed(ops); i++) {
         Sequence *sequence = sequences[i];
         sequence->cache.length += batch[i].rows;
@@ -124,5 +140,6 @@ Tensor sequences_forward(Sequence *const *sequences, BatchEntry *batch, int coun
         tensor_free(&sequence->embeddings);
         if (batch[i].outputs > 0) sequence->output = tensor_copy(ops, tensor_rows(outputs, end - 1, 1));
     }
+    ops_end_group(ops);
     return outputs;
 }

@@ -47,5 +47,5 @@ typedef struct {
 
 void batch_adapters_add(BatchAdapters *batch, const Adapter *adapter, int rows);
 
-// Until this is called with NULL, op_linear, op_project and op_norm take just those rows, each with its own adapter.
+// Until this is called with NULL, linear layers and norms take just those rows, each with its own adapter.
 void ops_set_batch_adapters(Ops *ops, const BatchAdapters *batch);

@@ -16,7 +16,7 @@
 // makes an error of less than 0.01.
 #define ROUNDED 0.03
 
-enum { INPUTS = 320, OUTPUTS = QUANT_BLOCK_ROWS, PREFILL_ROWS = 40, HEAD_SIZE = 64, VOCABULARY = 1100 };
+enum { INPUTS = 320, OUTPUTS = QUANT_BLOCK_ROWS, PREFILL_ROWS = 72, HEAD_SIZE = 64, VOCABULARY = 1100 };
 enum { OPERAND_VALUES = 1 << 15, MAX_RESULT_VALUES = 1 << 12, MAX_GROUPS = OUTPUTS * INPUTS / 32 };
 
 // What both backends map.
@@ -137,6 +137,7 @@ static const Check CHECKS[] = {
     {"an mxfp4 GEMV", multiply, EXACT, .rows = 2, .bits = 4, .mode = PACKING_MXFP4},
     {"an mxfp8 GEMV", multiply, EXACT, .rows = 1, .bits = 8, .mode = PACKING_MXFP8},
     {"an affine GEMV", multiply, EXACT, .rows = 1, .bits = 4, .mode = PACKING_AFFINE},
+    {"a bf16 GEMM for a batch of tokens", multiply, EXACT, .rows = 20},
     {"a bf16 GEMM", multiply, EXACT, .rows = PREFILL_ROWS},
     {"prefill attention", prefill_attention, ROUNDED, .rows = 18},
     {"decode attention", decode_attention, ROUNDED, .rows = 2},

@@ -9,13 +9,15 @@
 // Errors are sticky. After memory has run out, or the host has asked to stop, every later call does nothing. So a
 // forward pass reads straight through, and its caller checks once. A shape that does not fit is a bug, and aborts.
 //
-// Activations and outputs are F32. Weights may be of any float type, and so may other inputs where a contract says so.
-// The weights of op_linear, op_gather and op_copy may also be quantised (tensor.h).
+// Activations and outputs are F32, but see ops_gemm_input_type. Weights may be of any float type, and so may other
+// inputs where a contract says so. The weights of op_linear, op_gather and op_copy may also be quantised (tensor.h).
 //
 // Results are batch-invariant: on one kernel set and precision, the bytes of an output row depend on that row's inputs
 // alone, and not on the other rows or the number of threads. That is what makes a seed name one result. The Makefile
 // therefore forbids the compiler to fuse multiplications and additions on its own. GEMMs through OpenBLAS, at
-// PRECISION_F32, and those on a GPU are exempt.
+// PRECISION_F32, are exempt, and so are GEMMs and attention on a GPU.
+//
+// A fused operation is defined as a sequence of plain ones, which is what runs on a backend without a kernel for it.
 #pragma once
 
 #include "proto/job/precision.h"
@@ -78,8 +80,22 @@ void ops_keep_f32(Ops *ops, bool keeps);
 // sums in another order, so a caller must not set this by the size of its batch.
 void ops_prefer_gemv(Ops *ops, bool prefers);
 
+// While this is set, a GPU does without its fused kernels and its attention for decode, which round otherwise than
+// those for prefill. So a short prompt has the same bytes, however few of its rows the prefix cache leaves to compute.
+void ops_set_prefill(Ops *ops, bool is_prefill);
+
 // The type of the KV cache: BF16, or F32 at PRECISION_F32 and under ops_keep_f32.
 DType ops_cache_type(const Ops *ops);
+
+// The best type for a tensor that only linear layers will read: BF16 if they would round it to that anyway and can take
+// it as it is, and otherwise F32. Linear layers, op_norm, attention, op_gather and the elementwise operations can write
+// it.
+DType ops_gemm_input_type(const Ops *ops);
+
+// The operations between these calls must be independent: none may write what another reads or writes. A GPU runs
+// consecutive look-ups, copies, elementwise operations or samplings as one launch. Groups do not nest.
+void ops_begin_group(Ops *ops);
+void ops_end_group(Ops *ops);
 
 // The FLOP done so far in GEMMs, attention and convolutions.
 double ops_flops(const Ops *ops);
@@ -146,6 +162,15 @@ typedef struct {
 // LayerNorm or RMSNorm of each row, with optional adaLN: out = norm(x) * (1 + scale) + shift. `out` may be `x`.
 void op_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation);
 
+typedef struct {
+    const Norm *norm;
+    Tensor scratch; // shaped like x, and best of ops_gemm_input_type; what it holds afterwards is undefined
+} PreNorm;
+
+// Fused: op_norm of `x` into the scratch, and then op_linear or op_project of that.
+void op_norm_linear(Ops *ops, Tensor out, Tensor x, PreNorm pre_norm, const Linear *linear, Epilogue epilogue);
+void op_norm_project(Ops *ops, Tensor x, PreNorm pre_norm, const Projection *projections, int count);
+
 // GroupNorm of one image, [pixels, channels], and then the activation. `out` may be `x`.
 void op_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation);
 
@@ -197,6 +222,21 @@ typedef struct {
 // are [queries, heads * head_size], and k and v are [keys, kv_heads * head_size]. `out` may not overlap the others.
 void op_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionOptions options);
 
+typedef enum { ROPE_HALVES /* channels j and j + size / 2 */, ROPE_INTERLEAVED /* 2j and 2j + 1 */ } RopePairs;
+
+// RoPE, in place, on every head of x. A row of `cos_sin` is that token's head_size / 2 cosines and then their sines.
+void op_rope(Ops *ops, Tensor x, Tensor cos_sin, RopePairs pairs);
+
+// What is done to queries or keys before attention. Both parts are optional.
+typedef struct {
+    const Norm *norm; // QK-norm
+    Tensor cos_sin;   // then RoPE
+    RopePairs pairs;
+} HeadTransform;
+
+// op_norm and op_rope, in place.
+void op_transform_heads(Ops *ops, Tensor x, HeadTransform transform);
+
 // A page of a KV cache holds this many tokens of every layer. It is a contiguous tensor of ops_cache_type, [layers * 2
 // * kv_heads, KV_PAGE_TOKENS * head_size]: for each layer, a row for each key head and then for each value head. Slots
 // that hold no token may be uninitialised, and never affect a result.
@@ -215,6 +255,8 @@ typedef struct {
     int layer, head_size;
     float scale; // of the scores; 0 means 1 / sqrt(head_size)
     int window;  // sliding window: if set, attention is causal, and a query sees this many tokens, itself included
+    // Fused: op_transform_heads comes first. What `q` or the keys of `kv` hold afterwards is then undefined.
+    HeadTransform queries, keys;
 } PagedOptions;
 
 // One layer's attention for a whole batch, prefill and decode alike. It appends each sequence's new keys and values to
@@ -225,11 +267,6 @@ typedef struct {
 // `sequences` and the page tables must outlast the host's `yield`.
 void op_paged_attention(Ops *ops, Tensor out, Tensor q, Tensor kv, const PagedSequence *sequences, int count,
                         PagedOptions options);
-
-typedef enum { ROPE_HALVES /* channels j and j + size / 2 */, ROPE_INTERLEAVED /* 2j and 2j + 1 */ } RopePairs;
-
-// RoPE, in place, on every head of x. A row of `cos_sin` is that token's head_size / 2 cosines and then their sines.
-void op_rope(Ops *ops, Tensor x, Tensor cos_sin, RopePairs pairs);
 
 // Copies between tensors of the same shape and type, which may be any type.
 void op_duplicate(Ops *ops, Tensor out, Tensor x);

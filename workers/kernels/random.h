@@ -23,9 +23,14 @@ static inline HOST_DEVICE uint64_t split_mix(uint64_t state, uint64_t counter) {
     return bits ^ (bits >> 31);
 }
 
+// A whole number below 2^52.
+static inline HOST_DEVICE uint64_t random_bits(uint64_t stream, uint32_t position, uint32_t index) {
+    return split_mix(split_mix(stream, position), index) >> 12;
+}
+
 // Uniform in (0, 1).
 static inline HOST_DEVICE double random_uniform(uint64_t stream, uint32_t position, uint32_t index) {
-    return ((double)(split_mix(split_mix(stream, position), index) >> 12) + 0.5) * 0x1p-52;
+    return ((double)random_bits(stream, position, index) + 0.5) * 0x1p-52;
 }
 
 static inline HOST_DEVICE float random_normal(uint64_t stream, uint32_t position, uint32_t index) {

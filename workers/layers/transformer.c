@@ -17,6 +17,7 @@ typedef struct {
     Tensor queries, attended; // [rows, heads * head_size]
     Tensor kv;                // [rows, 2 * kv_heads * head_size]: keys, then values
     Tensor hidden;            // [rows, hidden]
+    bool wants_all_rows, is_traced;
 } Pass;
 
 size_t transformer_memory(const Transformer *transformer, int rows) {
@@ -46,7 +47,7 @@ Tensor transformer_rope_table(Ops *ops, const Transformer *transformer, const Ba
 }
 
 static void select_output_rows(const Pass *pass, Tensor *tensor, int outputs) {
-    Tensor selected = tensor_new(pass->ops, outputs, tensor->cols);
+    Tensor selected = tensor_new_typed(pass->ops, tensor->type, outputs, tensor->cols);
     int from = 0, to = 0;
     for (const BatchEntry *entry = pass->batch; entry < pass->batch + pass->count; entry++) {
         Tensor all = tensor_rows(*tensor, from, entry->rows), out = tensor_rows(selected, to, entry->outputs);
@@ -76,9 +77,11 @@ static void keep_output_rows(Pass *pass) {
         outputs += pass->batch[i].outputs;
     }
     set_adapters(pass);
+    ops_begin_group(pass->ops);
     select_output_rows(pass, &pass->x, outputs);
     select_output_rows(pass, &pass->normed, outputs);
     if (tensor_present(pass->rope)) select_output_rows(pass, &pass->rope, outputs);
+    ops_end_group(pass->ops);
     pass->queries = tensor_rows(pass->queries, 0, outputs);
     pass->attended = tensor_rows(pass->attended, 0, outputs);
     pass->hidden = tensor_rows(pass->hidden, 0, outputs);
@@ -91,15 +94,46 @@ static void pre_norm(const Pass *pass, const Norm *norm) {
         op_copy(pass->ops, pass->normed, pass->x);
 }
 
-static void qk_norm_and_rope(const Pass *pass, Tensor heads, const Norm *norm) {
-    if (norm->heads) op_norm(pass->ops, heads, heads, norm, (Modulation){0});
-    if (tensor_present(pass->rope)) op_rope(pass->ops, heads, pass->rope, pass->transformer->rope.pairs);
+static Tensor keys_of(const Pass *pass) {
+    return tensor_cols(pass->kv, 0, transformer_kv_width(pass->transformer));
 }
 
-static void attend(const Pass *pass, int layer) {
+static HeadTransform qk_norm_and_rope(const Pass *pass, const Norm *norm) {
+    return (HeadTransform){norm->heads ? norm : NULL, tensor_rows(pass->rope, 0, pass->rope.rows),
+                           pass->transformer->rope.pairs};
+}
+
+// Norm and QKV. Returns what attention has yet to do to the keys.
+static HeadTransform project_qkv(Pass *pass, const TransformerLayer *layer, bool drops_rows) {
+    Ops *ops = pass->ops;
+    Tensor keys = keys_of(pass), values = tensor_cols(pass->kv, keys.cols, keys.cols);
+    Projection kvq[] = {{keys, &layer->key}, {values, &layer->value}, {pass->queries, &layer->query}};
+    HeadTransform of_keys = qk_norm_and_rope(pass, &layer->key_norm);
+    if (!drops_rows && tensor_present(layer->attention_norm.weight)) {
+        op_norm_project(ops, pass->x, (PreNorm){&layer->attention_norm, pass->normed}, kvq, 3);
+        return of_keys;
+    }
+    pre_norm(pass, &layer->attention_norm);
+    op_project(ops, pass->normed, kvq, drops_rows ? 2 : 3);
+    if (!drops_rows) return of_keys;
+
+    // The last layer needs keys and values for every row, but queries only for the wanted ones.
+    op_transform_heads(ops, keys, of_keys);
+    keep_output_rows(pass);
+    op_linear(ops, pass->queries, pass->normed, &layer->query, (Epilogue){0});
+    return (HeadTransform){0};
+}
+
+static void attend(const Pass *pass, int layer, HeadTransform of_queries, HeadTransform of_keys) {
     const Transformer *transformer = pass->transformer;
+    if (!pass->batch->pages || (layer == 0 && pass->is_traced)) {
+        op_transform_heads(pass->ops, keys_of(pass), of_keys);
+        op_transform_heads(pass->ops, pass->queries, of_queries);
+        of_queries = of_keys = (HeadTransform){0};
+    }
     if (pass->batch->pages) {
-        PagedOptions options = {layer, transformer->head_size, transformer->score_scale, transformer->window};
+        PagedOptions options = {
+            layer, transformer->head_size, transformer->score_scale, transformer->window, of_queries, of_keys};
         op_paged_attention(pass->ops, pass->attended, pass->queries, pass->kv, pass->sequences, pass->count, options);
         return;
     }
@@ -134,33 +168,23 @@ static void run_layer(Pass *pass, int index) {
     Ops *ops = pass->ops;
     const TransformerLayer *layer = &pass->transformer->layers[index];
     bool is_last = index == pass->transformer->layer_count - 1;
-    int kv_width = transformer_kv_width(pass->transformer);
-    Tensor keys = tensor_cols(pass->kv, 0, kv_width), values = tensor_cols(pass->kv, kv_width, kv_width);
 
-    // Norm, QKV and RoPE. The last layer needs keys and values for every row, but queries only for the wanted ones.
-    pre_norm(pass, &layer->attention_norm);
-    Projection kvq[] = {{keys, &layer->key}, {values, &layer->value}, {pass->queries, &layer->query}};
-    op_project(ops, pass->normed, kvq, is_last ? 2 : 3);
-    qk_norm_and_rope(pass, keys, &layer->key_norm);
-    if (is_last) {
-        keep_output_rows(pass);
-        op_linear(ops, pass->queries, pass->normed, &layer->query, (Epilogue){0});
-    }
-    qk_norm_and_rope(pass, pass->queries, &layer->query_norm);
-
-    // Attention, which also adds to the KV cache, and its residual.
-    attend(pass, index);
+    // Norm, QKV, attention, which also adds to the KV cache, and its residual.
+    HeadTransform of_keys = project_qkv(pass, layer, is_last && !pass->wants_all_rows);
+    attend(pass, index, qk_norm_and_rope(pass, &layer->query_norm), of_keys);
     add_residual(pass, pass->attended, &layer->output, &layer->attention_out_norm, layer->attention_scale);
 
     // Norm, MLP and its residual. With a gate and SiLU this is SwiGLU.
-    pre_norm(pass, &layer->mlp_norm);
-    const Linear *gate = tensor_present(layer->gate.weight) ? &layer->gate : NULL;
-    op_linear(ops, pass->hidden, pass->normed, &layer->up, (Epilogue){pass->transformer->activation, .gate = gate});
+    Epilogue mlp = {pass->transformer->activation, .gate = tensor_present(layer->gate.weight) ? &layer->gate : NULL};
+    if (tensor_present(layer->mlp_norm.weight))
+        op_norm_linear(ops, pass->hidden, pass->x, (PreNorm){&layer->mlp_norm, pass->normed}, &layer->up, mlp);
+    else
+        op_linear(ops, pass->hidden, pass->x, &layer->up, mlp);
     add_residual(pass, pass->hidden, &layer->down, &layer->mlp_out_norm, layer->mlp_scale);
 }
 
 static void copy_traces(const Pass *pass) {
-    Tensor keys = tensor_cols(pass->kv, 0, transformer_kv_width(pass->transformer));
+    Tensor keys = keys_of(pass);
     int query = 0, key = 0;
     for (int i = 0; i < pass->count; i++) {
         PagedSequence rows = pass->sequences[i];
@@ -175,12 +199,23 @@ static void copy_traces(const Pass *pass) {
     }
 }
 
+// The final norm, into a tensor that the caller can own.
+static Tensor take_outputs(Pass *pass) {
+    const Norm *norm = &pass->transformer->final_norm;
+    if (!tensor_present(norm->weight)) return pass->wants_all_rows ? tensor_copy(pass->ops, pass->x) : pass->x;
+    Tensor outputs = pass->wants_all_rows ? tensor_new(pass->ops, pass->x.rows, pass->x.cols) : pass->x;
+    op_norm(pass->ops, outputs, pass->x, norm, (Modulation){0});
+    return outputs;
+}
+
 Tensor transformer_forward(Ops *ops, const Transformer *transformer, Tensor x, const BatchEntry *batch, int count) {
     const TransformerLayer *first = transformer->layers;
+    DType gemm_input = ops_gemm_input_type(ops);
+    bool has_out_norms = tensor_present(first->attention_out_norm.weight) || tensor_present(first->mlp_out_norm.weight);
     OWNED Tensor queries = tensor_new(ops, x.rows, first->query.weight.rows);
-    OWNED Tensor attended = tensor_new(ops, x.rows, first->query.weight.rows);
+    OWNED Tensor attended = tensor_new_typed(ops, gemm_input, x.rows, first->query.weight.rows);
     OWNED Tensor kv = tensor_new(ops, x.rows, 2 * transformer_kv_width(transformer));
-    OWNED Tensor hidden = tensor_new(ops, x.rows, first->up.weight.rows);
+    OWNED Tensor hidden = tensor_new_typed(ops, gemm_input, x.rows, first->up.weight.rows);
     Pass pass = {
         .ops = ops,
         .transformer = transformer,
@@ -188,30 +223,33 @@ Tensor transformer_forward(Ops *ops, const Transformer *transformer, Tensor x, c
         .count = count,
         .sequences = must_alloc(sizeof(PagedSequence) * count),
         .x = tensor_rows(x, 0, x.rows),
-        .normed = tensor_new(ops, x.rows, x.cols),
+        .normed = tensor_new_typed(ops, has_out_norms ? DTYPE_F32 : gemm_input, x.rows, x.cols),
         .rope = transformer_rope_table(ops, transformer, batch, count),
         .queries = queries,
         .attended = attended,
         .kv = kv,
         .hidden = hidden,
+        .wants_all_rows = true,
     };
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         pass.sequences[i] = (PagedSequence){batch[i].pages, batch[i].cached, batch[i].rows, batch[i].rows,
                                             .causal = transformer->causal && !batch[i].is_bidirectional};
+        if (batch[i].outputs < batch[i].rows || tensor_present(batch[i].output_rows)) pass.wants_all_rows = false;
+        if (batch[i].trace) pass.is_traced = true;
+    }
     set_adapters(&pass);
 
     for (int layer = 0; layer < transformer->layer_count; layer++) {
         run_layer(&pass, layer);
         if (layer == 0) copy_traces(&pass);
     }
-    if (tensor_present(transformer->final_norm.weight))
-        op_norm(ops, pass.x, pass.x, &transformer->final_norm, (Modulation){0});
+    Tensor outputs = take_outputs(&pass);
 
     ops_set_batch_adapters(ops, NULL);
     free(pass.sequences);
     tensor_free(&pass.normed);
     tensor_free(&pass.rope);
-    return pass.x;
+    return outputs;
 }
 
 Tensor transformer_encode(Ops *ops, const Transformer *transformer, Tensor x) {

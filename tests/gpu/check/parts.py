@@ -149,5 +149,5 @@ def sanitizers(rig):
         return
     for tool in "memcheck", "synccheck", "racecheck":
         for program in unit_tests(rig):
-            if tool == "memcheck" or program.name in ("test_gpu", "test_attention", "test_sampling"):
+            if tool == "memcheck" or program.name in ("test_gpu", "test_attention", "test_fused", "test_sampling"):
                 rig.steps.step(f"{tool} {program.name}", 120, check_sanitized, rig, tool, program)

@@ -7,7 +7,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static // one block runs at a time
 
 extern __attribute__((visibility("hidden"))) dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -52,5 +52,9 @@ static inline int __dp4a(int a, int b, int sum) {
 void __syncthreads(void);
 double exchange_in_warp(double value, int lane_mask);
 #define __shfl_xor_sync(lanes, value, lane_mask) ((__typeof__(value))exchange_in_warp(value, lane_mask))
+#define __shfl_sync(lanes, value, lane) __shfl_xor_sync(lanes, value, threadIdx.x % 32 ^ (lane))
+void __threadfence(void);
+unsigned atomicInc(unsigned *address, unsigned limit);
+float __ldcg(const float *address);
 void multiply_fragments(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1);
 // NOLINTEND(bugprone-reserved-identifier)

@@ -23,7 +23,7 @@ enum { cudaDevAttrComputeMode = 20 };
 enum { cudaComputeModeDefault, cudaComputeModeProhibited = 2, cudaComputeModeExclusiveProcess };
 typedef enum { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost } cudaMemcpyKind;
 enum { cudaDevAttrComputeCapabilityMajor, cudaStreamNonBlocking, cudaStreamCaptureModeThreadLocal };
-enum { cudaMemPoolAttrReleaseThreshold, cudaHostAllocMapped };
+enum { cudaMemPoolAttrReleaseThreshold, cudaHostAllocDefault, cudaHostAllocMapped };
 typedef struct Calls *cudaStream_t, *cudaGraph_t, *cudaGraphExec_t;
 typedef void *cudaMemPool_t;
 
@@ -42,7 +42,7 @@ cudaError_t cudaFree(void *address);
 cudaError_t cudaMallocAsync(void **address, size_t size, cudaStream_t stream);
 cudaError_t cudaFreeAsync(void *address, cudaStream_t stream);
 cudaError_t cudaHostAlloc(void **address, size_t size, unsigned flags);
-#define cudaFreeHost cudaFree
+cudaError_t cudaFreeHost(void *address);
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind kind, cudaStream_t stream);
 cudaError_t cudaMemcpy2DAsync(void *to, size_t to_stride, const void *from, size_t stride, size_t width, size_t height,
                               cudaMemcpyKind kind, cudaStream_t stream);

@@ -13,6 +13,12 @@ bool kernel_runs(const void *kernel);
 
 // Has the stream call `run` in its turn, with a copy of the context.
 void enqueue(cudaStream_t stream, void (*run)(const void *context), const void *context, size_t size);
+bool is_capturing(cudaStream_t stream);
+
+// Counts a kernel or a cuBLAS call as it runs. Each wait for the device is logged with the count since the last.
+// Returns false under $EMULATED_GPU_DRY_RUN, where nothing is computed, so that a large model's launches can be
+// counted.
+bool count_launch(void);
 
 // Each allocation may have a gigabyte, or $EMULATED_GPU_BYTES. NaNs stand for what fresh memory may hold.
 bool fits_device(size_t size);

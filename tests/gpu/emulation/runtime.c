@@ -57,10 +57,21 @@ void enqueue(cudaStream_t stream, void (*run)(const void *context), const void *
     to->calls[to->count++] = (Call){run, memcpy(must_alloc(size), context, size), size};
 }
 
+bool is_capturing(cudaStream_t stream) {
+    return stream->capture != NULL;
+}
+
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
     assert(has_context());
     *stream = must_alloc(sizeof **stream);
     return cudaSuccess;
+}
+
+static size_t launches; // since the last wait
+
+bool count_launch(void) {
+    launches++;
+    return !environment_setting("EMULATED_GPU_DRY_RUN");
 }
 
 // Whoever removes the file in $EMULATED_GPU_FAULT has a device that fails.
@@ -73,6 +84,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
         free(stream->calls[i].context);
     }
     stream->count = 0;
+    note_call("wait", launches);
+    launches = 0;
     return cudaSuccess;
 }
 
@@ -92,10 +105,6 @@ cudaError_t cudaFree(void *address) {
     return cudaSuccess;
 }
 
-cudaError_t cudaHostAlloc(void **address, size_t size, unsigned flags) {
-    return cudaMalloc(address, size);
-}
-
 cudaError_t cudaMallocAsync(void **address, size_t size, cudaStream_t stream) {
     assert(!stream->capture);
     RETURN_IF_REFUSED(cudaErrorNotSupported);
@@ -113,37 +122,6 @@ cudaError_t cudaFreeAsync(void *address, cudaStream_t stream) {
 }
 
 typedef struct {
-    void *to, *from;
-    size_t size;
-    bool is_staged;
-} Transfer;
-
-static void run_transfer(const void *context) {
-    const Transfer *transfer = context;
-    memcpy(transfer->to, transfer->from, transfer->size);
-    if (transfer->is_staged) free(transfer->from);
-}
-
-static void transfer(void *to, const void *from, size_t size, cudaMemcpyKind kind, cudaStream_t stream) {
-    assert(!stream->capture);
-    bool is_up = kind == cudaMemcpyHostToDevice;
-    Transfer later = {to, is_up ? memcpy(must_alloc(size), from, size) : (void *)from, size, is_up};
-    enqueue(stream, run_transfer, &later, sizeof later);
-}
-
-cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind kind, cudaStream_t stream) {
-    return cudaMemcpy2DAsync(to, size, from, size, size, 1, kind, stream);
-}
-
-cudaError_t cudaMemcpy2DAsync(void *to, size_t to_stride, const void *from, size_t stride, size_t width, size_t height,
-                              cudaMemcpyKind kind, cudaStream_t stream) {
-    if (kind == cudaMemcpyDeviceToHost) note_call("download", width * height);
-    for (size_t row = 0; row < height; row++)
-        transfer((char *)to + row * to_stride, (const char *)from + row * stride, width, kind, stream);
-    return cudaSuccess;
-}
-
-typedef struct {
     void (*kernel)(const void *arguments);
     dim3 grid, block;
     const void *arguments;
@@ -151,7 +129,7 @@ typedef struct {
 
 static void run_launch(const void *context) {
     const Launch *launch = context;
-    run_grid(launch->kernel, launch->grid, launch->block, launch->arguments);
+    if (count_launch()) run_grid(launch->kernel, launch->grid, launch->block, launch->arguments);
 }
 
 cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared_bytes,

@@ -1,6 +1,7 @@
 // A block's threads, as coroutines. Each warp runs as far as it can before the next begins, and the order of warps and
-// of lanes turns round from one block to the next, so that a missing barrier gives wrong results. Threads that part
-// ways at a barrier or a shuffle abort.
+// of lanes turns round from one block to the next, so that a missing barrier gives wrong results. So does the order of
+// blocks, from one launch to the next. Threads that part ways at a barrier or a shuffle abort, and so do those that
+// pass results between blocks without a fence on each side.
 //
 // It is built without the sanitizers, which cannot follow a change of stacks.
 #include <assert.h>
@@ -17,6 +18,7 @@ typedef enum { AT_WARP_BARRIER, AT_BLOCK_BARRIER, AT_END } Stop;
 typedef struct {
     void *place[5]; // for __builtin_longjmp, which unlike swapcontext makes no system call
     Stop stop;
+    bool has_fenced; // since its block began, or last counted its arrival
 } Thread;
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -74,7 +76,12 @@ static Stop run_warp(unsigned warp) {
     }
 }
 
+static void forget_fences(void) {
+    for (unsigned i = 0; i < blockDim.x; i++) threads[i].has_fenced = false;
+}
+
 static void run_block(void) {
+    forget_fences();
     backwards = !backwards;
     unsigned warps = blockDim.x / LANES;
     for (Stop first = AT_BLOCK_BARRIER; first != AT_END;)
@@ -91,8 +98,31 @@ void run_grid(void (*kernel)(const void *arguments), dim3 grid, dim3 block, cons
     if (!kernel_runs((const void *)kernel)) return;
     while (started < (int)block.x) start_thread();
     running = kernel, given = arguments, gridDim = grid, blockDim = block;
-    for (blockIdx.y = 0; blockIdx.y < grid.y; blockIdx.y++)
-        for (blockIdx.x = 0; blockIdx.x < grid.x; blockIdx.x++) run_block();
+    static unsigned launches;
+    bool is_reversed = __builtin_parity(launches++); // this has no period, so no kernel of a loop keeps one order
+    for (size_t i = 0, blocks = (size_t)grid.x * grid.y; i < blocks; i++) {
+        size_t number = is_reversed ? blocks - 1 - i : i;
+        blockIdx.x = number % grid.x;
+        blockIdx.y = number / grid.x;
+        run_block();
+    }
+}
+
+void __threadfence(void) { // NOLINT(bugprone-reserved-identifier)
+    threads[threadIdx.x].has_fenced = true;
+}
+
+unsigned atomicInc(unsigned *address, unsigned limit) {
+    for (unsigned i = 0; i < blockDim.x; i++) assert(threads[i].has_fenced);
+    forget_fences();
+    unsigned old = *address;
+    *address = old >= limit ? 0 : old + 1;
+    return old;
+}
+
+float __ldcg(const float *address) { // NOLINT(bugprone-reserved-identifier)
+    assert(threads[threadIdx.x].has_fenced);
+    return *address;
 }
 
 void __syncthreads(void) { // NOLINT(bugprone-reserved-identifier)

@@ -17,22 +17,13 @@ typedef struct {
     Adapter adapters[ADAPTERS];
 } Layer;
 
-static Tensor quantised(Ops *ops, Tensor weight, int bits, void **blocks) {
-    OWNED Tensor out = tensor_new_typed(ops, DTYPE_U8, ceil_div(weight.rows, QUANT_BLOCK_ROWS),
-                                        (int)quant_block_bytes(weight.cols, bits));
-    op_quantise(ops, out, weight, bits, (ChannelScales){0});
-    assert_int_equal(posix_memalign(blocks, 64, (size_t)out.rows * out.cols), 0);
-    tensor_download(ops, out, *blocks);
-    return tensor_quantised(ops, *blocks, weight.rows, weight.cols, bits);
-}
-
 static void layer_open(Layer *layer, Ops *ops, int inputs, int outputs, int bits) {
     static const int RANKS[ADAPTERS] = {3, 70};
     *layer = (Layer){ops, inputs, .outputs = outputs};
     for (int side = 0; side < 2; side++) {
         layer->weights[side] = sample_weight(ops, DTYPE_BF16, SKIPPED + outputs, inputs, 1 / sqrt(inputs));
         Tensor weight = layer->weights[side].tensor;
-        if (bits) weight = quantised(ops, weight, bits, &layer->blocks[side]);
+        if (bits) weight = sample_quantised(ops, weight, bits, &layer->blocks[side]);
         weight.source = UP + side;
         layer->layers[side].weight = tensor_rows(weight, SKIPPED, outputs);
         for (int i = 0; i < ADAPTERS; i++) {

@@ -213,6 +213,21 @@ static void paged_decode_matches_naive_and_plain(void **state) {
     ops_keep_f32(rig->ops, false);
 }
 
+// A GPU splits the keys among fewer blocks as a batch has more heads: here among many, three, two and one.
+static void decode_is_right_however_the_keys_are_split(void **state) {
+    Rig *rig = *state;
+    if (!ops_is_on_gpu(rig->ops)) skip();
+    static const int kv_heads[] = {1, 50, 64, 128};
+    for (int i = 0; i < COUNT_OF(kv_heads); i++) {
+        BATCH batch = {rig, kv_heads[i], i == 0 ? 7 : 1, .options = {1, i == 0 ? 128 : 8, .window = i == 2 ? 200 : 0}};
+        batch_add(&batch, 447, 2, 2, true); // the first query sees none of the last page
+        batch_add(&batch, 0, 1, 1, true);
+        batch_add(&batch, 250, i == 0 ? 1 : 16, i == 0 ? 1 : 16, true);
+        batch_add(&batch, 128, 1, 1, true);
+        batch_check(&batch);
+    }
+}
+
 static void a_batch_mixes_every_kind_of_sequence(void **state) {
     Rig *rig = *state;
     for (int i = 0; i < 3; i++) {
@@ -325,6 +340,7 @@ int main(void) {
         cmocka_unit_test(attention_matches_naive),
         cmocka_unit_test(attention_is_the_same_decoded_or_prefilled),
         cmocka_unit_test(paged_decode_matches_naive_and_plain),
+        cmocka_unit_test(decode_is_right_however_the_keys_are_split),
         cmocka_unit_test(a_batch_mixes_every_kind_of_sequence),
         cmocka_unit_test(a_sliding_window_sums_from_its_first_key),
         cmocka_unit_test(sequences_share_a_prefix_and_no_fault),

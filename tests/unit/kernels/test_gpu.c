@@ -123,6 +123,34 @@ static Tensor lookups(Scene *s) {
     return keep(s, tensor_copy(s->ops, tensor_cols(transposed, 1, transposed.cols - 1)));
 }
 
+// A prompt and then a token for each of two sequences, through the fused operations. The longer one's keys are split.
+static Tensor prefill_and_decode(Scene *s) {
+    enum { WIDTH = 64, SIZE = 32, PROMPT = 70 };
+    Tensor pages[3], out = blank(s, 2, WIDTH), scratch = blank(s, PROMPT, WIDTH);
+    for (int i = 0; i < COUNT_OF(pages); i++)
+        pages[i] = keep(s, tensor_new_typed(s->ops, ops_cache_type(s->ops), 2, KV_PAGE_TOKENS * SIZE));
+    Linear linears[] = {{.weight = weight(s, WIDTH, WIDTH)}, {.weight = weight(s, 2 * SIZE, WIDTH)}};
+    Norm norm = {weight(s, 1, WIDTH), .rms = true}, query_norm = {weight(s, 1, SIZE), .rms = true, .heads = 2};
+    Norm key_norm = {weight(s, 1, SIZE), .rms = true, .heads = 1};
+    const PagedSequence passes[][2] = {{{pages, .keys = PROMPT - 3}, {pages + 2, .keys = 3}},
+                                       {{pages, PROMPT - 3, 1, 1, true}, {pages + 2, 3, 1, 1, true}}};
+    for (int pass = 0; pass < COUNT_OF(passes); pass++) {
+        int rows = pass == 0 ? PROMPT : 2;
+        Tensor x = given(s, rows, WIDTH), q = blank(s, rows, WIDTH), kv = blank(s, rows, 2 * SIZE);
+        Tensor cos_sin = given(s, rows, SIZE);
+        op_norm_project(s->ops, x, (PreNorm){&norm, tensor_rows(scratch, 0, rows)},
+                        (Projection[]){{q, linears}, {kv, linears + 1}}, 2);
+        PagedOptions options = {0, SIZE, .queries = {&query_norm, .cos_sin = cos_sin},
+                                .keys = {&key_norm, .cos_sin = cos_sin}};
+        op_paged_attention(s->ops, pass == 0 ? x : out, q, kv, passes[pass], 2, options);
+    }
+    return out;
+}
+
+static Tensor a_batch_of_tokens(Scene *s) {
+    return gemm(s, 43, weight(s, 70, 640));
+}
+
 // The steps differ only in their arguments, so all but the first are one graph.
 static Tensor sampler_steps(Scene *s) {
     enum { ROWS = 6, STEPS = 5 };
@@ -171,12 +199,23 @@ static float *play(Ops *ops, Tensor (*script)(Scene *), size_t *count) {
 // follow each other.
 static void every_operation_agrees_with_the_cpu_s(void **state) {
     const Rig *rig = *state;
-    Tensor (*const scripts[])(Scene *) = {long_rows,         slabs_of_rows, packed_prompt,
-                                          projections,       convolutions,  a_head_wider_than_a_tile,
-                                          biased_scores,     conv1d,        several_blocks_of_queries,
-                                          norms_and_rope,    lookups,       sampler_steps,
-                                          a_large_vocabulary};
+    Tensor (*const scripts[])(Scene *) = {long_rows,
+                                          slabs_of_rows,
+                                          packed_prompt,
+                                          projections,
+                                          convolutions,
+                                          a_head_wider_than_a_tile,
+                                          biased_scores,
+                                          conv1d,
+                                          several_blocks_of_queries,
+                                          norms_and_rope,
+                                          lookups,
+                                          sampler_steps,
+                                          a_large_vocabulary,
+                                          prefill_and_decode,
+                                          a_batch_of_tokens};
     Ops *cpu = open_portable();
+    ops_keep_f32(cpu, !rig->rounds_to_bf16); // for its KV cache
     for (int i = 0; i < COUNT_OF(scripts); i++) {
         size_t count;
         float *got = play(rig->ops, scripts[i], &count), *expected = play(cpu, scripts[i], &count);
@@ -244,6 +283,25 @@ static void a_loan_lasts_until_it_is_taken_or_recalled(void **state) {
     free(values);
 }
 
+// Together they are more than the pinned buffer that they go through.
+static void an_upload_has_read_its_values_when_it_returns(void **state) {
+    Ops *ops = ((Rig *)*state)->ops;
+    Tensor uploads[3];
+    float *values = large_values(), *back = large_values();
+    for (int i = 0; i < COUNT_OF(uploads); i++) {
+        values[0] = (float)i;
+        uploads[i] = tensor_upload(ops, values, DTYPE_F32, LARGE_ROWS, LARGE_COLS);
+    }
+    for (int i = 0; i < COUNT_OF(uploads); i++) {
+        values[0] = (float)i;
+        tensor_download(ops, uploads[i], back);
+        assert_int_equal(memcmp((void *)back, (void *)values, sizeof(float) * LARGE_ROWS * LARGE_COLS), 0);
+        tensor_free(&uploads[i]);
+    }
+    free(values);
+    free(back);
+}
+
 static void work_before_a_lack_of_memory_is_kept(void **state) {
     Ops *ops = ((Rig *)*state)->ops;
     OWNED Tensor x = tensor_upload(ops, (float[]){1, 2}, DTYPE_F32, 1, 2);
@@ -263,6 +321,7 @@ int main(void) {
         cmocka_unit_test(every_operation_agrees_with_the_cpu_s),
         cmocka_unit_test(a_weight_is_one_copy_that_outlives_its_maker),
         cmocka_unit_test(a_loan_lasts_until_it_is_taken_or_recalled),
+        cmocka_unit_test(an_upload_has_read_its_values_when_it_returns),
         cmocka_unit_test(work_before_a_lack_of_memory_is_kept),
     };
     return run_on_gpu(tests, COUNT_OF(tests));

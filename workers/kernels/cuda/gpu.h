@@ -16,16 +16,19 @@
 #define SLAB_VALUES (64 << 20)
 #endif
 
+typedef struct BlasPlan BlasPlan;
 typedef struct Pool Pool;
 typedef struct Queue Queue;
 
-// The buffers of a cuBLAS call. They are reused so that their addresses, which a captured graph holds, stay the same.
-typedef enum { SCRATCH_INPUTS, SCRATCH_WEIGHTS, SCRATCH_SUMS, SCRATCH_COUNT } Scratch;
+// The buffers of a cuBLAS call, and of decode attention. They are reused so that their addresses, which a captured
+// graph holds, stay the same.
+typedef enum { SCRATCH_INPUTS, SCRATCH_WEIGHTS, SCRATCH_SUMS, SCRATCH_PARTIALS, SCRATCH_COUNT } Scratch;
 
 // The sequences and page tables of the last paged attention. All layers of a pass have the same, and share one upload.
 typedef struct {
     char *on_host;
     Tensor on_device; // U8
+    Tensor arrivals;  // the counters of kernel_decode_attention
 } BatchTables;
 
 typedef struct {
@@ -34,6 +37,10 @@ typedef struct {
     cudaStream_t stream;
     cublasLtHandle_t blas;
     void *blas_workspace;
+    BlasPlan *blas_plans;
+    void *widened_biases; // the root of tsearch's tree
+    char *pinned;         // PINNED_BYTES, through which transfers go
+    size_t pinned_used;   // since the last wait
     Faults *faults;
     Queue *queue;
     Pool *pool;
@@ -81,12 +88,22 @@ Tensor gpu_as_mapped(Tensor tensor);
 // A scratch matrix whose rows are padded to a multiple of VEC8. What the scratch held before is lost.
 View gpu_scratch(Gpu *gpu, Scratch scratch, DType type, int rows, int cols);
 
-// blas.c: sums = inputs * weights^T
+// transfer.c. Neither launches the queue. An upload has read `values` when it returns, and seldom waits.
+enum { PINNED_BYTES = 8 << 20 };
+void transfer_to_device(Gpu *gpu, char *address, const void *values, size_t size);
+void transfer_to_host(Gpu *gpu, void *values, View view);
+
+// blas.c: out = inputs * weights^T + bias + residual, where the last two are optional.
 typedef struct {
-    View sums, inputs, weights;
+    View out, inputs, weights, residual; // each address and stride is a multiple of BLAS_ALIGNMENT
+    const float *bias;                   // the start of an allocation
+    bool has_algorithm;
+    cublasLtMatmulAlgo_t algorithm;
 } BlasCall;
 
-enum { BLAS_WORKSPACE_BYTES = 32 << 20 }; // as NVIDIA advises for Hopper
+enum { BLAS_ALIGNMENT = 16, BLAS_WORKSPACE_BYTES = 32 << 20 }; // the workspace is as NVIDIA advises for Hopper
+// Fills in the call's algorithm, and returns false if cuBLAS knows none.
+bool blas_plan(Gpu *gpu, BlasCall *call);
 void blas_multiply(const Gpu *gpu, const BlasCall *call);
 
 // queue.c. Nothing is queued once an operation has failed.
@@ -97,17 +114,28 @@ typedef struct {
 Queue *queue_open(Gpu *gpu);
 void queue_close(Gpu *gpu);
 void queue_kernel(Gpu *gpu, void (*kernel)(void), const char *name, Grid grid, const void *arguments, size_t size);
+// For a kernel that takes a group. It joins the last launch, if that is of the same kernel and ops_begin_group.
+void queue_in_group(Gpu *gpu, void (*kernel)(void), const char *name, Grid grid, const void *arguments, size_t size);
 void queue_blas(Gpu *gpu, BlasCall call);
 void queue_launch(Gpu *gpu);
-// Launches the queue, waits for the device, and collects the errors that the kernels have reported.
+// Waits for all that has been launched, and collects the errors that the kernels have reported.
+void queue_wait(Gpu *gpu);
+// Launches the queue, and waits if any kernel may still be running.
 void queue_drain(Gpu *gpu);
 
-#define LAUNCH(gpu, kernel, grid, ...)                                                           \
-    do {                                                                                         \
-        __auto_type arguments = (__VA_ARGS__);                                                   \
-        void (*fitting)(const __typeof__(arguments) *) = kernel;                                 \
-        queue_kernel(gpu, (void (*)(void))fitting, #kernel, grid, &arguments, sizeof arguments); \
+#define QUEUE_WITH(function, gpu, kernel, grid, ...)                                         \
+    do {                                                                                     \
+        __auto_type arguments = (__VA_ARGS__);                                               \
+        void (*fitting)(const __typeof__(arguments) *) = kernel;                             \
+        function(gpu, (void (*)(void))fitting, #kernel, grid, &arguments, sizeof arguments); \
     } while (0)
+#define LAUNCH(...) QUEUE_WITH(queue_kernel, __VA_ARGS__)
+#define LAUNCH_IN_GROUP(...) QUEUE_WITH(queue_in_group, __VA_ARGS__)
+
+// Only the used part of a Gemm's `low_rank` goes to the device.
+#define LAUNCH_GEMM(gpu, kernel, grid, gemm)                         \
+    queue_kernel(gpu, (void (*)(void))(kernel), #kernel, grid, gemm, \
+                 offsetof(Gemm, low_rank) + sizeof(LowRank) * (gemm)->runs)
 
 // A grid for FOR_ELEMENTS, and a grid of `blocks` blocks that each share out `values` values.
 Grid grid_of_elements(int rows, int cols);
@@ -120,7 +148,13 @@ bool gpu_should_continue(Gpu *gpu);
 // ops/linear.c
 void gpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue, const LowRankUpdates *updates);
 void gpu_project(Ops *ops, Tensor x, const Projection *projections, int count, const LowRankUpdates *updates);
+bool gpu_norm_linear(Ops *ops, Tensor out, Tensor x, const Norm *norm, const Linear *linear, Epilogue epilogue);
+bool gpu_norm_project(Ops *ops, Tensor x, const Norm *norm, const Projection *projections, int count);
 void gpu_quantise(Ops *ops, Tensor out, Tensor weight, int bits, ChannelScales scales);
+
+// ops/large_gemm.c. `biases` has each product's.
+void multiply_by_blas(Gpu *gpu, Gemm *gemm, const Tensor *biases, DType type);
+void gpu_forget_biases(Gpu *gpu);
 void gpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
 
 // ops/attention.c
@@ -133,3 +167,4 @@ void gpu_forget_batch(Gpu *gpu);
 extern const Backend GPU_BACKEND;
 void gpu_close(Ops *ops);
 void gpu_duplicate(Gpu *gpu, View out, View x);
+NormView norm_view_of(Gpu *gpu, const Norm *norm);

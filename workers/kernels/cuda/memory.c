@@ -108,6 +108,7 @@ void gpu_free_weights(Gpu *gpu) {
 void gpu_trim(Ops *ops) {
     Gpu *gpu = (Gpu *)ops;
     gpu_forget_batch(gpu);
+    gpu_forget_biases(gpu);
     for (int i = 0; i < SCRATCH_COUNT; i++) {
         if (gpu->scratch[i]) gpu_release(ops, gpu->scratch[i]);
         gpu->scratch[i] = NULL;
@@ -132,11 +133,6 @@ TensorMemory *gpu_adopt(Ops *ops, const void *mapped, size_t size) {
     return gpu->weights = weight;
 }
 
-// No queued work can touch fresh memory, so this copy need not wait for the queue.
-static void fill_fresh(const Gpu *gpu, char *address, const void *values, size_t size) {
-    MUST(CUDA(cudaMemcpyAsync, address, values, size, cudaMemcpyHostToDevice, gpu->stream));
-}
-
 // Does nothing if the driver refuses, or if another process holds the weight's name and does not serve it.
 static void share_weight(Gpu *gpu, TensorMemory *weight) {
     XXH128_hash_t hash = XXH3_128bits(weight->mapped, weight->size);
@@ -155,7 +151,7 @@ static void share_weight(Gpu *gpu, TensorMemory *weight) {
     weight->block.address = address;
     weight->is_shared = true;
     if (is_new) {
-        fill_fresh(gpu, address, weight->mapped, weight->size);
+        transfer_to_device(gpu, address, weight->mapped, weight->size);
         MUST(CUDA(cudaStreamSynchronize, gpu->stream));
     }
     ipc_export(handle, gpu, false);
@@ -165,7 +161,7 @@ static void upload_weight(Gpu *gpu, TensorMemory *weight) {
     if (vmm_can_share(weight->size)) share_weight(gpu, weight);
     if (weight->is_shared || ops_failed(&gpu->ops)) return;
     weight->block = from_pool(gpu, weight->size);
-    if (weight->block.address) fill_fresh(gpu, weight->block.address, weight->mapped, weight->size);
+    if (weight->block.address) transfer_to_device(gpu, weight->block.address, weight->mapped, weight->size);
 }
 
 static char *address_of(Gpu *gpu, TensorMemory *memory, size_t offset) {
@@ -203,25 +199,17 @@ Tensor gpu_as_mapped(Tensor tensor) {
     return tensor;
 }
 
+// No queued work can touch fresh memory, so the copy need not wait for the queue.
 void gpu_upload(Ops *ops, Tensor tensor, const void *values) {
-    fill_fresh((Gpu *)ops, view_of((Gpu *)ops, tensor).data, values, tensor.rows * tensor.stride);
+    transfer_to_device((Gpu *)ops, view_of((Gpu *)ops, tensor).data, values, tensor.rows * tensor.stride);
 }
 
 void gpu_download(Ops *ops, Tensor tensor, void *values) {
     Gpu *gpu = (Gpu *)ops;
-    size_t row_size = tensor.cols * dtype_size(tensor.type);
     View view = view_of(gpu, tensor);
-    queue_drain(gpu);
-    if (ops_failed(ops)) {
-        memset(values, 0, tensor.rows * row_size);
-        return;
-    }
-    if (tensor.rows == 1 || tensor.stride == row_size)
-        MUST(CUDA(cudaMemcpyAsync, values, view.data, tensor.rows * row_size, cudaMemcpyDeviceToHost, gpu->stream));
-    else
-        MUST(CUDA(cudaMemcpy2DAsync, values, row_size, view.data, view.stride, row_size, view.rows,
-                  cudaMemcpyDeviceToHost, gpu->stream));
-    MUST(CUDA(cudaStreamSynchronize, gpu->stream));
+    queue_launch(gpu);
+    if (!ops_failed(ops)) transfer_to_host(gpu, values, view);
+    if (ops_failed(ops)) memset(values, 0, (size_t)tensor.rows * tensor.cols * dtype_size(tensor.type));
 }
 
 bool gpu_lend(Ops *ops, Tensor tensor, const char *ticket, const void *lender) {

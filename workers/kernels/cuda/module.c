@@ -8,6 +8,7 @@ static bool set_up(Gpu *gpu) {
     if (!CUDA(cudaStreamCreateWithFlags, &gpu->stream, cudaStreamNonBlocking)) return false;
     gpu->pool = pool_open(gpu->device, gpu->stream);
     return CUDA(cudaHostAlloc, (void **)&gpu->faults, sizeof *gpu->faults, cudaHostAllocMapped) &&
+           CUDA(cudaHostAlloc, (void **)&gpu->pinned, PINNED_BYTES, cudaHostAllocDefault) &&
            BLAS(cublasLtCreate, &gpu->blas) && CUDA(cudaMalloc, &gpu->blas_workspace, BLAS_WORKSPACE_BYTES) &&
            queue_open(gpu);
 }
@@ -16,6 +17,8 @@ static void tear_down(Gpu *gpu) {
     queue_close(gpu);
     if (gpu->blas_workspace) MUST(CUDA(cudaFree, gpu->blas_workspace));
     if (gpu->blas) MUST(BLAS(cublasLtDestroy, gpu->blas));
+    free(gpu->blas_plans);
+    if (gpu->pinned) MUST(CUDA(cudaFreeHost, gpu->pinned));
     if (gpu->faults) MUST(CUDA(cudaFreeHost, gpu->faults));
     pool_close(gpu->pool);
     if (gpu->stream) MUST(CUDA(cudaStreamDestroy, gpu->stream));

@@ -15,7 +15,13 @@
 #include "workers/kernels/cuda/profile.h"
 
 #define MAX_QUEUED_FLOPS 2e12
-enum { MAX_COMMANDS = 1024, ARGUMENT_BYTES = 512, GRAPH_CACHE_SIZE = 32, MIN_GRAPH_COMMANDS = 8 };
+enum {
+    MAX_COMMANDS = 1024,
+    TABLE_BYTES = 512 << 10,
+    TABLE_ALIGNMENT = 16,
+    GRAPH_CACHE_SIZE = 32,
+    MIN_GRAPH_COMMANDS = 8
+};
 enum { BLOCK_THREADS = 256, MAX_ELEMENT_BLOCKS = 4096, VALUES_PER_THREAD = 4 };
 
 typedef struct {
@@ -23,6 +29,8 @@ typedef struct {
     Grid grid;
     BlasCall call;
     const char *name; // the kernel's
+    size_t offset;    // of its arguments in the table
+    uint64_t group;   // if others may join it, the number of its group
 } Command;
 
 typedef struct {
@@ -33,9 +41,10 @@ typedef struct {
 
 struct Queue {
     Command commands[MAX_COMMANDS];
-    char arguments[MAX_COMMANDS * ARGUMENT_BYTES];
-    size_t offsets[MAX_COMMANDS + 1]; // of each command's arguments
+    char arguments[TABLE_BYTES];
+    size_t used; // of `arguments`
     int count;
+    bool is_running; // commands have been launched since the last wait
     XXH3_state_t *signature;
     char *table; // the arguments on the device
     CachedGraph graphs[GRAPH_CACHE_SIZE];
@@ -46,7 +55,8 @@ struct Queue {
 
 Queue *queue_open(Gpu *gpu) {
     Queue *queue = gpu->queue = must_alloc(sizeof *queue);
-    MUST((queue->signature = XXH3_createState()) && XXH3_128bits_reset(queue->signature) == XXH_OK);
+    queue->signature = XXH3_createState();
+    MUST(queue->signature);
     queue->profile = profile_open(gpu->stream);
     return CUDA(cudaMalloc, (void **)&queue->table, sizeof queue->arguments) ? queue : NULL;
 }
@@ -65,32 +75,68 @@ void queue_close(Gpu *gpu) {
     free(gpu->queue);
 }
 
-static void hash_command(Queue *queue, const void *address, size_t a, size_t b, size_t c) {
+static void append_arguments(Queue *queue, const void *arguments, size_t size) {
+    memcpy(queue->arguments + queue->used, arguments, size);
+    queue->used += size;
+}
+
+static Command *new_command(Gpu *gpu, size_t argument_bytes) {
+    Queue *queue = gpu->queue;
+    if (queue->count == MAX_COMMANDS || queue->used + TABLE_ALIGNMENT + argument_bytes > TABLE_BYTES) queue_launch(gpu);
+    queue->used = round_up((int)queue->used, TABLE_ALIGNMENT);
+    return &queue->commands[queue->count++];
+}
+
+void queue_kernel(Gpu *gpu, void (*kernel)(void), const char *name, Grid grid, const void *arguments, size_t size) {
+    if (ops_failed(&gpu->ops)) return;
+    Command *command = new_command(gpu, size);
+    *command = (Command){kernel, grid, .name = name, .offset = gpu->queue->used};
+    append_arguments(gpu->queue, arguments, size);
+}
+
+void queue_in_group(Gpu *gpu, void (*kernel)(void), const char *name, Grid grid, const void *arguments, size_t size) {
+    assert(grid.y == 1);
+    if (ops_failed(&gpu->ops)) return;
+    Queue *queue = gpu->queue;
+    uint64_t group = gpu->ops.is_in_group ? gpu->ops.groups : 0;
+    Command *last = &queue->commands[max_int(queue->count - 1, 0)];
+    if (queue->count > 0 && group > 0 && last->group == group && last->kernel == kernel &&
+        last->grid.threads == grid.threads && queue->used + size <= TABLE_BYTES) {
+        last->grid.x = max_int(last->grid.x, grid.x);
+        last->grid.y++;
+        append_arguments(queue, arguments, size);
+        return;
+    }
+    queue_kernel(gpu, kernel, name, grid, arguments, size);
+    queue->commands[queue->count - 1].group = group;
+}
+
+void queue_blas(Gpu *gpu, BlasCall call) {
+    if (!ops_failed(&gpu->ops)) *new_command(gpu, 0) = (Command){.call = call};
+}
+
+static void hash_words(Queue *queue, const void *address, size_t a, size_t b, size_t c) {
     size_t words[] = {(uintptr_t)address, a, b, c};
     MUST(XXH3_128bits_update(queue->signature, words, sizeof words) == XXH_OK);
 }
 
-static void add(Gpu *gpu, Command command, size_t argument_bytes) {
-    Queue *queue = gpu->queue;
-    queue->commands[queue->count] = command;
-    queue->offsets[queue->count + 1] = queue->offsets[queue->count] + round_up((int)argument_bytes, 16);
-    if (++queue->count == MAX_COMMANDS) queue_launch(gpu);
-}
-
-void queue_kernel(Gpu *gpu, void (*kernel)(void), const char *name, Grid grid, const void *arguments, size_t size) {
-    assert(size <= ARGUMENT_BYTES);
-    if (ops_failed(&gpu->ops)) return;
-    memcpy(gpu->queue->arguments + gpu->queue->offsets[gpu->queue->count], arguments, size);
-    hash_command(gpu->queue, (const void *)kernel, grid.x, grid.y, grid.threads);
-    add(gpu, (Command){.kernel = kernel, .grid = grid, .name = name}, size);
-}
-
-void queue_blas(Gpu *gpu, BlasCall call) {
-    if (ops_failed(&gpu->ops)) return;
-    const View sides[] = {call.sums, call.inputs, call.weights};
-    for (const View *side = sides; side < sides + COUNT_OF(sides); side++)
-        hash_command(gpu->queue, side->data, side->stride, (size_t)side->rows << 32 | (size_t)side->cols, side->type);
-    add(gpu, (Command){.call = call}, 0);
+// All that a graph of the queued commands would hold.
+static XXH128_hash_t signature_of(Queue *queue) {
+    MUST(XXH3_128bits_reset(queue->signature) == XXH_OK);
+    for (const Command *command = queue->commands; command < queue->commands + queue->count; command++) {
+        Grid grid = command->grid;
+        if (command->kernel) {
+            hash_words(queue, (const void *)command->kernel, (size_t)grid.x << 32 | (size_t)grid.y, grid.threads,
+                       command->offset);
+            continue;
+        }
+        const BlasCall *call = &command->call;
+        const View sides[] = {call->out, call->inputs, call->weights, call->residual};
+        for (const View *side = sides; side < sides + COUNT_OF(sides); side++)
+            hash_words(queue, side->data, side->stride, (size_t)side->rows << 32 | (size_t)side->cols, side->type);
+        hash_words(queue, call->bias, 0, 0, 0);
+    }
+    return XXH3_128bits_digest(queue->signature);
 }
 
 static void profile_command(Profile *profile, const Command *command) {
@@ -105,7 +151,7 @@ static void launch_commands(const Gpu *gpu) {
     const Queue *queue = gpu->queue;
     for (int i = 0; i < queue->count; i++) {
         const Command *command = &queue->commands[i];
-        char *arguments = queue->table + queue->offsets[i];
+        char *arguments = queue->table + command->offset;
         profile_command(queue->profile, command);
         if (command->kernel)
             MUST(CUDA(cudaLaunchKernel, (const void *)command->kernel, (dim3){command->grid.x, command->grid.y, 1},
@@ -132,7 +178,7 @@ static cudaGraphExec_t capture_graph(const Gpu *gpu) {
 static cudaGraphExec_t cached_graph(const Gpu *gpu) {
     Queue *queue = gpu->queue;
     if (queue->count < MIN_GRAPH_COMMANDS || queue->profile) return NULL;
-    XXH128_hash_t signature = XXH3_128bits_digest(queue->signature);
+    XXH128_hash_t signature = signature_of(queue);
     CachedGraph *lru = queue->graphs;
     for (CachedGraph *known = queue->graphs; known < queue->graphs + GRAPH_CACHE_SIZE; known++) {
         if (known->used_at < lru->used_at) lru = known;
@@ -146,8 +192,10 @@ static cudaGraphExec_t cached_graph(const Gpu *gpu) {
     return NULL;
 }
 
-static void wait_for_device(Gpu *gpu) {
+void queue_wait(Gpu *gpu) {
     MUST(CUDA(cudaStreamSynchronize, gpu->stream));
+    gpu->queue->is_running = false;
+    gpu->pinned_used = 0;
     Faults *faults = gpu->faults;
     if (faults->has_bad_index) fault(&gpu->ops.error, BAD_INDEX, faults->index, faults->table_rows);
     *faults = (Faults){0};
@@ -157,17 +205,16 @@ static void wait_for_device(Gpu *gpu) {
 void queue_launch(Gpu *gpu) {
     Queue *queue = gpu->queue;
     if (queue->count > 0) {
-        wait_for_device(gpu);
-        // The source is pageable memory, which may be reused as soon as the call returns.
-        MUST(CUDA(cudaMemcpyAsync, queue->table, queue->arguments, queue->offsets[queue->count], cudaMemcpyHostToDevice,
-                  gpu->stream));
+        if (queue->is_running) queue_wait(gpu);
+        transfer_to_device(gpu, queue->table, queue->arguments, queue->used);
         cudaGraphExec_t graph = cached_graph(gpu);
         if (graph)
             MUST(CUDA(cudaGraphLaunch, graph, gpu->stream));
         else
             launch_commands(gpu);
         queue->count = 0;
-        MUST(XXH3_128bits_reset(queue->signature) == XXH_OK);
+        queue->used = 0;
+        queue->is_running = true;
     }
     queue->flops_at_launch = gpu->ops.flops;
     gpu_free_released(gpu);
@@ -175,7 +222,7 @@ void queue_launch(Gpu *gpu) {
 
 void queue_drain(Gpu *gpu) {
     queue_launch(gpu);
-    wait_for_device(gpu);
+    if (gpu->queue->is_running) queue_wait(gpu);
 }
 
 bool gpu_should_continue(Gpu *gpu) {

@@ -100,12 +100,31 @@ static bool is_replaced(const Adapter *adapter, Tensor tensor) {
     return tensor_present(change_of(adapter, tensor)->replacement);
 }
 
+static bool changes_norm(const Adapter *adapter, const Norm *norm) {
+    return is_replaced(adapter, norm->weight) || is_replaced(adapter, norm->bias);
+}
+
+bool adapters_change_norm(const Ops *ops, const Norm *norm) {
+    if (!norm) return false;
+    const BatchAdapters *batch = ops->batch_adapters;
+    if (!batch) return changes_norm(ops->adapter, norm);
+    for (int i = 0; i < batch->count; i++)
+        if (changes_norm(batch->runs[i].adapter, norm)) return true;
+    return false;
+}
+
+bool has_adapters(const Ops *ops) {
+    const BatchAdapters *batch = ops->batch_adapters;
+    if (!batch) return ops->adapter != NULL;
+    for (int i = 0; i < batch->count; i++)
+        if (batch->runs[i].adapter) return true;
+    return false;
+}
+
 void norm_with_adapters(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation) {
     AdaptedRows only;
     Part all = all_rows(ops, x.rows, &only), part = {0};
-    bool is_split = false;
-    for (const AdaptedRows *run = all.runs; run < all.runs + all.count; run++)
-        is_split |= is_replaced(run->adapter, norm->weight) || is_replaced(run->adapter, norm->bias);
+    bool is_split = adapters_change_norm(ops, norm);
     while ((part = next_part(all, part, is_split)).rows > 0 && !ops_failed(ops)) {
         Norm own = norm_under(part.runs->adapter, *norm);
         ops->backend->norm(ops, rows_in(part, out), rows_in(part, x), &own,

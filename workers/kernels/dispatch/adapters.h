@@ -3,14 +3,16 @@
 
 #include "workers/kernels/dispatch/backend.h"
 
-static inline bool has_adapters(const Ops *ops) {
-    return ops->adapter || ops->batch_adapters;
-}
+// False if every row belongs to the base model.
+bool has_adapters(const Ops *ops);
 
 // The same view of the tensor that replaces a weight, or else the tensor itself.
 Tensor adapted(const Ops *ops, Tensor tensor);
 Linear adapted_filter(const Ops *ops, const Linear *filter);
 Norm adapted_norm(const Ops *ops, const Norm *norm);
+
+// Whether an adapter that is set replaces this norm's parameters. The norm may be NULL.
+bool adapters_change_norm(const Ops *ops, const Norm *norm);
 
 // The backend's operations of those names, with each row's adapter.
 void linear_with_adapters(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue);

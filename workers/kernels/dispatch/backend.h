@@ -26,6 +26,9 @@ typedef struct {
 } LowRankUpdates;
 
 typedef struct {
+    bool takes_bf16_inputs; // see ops_gemm_input_type
+    bool transforms_heads;  // `paged_attention` applies its options' transforms; otherwise it is given none
+
     void (*close)(Ops *ops);
     void (*trim)(Ops *ops);
     void (*evict_weights)(Ops *ops); // optional
@@ -47,6 +50,9 @@ typedef struct {
     void (*linear)(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue,
                    const LowRankUpdates *updates);
     void (*project)(Ops *ops, Tensor x, const Projection *projections, int count, const LowRankUpdates *updates);
+    // Optional: the same with a norm of `x` first. They may decline, by doing nothing and returning false.
+    bool (*norm_linear)(Ops *ops, Tensor out, Tensor x, const Norm *norm, const Linear *linear, Epilogue epilogue);
+    bool (*norm_project)(Ops *ops, Tensor x, const Norm *norm, const Projection *projections, int count);
     void (*quantise)(Ops *ops, Tensor out, Tensor weight, int bits, ChannelScales scales);
     void (*conv)(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options);
     void (*unfold)(Ops *ops, Tensor out, Tensor x, Taps taps);
@@ -78,9 +84,11 @@ struct Ops {
     const Backend *backend;
     OpsHost host;
     Precision precision;
-    bool keeps_f32, prefers_gemv, is_on_gpu;
+    bool keeps_f32, prefers_gemv, is_prefill, is_on_gpu;
     const Adapter *adapter;
     const BatchAdapters *batch_adapters; // takes its place while it is set
+    uint64_t groups;                     // how many have begun
+    bool is_in_group;
     Error error;
     double flops;
 };

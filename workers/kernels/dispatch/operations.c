@@ -54,8 +54,26 @@ void ops_prefer_gemv(Ops *ops, bool prefers) {
     ops->prefers_gemv = prefers;
 }
 
+void ops_set_prefill(Ops *ops, bool is_prefill) {
+    ops->is_prefill = is_prefill;
+}
+
 DType ops_cache_type(const Ops *ops) {
     return ops->precision == PRECISION_F32 || ops->keeps_f32 ? DTYPE_F32 : DTYPE_BF16;
+}
+
+DType ops_gemm_input_type(const Ops *ops) {
+    return ops->backend->takes_bf16_inputs && ops->precision == PRECISION_BF16 ? ops_cache_type(ops) : DTYPE_F32;
+}
+
+void ops_begin_group(Ops *ops) {
+    assert(!ops->is_in_group);
+    ops->is_in_group = true;
+    ops->groups++;
+}
+
+void ops_end_group(Ops *ops) {
+    ops->is_in_group = false;
 }
 
 double ops_flops(const Ops *ops) {
@@ -100,6 +118,16 @@ static bool should_run(const Ops *ops, Tensor out) {
     return out.rows > 0 && !ops_failed(ops);
 }
 
+static bool is_gemm_input(const Ops *ops, Tensor tensor) {
+    return tensor.type == DTYPE_F32 || tensor.type == ops_gemm_input_type(ops);
+}
+
+// As should_run, for an operation that can write the input of a GEMM.
+static bool should_write(const Ops *ops, Tensor out) {
+    assert(is_gemm_input(ops, out));
+    return out.rows > 0 && !ops_failed(ops);
+}
+
 // Lets the host run other work. A GPU never yields: its steps are short, and yielding would split its graphs.
 static void yield(Ops *ops) {
     if (!ops->host.yield || ops->is_on_gpu) return;
@@ -117,13 +145,29 @@ static void yield(Ops *ops) {
     ops->flops = flops;
 }
 
-void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
-    assert(is_f32(x, out.rows, x.cols) && linear_fits(linear, x.cols, out.cols));
+// These two check their operation's contract, and return its FLOP.
+static double check_linear(const Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+    assert(is_gemm_input(ops, x) && x.rows == out.rows && linear_fits(linear, x.cols, out.cols));
     assert(!epilogue.gate || linear_fits(epilogue.gate, x.cols, out.cols));
     assert((absent_or_like(epilogue.scale, out) || is_f32(epilogue.scale, 1, out.cols)) &&
            absent_or_like(epilogue.residual, out));
-    if (!should_run(ops, out)) return;
-    ops->flops += (epilogue.gate ? 4.0 : 2.0) * out.rows * out.cols * x.cols;
+    return (epilogue.gate ? 4.0 : 2.0) * out.rows * out.cols * x.cols;
+}
+
+static double check_projections(Tensor x, const Projection *projections, int count) {
+    assert(count > 0 && count <= MAX_PROJECTIONS);
+    double flops = 0;
+    for (const Projection *each = projections; each < projections + count; each++) {
+        assert(is_f32(each->out, x.rows, each->out.cols) && linear_fits(each->linear, x.cols, each->out.cols));
+        flops += 2.0 * x.rows * each->out.cols * x.cols;
+    }
+    return flops;
+}
+
+void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
+    double flops = check_linear(ops, out, x, linear, epilogue);
+    if (!should_write(ops, out)) return;
+    ops->flops += flops;
     yield(ops);
     if (has_adapters(ops))
         linear_with_adapters(ops, out, x, linear, epilogue);
@@ -132,17 +176,44 @@ void op_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue ep
 }
 
 void op_project(Ops *ops, Tensor x, const Projection *projections, int count) {
-    assert(count > 0 && count <= MAX_PROJECTIONS);
-    for (const Projection *each = projections; each < projections + count; each++) {
-        assert(is_f32(each->out, x.rows, each->out.cols) && linear_fits(each->linear, x.cols, each->out.cols));
-        if (!should_run(ops, x)) return;
-        ops->flops += 2.0 * x.rows * each->out.cols * x.cols;
-    }
+    double flops = check_projections(x, projections, count);
+    if (!should_write(ops, x)) return;
+    ops->flops += flops;
     yield(ops);
     if (has_adapters(ops))
         project_with_adapters(ops, x, projections, count);
     else
         ops->backend->project(ops, x, projections, count, NULL);
+}
+
+// LoRA's own products need the normed rows.
+static bool may_fuse_norm(const Ops *ops, Tensor x, const Norm *norm) {
+    assert(!norm->heads && absent_or_row(norm->weight, x.cols) && absent_or_row(norm->bias, x.cols));
+    return should_run(ops, x) && !ops->is_prefill && !has_adapters(ops);
+}
+
+void op_norm_linear(Ops *ops, Tensor out, Tensor x, PreNorm pre_norm, const Linear *linear, Epilogue epilogue) {
+    if (ops->backend->norm_linear && may_fuse_norm(ops, x, pre_norm.norm) && should_write(ops, out)) {
+        double flops = check_linear(ops, out, x, linear, epilogue);
+        if (ops->backend->norm_linear(ops, out, x, pre_norm.norm, linear, epilogue)) {
+            ops->flops += flops;
+            return;
+        }
+    }
+    op_norm(ops, pre_norm.scratch, x, pre_norm.norm, (Modulation){0});
+    op_linear(ops, out, pre_norm.scratch, linear, epilogue);
+}
+
+void op_norm_project(Ops *ops, Tensor x, PreNorm pre_norm, const Projection *projections, int count) {
+    if (ops->backend->norm_project && may_fuse_norm(ops, x, pre_norm.norm)) {
+        double flops = check_projections(x, projections, count);
+        if (ops->backend->norm_project(ops, x, pre_norm.norm, projections, count)) {
+            ops->flops += flops;
+            return;
+        }
+    }
+    op_norm(ops, pre_norm.scratch, x, pre_norm.norm, (Modulation){0});
+    op_project(ops, pre_norm.scratch, projections, count);
 }
 
 void op_quantise(Ops *ops, Tensor out, Tensor weight, int bits, ChannelScales scales) {
@@ -204,7 +275,7 @@ void op_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modula
     assert(!norm->heads || !tensor_present(modulation.shift));
     assert(absent_or_like(modulation.shift, out) && absent_or_like(modulation.scale, out));
     assert(tensor_present(modulation.shift) == tensor_present(modulation.scale));
-    if (should_run(ops, out)) norm_with_adapters(ops, out, x, norm, modulation);
+    if (should_write(ops, out)) norm_with_adapters(ops, out, x, norm, modulation);
 }
 
 void op_group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation) {
@@ -226,7 +297,7 @@ void op_attention(Ops *ops, Tensor out, Tensor q, Tensor k, Tensor v, AttentionO
     assert(is_f32(q, out.rows, out.cols) && k.type == DTYPE_F32 && is_f32(v, keys, k.cols));
     assert(k.cols % size == 0 && q.cols % k.cols == 0 && keys >= (options.causal ? q.rows : 1));
     assert(!tensor_present(options.bias) || is_f32(options.bias, q.rows, keys * (q.cols / size)));
-    if (!should_run(ops, out)) return;
+    if (!should_write(ops, out)) return;
     ops->flops += 4.0 * q.cols * attended_pairs(q.rows, keys, options.causal, 0);
     yield(ops);
     ops->backend->attention(ops, out, q, k, v, options);
@@ -244,10 +315,26 @@ static bool has_pages(const Ops *ops, const PagedSequence *sequence, int layer_r
     return true;
 }
 
+void op_transform_heads(Ops *ops, Tensor x, HeadTransform transform) {
+    if (transform.norm) op_norm(ops, x, x, transform.norm, (Modulation){0});
+    if (tensor_present(transform.cos_sin)) op_rope(ops, x, transform.cos_sin, transform.pairs);
+}
+
+// Applies the transform if the backend cannot. Returns what is left for it to do.
+static HeadTransform transform_or_defer(Ops *ops, Tensor x, HeadTransform transform, int head_size) {
+    const Norm *norm = transform.norm;
+    assert(!norm || (norm->heads * head_size == x.cols && suits_heads(norm->weight, norm, x) &&
+                     suits_heads(norm->bias, norm, x)));
+    assert(!tensor_present(transform.cos_sin) || (is_f32(transform.cos_sin, x.rows, head_size) && head_size % 2 == 0));
+    if (ops->backend->transforms_heads && !ops->is_prefill && !adapters_change_norm(ops, norm)) return transform;
+    op_transform_heads(ops, x, transform);
+    return (HeadTransform){0};
+}
+
 void op_paged_attention(Ops *ops, Tensor out, Tensor q, Tensor kv, const PagedSequence *sequences, int count,
                         PagedOptions options) {
     if (ops_failed(ops)) return; // the pages may be missing
-    assert(is_f32(q, out.rows, out.cols) && out.type == DTYPE_F32 && kv.type == DTYPE_F32);
+    assert(is_f32(q, out.rows, out.cols) && is_gemm_input(ops, out) && kv.type == DTYPE_F32);
     assert(kv.cols % (2 * options.head_size) == 0 && q.cols % (kv.cols / 2) == 0);
     int queries = 0, keys = 0;
     for (const PagedSequence *sequence = sequences; sequence < sequences + count; sequence++) {
@@ -259,7 +346,9 @@ void op_paged_attention(Ops *ops, Tensor out, Tensor q, Tensor kv, const PagedSe
         keys += sequence->keys;
     }
     assert(queries <= q.rows && keys <= kv.rows);
-    if (queries == 0 && keys == 0) return;
+    options.keys = transform_or_defer(ops, tensor_cols(kv, 0, kv.cols / 2), options.keys, options.head_size);
+    options.queries = transform_or_defer(ops, q, options.queries, options.head_size);
+    if ((queries == 0 && keys == 0) || ops_failed(ops)) return;
     yield(ops);
     ops->backend->paged_attention(ops, tensor_rows(out, 0, queries), tensor_rows(q, 0, queries),
                                   tensor_rows(kv, 0, keys), sequences, count, options);
@@ -283,7 +372,7 @@ void op_transpose(Ops *ops, Tensor out, Tensor x) {
 static void axpy(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation) {
     assert(absent_or_like(a, out) && holds_floats(b) && b.cols == out.cols);
     assert(b.rows == out.rows || b.rows == 1);
-    if (should_run(ops, out)) ops->backend->axpy(ops, out, adapted(ops, a), adapted(ops, b), factor, activation);
+    if (should_write(ops, out)) ops->backend->axpy(ops, out, adapted(ops, a), adapted(ops, b), factor, activation);
 }
 
 void op_copy(Ops *ops, Tensor out, Tensor x) {
@@ -304,7 +393,7 @@ void op_axpy(Ops *ops, Tensor out, Tensor a, Tensor b, float factor) {
 
 void op_gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {
     assert(is_index_column(indices, out.rows) && holds_floats(table) && table.cols == out.cols);
-    if (should_run(ops, out)) ops->backend->gather(ops, out, adapted(ops, table), indices);
+    if (should_write(ops, out)) ops->backend->gather(ops, out, adapted(ops, table), indices);
 }
 
 void op_scatter(Ops *ops, Tensor table, Tensor x, Tensor indices) {

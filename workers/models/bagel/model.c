@@ -113,8 +113,8 @@ static void mot_layer(Ops *ops, const Mot *mot, int index, const Buffers *all, c
         const Buffers *rows = &routed[expert];
         Tensor keys = tensor_cols(rows->kv, 0, kv_width), values = tensor_cols(rows->kv, kv_width, kv_width);
         Projection kvq[] = {{keys, &layer->key}, {values, &layer->value}, {rows->queries, &layer->query}};
-        op_norm(ops, rows->normed, rows->x, &layer->attention_norm, (Modulation){0});
-        op_project(ops, rows->normed, kvq, expert < querying_experts ? 3 : 2);
+        op_norm_project(ops, rows->x, (PreNorm){&layer->attention_norm, rows->normed}, kvq,
+                        expert < querying_experts ? 3 : 2);
         op_norm(ops, keys, keys, &layer->key_norm, (Modulation){0});
         op_rope(ops, keys, rows->rope, generation->rope.pairs);
         if (expert >= querying_experts) continue;
@@ -136,20 +136,21 @@ static void mot_layer(Ops *ops, const Mot *mot, int index, const Buffers *all, c
         const TransformerLayer *layer = layers[expert];
         const Buffers *rows = &routed[expert];
         op_linear(ops, rows->x, rows->attended, &layer->output, (Epilogue){.residual = rows->x});
-        op_norm(ops, rows->normed, rows->x, &layer->mlp_norm, (Modulation){0});
-        op_linear(ops, rows->hidden, rows->normed, &layer->up, (Epilogue){ACTIVATION_SILU, .gate = &layer->gate});
+        op_norm_linear(ops, rows->hidden, rows->x, (PreNorm){&layer->mlp_norm, rows->normed}, &layer->up,
+                       (Epilogue){ACTIVATION_SILU, .gate = &layer->gate});
         op_linear(ops, rows->x, rows->hidden, &layer->down, (Epilogue){.residual = rows->x});
     }
 }
 
 Tensor bagel_mot_forward(Ops *ops, const Mot *mot, Tensor block, const BatchEntry *entry) {
     const Transformer *generation = &mot->generation;
-    OWNED Tensor normed = tensor_new(ops, block.rows, block.cols);
+    DType gemm_input = ops_gemm_input_type(ops);
+    OWNED Tensor normed = tensor_new_typed(ops, gemm_input, block.rows, block.cols);
     OWNED Tensor rope = transformer_rope_table(ops, generation, entry, 1);
     OWNED Tensor queries = tensor_new(ops, block.rows, generation->layers->query.weight.rows);
-    OWNED Tensor attended = tensor_new(ops, block.rows, queries.cols);
+    OWNED Tensor attended = tensor_new_typed(ops, gemm_input, block.rows, queries.cols);
     OWNED Tensor kv = tensor_new(ops, block.rows, 2 * transformer_kv_width(generation));
-    OWNED Tensor hidden = tensor_new(ops, block.rows, generation->layers->up.weight.rows);
+    OWNED Tensor hidden = tensor_new_typed(ops, gemm_input, block.rows, generation->layers->up.weight.rows);
     Buffers buffers = {block, normed, rope, queries, attended, kv, hidden};
     for (int layer = 0; layer < generation->layer_count; layer++) mot_layer(ops, mot, layer, &buffers, entry);
     return entry->outputs > 0 ? between_markers(block) : (Tensor){0};

@@ -164,10 +164,12 @@ Tensor mar_sample(Ops *ops, const DiffusionHead *head, Tensor z, DiffusionSampli
         channels = head->input.weight.cols;
     int steps = sampling.schedule->count, chunk = steps_per_chunk(rows, steps);
     OWNED Tensor condition = linear_apply(ops, z, &head->condition, (Epilogue){0}); // once for all the steps
-    OWNED Tensor timed = tensor_new(ops, chunk * rows, width);
+    DType gemm_input = ops_gemm_input_type(ops);
+    OWNED Tensor timed = tensor_new_typed(ops, gemm_input, chunk * rows, width);
     OWNED Tensor modulations = tensor_new(ops, (head->block_count + 1) * chunk * rows, 3 * width);
-    OWNED Tensor h = tensor_new(ops, rows, width), normed = tensor_new(ops, rows, width);
-    OWNED Tensor hidden = tensor_new(ops, rows, width), prediction = tensor_new(ops, rows, 2 * channels);
+    OWNED Tensor h = tensor_new(ops, rows, width), normed = tensor_new_typed(ops, gemm_input, rows, width);
+    OWNED Tensor hidden = tensor_new_typed(ops, gemm_input, rows, width);
+    OWNED Tensor prediction = tensor_new(ops, rows, 2 * channels);
     Buffers buffers = {condition, timed, modulations, h, normed, hidden};
     Tensor conditional = tensor_rows(prediction, 0, tokens), absent = {0};
     Tensor unconditional = rows > tokens ? tensor_rows(prediction, tokens, tokens) : absent;

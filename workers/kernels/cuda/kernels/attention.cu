@@ -1,67 +1,17 @@
 // Attention in the manner of FlashAttention: the keys go by a tile at a time under an online softmax, so no score
 // matrix exists. A tile is one page of 64 keys. One launch serves all the sequences of a paged batch, and each block
 // looks up its own sequence. BF16 runs on tensor cores, and F32 has a plain kernel.
-#include "workers/kernels/cuda/kernels/common.cuh"
-
-// One head's rows from position `key`, up to the last key or the end of that page.
-DEVICE View kv_run(KvHeads heads, int head, int key) {
-    View run = heads.rows;
-    run.rows -= key;
-    if (heads.pages) {
-        run.data = heads.pages[key / KV_PAGE_TOKENS] + heads.page_offset;
-        key %= KV_PAGE_TOKENS;
-        run.rows = min(run.rows, KV_PAGE_TOKENS - key);
-    }
-    run.data += head * heads.head_stride + key * run.stride;
-    return run;
-}
-
-DEVICE KvHeads heads_of_sequence(KvHeads heads, const BatchSequence *sequence) {
-    heads.pages += sequence->first_page;
-    heads.rows.rows = sequence->cached + sequence->keys;
-    return heads;
-}
-
-KERNEL kernel_store_kv(const KvStore *store) {
-    const KvStore s = *store;
-    const BatchSequence *sequence = s.sequences;
-    int size = s.heads.rows.cols;
-    FOR_ELEMENTS (s.kv.rows, s.kv.cols) {
-        while (at.row >= sequence->first_key + sequence->keys) sequence++;
-        int position = sequence->cached + at.row - sequence->first_key;
-        View slot = kv_run(heads_of_sequence(s.heads, sequence), at.col / size, position);
-        store_value(slot, 0, at.col % size, floats_of(s.kv, at.row)[at.col]);
-    }
-}
+#include "workers/kernels/cuda/kernels/attention.cuh"
+#include "workers/kernels/cuda/kernels/mma.cuh"
 
 // The arguments as they would be for this block's sequence alone. `block` receives the block's number within it.
 DEVICE Attention sequence_of_block(const Attention *attention, int *block) {
-    Attention a = *attention;
     *block = BLOCK;
-    if (!a.sequences) return a;
-    const BatchSequence *sequence = a.sequences;
+    const BatchSequence *sequence = attention->sequences;
+    if (!sequence) return *attention;
     while (BLOCK >= sequence->end_block) sequence++;
     *block -= sequence->first_block;
-    a.q.data = row_of(a.q, sequence->first_query);
-    a.out.data = row_of(a.out, sequence->first_query);
-    a.q.rows = a.out.rows = sequence->queries;
-    a.keys = heads_of_sequence(a.keys, sequence);
-    a.values = heads_of_sequence(a.values, sequence);
-    a.causal = sequence->causal;
-    return a;
-}
-
-// The queries of one KV head are numbered token by token, and within a token across the GQA group.
-typedef struct {
-    int token, head;
-    int first_key, end; // the range of keys that the query sees
-} Query;
-
-DEVICE Query query_of(const Attention *a, int kv_head, int number) {
-    int token = min(number / a->group, a->q.rows - 1), keys = a->keys.rows.rows;
-    int end = a->causal ? keys - a->q.rows + token + 1 : keys;
-    Query query = {token, kv_head * a->group + number % a->group, a->window ? end - min(end, a->window) : 0, end};
-    return query;
+    return attention_of_sequence(attention, sequence);
 }
 
 DEVICE float score_of(const Attention *a, Query query, int key, float dot) {
@@ -86,10 +36,10 @@ KERNEL kernel_attention_f32(const Attention *attention) {
             for (int i = 0; i < size; i++) dot += q[i] * value_at(key, 0, i);
         }
         float score = score_of(&a, query, first + THREAD, dot);
-        max_score = fmaxf(max_score, (float)block_reduce(score, REDUCE_MAX));
+        max_score = fmaxf(max_score, block_reduce(score, REDUCE_MAX));
         float rescale = expf(last_max - max_score);
         weights[THREAD] = expf(score - max_score);
-        total = total * rescale + (float)block_reduce(weights[THREAD], REDUCE_SUM);
+        total = total * rescale + block_reduce(weights[THREAD], REDUCE_SUM);
         for (int i = THREAD; i < size; i += THREADS) {
             float sum = first > query.first_key ? out[i] * rescale : 0;
             for (int key = 0; key < count;) {
@@ -103,25 +53,7 @@ KERNEL kernel_attention_f32(const Attention *attention) {
     for (int i = THREAD; i < size; i += THREADS) out[i] /= total;
 }
 
-// On tensor cores: sums[16, 8] += a[16, 16] * b[16, 8] in bf16, with fragments laid out as the PTX manual gives them
-// for mma.m16n8k16. With g = GROUP_ID and t = THREAD_IN_GROUP, lane 4g + t holds
-//
-//   sums  columns 2t and 2t + 1 of row g, and then of row g + 8
-//   a     that pair of columns for each of the two rows, and then the pairs 8 columns further on
-//   b     of column g, the pairs of rows that start at 2t and at 2t + 8
-#ifdef __CUDACC__
-DEVICE void multiply_fragments(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1) {
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-                 "{%0, %1, %2, %3};"
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
-#endif
-
-#define GROUP_ID (THREAD % WARP / 4)
-#define THREAD_IN_GROUP (THREAD % 4)
-
-enum { TILE_KEYS = KV_PAGE_TOKENS, MMA_K = 16 };
+enum { TILE_KEYS = KV_PAGE_TOKENS };
 
 // Pairs of bf16. The rows are padded so that the lanes of a warp read different banks.
 typedef struct {
@@ -228,13 +160,14 @@ DEVICE void add_values(Fragments *fragments, const Tile *tile, int channels) {
 
 DEVICE void store_row(const Fragments *fragments, const Attention *a, int row, int first_channel, bool exists) {
     int size = a->keys.rows.cols;
-    float *out = floats_of(a->out, fragments->queries[row].token) + fragments->queries[row].head * size;
+    Query query = fragments->queries[row];
     float total = fragments->total[row] + __shfl_xor_sync(ALL_LANES, fragments->total[row], 1);
     total += __shfl_xor_sync(ALL_LANES, total, 2);
     UNROLL
     for (int i = 0; i < 2 * TILE_CHANNELS / VEC8; i++) {
         int col = first_channel + i / 2 * VEC8 + 2 * THREAD_IN_GROUP + i % 2;
-        if (exists && col < size) out[col] = fragments->sums[i / 2][2 * row + i % 2] / total;
+        if (exists && col < size)
+            store_value(a->out, query.token, query.head * size + col, fragments->sums[i / 2][2 * row + i % 2] / total);
     }
 }
 

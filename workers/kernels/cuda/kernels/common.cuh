@@ -12,13 +12,17 @@
 #define ALL_LANES 0xFFFFFFFFU
 
 #ifdef __CUDACC__
-#define UNROLL _Pragma("unroll")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL PRAGMA(unroll)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 #else
 #define UNROLL
+#define UNROLL_BY(count)
 #endif
 
 #define THREAD ((int)threadIdx.x)
 #define THREADS ((int)blockDim.x)
+#define LANE (THREAD % WARP)
 #define BLOCK ((int)blockIdx.x)
 
 typedef struct {
@@ -79,9 +83,8 @@ DEVICE float high_of(uint32_t pair) {
     return __uint_as_float(pair & 0xFFFF0000U);
 }
 
-DEVICE void round_vec8(float *vec8) {
-    UNROLL
-    for (int i = 0; i < VEC8; i++) vec8[i] = low_of(bf16_pair(vec8[i], 0));
+DEVICE uint4 narrow_vec8(const float *v) {
+    return make_uint4(bf16_pair(v[0], v[1]), bf16_pair(v[2], v[3]), bf16_pair(v[4], v[5]), bf16_pair(v[6], v[7]));
 }
 
 DEVICE void widen_vec8(float *vec8, uint4 pairs) {
@@ -97,17 +100,20 @@ DEVICE bool is_aligned(View view) {
     return ((uintptr_t)view.data | view.stride) % sizeof(uint4) == 0;
 }
 
+DEVICE void load_aligned_floats(float *vec8, const float *from) {
+    float4 low = ((const float4 *)from)[0], high = ((const float4 *)from)[1];
+    const float values[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    UNROLL
+    for (int i = 0; i < VEC8; i++) vec8[i] = values[i];
+}
+
 // Loads 8 values from a column that is a multiple of VEC8. Values outside the view are zero.
 DEVICE void load_vec8(float *vec8, View view, int row, int col) {
     bool has_row = row >= 0 && row < view.rows, is_whole = has_row && col + VEC8 <= view.cols && is_aligned(view);
     if (is_whole && view.type == DTYPE_BF16) {
         widen_vec8(vec8, ((const uint4 *)row_of(view, row))[col / VEC8]);
     } else if (is_whole && view.type == DTYPE_F32) {
-        const float4 *fours = (const float4 *)(floats_of(view, row) + col);
-        float4 low = fours[0], high = fours[1];
-        const float values[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-        UNROLL
-        for (int i = 0; i < VEC8; i++) vec8[i] = values[i];
+        load_aligned_floats(vec8, floats_of(view, row) + col);
     } else {
         UNROLL
         for (int i = 0; i < VEC8; i++) vec8[i] = has_row && col + i < view.cols ? value_at(view, row, col + i) : 0;
@@ -126,23 +132,47 @@ DEVICE float activate(float x, Activation activation) {
 
 typedef enum { REDUCE_SUM, REDUCE_MAX } Reduction;
 
-DEVICE double reduce_two(double a, double b, Reduction reduction) {
-    return reduction == REDUCE_SUM ? a + b : fmax(a, b);
+// Reductions are in floats, since GeForce cards run doubles at 1/64 of that rate.
+DEVICE float reduce_two(float a, float b, Reduction reduction) {
+    return reduction == REDUCE_SUM ? a + b : fmaxf(a, b);
+}
+
+// Among each `lanes` neighbouring lanes, a power of two. The whole warp must call this.
+DEVICE float lanes_reduce(float value, int lanes, Reduction reduction) {
+    UNROLL
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        if (distance < lanes) value = reduce_two(value, __shfl_xor_sync(ALL_LANES, value, distance), reduction);
+    return value;
+}
+
+DEVICE float warp_sum(float value) {
+    return lanes_reduce(value, WARP, REDUCE_SUM);
 }
 
 // Every thread of the block must call this, and each gets the result. It is also a barrier.
-DEVICE double block_reduce(double value, Reduction reduction) {
-    __shared__ double of_warps[MAX_BLOCK_THREADS / WARP];
-    for (int distance = WARP / 2; distance > 0; distance /= 2)
-        value = reduce_two(value, __shfl_xor_sync(ALL_LANES, value, distance), reduction);
+DEVICE float block_reduce(float value, Reduction reduction) {
+    __shared__ float of_warps[MAX_BLOCK_THREADS / WARP];
+    value = lanes_reduce(value, WARP, reduction);
     __syncthreads(); // the last call's results have been read
-    if (THREAD % WARP == 0) of_warps[THREAD / WARP] = value;
+    if (LANE == 0) of_warps[THREAD / WARP] = value;
     __syncthreads();
     value = of_warps[0];
     for (int warp = 1; warp < THREADS / WARP; warp++) value = reduce_two(value, of_warps[warp], reduction);
     return value;
 }
 
+// The values must be below 2^24, which floats hold exactly.
 DEVICE int block_min(int value) {
-    return -(int)block_reduce(-value, REDUCE_MAX);
+    return -(int)block_reduce((float)-value, REDUCE_MAX);
+}
+
+// A channel of a head after its norm, given the head's mean and the inverse of its deviation.
+DEVICE float normed_value(const NormView *norm, int head, int channel, float x, float mean, float inverse) {
+    int group = head / norm->heads_per_group;
+    float weight = value_or(norm->weight, group, channel, 1) + (norm->from_one ? 1.0F : 0.0F);
+    return (x - mean) * inverse * weight + value_or(norm->bias, group, channel, 0);
+}
+
+DEVICE float inverse_rms(float squares, int count, float epsilon) {
+    return 1 / sqrtf(squares / (float)count + epsilon);
 }

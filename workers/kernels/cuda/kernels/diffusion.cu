@@ -20,19 +20,19 @@ DEVICE float *block_element(View x, int rows, int i) {
     return floats_of(x, BLOCK * rows + i / x.cols) + i % x.cols;
 }
 
-DEVICE double l2_norm(View x, int rows) {
-    double squares = 0;
+DEVICE float l2_norm(View x, int rows) {
+    float squares = 0;
     for (int i = THREAD; i < rows * x.cols; i += THREADS) {
-        double value = *block_element(x, rows, i);
+        float value = *block_element(x, rows, i);
         squares += value * value;
     }
-    return sqrt(block_reduce(squares, REDUCE_SUM));
+    return sqrtf(block_reduce(squares, REDUCE_SUM));
 }
 
 KERNEL kernel_clip_norm(const ClipNorm *clip) {
     const ClipNorm l = *clip;
-    double wanted = l2_norm(l.reference, l.rows);
-    float factor = (float)fmin(1.0, fmax((double)l.min_scale, wanted / (l2_norm(l.x, l.rows) + 1e-8)));
+    float wanted = l2_norm(l.reference, l.rows);
+    float factor = fminf(1, fmaxf(l.min_scale, wanted / (l2_norm(l.x, l.rows) + 1e-8F)));
     for (int i = THREAD; i < l.rows * l.x.cols; i += THREADS) *block_element(l.x, l.rows, i) *= factor;
 }
 

@@ -1,17 +1,17 @@
 // Kernels with a thread for each value: axpy, copies, RoPE, gather and scatter, interpolation, Conv1d and Snake.
 #include "workers/kernels/cuda/kernels/weights.cuh"
 
-KERNEL kernel_axpy(const Axpy *axpy) {
-    const Axpy b = *axpy;
+KERNEL kernel_axpy(const Axpy *group) {
+    const Axpy b = group[blockIdx.y];
     FOR_ELEMENTS (b.out.rows, b.out.cols) {
         float value = b.factor * weight_value(&b.b, b.b.values.rows == 1 ? 0 : at.row, at.col);
         if (b.a.data) value += floats_of(b.a, at.row)[at.col];
-        floats_of(b.out, at.row)[at.col] = activate(value, b.activation);
+        store_value(b.out, at.row, at.col, activate(value, b.activation));
     }
 }
 
-KERNEL kernel_duplicate(const Copy *copy) {
-    const Copy c = *copy;
+KERNEL kernel_duplicate(const Copy *group) {
+    const Copy c = group[blockIdx.y];
     FOR_ELEMENTS (c.out.rows, c.out.cols) {
         if (c.unit == sizeof(uint4))
             ((uint4 *)row_of(c.out, at.row))[at.col] = ((const uint4 *)row_of(c.x, at.row))[at.col];
@@ -46,11 +46,11 @@ DEVICE bool check_index(const Lookup *lookup, int index) {
     return false;
 }
 
-KERNEL kernel_gather(const Lookup *lookup) {
-    const Lookup l = *lookup;
+KERNEL kernel_gather(const Lookup *group) {
+    const Lookup l = group[blockIdx.y];
     FOR_ELEMENTS (l.rows.rows, l.rows.cols) {
         int index = *index_of(l.indices, at.row);
-        floats_of(l.rows, at.row)[at.col] = check_index(&l, index) ? weight_value(&l.table, index, at.col) : 0;
+        store_value(l.rows, at.row, at.col, check_index(&l, index) ? weight_value(&l.table, index, at.col) : 0);
     }
 }
 

@@ -1,6 +1,8 @@
 // The kernels and their arguments. Each kernel reads its arguments from device memory, so that a captured graph can be
 // replayed with other arguments (queue.c).
 //
+// A kernel whose argument is called `group` takes an array of them, and the grid's y says which is a block's own.
+//
 // The kernels are written in what C and CUDA C++ have in common, which lets the tests compile them for the CPU.
 #pragma once
 
@@ -49,13 +51,13 @@ typedef struct {
     float factor;
     Activation activation;
 } Axpy;
-KERNEL kernel_axpy(const Axpy *axpy);
+KERNEL kernel_axpy(const Axpy *group);
 
 typedef struct {
     View out, x;
     int unit; // bytes to a column
 } Copy;
-KERNEL kernel_duplicate(const Copy *copy);
+KERNEL kernel_duplicate(const Copy *group);
 KERNEL kernel_transpose(const Copy *copy);
 
 typedef struct {
@@ -69,7 +71,7 @@ typedef struct {
     WeightView table;
     Faults *faults;
 } Lookup;
-KERNEL kernel_gather(const Lookup *lookup);
+KERNEL kernel_gather(const Lookup *group);
 KERNEL kernel_scatter(const Lookup *lookup);
 
 typedef struct {
@@ -93,10 +95,15 @@ KERNEL kernel_snake(const ChannelFilter *filter);
 // norms.cu
 
 typedef struct {
-    View out, x, weight, bias, shift, scale;
+    View weight, bias;
     int heads, heads_per_group;
     float epsilon;
     bool rms, from_one;
+} NormView;
+
+typedef struct {
+    View out, x, shift, scale;
+    NormView norm;
 } RowNorm;
 KERNEL kernel_norm(const RowNorm *norm); // a block for each head of each row
 
@@ -104,8 +111,8 @@ enum { MOMENT_ROWS = 256 };
 
 typedef struct {
     View out, x, weight, bias;
-    double *moments; // [runs of MOMENT_ROWS][sums, squares][cols]
-    float *affine;   // [scales, shifts][cols]
+    float *moments; // [runs of MOMENT_ROWS][means, squared deviations][cols]
+    float *affine;  // [scales, shifts][cols]
     int runs, group_cols;
     float epsilon;
     Activation activation;
@@ -142,6 +149,8 @@ KERNEL kernel_denoise(const Denoise *denoise);
 
 // sampling.cu
 
+enum { SAMPLING_THREADS = 512 }; // at most
+
 typedef struct {
     View id, logits, penalised, generated, mask, probabilities;
     float *weights, *counts; // scratch, each as long as the logits
@@ -151,7 +160,7 @@ typedef struct {
     uint64_t stream;
     int position;
 } SampleToken;
-KERNEL kernel_sample_token(const SampleToken *sampling); // one block
+KERNEL kernel_sample_token(const SampleToken *group); // one block for each
 
 typedef struct {
     View indices, x, table;
@@ -174,32 +183,63 @@ typedef struct {
 } Patches;
 KERNEL kernel_stage_patches(const Patches *patches);
 
-// gemv.cu
+// gemm.cu and gemv.cu
 
-enum { GEMV_ROWS = 4, GEMV_WARPS = 4, DEPTH_SLICES = 16 };
+// For a run of rows: x * up is added to their sums. It has no `up` if they have no LoRA.
+typedef struct {
+    View x, up;
+    int first_row, end_row;
+} LowRank;
+
+// One of the linear layers that share an input.
+typedef struct {
+    View out, bias;
+    WeightView weight;
+    int first_run; // in `low_rank`
+} Product;
+
+// An RMSNorm that is applied to the inputs as they are loaded, but for its division, which is applied to the sums.
+typedef struct {
+    View weight; // absent if there is no norm
+    float epsilon;
+} InputNorm;
 
 typedef struct {
-    View out, x, bias, scale, residual;
-    View update; // optional: LoRA's, which is added to the sums
-    WeightView weight;
+    View x, scale, residual;
+    InputNorm norm;
+    Product products[MAX_PROJECTIONS];
+    int count;
+    bool is_gated; // there is one output, and the second product is its gate
     Activation activation;
-    bool rounds;       // round the inputs and the weights to bf16
     float *row_scales; // with quantised blocks: the scale of each quantised row of inputs
-    View sums;
+
+    // For kernel_epilogue: one product's sums, and then its gate's, for the rows from `first_row` on.
+    View sums, gate_sums;
+    int product, first_row;
+
+    int runs; // no more of `low_rank` goes to the device
+    LowRank low_rank[MAX_PROJECTIONS * MAX_ADAPTED_RUNS];
 } Gemm;
-// The grid's y counts groups of GEMV_ROWS rows. In kernel_gemv a warp computes an output. In kernel_gemv_quantised a
-// thread block computes a quantised block's outputs, and `x` is words.
+
+// In the next four kernels the grid's x counts blocks of outputs, product after product.
+
+// These two multiply in bf16, on tensor cores. A block takes so many rows of weights, half of them the gate's if there
+// is one. Only the first applies a norm.
+enum { GEMM_WARPS = 8, NARROW_ROWS = 8, NARROW_WEIGHT_ROWS = 16, WIDE_ROWS = 64, WIDE_WEIGHT_ROWS = 32 };
+KERNEL kernel_gemm_narrow(const Gemm *gemm);
+KERNEL kernel_gemm_wide(const Gemm *gemm);
+
+// The grid's y counts groups of GEMV_ROWS rows. In kernel_gemv a warp computes an output, in f32. In
+// kernel_gemv_quantised a thread block computes QUANT_BLOCK_ROWS outputs, and `x` is words.
+enum { GEMV_ROWS = 4, GEMV_WARPS = 4, DEPTH_SLICES = 16 };
 KERNEL kernel_gemv(const Gemm *gemm);
 KERNEL kernel_gemv_quantised(const Gemm *gemm);
-KERNEL kernel_epilogue(const Gemm *gemm);
 
-typedef struct {
-    View out, x, up; // out = x * up, which is zero if `up` has no rows
-} LowRank;
-KERNEL kernel_low_rank(const LowRank *product); // any grid will do
+KERNEL kernel_epilogue(const Gemm *gemm); // any grid will do
 
 typedef struct {
     View x;
+    InputNorm norm;
     View integers, words; // the rotated and rounded inputs, as floats and packed as in quant_blocks.h
     float *row_scales;
 } QuantiseInputs;
@@ -224,14 +264,8 @@ typedef struct {
     int first_key, first_query; // its rows in the batch
     int first_block, end_block; // its part of the attention grid's x
     int causal;
+    int is_decoding; // kernel_decode_attention does all its work, and the other kernels none
 } BatchSequence;
-
-typedef struct {
-    View kv;
-    KvHeads heads; // the layer's key heads and then its value heads
-    const BatchSequence *sequences;
-} KvStore;
-KERNEL kernel_store_kv(const KvStore *store); // a thread for each value; any grid will do
 
 typedef struct {
     View out, q, bias;
@@ -246,3 +280,29 @@ typedef struct {
 // slices of TILE_CHANNELS.
 KERNEL kernel_attention_bf16(const Attention *attention);
 KERNEL kernel_attention_f32(const Attention *attention); // a block for each head of each token
+
+// paged_attention.cu
+
+typedef struct {
+    NormView norm; // it has no heads if there is none
+    View cos_sin;
+    RopePairs pairs;
+} HeadTransformView;
+
+typedef struct {
+    Attention attention;
+    View kv;
+    HeadTransformView of_queries, of_keys;
+
+    // Only where kernel_decode_attention splits the keys.
+    View partials;      // [sequences * KV heads * max_queries * splits, head size + 1]
+    int max_queries;    // of a sequence, for one KV head
+    unsigned *arrivals; // for each KV head of each sequence; zero between launches
+} PagedAttention;
+
+// Transforms the queries in place, and stores the keys and values. A warp takes a head, and any grid will do.
+KERNEL kernel_prepare_heads(const PagedAttention *paged);
+
+// The grid's x counts KV heads, sequence after sequence, and its y the splits of their keys.
+enum { DECODE_THREADS = 128, MAX_DECODE_HEAD_SIZE = 128, MAX_DECODE_QUERIES = 16, MAX_SPLITS = WARP };
+KERNEL kernel_decode_attention(const PagedAttention *paged);

@@ -3,8 +3,7 @@
 
 DEVICE void store_vec8(View out, int row, int number, const float *v) {
     if (out.type == DTYPE_BF16) {
-        ((uint4 *)row_of(out, row))[number] =
-            make_uint4(bf16_pair(v[0], v[1]), bf16_pair(v[2], v[3]), bf16_pair(v[4], v[5]), bf16_pair(v[6], v[7]));
+        ((uint4 *)row_of(out, row))[number] = narrow_vec8(v);
     } else {
         float4 *fours = (float4 *)row_of(out, row) + 2 * number;
         fours[0] = make_float4(v[0], v[1], v[2], v[3]);

@@ -1,11 +1,14 @@
-// Launches attention. A paged batch is two launches, whatever its size: one stores the new keys and values, and one
-// attends. The kernels read the sequences and their page tables from the device's memory, so a decode step's launches
-// stay the same as its sequences grow, and are replayed as a graph.
+// Launches attention. All the sequences of a paged batch that have few queries take one launch, and all its others two:
+// one stores their keys and values, and one attends. The kernels read the sequences and their page tables from the
+// device's memory, so a decode step's launches stay the same as its sequences grow, and are replayed as a graph.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "workers/kernels/cuda/gpu.h"
+
+// Decode attention splits the keys until it has about so many blocks, a few for each multiprocessor of a large card.
+enum { DECODE_BLOCKS = 512 };
 
 // The arguments that do not depend on where the keys and values are.
 static Attention attention_of(Gpu *gpu, Tensor out, Tensor q, int head_size, int kv_heads, float scale) {
@@ -54,6 +57,7 @@ void gpu_forget_batch(Gpu *gpu) {
     free(gpu->batch.on_host);
     gpu->batch.on_host = NULL;
     tensor_free(&gpu->batch.on_device);
+    tensor_free(&gpu->batch.arrivals);
 }
 
 // Takes over `tables`, and returns their address on the device, or NULL if the operation has failed.
@@ -62,8 +66,9 @@ static char *upload_batch(Gpu *gpu, char *tables, int size) {
     if (batch->on_device.memory && batch->on_device.cols == size && memcmp(batch->on_host, tables, size) == 0) {
         free(tables);
     } else {
-        gpu_forget_batch(gpu);
-        *batch = (BatchTables){tables, tensor_upload(&gpu->ops, tables, DTYPE_U8, 1, size)};
+        free(batch->on_host);
+        batch->on_host = tables;
+        tensor_replace(&batch->on_device, tensor_upload(&gpu->ops, tables, DTYPE_U8, 1, size));
     }
     return view_of(gpu, batch->on_device).data;
 }
@@ -75,8 +80,15 @@ static int page_count(const PagedSequence *sequence) {
 typedef struct {
     char *const *pages; // NULL if the operation has failed
     const BatchSequence *sequences;
-    int blocks;
+    int blocks;         // that the sequences which are not decoding need
+    int decode_queries; // the most that a decoding sequence has for one KV head
+    bool has_prefill;
 } DeviceBatch;
+
+static bool is_decoding(const Attention *attention, const PagedSequence *sequence) {
+    return sequence->queries > 0 && sequence->queries * attention->group <= MAX_DECODE_QUERIES &&
+           sequence->keys <= MAX_DECODE_QUERIES && attention->keys.rows.cols <= MAX_DECODE_HEAD_SIZE;
+}
 
 // The tables are one piece of memory: the addresses of all the pages, and then the sequences.
 static DeviceBatch put_batch_on_device(Gpu *gpu, const Attention *attention, const PagedSequence *sequences, int count,
@@ -88,26 +100,55 @@ static DeviceBatch put_batch_on_device(Gpu *gpu, const Attention *attention, con
     if (!tables) return (DeviceBatch){0};
     char **pages = (char **)tables;
     BatchSequence *entries = (BatchSequence *)(tables + page_bytes);
-    int page = 0, key = 0, query = 0, block = 0;
+    DeviceBatch batch = {0};
+    int page = 0, key = 0, query = 0;
     for (int i = 0; i < count; i++) {
         const PagedSequence *sequence = &sequences[i];
+        bool decodes = !gpu->ops.is_prefill && is_decoding(attention, sequence);
+        int blocks = decodes ? 0 : blocks_for(gpu, attention, sequence->queries);
         entries[i] = (BatchSequence){.first_page = page,
                                      .cached = sequence->cached,
                                      .keys = sequence->keys,
                                      .queries = sequence->queries,
                                      .first_key = key,
                                      .first_query = query,
-                                     .first_block = block,
-                                     .end_block = block + blocks_for(gpu, attention, sequence->queries),
-                                     .causal = sequence->causal || all_causal};
+                                     .first_block = batch.blocks,
+                                     .end_block = batch.blocks + blocks,
+                                     .causal = sequence->causal || all_causal,
+                                     .is_decoding = decodes};
         for (int j = 0; j < page_count(sequence); j++) pages[page++] = view_of(gpu, sequence->pages[j]).data;
         key += sequence->keys;
         query += sequence->queries;
-        block = entries[i].end_block;
+        batch.blocks += blocks;
+        batch.has_prefill |= !decodes;
+        if (decodes) batch.decode_queries = max_int(batch.decode_queries, sequence->queries * attention->group);
     }
     char *address = upload_batch(gpu, tables, (int)size);
     if (!address) return (DeviceBatch){0};
-    return (DeviceBatch){(char *const *)address, (const BatchSequence *)(address + page_bytes), block};
+    batch.pages = (char *const *)address;
+    batch.sequences = (const BatchSequence *)(address + page_bytes);
+    return batch;
+}
+
+static HeadTransformView transform_view_of(Gpu *gpu, HeadTransform transform) {
+    HeadTransformView view = {.cos_sin = view_of(gpu, transform.cos_sin), .pairs = transform.pairs};
+    if (transform.norm) view.norm = norm_view_of(gpu, transform.norm);
+    return view;
+}
+
+// The splits do not depend on the sequences' lengths, which would change the grid. Blocks without keys end at once.
+static void launch_decode(Gpu *gpu, PagedAttention paged, int count) {
+    int heads = count * paged.attention.kv_heads, splits = min_int(ceil_div(DECODE_BLOCKS, heads), MAX_SPLITS);
+    if (splits > 1) {
+        static const uint32_t ZEROS[DECODE_BLOCKS];
+        Tensor *arrivals = &gpu->batch.arrivals;
+        if (!arrivals->memory) *arrivals = tensor_upload(&gpu->ops, ZEROS, DTYPE_U32, 1, DECODE_BLOCKS);
+        paged.arrivals = (unsigned *)view_of(gpu, *arrivals).data;
+        paged.partials = gpu_scratch(gpu, SCRATCH_PARTIALS, DTYPE_F32, heads * paged.max_queries * splits,
+                                     paged.attention.keys.rows.cols + 1);
+    }
+    Grid grid = {heads, splits, DECODE_THREADS};
+    LAUNCH(gpu, kernel_decode_attention, grid, paged);
 }
 
 void gpu_paged_attention(Ops *ops, Tensor out, Tensor q, Tensor kv, const PagedSequence *sequences, int count,
@@ -115,23 +156,24 @@ void gpu_paged_attention(Ops *ops, Tensor out, Tensor q, Tensor kv, const PagedS
     Gpu *gpu = (Gpu *)ops;
     if (!gpu_should_continue(gpu)) return;
     int size = options.head_size, kv_heads = kv.cols / size / 2;
-    Attention attention = attention_of(gpu, out, q, size, kv_heads, options.scale);
-    DeviceBatch batch = put_batch_on_device(gpu, &attention, sequences, count, options.window > 0);
-    if (!batch.pages) return;
-
     DType type = ops_cache_type(ops);
     size_t token_bytes = size * dtype_size(type), head_bytes = KV_PAGE_TOKENS * token_bytes;
-    KvHeads keys = {.rows = {.stride = token_bytes, .cols = size, .type = type},
-                    .head_stride = head_bytes,
-                    .pages = batch.pages,
-                    .page_offset = head_bytes * options.layer * 2 * kv_heads};
-    if (kv.rows > 0)
-        LAUNCH(gpu, kernel_store_kv, grid_of_elements(kv.rows, kv.cols),
-               (KvStore){view_of(gpu, kv), keys, batch.sequences});
-
-    attention.keys = attention.values = keys;
-    attention.values.page_offset += head_bytes * kv_heads;
-    attention.sequences = batch.sequences;
+    Attention attention = attention_of(gpu, out, q, size, kv_heads, options.scale);
     attention.window = options.window;
+    attention.keys = (KvHeads){.rows = {.stride = token_bytes, .cols = size, .type = type},
+                               .head_stride = head_bytes,
+                               .page_offset = head_bytes * options.layer * 2 * kv_heads};
+    DeviceBatch batch = put_batch_on_device(gpu, &attention, sequences, count, options.window > 0);
+    if (!batch.pages) return;
+    attention.sequences = batch.sequences;
+    attention.keys.pages = batch.pages;
+    attention.values = attention.keys;
+    attention.values.page_offset += head_bytes * kv_heads;
+
+    PagedAttention paged = {attention, view_of(gpu, kv), transform_view_of(gpu, options.queries),
+                            transform_view_of(gpu, options.keys), .max_queries = batch.decode_queries};
+    int most_heads = max_int(kv.rows * (kv.cols / size), q.rows * (q.cols / size));
+    if (batch.has_prefill) LAUNCH(gpu, kernel_prepare_heads, grid_of_elements(most_heads, WARP), paged);
     if (batch.blocks > 0) launch_attention(gpu, attention, batch.blocks);
+    if (batch.decode_queries > 0) launch_decode(gpu, paged, count);
 }

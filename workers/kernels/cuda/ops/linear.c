@@ -1,145 +1,165 @@
-// Linear layers and convolutions. Up to 4 rows, or 16 with quantised weights, use our own GEMV kernels. For more rows,
-// both operands are staged for cuBLASLt, a slab of rows at a time, and a kernel applies the epilogue. A convolution is
-// im2col and the same GEMM.
+// Linear layers. Few rows are bound by reading the weights, and take one launch of our own kernels: for all of Q, K and
+// V, or for a layer and its gate, with the epilogue and, for the fewest rows, the norm before them. More rows go to
+// cuBLAS (large_gemm.c).
 //
-// Quantised blocks and their inputs are integers that bf16 holds exactly, so they can go through cuBLASLt too.
+// Quantised blocks take one launch more, which rounds the inputs. Both are then integers that bf16 holds exactly, so
+// they can go through the tensor cores too.
 #include <stdlib.h>
 
 #include "workers/kernels/cuda/gpu.h"
 
-// Staging quantised weights moves several times their bytes, so the GEMV stays faster up to more rows.
-enum { MAX_QUANTISED_GEMV_ROWS = 4 * GEMV_ROWS, BLAS_ALIGNMENT = 256 };
+// The GEMV kernels read the weights again for each group of rows.
+enum { MAX_GEMV_ROWS = 4 * GEMV_ROWS };
 
-static View rows_of(View view, int first, int count) {
-    if (view.data) view.data += first * view.stride;
-    view.rows = count;
-    return view;
+// Linear layers that take one input: some projections, or a layer and then its gate, which has no output.
+typedef struct {
+    Tensor x;
+    const Norm *norm; // optional
+    const Projection *projections;
+    int count;
+    Epilogue epilogue;
+    const LowRankUpdates *updates; // optional: each layer's
+} Layers;
+
+static bool is_in_blocks(const Projection *projection) {
+    return projection->linear->weight.packing.mode == PACKING_BLOCKS;
 }
 
-static View stage(Gpu *gpu, Scratch scratch, DType type, WeightView from, int depth) {
-    View out = gpu_scratch(gpu, scratch, type, from.values.rows, depth);
-    LAUNCH(gpu, kernel_stage, grid_of_elements(out.rows, depth / VEC8), (Staging){out, from});
-    return out;
+// Quantised blocks take their inputs in another form than other weights.
+static bool share_inputs(const Layers *layers) {
+    for (int i = 1; i < layers->count; i++)
+        if (is_in_blocks(&layers->projections[i]) != is_in_blocks(layers->projections)) return false;
+    return true;
 }
 
-static bool suits_blas(View weight, DType type) {
-    return weight.type == type && weight.cols % VEC8 == 0 && weight.stride % 16 == 0 &&
-           (uintptr_t)weight.data % BLAS_ALIGNMENT == 0;
-}
-
-// The height of the fewest equal slabs that fit SLAB_VALUES.
-static int slab_rows(int rows, int outputs, int depth) {
-    return ceil_div(rows, ceil_div(rows, max_int(1, SLAB_VALUES / max_int(outputs, depth))));
-}
-
-static void multiply_slab(Gpu *gpu, Gemm gemm, int first, View inputs, View weights) {
-    View *by_row[] = {&gemm.out, &gemm.scale, &gemm.residual, &gemm.update};
-    for (int i = 0; i < COUNT_OF(by_row); i++) *by_row[i] = rows_of(*by_row[i], first, inputs.rows);
-    if (gemm.row_scales) gemm.row_scales += first;
-    gemm.sums = gpu_scratch(gpu, SCRATCH_SUMS, DTYPE_F32, inputs.rows, weights.rows);
-    queue_blas(gpu, (BlasCall){gemm.sums, inputs, weights});
-    LAUNCH(gpu, kernel_epilogue, grid_of_elements(inputs.rows, weights.rows), gemm);
-}
-
-static void multiply_by_blas(Gpu *gpu, Gemm gemm, DType type) {
-    int depth = round_up(gemm.x.cols, VEC8), rows = gemm.x.rows;
-    View weights = suits_blas(gemm.weight.values, type) ? gemm.weight.values
-                                                        : stage(gpu, SCRATCH_WEIGHTS, type, gemm.weight, depth);
-    for (int first = 0, slab = slab_rows(rows, weights.rows, depth); first < rows; first += slab) {
-        WeightView x = {.values = rows_of(gemm.x, first, min_int(slab, rows - first))};
-        multiply_slab(gpu, gemm, first, stage(gpu, SCRATCH_INPUTS, type, x, depth), weights);
+static void add_runs(Gpu *gpu, Gemm *gemm, const LowRankUpdates *updates) {
+    for (int i = 0, row = 0; i < updates->count; row += updates->runs[i++].rows) {
+        const LowRankUpdate *run = &updates->runs[i];
+        gemm->low_rank[gemm->runs++] = (LowRank){view_of(gpu, run->x), view_of(gpu, run->up), row, row + run->rows};
     }
 }
 
-static void multiply_quantised(Gpu *gpu, Gemm gemm) {
-    int rows = gemm.x.rows, depth = round_up(gemm.x.cols, CHUNK_INPUTS);
+static void describe(Gpu *gpu, Gemm *gemm, const Layers *layers) {
+    Epilogue epilogue = layers->epilogue;
+    if (epilogue.scale.rows == 1) epilogue.scale.stride = 0;
+    *gemm = (Gemm){.x = view_of(gpu, layers->x),
+                   .scale = view_of(gpu, epilogue.scale),
+                   .residual = view_of(gpu, epilogue.residual),
+                   .count = layers->count,
+                   .is_gated = epilogue.gate != NULL,
+                   .activation = epilogue.activation};
+    if (layers->norm) gemm->norm = (InputNorm){view_of(gpu, layers->norm->weight), layers->norm->epsilon};
+    for (int i = 0; i < layers->count; i++) {
+        const Projection *each = &layers->projections[i];
+        gemm->products[i] = (Product){view_of(gpu, each->out), view_of(gpu, each->linear->bias),
+                                      weight_view_of(gpu, each->linear->weight), gemm->runs};
+        if (layers->updates) add_runs(gpu, gemm, &layers->updates[i]);
+    }
+}
+
+static int count_blocks(const Gemm *gemm, int outputs_per_block) {
+    int blocks = 0;
+    for (int i = 0; i < gemm->count; i++) blocks += ceil_div(gemm->products[i].out.cols, outputs_per_block);
+    return blocks;
+}
+
+static Grid gemv_grid(const Gemm *gemm, int outputs_per_block, int threads) {
+    return (Grid){count_blocks(gemm, outputs_per_block), ceil_div(gemm->x.rows, GEMV_ROWS), threads};
+}
+
+static Grid gemm_grid(const Gemm *gemm, int weight_rows) {
+    return (Grid){count_blocks(gemm, gemm->is_gated ? weight_rows / 2 : weight_rows), 1, GEMM_WARPS * WARP};
+}
+
+static void multiply_as(Gpu *gpu, Gemm *gemm, const Layers *layers, DType type) {
+    if (type == DTYPE_BF16 && gemm->x.rows <= NARROW_ROWS) {
+        LAUNCH_GEMM(gpu, kernel_gemm_narrow, gemm_grid(gemm, NARROW_WEIGHT_ROWS), gemm);
+    } else if (type == DTYPE_BF16 && gemm->x.rows <= WIDE_ROWS) {
+        LAUNCH_GEMM(gpu, kernel_gemm_wide, gemm_grid(gemm, WIDE_WEIGHT_ROWS), gemm);
+    } else {
+        Tensor biases[MAX_PROJECTIONS];
+        for (int i = 0; i < layers->count; i++) biases[i] = layers->projections[i].linear->bias;
+        multiply_by_blas(gpu, gemm, biases, type);
+    }
+}
+
+static void multiply_quantised(Gpu *gpu, Gemm *gemm, const Layers *layers) {
+    int rows = gemm->x.rows, depth = round_up(gemm->x.cols, CHUNK_INPUTS);
     OWNED Tensor integers = tensor_new(&gpu->ops, rows, depth), scales = tensor_new(&gpu->ops, rows, 1);
     OWNED Tensor words = tensor_new_typed(&gpu->ops, DTYPE_U32, rows, depth / 4);
-    gemm.row_scales = (float *)view_of(gpu, scales).data;
+    gemm->row_scales = (float *)view_of(gpu, scales).data;
     LAUNCH(gpu, kernel_quantise_inputs, grid_of_blocks(rows, depth),
-           (QuantiseInputs){gemm.x, view_of(gpu, integers), view_of(gpu, words), gemm.row_scales});
-    gemm.x = view_of(gpu, rows > MAX_QUANTISED_GEMV_ROWS ? integers : words);
-    Grid blocks = {ceil_div(gemm.weight.skipped + gemm.out.cols, QUANT_BLOCK_ROWS), ceil_div(rows, GEMV_ROWS),
-                   DEPTH_SLICES * QUANT_BLOCK_ROWS};
-    if (rows > MAX_QUANTISED_GEMV_ROWS)
-        multiply_by_blas(gpu, gemm, DTYPE_BF16);
+           (QuantiseInputs){gemm->x, gemm->norm, view_of(gpu, integers), view_of(gpu, words), gemm->row_scales});
+    gemm->norm = (InputNorm){0};
+    gemm->x = view_of(gpu, rows > MAX_GEMV_ROWS ? integers : words);
+    if (rows > MAX_GEMV_ROWS)
+        multiply_as(gpu, gemm, layers, DTYPE_BF16);
     else
-        LAUNCH(gpu, kernel_gemv_quantised, blocks, gemm);
+        LAUNCH_GEMM(gpu, kernel_gemv_quantised, gemv_grid(gemm, QUANT_BLOCK_ROWS, DEPTH_SLICES * QUANT_BLOCK_ROWS),
+                    gemm);
 }
 
-static Gemm gemm_of(Gpu *gpu, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue) {
-    if (epilogue.scale.rows == 1) epilogue.scale.stride = 0;
-    return (Gemm){.out = view_of(gpu, out),
-                  .x = view_of(gpu, x),
-                  .bias = view_of(gpu, linear->bias),
-                  .scale = view_of(gpu, epilogue.scale),
-                  .residual = view_of(gpu, epilogue.residual),
-                  .weight = weight_view_of(gpu, linear->weight),
-                  .activation = epilogue.activation};
-}
-
-static Tensor expand_updates(Gpu *gpu, const LowRankUpdates *updates, int rows, int outputs) {
-    Tensor expanded = tensor_new(&gpu->ops, rows, outputs);
-    for (int i = 0, row = 0; i < updates->count && gpu_should_continue(gpu); row += updates->runs[i++].rows) {
-        const LowRankUpdate *run = &updates->runs[i];
-        LAUNCH(gpu, kernel_low_rank, grid_of_elements(run->rows, outputs),
-               (LowRank){view_of(gpu, tensor_rows(expanded, row, run->rows)), view_of(gpu, run->x),
-                         view_of(gpu, run->up)});
-    }
-    return expanded;
-}
-
-static void multiply(Gpu *gpu, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue,
-                     const LowRankUpdates *updates) {
-    OWNED Tensor update = updates ? expand_updates(gpu, updates, out.rows, out.cols) : (Tensor){0};
+// The layers must share their inputs. MLX's weights are not rounded to bf16 where the GEMV can take them.
+static void multiply(Gpu *gpu, const Layers *layers) {
     if (!gpu_should_continue(gpu)) return;
-    Gemm gemm = gemm_of(gpu, out, x, linear, epilogue);
-    gemm.update = view_of(gpu, update);
-    PackingMode mode = gemm.weight.mode;
+    Gemm gemm;
+    describe(gpu, &gemm, layers);
     DType type = ops_cache_type(&gpu->ops);
-    gemm.rounds = type == DTYPE_BF16 && !mode;
-    Grid outputs = {ceil_div(out.cols, GEMV_WARPS), ceil_div(out.rows, GEMV_ROWS), GEMV_WARPS * WARP};
-    if (mode == PACKING_BLOCKS)
-        multiply_quantised(gpu, gemm);
-    else if (out.rows <= (mode ? MAX_QUANTISED_GEMV_ROWS : GEMV_ROWS))
-        LAUNCH(gpu, kernel_gemv, outputs, gemm);
+    if (is_in_blocks(layers->projections))
+        multiply_quantised(gpu, &gemm, layers);
+    else if (gemm.products->weight.mode ? gemm.x.rows <= MAX_GEMV_ROWS
+                                        : type == DTYPE_F32 && gemm.x.rows <= NARROW_ROWS)
+        LAUNCH_GEMM(gpu, kernel_gemv, gemv_grid(&gemm, GEMV_WARPS, GEMV_WARPS * WARP), &gemm);
     else
-        multiply_by_blas(gpu, gemm, type);
+        multiply_as(gpu, &gemm, layers, type);
+}
+
+// One of the layers on its own.
+static void multiply_one(Gpu *gpu, const Layers *layers, int index, Tensor out, Epilogue epilogue) {
+    Projection projection = {out, layers->projections[index].linear};
+    multiply(gpu,
+             &(Layers){layers->x, NULL, &projection, 1, epilogue, layers->updates ? layers->updates + index : NULL});
 }
 
 void gpu_linear(Ops *ops, Tensor out, Tensor x, const Linear *linear, Epilogue epilogue,
                 const LowRankUpdates *updates) {
-    // The gate's result is kept in `out`, unless `out` may be the residual.
-    OWNED Tensor gated = epilogue.gate && tensor_present(epilogue.residual) ? tensor_new(ops, out.rows, out.cols)
-                                                                            : tensor_rows(out, 0, out.rows);
-    if (epilogue.gate) {
-        multiply((Gpu *)ops, gated, x, epilogue.gate, (Epilogue){epilogue.activation, .scale = epilogue.scale},
-                 updates ? updates + 1 : NULL);
-        epilogue = (Epilogue){.scale = gated, .residual = epilogue.residual};
+    Projection both[] = {{out, linear}, {.linear = epilogue.gate}};
+    Layers layers = {x, NULL, both, epilogue.gate ? 2 : 1, epilogue, updates};
+    if (share_inputs(&layers)) {
+        multiply((Gpu *)ops, &layers);
+        return;
     }
-    multiply((Gpu *)ops, out, x, linear, epilogue, updates);
+    OWNED Tensor gate = tensor_new(ops, out.rows, out.cols);
+    multiply_one((Gpu *)ops, &layers, 1, gate, (Epilogue){epilogue.activation, .scale = epilogue.scale});
+    multiply_one((Gpu *)ops, &layers, 0, out, (Epilogue){.scale = gate, .residual = epilogue.residual});
 }
 
 void gpu_project(Ops *ops, Tensor x, const Projection *projections, int count, const LowRankUpdates *updates) {
-    for (int i = 0; i < count; i++)
-        multiply((Gpu *)ops, projections[i].out, x, projections[i].linear, (Epilogue){0}, updates ? updates + i : NULL);
+    Layers layers = {x, NULL, projections, count, .updates = updates};
+    if (share_inputs(&layers))
+        multiply((Gpu *)ops, &layers);
+    else
+        for (int i = 0; i < count; i++) multiply_one((Gpu *)ops, &layers, i, projections[i].out, (Epilogue){0});
 }
 
-void gpu_conv(Ops *ops, Tensor out, Tensor x, const Linear *filter, ConvOptions options) {
-    Gpu *gpu = (Gpu *)ops;
-    OWNED Tensor normed = options.norm ? tensor_new(ops, x.rows, x.cols) : tensor_rows(x, 0, x.rows);
-    if (options.norm) op_group_norm(ops, normed, x, options.norm, options.groups, ACTIVATION_SILU);
-    if (!gpu_should_continue(gpu)) return;
-    Gemm gemm = gemm_of(gpu, out, normed, filter, (Epilogue){.residual = options.residual});
-    int depth = 9 * round_up(x.cols, VEC8);
-    View weights = gpu_scratch(gpu, SCRATCH_WEIGHTS, ops_cache_type(ops), out.cols, depth);
-    LAUNCH(gpu, kernel_stage_filter, grid_of_elements(out.cols, depth / VEC8), (Staging){weights, gemm.weight});
-    for (int first = 0, slab = slab_rows(out.rows, out.cols, depth); first < out.rows; first += slab) {
-        View patches = gpu_scratch(gpu, SCRATCH_INPUTS, weights.type, min_int(slab, out.rows - first), depth);
-        LAUNCH(gpu, kernel_stage_patches, grid_of_elements(patches.rows, depth / VEC8),
-               (Patches){patches, gemm.x, options.height, options.width, first, options.mode});
-        multiply_slab(gpu, gemm, first, patches, weights);
-    }
+// Every block of a GEMM repeats the norm, which for more rows would cost more than a launch of its own. Quantised
+// inputs have a launch of their own already.
+static bool multiply_with_norm(Gpu *gpu, const Layers *layers) {
+    const Norm *norm = layers->norm;
+    bool is_plain_rms = norm->rms && tensor_present(norm->weight) && !tensor_present(norm->bias) && !norm->from_one;
+    bool can_fuse =
+        is_plain_rms && share_inputs(layers) && (layers->x.rows <= NARROW_ROWS || is_in_blocks(layers->projections));
+    if (can_fuse) multiply(gpu, layers);
+    return can_fuse;
+}
+
+bool gpu_norm_linear(Ops *ops, Tensor out, Tensor x, const Norm *norm, const Linear *linear, Epilogue epilogue) {
+    Projection both[] = {{out, linear}, {.linear = epilogue.gate}};
+    return multiply_with_norm((Gpu *)ops, &(Layers){x, norm, both, epilogue.gate ? 2 : 1, .epilogue = epilogue});
+}
+
+bool gpu_norm_project(Ops *ops, Tensor x, const Norm *norm, const Projection *projections, int count) {
+    return multiply_with_norm((Gpu *)ops, &(Layers){x, norm, projections, .count = count});
 }
 
 // This runs on the CPU: every backend shares the converted files, and the original weights never go to the device.

@@ -9,14 +9,15 @@ static Grid grid_for(Tensor tensor) {
 }
 
 static void axpy(Ops *ops, Tensor out, Tensor a, Tensor b, float factor, Activation activation) {
-    LAUNCH(GPU, kernel_axpy, grid_for(out), (Axpy){VIEW(out), VIEW(a), weight_view_of(GPU, b), factor, activation});
+    LAUNCH_IN_GROUP(GPU, kernel_axpy, grid_for(out),
+                    (Axpy){VIEW(out), VIEW(a), weight_view_of(GPU, b), factor, activation});
 }
 
 void gpu_duplicate(Gpu *gpu, View out, View x) {
     size_t row_size = out.cols * dtype_size(out.type);
     int unit = ((uintptr_t)out.data | (uintptr_t)x.data | out.stride | x.stride | row_size) % 16 ? 1 : 16;
     out.cols = (int)(row_size / unit);
-    LAUNCH(gpu, kernel_duplicate, grid_of_elements(out.rows, out.cols), (Copy){out, x, unit});
+    LAUNCH_IN_GROUP(gpu, kernel_duplicate, grid_of_elements(out.rows, out.cols), (Copy){out, x, unit});
 }
 
 static void duplicate(Ops *ops, Tensor out, Tensor x) {
@@ -32,8 +33,8 @@ static void rope(Ops *ops, Tensor x, Tensor cos_sin, RopePairs pairs) {
 }
 
 static void gather(Ops *ops, Tensor out, Tensor table, Tensor indices) {
-    LAUNCH(GPU, kernel_gather, grid_for(out),
-           (Lookup){VIEW(out), VIEW(indices), weight_view_of(GPU, table), GPU->faults});
+    LAUNCH_IN_GROUP(GPU, kernel_gather, grid_for(out),
+                    (Lookup){VIEW(out), VIEW(indices), weight_view_of(GPU, table), GPU->faults});
 }
 
 static void scatter(Ops *ops, Tensor table, Tensor x, Tensor indices) {
@@ -58,22 +59,31 @@ static void snake(Ops *ops, Tensor out, Tensor x, const Snake *snake) {
            (ChannelFilter){VIEW(out), VIEW(x), VIEW(snake->alpha), VIEW(snake->beta)});
 }
 
-static void norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation) {
+NormView norm_view_of(Gpu *gpu, const Norm *norm) {
     int heads = max_int(norm->heads, 1);
-    LAUNCH(GPU, kernel_norm, grid_of_blocks(x.rows * heads, x.cols / heads),
-           (RowNorm){VIEW(out), VIEW(x), VIEW(norm->weight), VIEW(norm->bias), VIEW(modulation.shift),
-                     VIEW(modulation.scale), heads, heads / max_int(norm->weight.rows, 1), norm->epsilon, norm->rms,
-                     norm->from_one});
+    return (NormView){view_of(gpu, norm->weight),
+                      view_of(gpu, norm->bias),
+                      heads,
+                      heads / max_int(norm->weight.rows, 1),
+                      norm->epsilon,
+                      norm->rms,
+                      norm->from_one};
+}
+
+static void norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, Modulation modulation) {
+    NormView view = norm_view_of(GPU, norm);
+    LAUNCH(GPU, kernel_norm, grid_of_blocks(x.rows * view.heads, x.cols / view.heads),
+           (RowNorm){VIEW(out), VIEW(x), VIEW(modulation.shift), VIEW(modulation.scale), view});
 }
 
 static void group_norm(Ops *ops, Tensor out, Tensor x, const Norm *norm, int groups, Activation activation) {
     int runs = ceil_div(x.rows, MOMENT_ROWS);
-    OWNED Tensor moments = tensor_new_typed(ops, DTYPE_I64, runs, 2 * x.cols), affine = tensor_new(ops, 2, x.cols);
+    OWNED Tensor moments = tensor_new(ops, runs, 2 * x.cols), affine = tensor_new(ops, 2, x.cols);
     GroupNorm all = {.out = VIEW(out),
                      .x = VIEW(x),
                      .weight = VIEW(norm->weight),
                      .bias = VIEW(norm->bias),
-                     .moments = (double *)VIEW(moments).data,
+                     .moments = (float *)VIEW(moments).data,
                      .affine = (float *)VIEW(affine).data,
                      .runs = runs,
                      .group_cols = x.cols / groups,
@@ -104,15 +114,15 @@ static void denoise(Ops *ops, Tensor x, Tensor prediction, Tensor negative, Tens
 }
 
 static void sample_token(Ops *ops, Tensor id, Tensor logits, Sampling sampling) {
-    OWNED Tensor weights = tensor_new(ops, 1, logits.cols), counts = tensor_new(ops, 1, logits.cols);
-    Grid block = {1, 1, min_int(round_up(ceil_div(logits.cols, VEC8), WARP), MAX_BLOCK_THREADS)};
-    LAUNCH(GPU, kernel_sample_token, block,
-           (SampleToken){VIEW(id), VIEW(logits), VIEW(sampling.penalised), VIEW(sampling.generated),
-                         VIEW(sampling.mask), VIEW(sampling.probabilities), (float *)VIEW(weights).data,
-                         (float *)VIEW(counts).data, sampling.temperature, sampling.repetition_penalty,
-                         sampling.presence_penalty, sampling.frequency_penalty, sampling.top_p, sampling.min_p,
-                         sampling.top_k, sampling.uses_gumbel, sampling.stream, sampling.position});
-    queue_launch(GPU); // end the command buffer here, so that every token has the same one
+    bool counts_tokens = sampling.presence_penalty != 0 || sampling.frequency_penalty != 0;
+    OWNED Tensor weights = tensor_new(ops, 1, logits.cols), counts = tensor_new(ops, counts_tokens, logits.cols);
+    Grid block = {1, 1, min_int(round_up(ceil_div(logits.cols, VEC8), WARP), SAMPLING_THREADS)};
+    LAUNCH_IN_GROUP(GPU, kernel_sample_token, block,
+                    (SampleToken){VIEW(id), VIEW(logits), VIEW(sampling.penalised), VIEW(sampling.generated),
+                                  VIEW(sampling.mask), VIEW(sampling.probabilities), (float *)VIEW(weights).data,
+                                  (float *)VIEW(counts).data, sampling.temperature, sampling.repetition_penalty,
+                                  sampling.presence_penalty, sampling.frequency_penalty, sampling.top_p, sampling.min_p,
+                                  sampling.top_k, sampling.uses_gumbel, sampling.stream, sampling.position});
 }
 
 static void nearest(Ops *ops, Tensor indices, Tensor x, Tensor table) {
@@ -124,6 +134,8 @@ static void wait(Ops *ops) {
 }
 
 const Backend GPU_BACKEND = {
+    .takes_bf16_inputs = true,
+    .transforms_heads = true,
     .close = gpu_close,
     .trim = gpu_trim,
     .evict_weights = gpu_evict_weights,
@@ -138,6 +150,8 @@ const Backend GPU_BACKEND = {
     .recall = gpu_recall,
     .linear = gpu_linear,
     .project = gpu_project,
+    .norm_linear = gpu_norm_linear,
+    .norm_project = gpu_norm_project,
     .quantise = gpu_quantise,
     .conv = gpu_conv,
     .unfold = unfold,
