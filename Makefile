@@ -32,7 +32,7 @@ COMMON_LIBS = -Wl,--as-needed $(shell pkg-config --libs $(COMMON_PACKAGES)) -lm 
 CLIENT_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(CLIENT_PACKAGES)) -lcsv
 DAEMON_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(DAEMON_PACKAGES))
 # A backend's module calls the worker's functions.
-WORKER_LIBS = -rdynamic $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES))
+WORKER_LIBS = -rdynamic $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES)) -lsonic
 READER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(READER_PACKAGES)) -lgif
 WRITER_LIBS = $(COMMON_LIBS) $(shell pkg-config --libs $(WORKER_PACKAGES) $(WRITER_PACKAGES) libarchive \
 	libavformat libavcodec libavutil)

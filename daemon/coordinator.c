@@ -33,6 +33,7 @@ typedef struct {
     uv_poll_t parent_pipe;
     Retention retention;
     bool serving;
+    bool keeps_books;
 } Coordinator;
 
 static bool is_private(const Coordinator *coordinator) {
@@ -41,7 +42,7 @@ static bool is_private(const Coordinator *coordinator) {
 
 static void run_retention_soon(void *context) {
     Coordinator *coordinator = context;
-    if (!is_private(coordinator)) retention_run_soon(&coordinator->retention);
+    if (!is_private(coordinator) || coordinator->keeps_books) retention_run_soon(&coordinator->retention);
 }
 
 static void reconcile(void *context) {
@@ -96,9 +97,9 @@ static bool begin_serving(Coordinator *coordinator) {
         (coordinator->http && !http_serve(coordinator->http, host->error)))
         return false;
     scheduler_advance(&coordinator->scheduler);
+    run_retention_soon(coordinator);
     if (!is_private(coordinator)) {
         announce(coordinator);
-        run_retention_soon(coordinator);
         return true;
     }
     OWNED_TEXT char *line = must_format("%s\n", link_address(coordinator->clients));
@@ -182,7 +183,7 @@ static void serve(Coordinator *coordinator) {
 }
 
 bool coordinator_run(CoordinatorOptions options, Error *error) {
-    Coordinator coordinator = {.state = {.folder = -1, .lock = -1}};
+    Coordinator coordinator = {.state = {.folder = -1, .lock = -1}, .keeps_books = options.keeps_books};
     const Config *config = &coordinator.host.config;
     if (host_open(&coordinator.host, options.flags,
                   (HostEvents){&coordinator, on_report, on_reloaded, on_stopping, NULL}, error))
@@ -194,10 +195,11 @@ bool coordinator_run(CoordinatorOptions options, Error *error) {
     bool has_store = coordinator.clients && store_open(&coordinator.store, coordinator.state.path, error) &&
                      retention_recover(&coordinator.store, error) && submissions_recover(&coordinator.store, error);
     if (has_store) serve(&coordinator);
-    bool discard = is_private(&coordinator) && !(has_store && retention_has_unfinished_run(&coordinator.store));
+    bool is_of_use = has_store && ((options.keeps_books && store_has_segments(&coordinator.store)) ||
+                                   retention_has_unfinished_run(&coordinator.store));
     link_close(&coordinator.clients);
     store_close(&coordinator.store);
-    state_folder_close(&coordinator.state, discard);
+    state_folder_close(&coordinator.state, is_private(&coordinator) && !is_of_use);
     host_close(&coordinator.host);
     return error->kind == ERROR_NONE;
 }

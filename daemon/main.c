@@ -40,6 +40,7 @@ static const char USAGE[] =
     "  --check          check the settings, and exit\n"
     "  --backup FILE    save the jobs and results as a tar archive, and exit, as `latent backup` does\n"
     "  --private NAME   serve one client, as `latent` does when no daemon runs\n"
+    "  --keep-books     with --private, keep the store if it has segments that a later run could use\n"
     "  --help, --version\n";
 
 typedef struct {
@@ -50,25 +51,17 @@ typedef struct {
 } Arguments;
 
 static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
-    static const struct option options[] = {{"state", required_argument, NULL, 's'},
-                                            {"config", required_argument, NULL, 'c'},
-                                            {"models", required_argument, NULL, 'm'},
-                                            {"threads", required_argument, NULL, 't'},
-                                            {"device", required_argument, NULL, 'd'},
-                                            {"private", required_argument, NULL, 'p'},
-                                            {"listen", required_argument, NULL, 'l'},
-                                            {"http", required_argument, NULL, 'H'},
-                                            {"join", required_argument, NULL, 'j'},
-                                            {"roles", required_argument, NULL, 'r'},
-                                            {"name", required_argument, NULL, 'n'},
-                                            {"advertise", required_argument, NULL, 'a'},
-                                            {"parcel-ports", required_argument, NULL, 'P'},
-                                            {"group", required_argument, NULL, 'g'},
-                                            {"check", no_argument, NULL, 'k'},
-                                            {"backup", required_argument, NULL, 'b'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {"version", no_argument, NULL, 'v'},
-                                            {0}};
+    static const struct option options[] = {
+        {"state", required_argument, NULL, 's'},     {"config", required_argument, NULL, 'c'},
+        {"models", required_argument, NULL, 'm'},    {"threads", required_argument, NULL, 't'},
+        {"device", required_argument, NULL, 'd'},    {"private", required_argument, NULL, 'p'},
+        {"keep-books", no_argument, NULL, 'K'},      {"listen", required_argument, NULL, 'l'},
+        {"http", required_argument, NULL, 'H'},      {"join", required_argument, NULL, 'j'},
+        {"roles", required_argument, NULL, 'r'},     {"name", required_argument, NULL, 'n'},
+        {"advertise", required_argument, NULL, 'a'}, {"parcel-ports", required_argument, NULL, 'P'},
+        {"group", required_argument, NULL, 'g'},     {"check", no_argument, NULL, 'k'},
+        {"backup", required_argument, NULL, 'b'},    {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},         {0}};
     ConfigFlags *flags = &arguments->options.flags;
     bool has_more_than_backup = false;
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
@@ -80,6 +73,7 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
         case 't': flags->threads = optarg; break;
         case 'd': flags->device = optarg; break;
         case 'p': arguments->options.private_name = optarg; break;
+        case 'K': arguments->options.keeps_books = true; break;
         case 'l': flags->listen = optarg; break;
         case 'H': flags->http = optarg; break;
         case 'j': flags->join = optarg; break;
@@ -103,6 +97,8 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
     if (arguments->backup && has_more_than_backup)
         return refuse(error, "--backup takes only --state; leave out the rest");
     flags->is_private = arguments->options.private_name != NULL;
+    if (arguments->options.keeps_books && !flags->is_private)
+        return refuse(error, "--keep-books is for a --private daemon; leave it out");
     if (flags->is_private && (flags->listen || flags->http || flags->join || flags->roles || flags->name ||
                               flags->advertise || flags->parcel_ports || flags->group))
         return refuse(error,

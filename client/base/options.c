@@ -55,7 +55,7 @@ const Option OPTIONS[OPTION_TOTAL] = {
                     NULL},
     [OPTION_SUBMITTER] = {"submitter", "NAME", "whose turns these jobs take (default: your user name)", 0, NULL},
     [OPTION_CONTINUE] = {"continue", NULL, "go on with the last conversation, with its model and settings", 'c', NULL},
-    [OPTION_FRESH] = {"fresh", NULL, "start from the beginning, and not from where the job stopped", 0, NULL},
+    [OPTION_FRESH] = {"fresh", NULL, "start from the beginning, and take nothing from an earlier run", 0, NULL},
     [OPTION_DRY_RUN] = {"dry_run", NULL, "change nothing, and say what it would take or do", 0, NULL},
     [OPTION_NO_RECORD] = {"no_record", NULL,
                           "leave the record, with its prompt, out of the result's file; --from then cannot repeat it",

@@ -107,7 +107,7 @@ bool chat_open(Chat *chat, const Arguments *arguments, Error *error) {
     if (arguments->operand_count > 0) chat->arguments.options[OPTION_MODEL] = arguments->operands[0];
     if (!read_spec(chat, error)) return false;
     chat->is_connecting = true;
-    return connection_open(&chat->connection, &chat->arguments, digest_random().hex, error) &&
+    return connection_open(&chat->connection, &chat->arguments, &(PrivateStore){.name = digest_random()}, error) &&
            job_spec_describe(&chat->spec, &chat->connection, error) && attach_flags(chat, error) &&
            take_settings(chat, error);
 }

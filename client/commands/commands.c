@@ -48,8 +48,8 @@ const Command COMMANDS[] = {
      "The id is printed once the jobs are on the disk. The task is the model's first unless --task names another. "
      "--seed is the batch's seed, from which each sample's derives.",
      command_submit,
-     ANY_JOB | WITH(BATCH) | WITH(FORMAT) | WITH(COLUMN) | WITH(KEEP_EXTRA) | WITH(CARRY) | WITH(EACH) | WITH(SWEEP) |
-         WITH(SUFFIX) | WITH(LABEL) | WITH(KEY),
+     WITH(FRESH) | ANY_JOB | WITH(BATCH) | WITH(FORMAT) | WITH(COLUMN) | WITH(KEEP_EXTRA) | WITH(CARRY) | WITH(EACH) |
+         WITH(SWEEP) | WITH(SUFFIX) | WITH(LABEL) | WITH(KEY),
      .max_operands = 1, .takes_job = true},
     {"wait", "ID...", "wait until jobs or batches have ended",
      "Exits with 1, naming them, if any failed or was cancelled.", command_wait, PLAIN, .min_operands = 1,
@@ -115,7 +115,8 @@ const Command COMMANDS[] = {
     {"prune", "[KIND...]", "free the disk space of what is not in use",
      "Alone it frees what can be made again: converted copies, nodes' fetched copies, and downloads that no model "
      "uses. Name converted, fetched or downloads to free only those. `latent prune results` removes the jobs whose "
-     "results have been collected.",
+     "results have been collected, and `latent prune runs` what runs without a daemon have kept: checkpoints and "
+     "books.",
      command_prune, PLAIN | WITH(OLDER_THAN) | WITH(DRY_RUN), .max_operands = INT_MAX},
     {"pull", "[NAME|ORG/REPO[@REVISION]]", "fetch and install a published model",
      "Without a name it lists the short names. Files go into the Hugging Face cache, are checked against their hashes "

@@ -259,7 +259,7 @@ static bool run_job(Run *run, JobSpec *spec, Error *error) {
         return false;
     if (!options[OPTION_PRIORITY]) message_set_number(request, "priority", RUN_PRIORITY);
     if (options[OPTION_TRACE]) cJSON_AddTrueToObject(request->header, "trace");
-    if (options[OPTION_FRESH] || run->outcome) cJSON_AddTrueToObject(request->header, "fresh");
+    if (run->outcome) json_set(request->header, "fresh", cJSON_CreateTrue());
     if (run->outcome && run->results.is_text) cJSON_AddFalseToObject(request->header, "keep");
     if (shows_pictures(run)) cJSON_AddTrueToObject(request->header, "preview");
     run->connection->screen = &run->view.screen;
@@ -306,8 +306,8 @@ bool command_run(const Arguments *arguments, Error *error) {
     Run run = {arguments->options, &connection, .view = run_view_open(arguments->options[OPTION_QUIET])};
     JobSpec spec;
     if (job_spec_read(&spec, arguments, error)) {
-        if (connection_open(&connection, arguments, job_spec_digest(&spec).hex, error) &&
-            job_spec_describe(&spec, &connection, error))
+        PrivateStore store = job_spec_private_store(&spec);
+        if (connection_open(&connection, arguments, &store, error) && job_spec_describe(&spec, &connection, error))
             run_job(&run, &spec, error);
         connection_close(&connection);
     }

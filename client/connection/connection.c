@@ -27,11 +27,12 @@ enum {
 };
 enum { PROBE_AFTER_SECONDS = 1, WARN_AFTER_SECONDS = 4 }; // seconds of silence
 
-static char *start_private_daemon(Connection *connection, const char *name, ConfigFlags flags, Error *error) {
+static char *start_private_daemon(Connection *connection, const PrivateStore *store, ConfigFlags flags, Error *error) {
     Config config; // also loaded here, so that a bad config gives one line and the right exit status
     bool is_valid = config_load(&config, flags, error);
     config_release(&config);
-    const char *arguments[10] = {"latentd", "--private", name}, **next = arguments + 3;
+    const char *arguments[11] = {"latentd", "--private", store->name.hex}, **next = arguments + 3;
+    if (store->keeps_books) *next++ = "--keep-books";
     const char *const options[][2] = {
         {"--threads", flags.threads}, {"--device", flags.device}, {"--state", connection->destination.state}};
     for (int i = 0; i < COUNT_OF(options); i++) {
@@ -115,7 +116,7 @@ static bool is_running(const Destination *destination) {
     return destination->is_remote || destination->instance;
 }
 
-bool connection_open(Connection *connection, const Arguments *arguments, const char *private_name, Error *error) {
+bool connection_open(Connection *connection, const Arguments *arguments, const PrivateStore *store, Error *error) {
     ConfigFlags flags = {
         .threads = arguments->options[OPTION_THREADS], .device = arguments->options[OPTION_DEVICE], .is_private = true};
     const char *timeout = environment_setting("LATENT_RECONNECT");
@@ -125,14 +126,14 @@ bool connection_open(Connection *connection, const Arguments *arguments, const c
     if (!destination_find(destination, arguments, error) ||
         (timeout && !parse_seconds(timeout, "LATENT_RECONNECT", &connection->timeout, error)))
         return false;
-    if (!is_running(destination) && (!private_name || destination->is_service))
+    if (!is_running(destination) && (!store || destination->is_service))
         return destination_fail_not_running(destination, error);
     if (is_running(destination) && (flags.threads || flags.device))
         return refuse(error, "%s a private daemon, but one is running; give that latentd the option instead",
                       flags.threads ? "--threads sizes" : "--device is for");
     if (destination->is_remote) return catch_signals(connection, error) && connect_remote(connection, error);
     OWNED_TEXT char *address = destination->instance ? state_socket_address(destination->folder)
-                                                     : start_private_daemon(connection, private_name, flags, error);
+                                                     : start_private_daemon(connection, store, flags, error);
     if (address && catch_signals(connection, error)) connection->link = link_connect(address, error);
     return connection->link != NULL;
 }

@@ -9,6 +9,7 @@
 #include "client/base/subprocess.h"
 #include "client/connection/destination.h"
 #include "client/terminal/screen.h"
+#include "proto/util/digest.h"
 #include "proto/wire/link.h"
 
 typedef struct {
@@ -27,10 +28,16 @@ typedef struct {
     MessageQueue events;
 } Connection;
 
-// Connects to the running daemon. If there is none and `private_name` is not NULL, starts a private daemon under that
-// name. From here on, SIGINT and SIGTERM are reported as an error by the call that is waiting. Close the connection
-// even after a failure.
-bool connection_open(Connection *connection, const Arguments *arguments, const char *private_name, Error *error);
+// The store of a private daemon. One that is left behind is found again by its name.
+typedef struct {
+    Digest name;
+    bool keeps_books; // it stays after a book has been spoken, so that speaking that again can reuse its segments
+} PrivateStore;
+
+// Connects to the running daemon. If there is none and `store` is not NULL, starts a private daemon on that. From here
+// on, SIGINT and SIGTERM are reported as an error by the call that is waiting. Close the connection even after a
+// failure.
+bool connection_open(Connection *connection, const Arguments *arguments, const PrivateStore *store, Error *error);
 // For a command that needs a running daemon. Waits up to a second for one, which a script may have only just started.
 bool connection_open_running(Connection *connection, const Arguments *arguments, Error *error);
 void connection_close(Connection *connection);

@@ -291,6 +291,7 @@ Message *request_build(JobSpec *spec, MessageType type, bool has_job, Error *err
     set_number_option(request, "count", options[OPTION_COUNT], 1, MAX_BATCH_JOBS, error);
     set_number_option(request, "priority", options[OPTION_PRIORITY], -MAX_PRIORITY, MAX_PRIORITY, error);
     if (options[OPTION_DRY_RUN]) cJSON_AddTrueToObject(request->header, "dry_run");
+    if (options[OPTION_FRESH]) cJSON_AddTrueToObject(request->header, "fresh");
     if (options[OPTION_NO_RECORD]) cJSON_AddFalseToObject(request->header, "record");
     const cJSON *task = has_job && !error->kind ? job_find_task(spec->description, spec->task, error) : NULL;
     OWNED_JSON cJSON *built =

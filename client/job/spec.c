@@ -176,13 +176,20 @@ void job_spec_release(JobSpec *spec) {
     for (int i = 0; i < COUNT_OF(texts); i++) free(texts[i]);
 }
 
-Digest job_spec_digest(const JobSpec *spec) {
+const char *job_spec_book(const JobSpec *spec) {
+    const char *path = spec->arguments->options[OPTION_PROMPT_FILE];
+    return path && strcmp(path, "-") != 0 && spec->task && name_matches(spec->task, "speak") ? path : NULL;
+}
+
+PrivateStore job_spec_private_store(const JobSpec *spec) {
+    OWNED_TEXT char *book = job_spec_book(spec) ? realpath(job_spec_book(spec), NULL) : NULL;
+    if (book) return (PrivateStore){digest_of(book, strlen(book)), .keeps_books = true};
     OWNED_TEXT char *fields = cJSON_PrintUnformatted(spec->file),
                     *flags = cJSON_PrintUnformatted(spec->arguments->fields);
     const char *prompt = spec->arguments->operands[0];
     OWNED_TEXT char *text = must_format("%s\n%s\n%s\n%s%s", spec->model ? spec->model : "", prompt ? prompt : "",
                                         fields, flags, spec->piped_input ? spec->piped_input : "");
-    return digest_of(text, strlen(text));
+    return (PrivateStore){.name = digest_of(text, strlen(text))};
 }
 
 // An adapter that cannot be found or read is reported when the job is sent.

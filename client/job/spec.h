@@ -25,9 +25,12 @@ typedef struct {
 bool job_spec_read(JobSpec *spec, const Arguments *arguments, Error *error);
 void job_spec_release(JobSpec *spec);
 
-// A digest that is the same each time that a command is repeated. It names a private daemon's state folder, so that the
-// repeated command finds the job's checkpoint.
-Digest job_spec_digest(const JobSpec *spec);
+// The path of the file that the job speaks, or NULL if it speaks none.
+const char *job_spec_book(const JobSpec *spec);
+
+// Its name is the same each time that a command is repeated, so that a private daemon finds the job's checkpoint. For a
+// book it is the same after the book has been edited.
+PrivateStore job_spec_private_store(const JobSpec *spec);
 
 // Chooses the model if none was given, and fetches its description from the daemon.
 bool job_spec_describe(JobSpec *spec, Connection *connection, Error *error);

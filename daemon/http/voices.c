@@ -1,5 +1,6 @@
 #include "daemon/http/voices.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <string.h>
 
@@ -21,12 +22,19 @@ static bool use_saved_voice(JobRequest *job_request, const cJSON *voice, Error *
            job_request_set(job_request, "reference_text", json_get(voice, "reference_text"), error);
 }
 
+static bool brings_reference(const Exchange *exchange) {
+    const cJSON *body = exchange->body.members;
+    return is_given(body, "ref_audio") || is_given(body, "reference_audio") || !TAILQ_EMPTY(&exchange->body.parts);
+}
+
+static const char *name_of(const cJSON *voice) {
+    return voice && !cJSON_IsNull(voice) ? json_text(voice, "id", cJSON_GetStringValue(voice)) : "";
+}
+
 bool voice_choose(JobRequest *job_request, Error *error) {
-    const cJSON *body = job_request->exchange->body.members;
-    bool has_reference = is_given(body, "ref_audio") || is_given(body, "reference_audio") ||
-                         !TAILQ_EMPTY(&job_request->exchange->body.parts);
+    bool has_reference = brings_reference(job_request->exchange);
     OWNED_JSON cJSON *given = body_member(&job_request->exchange->body, "voice", error);
-    const char *name = given ? json_text(given, "id", cJSON_GetStringValue(given)) : "";
+    const char *name = name_of(given);
     if (!name) return refuse(error, "voice must be a name, or {\"id\": a name}");
     if (!*name || strcasecmp(name, OWN_VOICE) == 0) return true;
     bool is_openai_voice = fnmatch(OPENAI_VOICES, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
@@ -41,4 +49,16 @@ bool voice_choose(JobRequest *job_request, Error *error) {
         response_notice(&job_request->exchange->response, "no voice called %s is saved, so the model chooses one",
                         name);
     return is_openai_voice || refuse(error, "%s", problem.text);
+}
+
+bool voice_choose_lasting(JobRequest *job_request, Error *error) {
+    const cJSON *body = job_request->exchange->body.members;
+    const char *name = name_of(json_get(body, "voice"));
+    OWNED_TEXT char *narrator = must_copy(name && *name ? name : OWN_VOICE);
+    for (char *letter = narrator; *letter; letter++) *letter = (char)tolower((unsigned char)*letter);
+    if (!voice_choose(job_request, error)) return false;
+    bool has_voice = brings_reference(job_request->exchange) || json_get(job_request->job, "reference_audio") ||
+                     is_given(body, "narrator") || is_given(body, "seed");
+    return has_voice || !job_request_field(job_request, "narrator") ||
+           job_request_set_text(job_request, "narrator", narrator, error);
 }

@@ -8,3 +8,7 @@
 
 // Takes `voice` from the body, and sets the fields that it stands for.
 bool voice_choose(JobRequest *job_request, Error *error);
+
+// The same for a client that may send a text one sentence at a time. Unless the request gives a voice or a seed, the
+// name becomes the job's `narrator`.
+bool voice_choose_lasting(JobRequest *job_request, Error *error);

@@ -138,6 +138,7 @@ static cJSON *make_plan(const cJSON *description, const Message *request) {
     cJSON *plan = plan_from_description(description);
     cJSON_AddBoolToObject(plan, "any_kernels", is_automatic(request, "kernels"));
     if (omits_record(request)) cJSON_AddTrueToObject(plan, "omits_record");
+    if (json_flag(request->header, "fresh")) cJSON_AddTrueToObject(plan, "is_fresh");
     return plan;
 }
 

@@ -148,7 +148,7 @@ static const RequestRule RULES[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_DESCRIBE] = {" model ", " outline ", .form = INSPECTS},
     [MESSAGE_UPLOAD] = {"", "", {ANYONE, .handle = handle_upload}, .blob = "data"},
     [MESSAGE_UPLOAD_MANY] = {" sizes ", "", {ANYONE, .begin = begin_uploads}, .blob = "data"},
-    [MESSAGE_SUBMIT] = {" model ", SUBMIT_MEMBERS "label sweep dry_run ", INSPECTS, .blob = "rows"},
+    [MESSAGE_SUBMIT] = {" model ", SUBMIT_MEMBERS "label sweep dry_run fresh ", INSPECTS, .blob = "rows"},
     [MESSAGE_RUN] = {" model job ", SUBMIT_MEMBERS "trace fresh preview keep ", .form = INSPECTS},
     [MESSAGE_LIST] = {"", " id state after limit newest_first full search task model one_per_batch ",
                       .form = {ANYONE, .handle = handle_list}},

@@ -37,8 +37,8 @@ static void add_live_figures(const Requests *requests, cJSON *job) {
     }
     OWNED_JSON cJSON *extras = cJSON_CreateArray();
     for (int i = 0; i < attempt->extras.count; i++) {
-        const ExtraWorker *extra = &attempt->extras.workers[i];
-        if (extra->is_ready) cJSON_AddItemToArray(extras, cJSON_CreateString(extra->worker->node->name));
+        const ExtraNode *extra = &attempt->extras.nodes[i];
+        if (!extra->unready) cJSON_AddItemToArray(extras, cJSON_CreateString(extra->node->name));
     }
     if (extras->child) json_set_copy(job, "extra_workers", extras);
     json_set_text(job, "role", attempt->progress.role);
@@ -220,18 +220,19 @@ static const cJSON *find_result(const Store *store, const cJSON *job, int number
 }
 
 // Only the first piece comes with the job, whose prompt may be a whole book.
-static Message *get_sound(const Requests *requests, int64_t id, const cJSON *request, Error *error) {
-    size_t offset = (size_t)json_whole(request, "offset");
+static Message *get_piece(const Requests *requests, int64_t id, const cJSON *request, Error *error) {
+    int number = json_int(request, "result", 0);
+    SpoolRange range = {id, number == SPOOL_SEGMENTS ? SPOOL_SEGMENTS : SPOOL_SOUND,
+                        (size_t)json_whole(request, "offset"), SPOOL_PIECE_BYTES};
+    const char *kind = SPOOL_KINDS[range.number].kind;
     OWNED_MESSAGE Message *answer = message_new(MESSAGE_RESULT);
-    message_set_text(answer, "kind", "sound");
-    if (offset == 0) json_set(answer->header, "job", listing_job(requests->store, id, true));
-    if (json_int(request, "result", 0) == 0 && spool_read(requests->store, id, offset, answer, error))
-        return message_move(&answer);
+    message_set_text(answer, "kind", kind);
+    if (range.offset == 0) json_set(answer->header, "job", listing_job(requests->store, id, true));
+    if (number == (int)range.number && spool_read(requests->store, range, answer, error)) return message_move(&answer);
     OWNED_JSON cJSON *job = listing_job(requests->store, id, false);
-    if (json_int(request, "result", 0) == 0 &&
-        json_text_is(cJSON_GetArrayItem(json_get(job, "results"), 0), "kind", "sound"))
+    if (json_text_is(cJSON_GetArrayItem(json_get(job, "results"), number), "kind", kind))
         results_explain_loss(id, "its file has gone", error);
-    fault(error, "job %" PRId64 " has made no sound, and only a sound can be fetched in part", id);
+    fault(error, "job %" PRId64 " has made no %s, and only a sound or its segments can be fetched in part", id, kind);
     return NULL;
 }
 
@@ -257,7 +258,7 @@ Message *handle_get(Requests *requests, const Message *request, Error *error) {
     if (selection.batch) refuse(error, "a get request takes one job, not a batch");
     if (!error->kind && json_flag(request->header, "cover")) return get_cover(requests, selection.first, error);
     if (!error->kind && json_get(request->header, "offset"))
-        return get_sound(requests, selection.first, request->header, error);
+        return get_piece(requests, selection.first, request->header, error);
     int number = json_int(request->header, "result", 0);
     OWNED_JSON cJSON *job = listing_job(requests->store, selection.first, true);
     const cJSON *result = error->kind ? NULL : find_result(requests->store, job, number, error);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "daemon/scheduler/gpu/reservations.h"
 #include "daemon/scheduler/memory.h"
 #include "daemon/scheduler/prepare.h"
 
@@ -17,16 +18,21 @@ static const Assignment *find_leader(const Attempt *attempt) {
     return NULL;
 }
 
+static bool is_lent_role(const Assignment *leader, const Assignment *assignment) {
+    return assignment == leader || leader->wants_whole_routes;
+}
+
 static bool has_gpu(const Worker *worker) {
     return strcmp(worker->info.device, "cpu") != 0;
 }
 
-// The kernel set that the leader computes with. In a job for GPUs, a worker without one uses its CPU's best set.
-static const char *kernels_of(const Attempt *attempt, const Worker *leader) {
+// The kernel set that a worker of the route computes with. In a job for GPUs, one without a GPU uses its CPU's best
+// set.
+static const char *kernels_of(const Attempt *attempt, const Worker *worker) {
     const char *kernels = json_text(attempt->row, "kernels", "");
-    if (strcmp(kernels, GPU_KERNELS) != 0 || has_gpu(leader)) return kernels;
+    if (strcmp(kernels, GPU_KERNELS) != 0 || has_gpu(worker)) return kernels;
     const cJSON *set;
-    cJSON_ArrayForEach (set, leader->node->kernel_sets)
+    cJSON_ArrayForEach (set, worker->node->kernel_sets)
         if (cJSON_IsString(set) && strcmp(set->valuestring, GPU_KERNELS) != 0) return set->valuestring;
     return "";
 }
@@ -58,11 +64,17 @@ static bool has_own_hardware(const Attempt *attempt, const Worker *leader, const
     return on_gpu || threads <= node->cpus;
 }
 
-// The conditions that must hold for as long as the worker is lent.
-static bool is_spare(const Attempt *attempt, const Worker *leader, const Worker *worker) {
-    const Node *node = worker->node;
-    return worker->takes_work && !node_is_draining(node) && !has_other_job(node, attempt) &&
-           has_own_hardware(attempt, leader, worker, strcmp(kernels_of(attempt, leader), GPU_KERNELS) == 0);
+// The conditions that must hold for as long as the node lends its workers.
+static bool is_spare(const Attempt *attempt, const ExtraNode *extra) {
+    if (node_is_draining(extra->node) || has_other_job(extra->node, attempt)) return false;
+    for (int i = 0; i < attempt->route.assignment_count; i++) {
+        const Assignment *own = &attempt->route.assignments[i];
+        const Worker *worker = extra->workers[own->role];
+        if (!worker) continue;
+        bool on_gpu = strcmp(kernels_of(attempt, own->worker), GPU_KERNELS) == 0;
+        if (!worker->takes_work || !has_own_hardware(attempt, own->worker, worker, on_gpu)) return false;
+    }
+    return true;
 }
 
 static void tell_leader(const Attempt *attempt) {
@@ -71,9 +83,9 @@ static void tell_leader(const Attempt *attempt) {
     OWNED_MESSAGE Message *message = attempt_message(attempt, MESSAGE_EXTRAS);
     cJSON *list = cJSON_AddArrayToObject(message->header, "workers");
     for (int i = 0; i < attempt->extras.count; i++) {
-        const ExtraWorker *extra = &attempt->extras.workers[i];
-        if (!extra->is_ready) continue;
-        OWNED_TEXT char *address = worker_address(extra->worker, leader->worker->node);
+        const ExtraNode *extra = &attempt->extras.nodes[i];
+        if (extra->unready) continue;
+        OWNED_TEXT char *address = worker_address(extra->workers[leader->role], leader->worker->node);
         cJSON *entry = cJSON_CreateObject();
         json_set_number(entry, "id", extra->id);
         json_set_text(entry, "address", address);
@@ -82,23 +94,27 @@ static void tell_leader(const Attempt *attempt) {
     worker_send(leader->worker, message);
 }
 
-// Its `dropped` is not awaited, because no report of an extra worker matters to the job.
-static void release(Attempt *attempt, ExtraWorker *extra) {
-    Worker *worker = extra->worker;
-    OWNED_MESSAGE Message *drop = attempt_message(attempt, MESSAGE_DROP);
-    worker_send(worker, drop);
-    worker->attempts--;
-    worker->node->lends_worker = false;
-    worker->node->lent_memory = 0;
-    *extra = attempt->extras.workers[--attempt->extras.count];
+static void tell_workers(const Attempt *attempt, const ExtraNode *extra, MessageType type) {
+    OWNED_MESSAGE Message *message = attempt_message(attempt, type);
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (extra->workers[role]) worker_send(extra->workers[role], message);
+}
+
+// No `dropped` is awaited, because no report of an extra worker matters to the job.
+static void release(Attempt *attempt, ExtraNode *extra) {
+    tell_workers(attempt, extra, MESSAGE_DROP);
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (extra->workers[role]) extra->workers[role]->attempts--;
+    extra->node->lends_worker = false;
+    extra->node->lent_memory = 0;
+    *extra = attempt->extras.nodes[--attempt->extras.count];
     tell_leader(attempt);
 }
 
 void extras_reclaim(Attempt *attempt) {
     for (int i = attempt->extras.count - 1; i >= 0; i--) {
-        const Assignment *leader = find_leader(attempt);
-        ExtraWorker *extra = &attempt->extras.workers[i];
-        if (!leader || !is_spare(attempt, leader->worker, extra->worker)) release(attempt, extra);
+        ExtraNode *extra = &attempt->extras.nodes[i];
+        if (!find_leader(attempt) || !is_spare(attempt, extra)) release(attempt, extra);
     }
 }
 
@@ -106,6 +122,7 @@ void extras_reclaim(Attempt *attempt) {
 static double memory_needed(const Attempt *attempt, const Assignment *leader, const Node *node) {
     const char *precision = json_text(attempt->row, "precision", "");
     double all = json_number(json_get(attempt->task, "weight_bytes"), precision, 0);
+    if (leader->wants_whole_routes) return all + route_memory(&attempt->route);
     double own = json_number(json_get(json_get(attempt->task, "role_bytes"), ROLES[leader->role]), precision, all);
     const Allocation *allocation = TAILQ_FIRST(&node->allocations);
     return leader->memory + fmin(own, allocation ? all - allocation->weights : all);
@@ -117,43 +134,61 @@ static bool has_failed(const Extras *extras, const Worker *worker) {
     return false;
 }
 
-// The node's worker, if it could serve the leader once the node holds the model; or NULL.
-static Worker *find_candidate(const Attempt *attempt, const Assignment *leader, const Node *node) {
-    const Node *home = leader->worker->node;
-    if (node == home || node->lends_worker || has_other_job(node, attempt)) return NULL;
-    Worker *worker = node_worker(node, leader->role);
-    const char *kernels = kernels_of(attempt, leader->worker);
+// The node's worker, if it would compute what the route's worker of that role does; or NULL.
+static Worker *find_counterpart(const Attempt *attempt, const Assignment *own, const Node *node) {
+    Worker *worker = node_worker(node, own->role);
+    const char *kernels = kernels_of(attempt, own->worker);
     if (!worker || has_failed(&attempt->extras, worker) || !json_lists(node->kernel_sets, kernels)) return NULL;
-    if (strcmp(kernels, GPU_KERNELS) == 0 && !has_gpu(worker)) return NULL;
-    if (memory_reserved(node) + memory_needed(attempt, leader, node) > node->memory) return NULL;
-    if (partitions_reason(&node->cluster->partitions, home->name, node->name)) return NULL;
-    return is_spare(attempt, leader->worker, worker) ? worker : NULL;
+    return strcmp(kernels, GPU_KERNELS) != 0 || has_gpu(worker) ? worker : NULL;
 }
 
-static void lend(Attempt *attempt, const Assignment *leader, Worker *worker) {
-    Extras *extras = &attempt->extras;
-    extras->workers[extras->count++] = (ExtraWorker){worker, ++extras->last_id, .is_ready = false};
-    worker->attempts++;
-    worker->node->lends_worker = true;
-    worker->node->lent_memory = memory_needed(attempt, leader, worker->node);
-    OWNED_MESSAGE Message *message = prepare_message(attempt, worker->node);
-    OWNED_TEXT char *address = worker_address(leader->worker, worker->node);
-    message_set_number(message, "extra", extras->last_id);
-    message_set_text(message, "kernels", kernels_of(attempt, leader->worker));
-    json_set_text(cJSON_AddObjectToObject(message->header, "route"), ROLES[leader->role], address);
-    worker_send(worker, message);
-}
-
-// The candidate with the most threads among the nodes that hold the model.
-static Worker *find_best(const Attempt *attempt, const Assignment *leader) {
-    Worker *best = NULL;
-    const Node *node;
-    TAILQ_FOREACH (node, &leader->worker->node->cluster->nodes, in_list) {
-        Worker *worker = find_candidate(attempt, leader, node);
-        if (worker && model_sync_state(node, &attempt->model) == HOLDING_READY &&
-            (!best || node->threads > best->node->threads))
-            best = worker;
+// Whether the node could serve the leader once it holds the model. If so, `extra` has the workers that it would lend.
+static bool is_candidate(const Attempt *attempt, const Assignment *leader, Node *node, ExtraNode *extra) {
+    *extra = (ExtraNode){.node = node};
+    if (node->lends_worker || has_other_job(node, attempt)) return false;
+    for (int i = 0; i < attempt->route.assignment_count; i++) {
+        const Assignment *own = &attempt->route.assignments[i];
+        if (!is_lent_role(leader, own)) continue;
+        extra->workers[own->role] = own->worker->node == node ? NULL : find_counterpart(attempt, own, node);
+        extra->unready |= role_bit(own->role);
+        if (!extra->workers[own->role]) return false;
     }
+    if (memory_reserved(node) + memory_needed(attempt, leader, node) > node->memory) return false;
+    Footprint footprint = attempt_footprint(attempt);
+    if (json_text_is(attempt->row, "kernels", GPU_KERNELS) && gpu_demand(node, &footprint, extra->unready).share > 1)
+        return false;
+    if (partitions_reason(&node->cluster->partitions, leader->worker->node->name, node->name)) return false;
+    return is_spare(attempt, extra);
+}
+
+static void lend(Attempt *attempt, const Assignment *leader, ExtraNode extra) {
+    extra.id = ++attempt->extras.last_id;
+    attempt->extras.nodes[attempt->extras.count++] = extra;
+    extra.node->lends_worker = true;
+    extra.node->lent_memory = memory_needed(attempt, leader, extra.node);
+    OWNED_TEXT char *address = worker_address(leader->worker, extra.node);
+    for (int i = 0; i < attempt->route.assignment_count; i++) {
+        const Assignment *own = &attempt->route.assignments[i];
+        Worker *worker = extra.workers[own->role];
+        if (!worker) continue;
+        worker->attempts++;
+        OWNED_MESSAGE Message *message = prepare_message(attempt, extra.node);
+        message_set_number(message, "extra", extra.id);
+        message_set_text(message, "kernels", kernels_of(attempt, own->worker));
+        if (own == leader) message_set_text(message, "leader", address);
+        prepare_add_route(message, extra.workers, worker);
+        worker_send(worker, message);
+    }
+}
+
+// The candidate with the most threads among the nodes that hold the model. Its `node` is NULL if there is none.
+static ExtraNode find_best(const Attempt *attempt, const Assignment *leader) {
+    ExtraNode best = {0}, extra;
+    Node *node;
+    TAILQ_FOREACH (node, &leader->worker->node->cluster->nodes, in_list)
+        if (is_candidate(attempt, leader, node, &extra) && model_sync_state(node, &attempt->model) == HOLDING_READY &&
+            (!best.node || node->threads > best.node->threads))
+            best = extra;
     return best;
 }
 
@@ -161,41 +196,43 @@ void extras_recruit(Attempt *attempt, ModelSync *model_sync, bool may_fetch) {
     const Assignment *leader = find_leader(attempt);
     if (!leader || attempt->extras.failure_count == MAX_EXTRA_FAILURES) return;
     int lacking = leader->extras_wanted - attempt->extras.count;
-    for (Worker *worker; lacking > 0 && (worker = find_best(attempt, leader)); lacking--) lend(attempt, leader, worker);
+    ExtraNode extra;
+    for (; lacking > 0 && (extra = find_best(attempt, leader)).node; lacking--) lend(attempt, leader, extra);
     Node *node;
     TAILQ_FOREACH (node, &model_sync->cluster->nodes, in_list) {
-        if (!may_fetch || lacking == 0 || !find_candidate(attempt, leader, node)) continue;
+        if (!may_fetch || lacking == 0 || !is_candidate(attempt, leader, node, &extra)) continue;
         model_sync_advance(model_sync, node, &attempt->model);
         if (model_sync_state(node, &attempt->model) != HOLDING_REFUSED) lacking--;
     }
 }
 
-static ExtraWorker *find_extra(Attempt *attempt, const Worker *worker) {
+static ExtraNode *find_lender(Attempt *attempt, const Worker *worker) {
     for (int i = 0; i < attempt->extras.count; i++)
-        if (attempt->extras.workers[i].worker == worker) return &attempt->extras.workers[i];
+        if (attempt->extras.nodes[i].workers[worker->role] == worker) return &attempt->extras.nodes[i];
     return NULL;
 }
 
 // The attempt does not ask that worker again, since the same might happen each time.
 void extras_lose_worker(Attempt *attempt, const Worker *worker) {
     Extras *extras = &attempt->extras;
-    ExtraWorker *extra = find_extra(attempt, worker);
+    ExtraNode *extra = find_lender(attempt, worker);
     if (!extra) return;
     if (extras->failure_count < MAX_EXTRA_FAILURES) extras->failed_workers[extras->failure_count++] = worker->id;
     release(attempt, extra);
 }
 
 void extras_handle_report(Attempt *attempt, const Worker *worker, const Message *report) {
-    ExtraWorker *extra = find_extra(attempt, worker);
+    ExtraNode *extra = find_lender(attempt, worker);
     if (!extra) return;
-    if (report->type == MESSAGE_READY && !extra->is_ready) {
-        extra->is_ready = true;
-        OWNED_MESSAGE Message *start = attempt_message(attempt, MESSAGE_START);
-        worker_send(worker, start);
+    if (report->type == MESSAGE_READY && extra->unready) {
+        extra->unready &= ~role_bit(worker->role);
+        if (extra->unready) return;
+        tell_workers(attempt, extra, MESSAGE_START);
         tell_leader(attempt);
-    } else if (report->type == MESSAGE_FAILED || report->type == MESSAGE_UNREACHABLE) {
+    } else if (report->type == MESSAGE_FAILED || report->type == MESSAGE_UNREACHABLE || report->type == MESSAGE_LOST) {
+        const char *reason = json_text(report->header, "reason", "a parcel was lost");
         log_line("job %" PRId64 " goes on without its extra worker on %s: %s", attempt->job_id, worker->node->name,
-                 json_text(report->header, report->type == MESSAGE_FAILED ? "error" : "reason", ""));
+                 json_text(report->header, "error", reason));
         extras_lose_worker(attempt, worker);
     }
 }

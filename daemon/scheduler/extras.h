@@ -3,6 +3,9 @@
 // An extra worker is no part of its attempt's route, and has no allocation. So placement sees its node as idle, and no
 // job ever waits for it: it is taken back as soon as its node has other work. It joins once it is ready, and its
 // *leader*, the route's worker of the same role, goes on alone without it. Nothing that it does ends the attempt.
+//
+// A leader that asked for whole routes gets with each extra worker that node's workers of the task's other roles. They
+// come and go together.
 #pragma once
 
 #include "daemon/scheduler/attempt/attempt.h"

@@ -4,13 +4,6 @@
 #include "proto/job/role.h"
 #include "proto/util/json.h"
 
-// A set of roles, with bit N for ROLES[N].
-typedef unsigned RoleSet;
-
-static inline RoleSet role_bit(int role) {
-    return 1U << role;
-}
-
 // In bytes.
 typedef struct {
     RoleSet roles;

@@ -20,11 +20,11 @@ static bool add_input_files(Attempt *attempt, Message *message, const char *role
     return true;
 }
 
-static void add_route(Message *message, const Placement *placement, const Worker *worker) {
+void prepare_add_route(Message *message, Worker *const workers[ROLE_COUNT], const Worker *worker) {
     cJSON *route = cJSON_AddObjectToObject(message->header, "route");
     cJSON *same_device = cJSON_AddArrayToObject(message->header, "same_device");
     for (int role = 0; role < ROLE_COUNT; role++) {
-        const Worker *peer = placement->workers[role];
+        const Worker *peer = workers[role];
         if (!peer) continue;
         OWNED_TEXT char *address = worker_address(peer, worker->node);
         json_set_text(route, ROLES[role], address);
@@ -60,7 +60,8 @@ Message *prepare_message(const Attempt *attempt, const Node *node) {
 
 static Message *make_message(Attempt *attempt, const Placement *placement, const Worker *worker, Error *error) {
     OWNED_MESSAGE Message *message = prepare_message(attempt, worker->node);
-    add_route(message, placement, worker);
+    prepare_add_route(message, placement->workers, worker);
+    json_set_copy(message->header, "earlier_jobs", attempt->earlier_jobs);
     if (!add_input_files(attempt, message, ROLES[worker->role], error)) return NULL;
     if (attempt->checkpoint.message && !message_copy_blobs(message, attempt->checkpoint.message, error)) return NULL;
     return message_move(&message);

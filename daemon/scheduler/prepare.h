@@ -16,3 +16,6 @@ void prepare_continue(Attempt *attempt);
 
 // Returns a `prepare` for a worker of that node, as yet without a route, files or a checkpoint. The caller frees it.
 Message *prepare_message(const Attempt *attempt, const Node *node);
+
+// Adds to a worker's `prepare` the addresses of its route, in which a role may have no worker.
+void prepare_add_route(Message *message, Worker *const workers[ROLE_COUNT], const Worker *worker);

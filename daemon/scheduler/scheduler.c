@@ -75,12 +75,13 @@ static void remove_attempt(Scheduler *scheduler, Attempt *attempt) {
     attempt_free(attempt);
 }
 
-// Only a job that ran from start to end on one machine, and for long enough to time, says how fast that is.
+// Only a job that did all its work on one machine, and ran for long enough to time, says how fast that is.
 static void learn_speed(Scheduler *scheduler, const Attempt *attempt) {
     enum { MIN_TICKS = 2 };
     const Node *node = attempt->route.allocations[0].node;
     JobKind kind = {attempt->task, json_text(attempt->row, "precision", ""), json_text(attempt->row, "kernels", "")};
     Work work;
+    if (attempt->has_read_earlier_sound || attempt->extras.last_id > 0) return;
     if (attempt->outcome == OUTCOME_DONE && attempt->number == 1 && attempt->route.allocation_count == 1 && node &&
         attempt->ticks >= MIN_TICKS && work_of_job(&work, kind.task, json_get(attempt->row, "job"), kind.precision))
         speeds_record(&scheduler->speeds, kind, work, node, (double)attempt->company / attempt->ticks,
@@ -360,7 +361,7 @@ static void on_tick(uv_timer_t *timer) {
     Scheduler *scheduler = timer->data;
     Attempt *attempt;
     TAILQ_FOREACH (attempt, &scheduler->attempts, in_list) {
-        spool_hash_some(&attempt->output.sound);
+        for (int i = 0; i < SPOOL_COUNT; i++) spool_hash_some(&attempt->output.spools[i]);
         count_company(attempt);
         stalls_probe_if_quiet(attempt);
         attempt_save_checkpoint_if_due(attempt);

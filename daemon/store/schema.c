@@ -129,7 +129,10 @@ static const char *const MIGRATIONS[] = {
     "ALTER TABLE rows ADD source_row INTEGER;"
 
     "ALTER TABLE jobs ADD logprob_sum REAL;"
-    "ALTER TABLE jobs ADD token_count INTEGER;",
+    "ALTER TABLE jobs ADD token_count INTEGER;"
+
+    "ALTER TABLE jobs ADD has_segments BOOLEAN NOT NULL DEFAULT 0;"
+    "CREATE INDEX jobs_with_segments ON jobs (seed, owner, id) WHERE has_segments;",
 };
 
 bool schema_upgrade(Database *db, const char *path, Error *error) {

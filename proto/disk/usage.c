@@ -97,5 +97,5 @@ void disk_usage_add_state(cJSON *usage, const char *state_folder, bool with_resu
     if (with_results) add_part(usage, "results", state_folder, "results");
     add_part(usage, "inputs", state_folder, "inputs");
     add_part(usage, "database", state_folder, "jobs.sqlite");
-    add_part(usage, "interrupted", state_folder, "private");
+    add_part(usage, "runs", state_folder, "private");
 }

@@ -114,6 +114,7 @@ uint64_t sample_seed(uint64_t batch_seed, int row, int sample) {
 
 const char *result_extension(const char *kind) {
     if (strcmp(kind, "sound") == 0) return "wav";
+    if (strcmp(kind, "segments") == 0) return "jsonl";
     if (strcmp(kind, "tensors") == 0) return "safetensors";
     if (strcmp(kind, "text") == 0) return "txt";
     return strcmp(kind, "page") == 0 ? "md" : "png";

@@ -35,6 +35,6 @@ cJSON *job_resolve(const cJSON *description, const cJSON *job, Error *error);
 // first equals the batch's seed. Stored batches depend on this function, so it must never change.
 uint64_t sample_seed(uint64_t batch_seed, int row, int sample);
 
-// The file extension for a kind of result: "txt" for text, "md" for a page, "wav" for a sound, "safetensors" for
-// tensors, and otherwise "png".
+// The file extension for a kind of result: "txt" for text, "md" for a page, "wav" for a sound, "jsonl" for its
+// segments, "safetensors" for tensors, and otherwise "png".
 const char *result_extension(const char *kind);

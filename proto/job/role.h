@@ -7,6 +7,13 @@ typedef enum { ROLE_VISION, ROLE_TEXT, ROLE_HEAD, ROLE_VAE } Role;
 
 enum { ROLE_COUNT = ROLE_VAE + 1 };
 
+// A set of roles, with bit N for ROLES[N].
+typedef unsigned RoleSet;
+
+static inline RoleSet role_bit(int role) {
+    return 1U << role;
+}
+
 // An attempt may borrow this many idle workers beside those of its route.
 enum { MAX_EXTRA_WORKERS = 4 };
 

@@ -71,6 +71,11 @@ Digest digest_random(void) {
     return to_hex(bytes);
 }
 
+uint64_t digest_start(const char *hex) {
+    char digits[17] = {0};
+    return strtoull(memcpy(digits, hex, sizeof digits - 1), NULL, 16);
+}
+
 bool is_digest(const char *text) {
     return text && strspn(text, "0123456789abcdef") == DIGEST_LENGTH && !text[DIGEST_LENGTH];
 }

@@ -26,6 +26,9 @@ Digest digester_result(Digester digester);
 Digest digest_random(void);
 bool is_digest(const char *text);
 
+// The first 64 bits of a digest, as a number.
+uint64_t digest_start(const char *hex);
+
 uint32_t random_u32(void);
 
 // A digest of a file's size and modification time.

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <math.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -156,4 +157,13 @@ char *json_join(const cJSON *container) {
         if (name) text_list_add(&list, name);
     }
     return list ? list : must_copy("");
+}
+
+bool json_set_base64(cJSON *object, const char *key, const void *bytes, size_t size, Error *error) {
+    size_t length = sodium_base64_ENCODED_LEN(size, sodium_base64_VARIANT_ORIGINAL);
+    char *text = malloc(length);
+    if (!text) return fault(error, "out of memory for the result");
+    json_set_text(object, key, sodium_bin2base64(text, length, bytes, size, sodium_base64_VARIANT_ORIGINAL));
+    free(text);
+    return true;
 }

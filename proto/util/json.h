@@ -47,6 +47,7 @@ void json_set(cJSON *object, const char *key, cJSON *value);
 void json_set_copy(cJSON *object, const char *key, const cJSON *value);
 void json_set_text(cJSON *object, const char *key, const char *text); // does nothing if `text` is NULL
 void json_set_number(cJSON *object, const char *key, double number);
+bool json_set_base64(cJSON *object, const char *key, const void *bytes, size_t size, Error *error);
 
 // Copies every member of `from`, which may be NULL.
 void json_merge(cJSON *object, const cJSON *from);

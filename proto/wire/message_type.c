@@ -18,9 +18,9 @@ MessageType message_type_named(const char *name) {
 
 bool message_type_is_report(MessageType type) {
     static const bool is_report[MESSAGE_TYPE_COUNT] = {
-        [MESSAGE_READY] = true,    [MESSAGE_PROGRESS] = true,    [MESSAGE_NOTICE] = true, [MESSAGE_TRACE] = true,
-        [MESSAGE_FAILED] = true,   [MESSAGE_UNREACHABLE] = true, [MESSAGE_OUTPUT] = true, [MESSAGE_CHECKPOINT] = true,
-        [MESSAGE_USAGE] = true,    [MESSAGE_PREVIEW] = true,     [MESSAGE_PROBED] = true, [MESSAGE_LOST] = true,
-        [MESSAGE_FINISHED] = true, [MESSAGE_DROPPED] = true};
+        [MESSAGE_READY] = true,  [MESSAGE_PROGRESS] = true,    [MESSAGE_NOTICE] = true, [MESSAGE_TRACE] = true,
+        [MESSAGE_FAILED] = true, [MESSAGE_UNREACHABLE] = true, [MESSAGE_OUTPUT] = true, [MESSAGE_CHECKPOINT] = true,
+        [MESSAGE_USAGE] = true,  [MESSAGE_PREVIEW] = true,     [MESSAGE_PROBED] = true, [MESSAGE_LOST] = true,
+        [MESSAGE_READ] = true,   [MESSAGE_FINISHED] = true,    [MESSAGE_DROPPED] = true};
     return is_report[type];
 }

@@ -85,6 +85,7 @@
     X(LOST, "lost")                          \
     X(CHECKPOINT, "checkpoint")              \
     X(OUTPUT, "output")                      \
+    X(READ, "read")                          \
     X(FINISHED, "finished")                  \
     X(UNREACHABLE, "unreachable")            \
     X(DROPPED, "dropped")                    \

@@ -2,26 +2,16 @@
 
 import os
 import signal
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 
 import pytest
 
-from harness import ENDLESS, checkpoint, random_picture, wait_until
+from harness import ENDLESS, checkpoint, random_picture, stopped, wait_until
 from harness.cluster import ROLES, SimulatedNode, simulate
 
 FLOW = ["--steps", 600, "--cfg-interval", "0,1", "--seed", 1]
 PICTURE = ["x", "--negative-prompt", "y", "--width", 96, "--height", 96, *FLOW]
 EDIT = ["x", "--task", "edit", "--image", "in.png", "--vae-max-size", 64, "--vit-max-size", 28, *FLOW]
-
-
-@contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
 
 
 class Picture:

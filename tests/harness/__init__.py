@@ -8,7 +8,7 @@ import sqlite3
 import struct
 import subprocess
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgpack
@@ -228,17 +228,24 @@ class Daemon:
         """Holds a worker still from when the condition is met, so that no job which needs it can end."""
         held = self.worker(role)
         wait_until(once)
-        os.kill(held, signal.SIGSTOP)
-        try:
+        with stopped(held):
             yield
-        finally:
-            os.kill(held, signal.SIGCONT)
 
     def kill_worker(self, role, how=signal.SIGKILL):
         """Returns once another has taken its place."""
         victim = self.worker(role)
         os.kill(victim, how)
         wait_until(lambda: self.worker(role) != victim)
+
+
+@contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def on_store(daemon, *statements):

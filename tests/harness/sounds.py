@@ -1,6 +1,7 @@
 """WAV files, and Breeze checkpoints to make them with."""
 
 import io
+import json
 import re
 import shutil
 import wave
@@ -63,3 +64,16 @@ def chapters_of(path):
 def seconds_of(timestamp):
     hours, minutes, seconds = timestamp.replace(",", ".").split(":")
     return 3600 * int(hours) + 60 * int(minutes) + float(seconds)
+
+
+def pieces_of(daemon, job, result):
+    """A job's sound or segments, as they are stored."""
+    data = b""
+    while piece := daemon.client.ask("get", id=int(job), result=result, offset=len(data))["bytes"]:
+        data += piece
+    return data
+
+
+def segments_of(daemon, job):
+    """Those that are heard."""
+    return [line for line in map(json.loads, pieces_of(daemon, job, 1).splitlines()) if "start" in line]

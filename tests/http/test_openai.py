@@ -408,7 +408,17 @@ def test_speech_comes_in_each_format(speaker, sanitized):
     assert b"".join(base64.b64decode(delta["audio"]) for delta in deltas) == expected
     assert (done["type"], done["usage"]["total_tokens"]) == ("speech.audio.done", 0)
     assert "one of mp3, opus" in refusal(speak, response_format="wma")["message"]
-    assert refusal(speak, speed=2)["param"] == "speed"
+    assert refusal(speak, speed=5)["param"] == "speed"
+    slow = speak(frames=25, response_format="pcm", speed=0.5).content
+    assert len(slow) == pytest.approx(2 * 50 * FRAME, rel=0.05)
+
+
+def test_sentences_without_a_seed_keep_one_narrator(speaker):
+    web, _, speak, _ = speaker
+    for voice, seed in ("alloy", None), ("Alloy", None), ("nova", None), ("alloy", 1):
+        speak(voice=voice, frames=1, response_format="pcm", extra_body={"seed": seed, "store": True})
+    narrators = [job["record"]["job"].get("narrator") for job in web.jobs(full=True)]
+    assert narrators == ["alloy", "alloy", "nova", None]
 
 
 def test_a_wav_that_is_not_streamed_states_its_true_length(speaker, sanitized):

@@ -6,7 +6,6 @@ import signal
 import subprocess
 from pathlib import Path
 
-import msgpack
 import numpy as np
 import pytest
 
@@ -37,7 +36,7 @@ def test_jobs_and_their_branches_are_the_same_alone_or_together(start_daemon):
         ["Hello."],
         ["Hello.", "--instruction", "Slowly.", "--cfg", 4],
         ["Hello.", *reference],
-        [book(6), "--prose", "yes"],
+        [book(6), "--prose", "yes", "--fresh"],
     ]
     alone = [daemon.hashes(daemon.submit(*job, *flags)) for job in jobs]
     assert len({str(hashes) for hashes in alone}) == len(jobs)
@@ -155,7 +154,7 @@ def test_a_stream_goes_on_after_each_crash_with_no_gap_and_no_repeat(start_daemo
 @pytest.mark.slow
 def test_a_book_that_was_interrupted_is_stored_whole(start_daemon):
     daemon = start_daemon()
-    job = [book(60), *without_eos(), "--max-tokens", 10]
+    job = [book(60), *without_eos(), "--max-tokens", 10, "--fresh"]
     expected = daemon.hashes(daemon.submit(*job))
     daemon.until(number := daemon.submit(*job), lambda job: job["progress"] > 0.1)
     daemon.restart()
@@ -166,7 +165,7 @@ def test_a_book_that_was_interrupted_is_stored_whole(start_daemon):
 
 def test_the_depth_decoder_keeps_a_precision_of_its_own(start_daemon):
     daemon = start_daemon()
-    job = [book(12), *without_eos(), "--max-tokens", 10, "--precision", "int4"]
+    job = [book(12), *without_eos(), "--max-tokens", 10, "--precision", "int4", "--fresh"]
     own = {bits: daemon.hashes(daemon.submit(*job, "--depth-precision", bits)) for bits in ("int8", "int4")}
     assert own["int8"] != own["int4"] == daemon.hashes(daemon.submit(*job))
     number = daemon.submit(*job, "--depth-precision", "int8")
@@ -185,36 +184,6 @@ def test_admission_counts_the_depth_decoder_s_own_precision(start_daemon):
         daemon("cancel", number)
     sizes = daemon.client.ask("describe", model=str(flags[1]))["description"]["tasks"]["speak"]["role_bytes"]["head"]
     assert memory[1] - memory[0] == sizes["int8"] - sizes["int4"] > 0
-
-
-def with_four_takes(header, tensors):
-    """A checkpoint of speech as 0.1.0 saved it, and its current segment."""
-    header, saved, at = msgpack.unpackb(header), {}, 0
-    for blob in header["blobs"]:
-        values = np.frombuffer(tensors, np.int32, np.prod(blob["shape"]), at).reshape(blob["shape"])
-        saved[blob["name"].removeprefix("checkpoint/")] = values
-        at += values.nbytes
-    current, statuses = saved["place"][1, 0], saved["place"][5:]
-    kept = [segment % len(statuses) for segment in sorted(range(current, current + 4), key=lambda each: each % 4)]
-    old = {f"take.{number}": saved[f"take.{take}"] for number, take in enumerate(kept)}
-    old |= {"voice": saved["voice"], "place": np.concatenate([saved["place"][:5], statuses[kept]])}
-    header["blobs"] = [{"name": f"checkpoint/{name}", "dtype": "I32", "shape": old[name].shape} for name in old]
-    return msgpack.packb(header), b"".join(values.tobytes() for values in old.values()), current
-
-
-def test_a_book_goes_on_from_a_checkpoint_of_four_segments(start_daemon):
-    daemon = start_daemon()
-    job = ["speak", book(3000), *without_eos(), "--max-tokens", 3, "--pause", 0, "-o", "-", "-q"]
-    with daemon.programs.start(*job, "--state", daemon.state) as client:
-        heard = client.stdout.buffer.read(HEADER + 2 * FRAME * 3 * 20)
-        daemon.stop()
-        ((header, tensors),) = on_store(daemon, "SELECT header, tensors FROM checkpoints")
-        header, tensors, current = with_four_takes(header, tensors)
-        on_store(daemon, f"UPDATE checkpoints SET header = x'{header.hex()}', tensors = x'{tensors.hex()}'")
-        daemon.start()
-        heard += client.stdout.buffer.read(2 * FRAME * 3 * current)
-    with daemon.programs.start(*job, "--state", daemon.state, "--fresh") as client:
-        assert client.stdout.buffer.read(len(heard)) == heard
 
 
 @pytest.mark.slow

@@ -23,6 +23,11 @@ bool attempt_wait(Attempt *attempt, Condition *condition, const void *context) {
     return suspend(attempt, (Wait){.condition = condition, .context = context});
 }
 
+bool attempt_wait_timed(Attempt *attempt, Condition *condition, const void *context) {
+    if (condition(attempt, context)) return !attempt_failed(attempt);
+    return suspend(attempt, (Wait){.condition = condition, .context = context, .is_timed = true});
+}
+
 bool attempt_run(Attempt *attempt, Request *request) {
     if (!attempt_failed(attempt) && !request_serve_early(request)) suspend(attempt, (Wait){.request = request});
     if (attempt_failed(attempt)) return false;

@@ -62,10 +62,12 @@ typedef struct {
     Message *reply;
     double slack; // the seconds by which its next reply may be overdue
     int misses;   // how often it has been late
+    int posted;   // parcels, to an extra route
 } ExtraWorker;
 
 typedef struct {
     int wanted;
+    bool are_routes;
     ExtraWorker workers[MAX_EXTRA_WORKERS];
 } Extras;
 
@@ -87,12 +89,13 @@ struct Attempt {
     int texts; // pieces of text that this role knows to have been output, by itself or by another
     Inbox inbox;
     Extras extras;
+    Message *stored_piece; // the daemon's answer to a `read`, until stored.c takes it
 };
 
 // Whether it has failed or has been dropped.
 bool attempt_failed(const Attempt *attempt);
 
-// Each of the next five suspends the function, and returns false if the attempt has failed.
+// Each of the next six suspends the function, and returns false if the attempt has failed.
 
 // States the most bytes that the role will need, weights apart, and waits until the daemon starts the job. Before this
 // call a function refuses bad input, allocates little and computes nothing: preflight runs it up to here.
@@ -103,6 +106,9 @@ bool attempt_yield(Attempt *attempt);
 
 // Waits until the condition holds. If that is so already, it is not suspended.
 bool attempt_wait(Attempt *attempt, Condition *condition, const void *context);
+
+// The same where time alone may meet the condition. It is checked a few times a second.
+bool attempt_wait_timed(Attempt *attempt, Condition *condition, const void *context);
 
 // Waits until the engine has served the request, in a batch with those of other attempts. What follows shares that
 // step, so yield before any long work.

@@ -31,17 +31,21 @@ int extras_find_idle(const Attempt *attempt) {
     return 0;
 }
 
+static void post(Attempt *attempt, const char *address, int id, int number, const NamedTensor *tensors) {
+    OWNED_MESSAGE Message *parcel = message_new(MESSAGE_PARCEL);
+    message_set_number(parcel, "extra", id);
+    for (; tensors->name; tensors++) {
+        OWNED_TEXT char *name = numbered_name(tensors->name, number);
+        attempt_add_blob(attempt, parcel, name, tensors->tensor, SHAPE(tensors->tensor.rows, tensors->tensor.cols));
+    }
+    if (!attempt_failed(attempt)) attempt->host->send_to(attempt, address, &parcel);
+}
+
 void extra_ask(Attempt *attempt, int id, const NamedTensor *tensors) {
     ExtraWorker *extra = find(attempt, id);
     if (!extra || extra->state != EXTRA_IDLE) return;
-    OWNED_MESSAGE Message *parcel = message_new(MESSAGE_PARCEL);
-    message_set_number(parcel, "extra", id);
-    for (; tensors->name; tensors++)
-        attempt_add_blob(attempt, parcel, tensors->name, tensors->tensor,
-                         SHAPE(tensors->tensor.rows, tensors->tensor.cols));
-    if (attempt_failed(attempt)) return;
     extra->state = EXTRA_ASKED;
-    attempt->host->send_to(attempt, extra->address, &parcel);
+    post(attempt, extra->address, id, UNNUMBERED, tensors);
 }
 
 typedef struct {
@@ -62,9 +66,7 @@ static Message *await_reply(Attempt *attempt, int id, double seconds) {
     ExtraWorker *extra = find(attempt, id);
     if (!extra) return NULL;
     Awaited awaited = {extra, id, now_seconds() + seconds + extra->slack};
-    if (!attempt_failed(attempt) && !is_settled(attempt, &awaited))
-        attempt->host->suspend(attempt, (Wait){.condition = is_settled, .context = &awaited, .is_timed = true});
-    if (attempt_failed(attempt) || extra->id != id) return NULL;
+    if (!attempt_wait_timed(attempt, is_settled, &awaited) || extra->id != id) return NULL;
     extra->slack = fmin(fmax(awaited.deadline - now_seconds(), 0), MAX_SLACK_SECONDS);
     if (extra->state == EXTRA_ASKED) extra->state = ++extra->misses < MAX_MISSES ? EXTRA_LATE : EXTRA_GIVEN_UP;
     if (extra->state == EXTRA_REPLIED) extra->state = EXTRA_IDLE;
@@ -96,15 +98,47 @@ bool attempt_is_extra(const Attempt *attempt) {
     return own_id(attempt) != 0;
 }
 
-// An extra worker's route has only its leader.
+void extra_post_to_leader(Attempt *attempt, int number, const NamedTensor *tensors) {
+    const char *leader = json_text(attempt->request->header, "leader", NULL);
+    if (leader)
+        post(attempt, leader, own_id(attempt), number, tensors);
+    else
+        fault(&attempt->error, "the extra worker has no leader");
+}
+
 void extra_reply(Attempt *attempt, Tensor tensor) {
-    OWNED_MESSAGE Message *parcel = message_new(MESSAGE_PARCEL);
-    message_set_number(parcel, "extra", own_id(attempt));
-    if (tensor.rows > 0) attempt_add_blob(attempt, parcel, "reply", tensor, SHAPE(tensor.rows, tensor.cols));
-    const cJSON *route = json_get(attempt->request->header, "route");
-    const char *leader = route ? cJSON_GetStringValue(route->child) : NULL;
-    if (!leader) fault(&attempt->error, "the extra worker's route is empty");
-    if (!attempt_failed(attempt)) attempt->host->send_to(attempt, leader, &parcel);
+    extra_post_to_leader(attempt, UNNUMBERED, TENSORS({tensor.rows > 0 ? "reply" : NULL, tensor}));
+}
+
+void extras_want_routes(Attempt *attempt, int count) {
+    extras_want(attempt, count);
+    attempt->extras.are_routes = true;
+}
+
+int extras_list(const Attempt *attempt, int ids[MAX_EXTRA_WORKERS]) {
+    int count = 0;
+    for (int i = 0; i < MAX_EXTRA_WORKERS; i++) {
+        const ExtraWorker *extra = &attempt->extras.workers[i];
+        if (extra->id != 0 && extra->state != EXTRA_GIVEN_UP) ids[count++] = extra->id;
+    }
+    return count;
+}
+
+bool extra_is_usable(const Attempt *attempt, int id) {
+    int ids[MAX_EXTRA_WORKERS];
+    for (int i = extras_list(attempt, ids) - 1; i >= 0; i--)
+        if (ids[i] == id) return true;
+    return false;
+}
+
+void extra_give_up(Attempt *attempt, int id) {
+    ExtraWorker *extra = find(attempt, id);
+    if (extra) extra->state = EXTRA_GIVEN_UP;
+}
+
+void extra_post(Attempt *attempt, int id, const NamedTensor *tensors) {
+    ExtraWorker *extra = find(attempt, id);
+    if (extra) post(attempt, extra->address, id, extra->posted++, tensors);
 }
 
 static bool lists(const cJSON *list, int id) {
@@ -134,7 +168,8 @@ void extras_update(Attempt *attempt, const cJSON *list) {
 void extras_deliver(Attempt *attempt, Message **parcel) {
     int id = json_int((*parcel)->header, "extra", 0);
     if (id == 0) return;
-    if (id == own_id(attempt)) inbox_deliver(attempt, *parcel);
+    if (id == own_id(attempt) || (attempt->extras.are_routes && extra_is_usable(attempt, id)))
+        inbox_deliver(attempt, *parcel);
     ExtraWorker *extra = find(attempt, id);
     if (extra && extra->state == EXTRA_ASKED) {
         extra->reply = message_move(parcel);
@@ -154,5 +189,5 @@ const ExtraWorker *extras_find_at(const Attempt *attempt, const char *address) {
 
 void extras_lose(Attempt *attempt, const char *address) {
     const ExtraWorker *extra = extras_find_at(attempt, address);
-    if (extra) find(attempt, extra->id)->state = EXTRA_GIVEN_UP;
+    if (extra) extra_give_up(attempt, extra->id);
 }

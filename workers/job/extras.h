@@ -35,6 +35,22 @@ bool extra_await_receipt(Attempt *attempt, int id, double seconds);
 bool attempt_is_extra(const Attempt *attempt);
 void extra_reply(Attempt *attempt, Tensor tensor);
 
+// An extra route is an extra worker with its node's workers of the task's other roles, to which it sends parcels as
+// the leader does to its own. Leader and extra worker post parcels to each other at any time, and receive them with
+// attempt_receive. What a route has not returned when it stops being usable, it never will.
+
+// In place of extras_want.
+void extras_want_routes(Attempt *attempt, int count);
+
+// Fills `ids` with those of the usable extra routes, and returns their number.
+int extras_list(const Attempt *attempt, int ids[MAX_EXTRA_WORKERS]);
+bool extra_is_usable(const Attempt *attempt, int id);
+void extra_give_up(Attempt *attempt, int id);
+
+// The parcels to each extra route are numbered from 0.
+void extra_post(Attempt *attempt, int id, const NamedTensor *tensors);
+void extra_post_to_leader(Attempt *attempt, int number, const NamedTensor *tensors);
+
 // The rest is for the runtime.
 
 // Takes the daemon's list of the attempt's extra workers. NULL lists none.

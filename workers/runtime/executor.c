@@ -51,6 +51,7 @@ static void on_prepare(Delivery delivery) {
     message_set_number(ready, "memory", (double)run->attempt.memory);
     if (run->loaded->instance.component->preview) cJSON_AddTrueToObject(ready->header, "previews");
     if (run->attempt.extras.wanted > 0) message_set_number(ready, "extra_workers", run->attempt.extras.wanted);
+    if (run->attempt.extras.are_routes) cJSON_AddTrueToObject(ready->header, "whole_routes");
     run_tell_daemon(run, ready);
 }
 
@@ -71,6 +72,8 @@ static void on_parcel(Delivery delivery) {
         run_settle(run);
         return;
     }
+    // A node that is lent twice to one attempt may still have parcels of the first time under way.
+    if (json_int(parcel->header, "extra_route", 0) != json_int(run->request->header, "extra", 0)) return;
     int from = role_named(json_text(parcel->header, "from", ""), &run->attempt.error);
     run->was_idle = false;
     if (from >= 0 && json_int(parcel->header, "number", 0) > ++run->parcels_received[from]) {
@@ -82,6 +85,12 @@ static void on_parcel(Delivery delivery) {
     }
     inbox_deliver(&run->attempt, parcel);
     run_settle(run);
+}
+
+static void on_result(Delivery delivery) {
+    message_free(&delivery.run->attempt.stored_piece);
+    delivery.run->attempt.stored_piece = message_move(delivery.message);
+    delivery.run->was_idle = false;
 }
 
 // A preview that cannot be made is answered without a picture, and harms no job.
@@ -168,6 +177,7 @@ static const struct {
     {MESSAGE_START, IF_PREPARED, on_start},
     {MESSAGE_PARCEL, IF_PREPARED | IF_STARTED, on_parcel}, // the sender's `start` may have come before this worker's
     {MESSAGE_EXTRAS, IF_STARTED, on_extras},
+    {MESSAGE_RESULT, IF_STARTED, on_result},
     {MESSAGE_PREVIEW, IF_PREPARED | IF_STARTED, on_preview},
     {MESSAGE_PROBE, IF_PREPARED | IF_STARTED, on_probe},
     {MESSAGE_DROP, ALWAYS, on_drop},
@@ -219,6 +229,7 @@ static void list_key(const char *address, cJSON *keys) {
 static void list_route_keys(const Message *request, cJSON *keys) {
     for (int role = 0; role < ROLE_COUNT; role++)
         list_key(json_text(json_get(request->header, "route"), ROLES[role], NULL), keys);
+    list_key(json_text(request->header, "leader", NULL), keys);
 }
 
 void executor_list_keys(const Executor *executor, const Message *about, cJSON *keys) {

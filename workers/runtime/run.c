@@ -37,7 +37,7 @@ const char *run_role_at(const Run *run, const char *address) {
     const cJSON *route = json_get(run->request->header, "route");
     for (int role = 0; role < ROLE_COUNT; role++)
         if (json_text_is(route, ROLES[role], address)) return ROLES[role];
-    return NULL;
+    return json_text_is(run->request->header, "leader", address) ? ROLES[run->executor->role] : NULL;
 }
 
 static void add_to(cJSON *totals, const char *key, double amount) {
@@ -137,6 +137,7 @@ static void send(Attempt *attempt, const Role *to, Message **message) {
         }
         run->totals.parcel_bytes += message_blob_bytes(*message);
         message_set_text(*message, "from", ROLES[run->executor->role]);
+        json_set_copy((*message)->header, "extra_route", json_get(run->request->header, "extra"));
         message_set_number(*message, "number", ++run->parcels_sent[*to]);
     }
     if (run->state != RUN_OVER) send_about(run, address, message_move(message));
@@ -206,6 +207,7 @@ void run_free(Run *run) {
     while (unwind_childless(run)) continue;
     inbox_clear(&run->attempt);
     extras_update(&run->attempt, NULL);
+    message_free(&run->attempt.stored_piece);
     TAILQ_REMOVE(&run->executor->runs, run, in_list);
     if (run->loaded) {
         ops_finish(run->loaded->ops, &(Error){0}); // nobody is left to hear of a failure

@@ -87,7 +87,7 @@ void run_tell_daemon(const Run *run, Message *message);
 // Reports the attempt's failure, if it has had one.
 void run_settle(Run *run);
 
-// The name of the role that the worker at `address` plays on the attempt's route, or NULL.
+// The name of the role that the worker at `address` plays on the attempt's route or as its leader, or NULL.
 const char *run_role_at(const Run *run, const char *address);
 
 // Runs a fiber until it is suspended. If its function returns, the fiber is freed.

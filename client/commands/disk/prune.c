@@ -2,22 +2,24 @@
 #include <stdio.h>
 
 #include "client/commands/commands.h"
+#include "client/commands/disk/runs.h"
 #include "client/commands/disk/survey.h"
 #include "client/connection/destination.h"
 
-// What `prune` takes. Results come last, and go only if they are named.
-static const char *const KINDS[] = {"converted", "fetched", "downloads", "results"};
+// What `prune` takes. The first few can be made again, and the others go only if they are named.
+static const char *const KINDS[] = {"converted", "fetched", "downloads", "results", "runs"};
+enum { CACHE_KINDS = 3 };
 
 static cJSON *kinds_to_prune(const Arguments *arguments, Error *error) {
     OWNED_JSON cJSON *known = cJSON_CreateStringArray(KINDS, COUNT_OF(KINDS));
     OWNED_JSON cJSON *kinds = arguments->operand_count > 0
                                   ? cJSON_CreateStringArray(arguments->operands, arguments->operand_count)
-                                  : cJSON_CreateStringArray(KINDS, COUNT_OF(KINDS) - 1);
+                                  : cJSON_CreateStringArray(KINDS, CACHE_KINDS);
     const cJSON *kind;
     cJSON_ArrayForEach (kind, kinds)
         if (!json_lists(known, kind->valuestring))
             refuse(error,
-                   "prune takes converted, fetched, downloads or results, not \"%.60s\"; `latent models remove` "
+                   "prune takes converted, fetched, downloads, results or runs, not \"%.60s\"; `latent models remove` "
                    "removes a model, and `latent remove` a job",
                    kind->valuestring);
     bool has_others = cJSON_GetArraySize(kinds) > 1 || !json_lists(kinds, "results");
@@ -51,7 +53,7 @@ static bool prune_caches(const Arguments *arguments, const cJSON *kinds, Error *
     double freed = 0;
     const cJSON *row;
     cJSON_ArrayForEach (row, usage)
-        if (json_lists(kinds, json_text(row, "kind", "")) && !json_text_is(row, "kind", "results"))
+        if (json_lists(kinds, json_text(row, "kind", "")) && !text_lists(" results runs ", json_text(row, "kind", "")))
             freed += report_row(row, is_dry_run ? "would free" : "freed");
     if (freed == 0)
         fprintf(stderr, "there are no unused copies or downloads to free; `latent df` shows what is kept\n");
@@ -61,7 +63,9 @@ static bool prune_caches(const Arguments *arguments, const cJSON *kinds, Error *
 bool command_prune(const Arguments *arguments, Error *error) {
     OWNED_JSON cJSON *kinds = kinds_to_prune(arguments, error);
     if (!kinds) return false;
-    if (!json_lists(kinds, "results")) return prune_caches(arguments, kinds, error);
-    return remove_collected(arguments, error) &&
-           (cJSON_GetArraySize(kinds) == 1 || prune_caches(arguments, kinds, error));
+    if (json_lists(kinds, "results") && !remove_collected(arguments, error)) return false;
+    if (json_lists(kinds, "runs") && !runs_prune(arguments, error)) return false;
+    for (int i = 0; i < CACHE_KINDS; i++)
+        if (json_lists(kinds, KINDS[i])) return prune_caches(arguments, kinds, error);
+    return true;
 }

@@ -27,8 +27,8 @@ static void add_chats(cJSON *usage) {
 
 // Puts the daemon's own machine first, with related rows together, and names it in the rows that the client has added.
 static cJSON *arrange(cJSON *usage) {
-    static const char *const order[] = {"models", "downloads", "converted",   "results",
-                                        "inputs", "database",  "interrupted", "chats"};
+    static const char *const order[] = {"models", "downloads", "converted", "results",
+                                        "inputs", "database",  "runs",      "chats"};
     cJSON *arranged = cJSON_CreateArray(), *row;
     for (int i = 0; i < COUNT_OF(order); i++) {
         cJSON_ArrayForEach (row, usage)

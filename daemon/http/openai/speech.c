@@ -12,7 +12,6 @@
 
 static const Unsupported UNSUPPORTED[] = {
     {"language", " auto ", NULL},
-    {"speed", " 1 ", "the model sets its own pace, though instructions can ask for another"},
     {"keep_tensors", " false ", "this route returns no tensors, and /v1/jobs does"},
     {0},
 };
@@ -131,7 +130,7 @@ void speak(Exchange *exchange, Error *error) {
         body_refuse_missing(&exchange->body, "an input, the text to speak", error);
     OWNED_TEXT char *instructions = body_text(&exchange->body, "instructions", error);
     if (job_request_set_text(&job_request, "instruction", instructions && *instructions ? instructions : NULL, error) &&
-        voice_choose(&job_request, error))
+        voice_choose_lasting(&job_request, error))
         job_request_send(&job_request, MESSAGE_RUN, 1, error);
 }
 

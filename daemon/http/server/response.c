@@ -2,7 +2,6 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <sodium.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -208,13 +207,4 @@ void stream_event(Response *response, const char *name, const cJSON *data) {
         name ? must_format("event: %s\ndata: %s\n\n", name, json) : must_format("data: %s\n\n", json);
     stream_begin_events(response);
     stream_write(response, text, strlen(text));
-}
-
-bool json_set_base64(cJSON *object, const char *key, const void *bytes, size_t size, Error *error) {
-    size_t length = sodium_base64_ENCODED_LEN(size, sodium_base64_VARIANT_ORIGINAL);
-    char *text = malloc(length);
-    if (!text) return fault(error, "out of memory for the result");
-    json_set_text(object, key, sodium_bin2base64(text, length, bytes, size, sodium_base64_VARIANT_ORIGINAL));
-    free(text);
-    return true;
 }

@@ -71,6 +71,3 @@ void stream_abort(Response *response);
 static inline size_t stream_backlog(const Response *response) {
     return response->unsent.size - response->sent;
 }
-
-// Adds a member that holds the bytes in base64.
-bool json_set_base64(cJSON *object, const char *key, const void *bytes, size_t size, Error *error);

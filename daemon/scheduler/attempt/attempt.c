@@ -35,22 +35,35 @@ void attempt_publish_text(const Attempt *attempt, size_t offset) {
 }
 
 void attempt_publish_sound(const Attempt *attempt) {
-    if (attempt->output.sound.written == 0) return;
+    size_t size = attempt->output.spools[SPOOL_SOUND].written;
+    if (size == 0) return;
     OWNED_MESSAGE Message *event = attempt_message(attempt, MESSAGE_SOUND);
-    message_set_number(event, "size", (double)attempt->output.sound.written);
+    message_set_number(event, "size", (double)size);
     attempt_publish(attempt, event);
 }
 
-// A checkpoint of a sound is of use only while the result file still has all the sound that came before it.
-static void open_sound(Attempt *attempt) {
+// Returns a spool whose file lacks some of what came before the checkpoint, or NULL.
+static const Spool *open_spools(Attempt *attempt) {
     const Message *checkpoint = attempt->checkpoint.message;
-    size_t size = checkpoint ? (size_t)json_whole(checkpoint->header, "sound_size") : 0;
-    if (!spool_open(&attempt->output.sound, attempt->store, attempt->job_id, size)) {
-        log_line("job %" PRId64 " starts from the beginning, as %s has lost its end", attempt->job_id,
-                 attempt->output.sound.path);
+    for (int i = 0; i < SPOOL_COUNT; i++) {
+        Spool *spool = &attempt->output.spools[i];
+        size_t size = checkpoint ? (size_t)json_whole(checkpoint->header, SPOOL_KINDS[i].size_member) : 0;
+        spool_close(spool);
+        if (!spool_open(spool, attempt->store, attempt->job_id, i, size)) return spool;
+    }
+    return NULL;
+}
+
+static void begin_sound(Attempt *attempt) {
+    const Spool *damaged = open_spools(attempt);
+    if (damaged) {
+        log_line("job %" PRId64 " starts from the beginning, as %s has lost its end", attempt->job_id, damaged->path);
         message_free(&attempt->checkpoint.message);
         attempt->preview.is_stale = false;
+        open_spools(attempt);
     }
+    if (!json_flag(json_get(attempt->row, "plan"), "is_fresh"))
+        attempt->earlier_jobs = store_earlier_jobs(attempt->store, attempt->job_id);
     attempt_publish_sound(attempt);
 }
 
@@ -80,7 +93,7 @@ Attempt *attempt_begin(int64_t job_id, const char *kernels, Store *store, Subscr
     TAILQ_INIT(&attempt->reorder.held);
     job_output_init(&attempt->output, json_text(task, "output", ""));
     attempt->output.text = checkpoint.text;
-    if (json_text_is(task, "output", "sound")) open_sound(attempt);
+    if (json_text_is(task, "output", "sound")) begin_sound(attempt);
     attempt_publish_text(attempt, 0);
     return attempt;
 }
@@ -92,6 +105,7 @@ void attempt_free(Attempt *attempt) {
     queue_clear(&attempt->reorder.held);
     message_free(&attempt->checkpoint.message);
     message_free(&attempt->preview.latest);
+    cJSON_Delete(attempt->earlier_jobs);
     cJSON_Delete(attempt->row);
     free(attempt);
 }
@@ -145,8 +159,9 @@ bool attempt_save_checkpoint(Attempt *attempt, Error *error) {
     LatestCheckpoint *checkpoint = &attempt->checkpoint;
     if (checkpoint->is_saved) return true;
     checkpoint->saved_at = now_seconds();
+    for (int i = 0; i < SPOOL_COUNT; i++)
+        if (!spool_sync(&attempt->output.spools[i], error)) return false;
     checkpoint->is_saved =
-        spool_sync(&attempt->output.sound, error) &&
         store_save_checkpoint(attempt->store, attempt->job_id, checkpoint->message, attempt->output.text.bytes,
                               checkpoint->text_size, attempt_job_seconds(attempt), error);
     return checkpoint->is_saved;

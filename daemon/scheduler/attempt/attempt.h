@@ -48,15 +48,16 @@ typedef struct {
 
 // The state of daemon/scheduler/extras.c.
 typedef struct {
-    Worker *worker;
-    int id; // counts the attempt's extra workers from 1
-    bool is_ready;
-} ExtraWorker;
+    Node *node;
+    Worker *workers[ROLE_COUNT]; // those that it lends, by role
+    int id;                      // counts the attempt's extra workers from 1
+    RoleSet unready;
+} ExtraNode;
 
 enum { MAX_EXTRA_FAILURES = 8 };
 
 typedef struct {
-    ExtraWorker workers[MAX_EXTRA_WORKERS];
+    ExtraNode nodes[MAX_EXTRA_WORKERS];
     int count, last_id;
     int failed_workers[MAX_EXTRA_FAILURES]; // their ids in the cluster
     int failure_count;
@@ -72,6 +73,8 @@ typedef struct Attempt {
     cJSON *row;        // from store_begin_attempt
     const cJSON *task; // in the row's plan
     ModelRevision model;
+    cJSON *earlier_jobs; // the ids of those whose spools its workers may read; NULL unless it makes sound
+    bool has_read_earlier_sound;
     bool is_text;          // its output is text
     bool is_suspect;       // it must be alone on its nodes until it makes a checkpoint
     bool has_checkpointed; // in this attempt

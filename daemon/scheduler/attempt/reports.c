@@ -23,6 +23,7 @@ static void handle_ready(Attempt *attempt, Assignment *sender, Message **report)
     sender->is_ready = true;
     sender->makes_previews = json_flag((*report)->header, "previews");
     sender->extras_wanted = min_int(json_int((*report)->header, "extra_workers", 0), MAX_EXTRA_WORKERS);
+    sender->wants_whole_routes = json_flag((*report)->header, "whole_routes");
     sender->memory = json_number((*report)->header, "memory", 0);
     if (!sender->is_on_gpu) sender->allocation->memory += sender->memory;
     if (route_is_ready(&attempt->route)) attempt->state = ATTEMPT_WAITING;
@@ -31,11 +32,12 @@ static void handle_ready(Attempt *attempt, Assignment *sender, Message **report)
 static void handle_checkpoint(Attempt *attempt, Assignment *sender, Message **report) {
     (void)sender;
     LatestCheckpoint *checkpoint = &attempt->checkpoint;
-    const Spool *sound = &attempt->output.sound;
+    const Spool *spools = attempt->output.spools;
     message_free(&checkpoint->message);
     checkpoint->message = message_move(report);
     checkpoint->text_size = attempt->output.text.size;
-    if (sound->path) message_set_number(checkpoint->message, "sound_size", (double)spool_size(sound));
+    for (int i = 0; i < SPOOL_COUNT && spools[i].path; i++)
+        message_set_number(checkpoint->message, SPOOL_KINDS[i].size_member, (double)spool_size(&spools[i]));
     // A trace must be whole, so a traced job always starts from the beginning, and its checkpoints only feed previews.
     if (!json_flag(attempt->row, "trace")) {
         checkpoint->is_saved = false;
@@ -70,12 +72,36 @@ static void handle_output(Attempt *attempt, Assignment *sender, Message **report
     } else if (json_text_is((*report)->header, "kind", "tensors")) {
         message_free(&output->tensors);
         output->tensors = message_move(report);
-    } else if (output->sound.path) {
-        if (spool_append(&output->sound, data->data, data->size, &error)) attempt_publish_sound(attempt);
-    } else {
+    } else if (!output->spools[SPOOL_SOUND].path) {
         queue_push(&output->files, report);
+    } else if (json_text_is((*report)->header, "kind", "segments")) {
+        spool_append(&output->spools[SPOOL_SEGMENTS], data->data, data->size, &error);
+    } else if (spool_append(&output->spools[SPOOL_SOUND], data->data, data->size, &error)) {
+        attempt_publish_sound(attempt);
     }
     if (error.kind != ERROR_NONE) attempt_close(attempt, OUTCOME_FAILED, &error);
+}
+
+static bool may_read(const Attempt *attempt, int64_t job) {
+    const cJSON *earlier;
+    cJSON_ArrayForEach (earlier, attempt->earlier_jobs)
+        if (earlier->valuedouble == (double)job) return true;
+    return job == attempt->job_id;
+}
+
+// A file that has gone is answered without data, since the worker can make again what it held.
+static void handle_read(Attempt *attempt, Assignment *sender, Message **report) {
+    const cJSON *header = (*report)->header;
+    SpoolRange range = {json_whole(header, "job"),
+                        json_text_is(header, "kind", "segments") ? SPOOL_SEGMENTS : SPOOL_SOUND,
+                        (size_t)json_whole(header, "offset"), (size_t)json_whole(header, "size")};
+    OWNED_MESSAGE Message *reply = attempt_message(attempt, MESSAGE_RESULT);
+    if (!may_read(attempt, range.job) || !spool_read(attempt->store, range, reply, &(Error){0})) {
+        message_free(&reply);
+        reply = attempt_message(attempt, MESSAGE_RESULT);
+    }
+    if (range.number == SPOOL_SOUND) attempt->has_read_earlier_sound = true;
+    worker_send(sender->worker, reply);
 }
 
 static void handle_progress(Attempt *attempt, Assignment *sender, Message **report) {
@@ -193,6 +219,7 @@ static const ReportRule RULES[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_CHECKPOINT] = {handle_checkpoint, RUNNING | CLOSING, true},
     [MESSAGE_USAGE] = {handle_usage, RUNNING | CLOSING, true},
     [MESSAGE_PREVIEW] = {handle_preview, RUNNING | CLOSING, true},
+    [MESSAGE_READ] = {handle_read, RUNNING, false},
     [MESSAGE_PROBED] = {stalls_handle_probed, RUNNING, false},
     [MESSAGE_LOST] = {stalls_handle_lost, RUNNING, false},
     [MESSAGE_FINISHED] = {handle_finished, RUNNING, false},

@@ -11,9 +11,10 @@ typedef struct {
     bool is_on_gpu;   // so its memory is charged to that, and not to the allocation
     bool is_ready;
     bool makes_previews;
-    int extras_wanted;   // how many extra workers of its role it can use
-    double memory;       // the role's working memory, in bytes
-    double parcel_bytes; // what the worker has sent to other roles; known once it has dropped the attempt
+    int extras_wanted;       // how many extra workers of its role it can use
+    bool wants_whole_routes; // each of those needs a worker of every other role too
+    double memory;           // the role's working memory, in bytes
+    double parcel_bytes;     // what the worker has sent to other roles; known once it has dropped the attempt
 } Assignment;
 
 // Starts zeroed, and must stay in place.

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "daemon/store/backup/tarball.h"
+#include "daemon/store/files/spool.h"
 #include "daemon/store/schema.h"
 #include "daemon/store/store.h"
 #include "proto/settings/environment.h"
@@ -207,23 +208,23 @@ static bool add_results(Backup *backup, const cJSON *job, bool is_last_try) {
     return !is_deferred;
 }
 
-static size_t checkpointed_sound_size(Database *db, int64_t job) {
+static size_t checkpointed_size(Database *db, int64_t job, SpoolNumber number) {
     sqlite3_stmt *row = db_first(db, "SELECT header FROM checkpoints WHERE job = ?", ARGS(INT(job)));
     if (!row) return 0;
     const void *header = sqlite3_column_blob(row, 0);
     OWNED_MESSAGE Message *checkpoint = wire_decode(header, (size_t)sqlite3_column_bytes(row, 0), &(Error){0});
     sqlite3_reset(row);
-    return checkpoint ? (size_t)json_whole(checkpoint->header, "sound_size") : 0;
+    return checkpoint ? (size_t)json_whole(checkpoint->header, SPOOL_KINDS[number].size_member) : 0;
 }
 
 // The file keeps growing, but the part that the checkpoint covers stays, unless the job starts afresh. In that case the
 // copy's checkpoint is deleted too.
-static void add_unfinished_sound(Backup *backup, const cJSON *job) {
+static void add_unfinished_spool(Backup *backup, const cJSON *job, SpoolNumber number) {
     Database *db = backup->store.db;
     int64_t id = json_whole(job, "id");
-    size_t size = checkpointed_sound_size(db, id);
+    size_t size = checkpointed_size(db, id, number);
     if (size == 0) return;
-    File file = open_file(store_result_path(&backup->store, id, 0, "sound"));
+    File file = open_file(store_result_path(&backup->store, id, number, SPOOL_KINDS[number].kind));
     if ((file.size < size || !*add_file(backup, &file, size).hex) && !drop_if_removed(backup, job))
         db_run(db, "DELETE FROM checkpoints WHERE job = ?", ARGS(INT(id)));
     close_file(&file);
@@ -250,7 +251,7 @@ static void add_jobs_files(Backup *backup, cJSON *deferred) {
         if (!job) return;
         id = json_whole(job, "id");
         if (!json_get(job, "results"))
-            add_unfinished_sound(backup, job);
+            for (int i = 0; i < SPOOL_COUNT; i++) add_unfinished_spool(backup, job, i);
         else if (!add_results(backup, job, false))
             cJSON_AddItemToArray(deferred, json_move(&job));
     }

@@ -63,7 +63,7 @@ static bool delete_file(const Store *store, int64_t job, int number, const char 
 }
 
 static bool delete_of_any_kind(const Store *store, int64_t job, int number) {
-    static const char *const kinds[] = {"png", "text", "page", "sound", "tensors"};
+    static const char *const kinds[] = {"png", "text", "page", "sound", "segments", "tensors"};
     for (int i = 0; i < COUNT_OF(kinds); i++)
         if (delete_file(store, job, number, kinds[i])) return true;
     return false;

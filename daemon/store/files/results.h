@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     ResultFile *files;
     int count;
-    int first_number; // among the job's results; a sound comes before these
+    int first_number; // among the job's results; its spools come before these
     enum { RESULTS_UNSAVED, RESULTS_SAVING, RESULTS_SAVED } state;
     Store *store;
     uv_work_t work;

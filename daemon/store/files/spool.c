@@ -9,7 +9,9 @@
 
 #include "proto/util/file.h"
 
-enum { PIECE_BYTES = 1 << 20, CATCH_UP_BYTES = 8 << 20 };
+enum { CATCH_UP_BYTES = 8 << 20 };
+
+const SpoolKind SPOOL_KINDS[SPOOL_COUNT] = {{"sound", "sound_size", sizeof(int16_t)}, {"segments", "segments_size", 1}};
 
 void spool_close(Spool *spool) {
     if (spool->path && spool->descriptor >= 0) close(spool->descriptor);
@@ -32,8 +34,9 @@ static bool open_file(Spool *spool, Error *error) {
 
 // A file with bytes to keep is opened now. If it were deleted before the first write, the new file would begin with
 // silence.
-bool spool_open(Spool *spool, const Store *store, int64_t job, size_t size) {
-    *spool = (Spool){store_result_path(store, job, 0, "sound"), .descriptor = -1, size, .digester = digester_new()};
+bool spool_open(Spool *spool, const Store *store, int64_t job, SpoolNumber number, size_t size) {
+    char *path = store_result_path(store, job, number, SPOOL_KINDS[number].kind);
+    *spool = (Spool){path, .descriptor = -1, size, .digester = digester_new()};
     struct stat status;
     if (size > 0 &&
         !(stat(spool->path, &status) == 0 && (size_t)status.st_size >= size && open_file(spool, &(Error){0})))
@@ -60,8 +63,9 @@ bool spool_append(Spool *spool, const void *bytes, size_t size, Error *error) {
 }
 
 bool spool_sync(Spool *spool, Error *error) {
-    return !spool->path || (flush(spool, error) && (fdatasync(spool->descriptor) == 0 ||
-                                                    fault(error, "cannot write %s: %s", spool->path, strerror(errno))));
+    if (spool_size(spool) == 0) return true;
+    return flush(spool, error) &&
+           (fdatasync(spool->descriptor) == 0 || fault(error, "cannot write %s: %s", spool->path, strerror(errno)));
 }
 
 static bool digest_some(Spool *spool, Error *error) {
@@ -83,22 +87,24 @@ bool spool_digest(Spool *spool, Digest *digest, Error *error) {
     return true;
 }
 
-static bool read_piece(int descriptor, const char *path, size_t offset, Message *message, Error *error) {
+static bool read_piece(int descriptor, const char *path, SpoolRange range, Message *message, Error *error) {
     struct stat status;
     if (fstat(descriptor, &status) != 0) return fault(error, "cannot read %s: %s", path, strerror(errno));
-    size_t size = (size_t)status.st_size / sizeof(int16_t) * sizeof(int16_t), left = offset < size ? size - offset : 0;
-    int count = left < PIECE_BYTES ? (int)left : PIECE_BYTES;
+    size_t unit = SPOOL_KINDS[range.number].unit, size = (size_t)status.st_size / unit * unit;
+    size_t left = range.offset < size ? size - range.offset : 0;
+    size_t wanted = range.size < SPOOL_PIECE_BYTES ? range.size : SPOOL_PIECE_BYTES;
+    int count = (int)(left < wanted ? left : wanted);
     message_set_number(message, "size", (double)size);
     void *data = message_add_blob(message, "data", DTYPE_U8, SHAPE(count), error);
-    return data &&
-           (pread(descriptor, data, (size_t)count, (off_t)offset) == count || fault(error, "cannot read %s", path));
+    return data && (pread(descriptor, data, (size_t)count, (off_t)range.offset) == count ||
+                    fault(error, "cannot read %s", path));
 }
 
-bool spool_read(const Store *store, int64_t job, size_t offset, Message *message, Error *error) {
-    OWNED_TEXT char *path = store_result_path(store, job, 0, "sound");
+bool spool_read(const Store *store, SpoolRange range, Message *message, Error *error) {
+    OWNED_TEXT char *path = store_result_path(store, range.job, range.number, SPOOL_KINDS[range.number].kind);
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return errno != ENOENT && fault(error, "cannot read %s: %s", path, strerror(errno));
-    bool is_read = read_piece(descriptor, path, offset, message, error);
+    bool is_read = read_piece(descriptor, path, range, message, error);
     close(descriptor);
     return is_read;
 }

@@ -6,6 +6,8 @@
 #include "daemon/store/jobs/submissions.h"
 #include "proto/wire/wire.h"
 
+enum { MAX_EARLIER_JOBS = 16 };
+
 void checkpoint_clear(Checkpoint *checkpoint) {
     message_free(&checkpoint->message);
     buffer_clear(&checkpoint->text);
@@ -68,6 +70,22 @@ cJSON *store_begin_attempt(Store *store, int64_t job, const char *kernels, Check
     return store_change(store, STORE_GROWS, begin, &args, error) ? json_move(&row) : NULL;
 }
 
+cJSON *store_earlier_jobs(Store *store, int64_t job) {
+    OWNED_JSON cJSON *rows = db_rows(store->db,
+                                     "SELECT other.id FROM jobs AS own JOIN jobs AS other USING (seed, owner) WHERE"
+                                     " own.id = ? AND other.has_segments AND other.id != own.id"
+                                     " ORDER BY other.id DESC LIMIT ?",
+                                     ARGS(INT(job), INT(MAX_EARLIER_JOBS)));
+    cJSON *ids = cJSON_CreateArray();
+    const cJSON *row;
+    cJSON_ArrayForEach (row, rows) cJSON_AddItemToArray(ids, cJSON_CreateNumber(json_number(row, "id", 0)));
+    return ids;
+}
+
+bool store_has_segments(Store *store) {
+    return db_int(store->db, "SELECT 1 FROM jobs WHERE has_segments LIMIT 1", NULL);
+}
+
 bool store_attempt_is_current(Store *store, int64_t job, int attempt, int *priority) {
     OWNED_JSON cJSON *row =
         db_row(store->db, "SELECT priority FROM jobs WHERE id = ? AND attempts = ? AND state = 'running'",
@@ -83,14 +101,15 @@ typedef struct {
     const char *text;
     size_t text_size;
     double progress, seconds;
+    bool has_segments;
 } SaveArgs;
 
 static void save_checkpoint(Database *db, void *context) {
     const SaveArgs *args = context;
     if (db_run(db,
-               "UPDATE jobs SET progress = ?, seconds = ?, deaths = 0, suspect = 0"
+               "UPDATE jobs SET progress = ?, seconds = ?, has_segments = ?, deaths = 0, suspect = 0"
                " WHERE id = ? AND state IN ('running', 'queued', 'paused', 'cancelled')",
-               ARGS(REAL(args->progress), REAL(args->seconds), INT(args->job))))
+               ARGS(REAL(args->progress), REAL(args->seconds), INT(args->has_segments), INT(args->job))))
         db_run(db, "REPLACE INTO checkpoints VALUES (?, ?, ?, ?)",
                ARGS(INT(args->job), BLOB(args->header.data, args->header.size),
                     BLOB(args->tensors.bytes, args->tensors.size), BLOB(args->text, args->text_size)));
@@ -99,6 +118,7 @@ static void save_checkpoint(Database *db, void *context) {
 bool store_save_checkpoint(Store *store, int64_t job, const Message *message, const char *text, size_t text_size,
                            double seconds, Error *error) {
     SaveArgs args = {job, .text = text, text_size, json_number(message->header, "fraction", 0), seconds};
+    args.has_segments = json_whole(message->header, SPOOL_KINDS[SPOOL_SEGMENTS].size_member) > 0;
     msgpack_sbuffer_init(&args.header);
     bool saved = wire_encode(message, &args.header, error);
     for (int i = 0; saved && i < message->blob_count; i++)
@@ -117,7 +137,7 @@ void job_output_init(JobOutput *output, const char *kind) {
 void job_output_release(JobOutput *output) {
     results_release(&output->results);
     buffer_clear(&output->text);
-    spool_close(&output->sound);
+    for (int i = 0; i < SPOOL_COUNT; i++) spool_close(&output->spools[i]);
     queue_clear(&output->files);
     message_free(&output->tensors);
     json_free(&output->notices);
@@ -140,11 +160,16 @@ static void list_result(EndArgs *args, const char *kind, size_t size, Digest dig
     args->bytes += size;
 }
 
-static bool save_sound(Store *store, EndArgs *args, Error *error) {
+static int count_spools(const JobOutput *output) {
+    if (!output->spools[SPOOL_SOUND].path) return 0;
+    return spool_size(&output->spools[SPOOL_SEGMENTS]) > 0 ? SPOOL_COUNT : 1;
+}
+
+static bool save_spool(Store *store, EndArgs *args, SpoolNumber number, Error *error) {
+    Spool *spool = &args->result->output->spools[number];
     Digest digest;
-    if (!store_prepare_for_file(store, error) || !spool_digest(&args->result->output->sound, &digest, error))
-        return false;
-    list_result(args, "sound", spool_size(&args->result->output->sound), digest);
+    if (!store_prepare_for_file(store, error) || !spool_digest(spool, &digest, error)) return false;
+    list_result(args, SPOOL_KINDS[number].kind, spool_size(spool), digest);
     return true;
 }
 
@@ -157,7 +182,7 @@ static void gather_file(const Store *store, int64_t job, JobOutput *output, cons
 static void gather_files(const Store *store, int64_t job, JobOutput *output) {
     const Buffer *text = &output->text;
     bool is_text = strcmp(output->kind, "text") == 0 || strcmp(output->kind, "page") == 0;
-    output->results.first_number = output->sound.path ? 1 : 0;
+    output->results.first_number = count_spools(output);
     if (is_text) results_add(&output->results, store, job, output->kind, text->bytes, text->size);
     const Message *file;
     TAILQ_FOREACH (file, &output->files, in_queue) gather_file(store, job, output, file);
@@ -168,8 +193,9 @@ static void gather_files(const Store *store, int64_t job, JobOutput *output) {
 static bool save_results(Store *store, EndArgs *args, Error *error) {
     JobOutput *output = args->result->output;
     Results *results = &output->results;
-    if (output->sound.path && !save_sound(store, args, error)) return false;
-    if (output->sound.path && !output->tensors) return true;
+    for (int i = 0; i < count_spools(output); i++)
+        if (!save_spool(store, args, i, error)) return false;
+    if (count_spools(output) > 0 && !output->tensors) return true;
     if (results->count == 0) gather_files(store, args->result->job, output);
     if (!results_save(results, store, error)) return false;
     for (const ResultFile *file = results->files; file < results->files + results->count; file++)
@@ -214,9 +240,10 @@ static void end(Database *db, void *context) {
         const cJSON *notices = result->output->notices;
         db_run(db,
                "UPDATE jobs SET state = 'done', ended_at = ?, progress = 1, seconds = ?, bytes = ?, results = ?,"
-               " notices = ?, stages = ? WHERE id = ?",
+               " notices = ?, stages = ?, has_segments = ? WHERE id = ?",
                ARGS(REAL(wall_seconds()), REAL(result->seconds), INT(args->bytes), JSON(args->results),
-                    JSON(notices->child ? notices : NULL), JSON(result->output->stages), INT(result->job)));
+                    JSON(notices->child ? notices : NULL), JSON(result->output->stages),
+                    INT(count_spools(result->output) > SPOOL_SEGMENTS), INT(result->job)));
         save_logprob_sum(db, result->job, result->output->tensors);
         db_run(db, "DELETE FROM checkpoints WHERE job = ?", ARGS(INT(result->job)));
     }
@@ -228,7 +255,7 @@ static void end(Database *db, void *context) {
 static bool discard_output(Store *store, const AttemptResult *result, Error *error) {
     bool exists = db_int(store->db, "SELECT 1 FROM jobs WHERE id = ?", ARGS(INT(result->job)));
     if (!db_finish(store->db, error)) return false;
-    if (result->output->results.count > 0 || (result->output->sound.path && !exists))
+    if (result->output->results.count > 0 || (count_spools(result->output) > 0 && !exists))
         results_delete(store, result->job, NULL);
     return true;
 }

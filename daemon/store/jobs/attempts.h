@@ -16,6 +16,13 @@ void checkpoint_clear(Checkpoint *checkpoint);
 // row and of its submission that an attempt needs. The caller frees them.
 cJSON *store_begin_attempt(Store *store, int64_t job, const char *kernels, Checkpoint *checkpoint, Error *error);
 
+// The ids of the latest jobs from whose segments this one may take what it would only make again: those of the same
+// owner and seed. The caller frees the list.
+cJSON *store_earlier_jobs(Store *store, int64_t job);
+
+// Whether any job has segments that a later one might use.
+bool store_has_segments(Store *store);
+
 // Whether the job is still running as that attempt. If it is, this also sets `priority`, which may have changed.
 bool store_attempt_is_current(Store *store, int64_t job, int attempt, int *priority);
 
@@ -25,11 +32,11 @@ bool store_save_checkpoint(Store *store, int64_t job, const Message *message, co
 
 // What an attempt has produced so far.
 typedef struct {
-    const char *kind;   // the task's `output`
-    Buffer text;        // the first result, unless it is the thought that goes with a picture
-    Spool sound;        // the first result, if it is open
-    MessageQueue files; // the `output` messages that hold whole pictures
-    Message *tensors;   // the one that holds the safetensors file
+    const char *kind;          // the task's `output`
+    Buffer text;               // the first result, unless it is the thought that goes with a picture
+    Spool spools[SPOOL_COUNT]; // open if the job makes sound
+    MessageQueue files;        // the `output` messages that hold whole pictures
+    Message *tensors;          // the one that holds the safetensors file
     cJSON *notices;
     cJSON *usage;    // an answer's counts of tokens, or NULL
     cJSON *stages;   // each role's times, by role

@@ -39,23 +39,37 @@ bool have_same_blobs(const Message *a, const Message *b) {
     return true;
 }
 
+static Buffer *output_of(JobReport *job, const cJSON *header) {
+    if (json_text_is(header, "kind", "text") || json_text_is(header, "kind", "sound")) return &job->stream;
+    return json_text_is(header, "kind", "segments") ? &job->segments : &job->files;
+}
+
+// A job has no earlier ones here, so it reads only its own segments.
+static void answer_read(Cluster *cluster, const cJSON *request) {
+    int id = json_int(request, "id", 0);
+    const Buffer *segments = &cluster->jobs[id].segments;
+    size_t offset = (size_t)json_whole(request, "offset");
+    Message *reply = message_about(MESSAGE_RESULT, id, ATTEMPT);
+    if (offset < segments->size)
+        assert_true(message_add_bytes(reply, "data", segments->bytes + offset, segments->size - offset, &(Error){0}));
+    queue_push(&cluster->parcels[cluster->stepping], &reply);
+}
+
 static void hear(JobReport *job, Message **message) {
     const cJSON *header = (*message)->header;
     const Blob *data = message_blob(*message, "data");
-    bool is_streamed = json_text_is(header, "kind", "text") || json_text_is(header, "kind", "sound");
     switch ((*message)->type) {
     case MESSAGE_FAILED: error_from_json(header, &job->error); break;
     case MESSAGE_FINISHED: job->finished = true; break;
     case MESSAGE_PROBED: job->idle_roles += json_flag(header, "idle") ? 1 : 0; break;
     case MESSAGE_PREVIEW: job->preview = message_move(message); break;
-    case MESSAGE_OUTPUT:
-        assert_true(buffer_append(is_streamed ? &job->stream : &job->files, data->data, data->size, &job->error));
-        break;
+    case MESSAGE_OUTPUT: assert_true(buffer_append(output_of(job, header), data->data, data->size, &job->error)); break;
     case MESSAGE_CHECKPOINT:
         if (!job->checkpoint || !have_same_blobs(job->checkpoint, *message)) job->checkpoints++;
         message_free(&job->checkpoint);
         job->checkpoint = message_move(message);
         job->stream_at_checkpoint = job->stream.size;
+        job->segments_at_checkpoint = job->segments.size;
         break;
     default: break;
     }
@@ -64,6 +78,7 @@ static void hear(JobReport *job, Message **message) {
 static void route(void *context, const char *address, Message **message) {
     Cluster *cluster = context;
     if (!address) {
+        if ((*message)->type == MESSAGE_READ) answer_read(cluster, (*message)->header);
         hear(&cluster->jobs[json_int((*message)->header, "id", 0)], message);
         return;
     }
@@ -88,6 +103,7 @@ Cluster *cluster_new(void) {
 
 static void report_clear(JobReport *job) {
     buffer_clear(&job->stream);
+    buffer_clear(&job->segments);
     buffer_clear(&job->files);
     message_free(&job->checkpoint);
     message_free(&job->preview);
@@ -174,6 +190,7 @@ void cluster_forget(Cluster *cluster, int id) {
 void cluster_restart(Cluster *cluster, int id, const char *job) {
     drop(cluster, id);
     cluster->jobs[id].stream.size = cluster->jobs[id].stream_at_checkpoint;
+    cluster->jobs[id].segments.size = cluster->jobs[id].segments_at_checkpoint;
     buffer_clear(&cluster->jobs[id].files);
     cluster_submit(cluster, id, job);
 }
@@ -215,5 +232,6 @@ void assert_same_output(const JobReport *job, const JobReport *expected) {
     assert_string_equal(job->error.text, "");
     assert_true(job->finished && expected->finished && expected->stream.size + expected->files.size > 0);
     assert_same_buffer(&job->stream, &expected->stream);
+    assert_same_buffer(&job->segments, &expected->segments);
     assert_same_buffer(&job->files, &expected->files);
 }

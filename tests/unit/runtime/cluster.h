@@ -10,11 +10,11 @@ enum { MAX_JOBS = 4, ATTEMPT = 2 };
 
 // What the daemon has heard of a job.
 typedef struct {
-    Buffer stream, files; // its text or sound, and its other outputs
+    Buffer stream, segments, files; // its text or sound, the list of its segments, and its other outputs
     bool finished;
     Error error;
     Message *checkpoint, *preview;
-    size_t stream_at_checkpoint;
+    size_t stream_at_checkpoint, segments_at_checkpoint;
     int checkpoints; // that differed from the one before
     int idle_roles;  // that have said so when probed
 } JobReport;

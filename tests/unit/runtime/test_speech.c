@@ -27,14 +27,22 @@ static void deliver_all(Cluster *cluster, Role role) {
     for (Message *parcel; (parcel = queue_pop(&cluster->parcels[role]));) cluster_tell(cluster, role, parcel);
 }
 
+// The vae role's orders reach the text role through the vision role.
+static int pass_orders_on(Cluster *cluster) {
+    deliver_all(cluster, ROLE_VAE);
+    count_sending_steps(cluster, ROLE_VAE, ROLE_VISION);
+    deliver_all(cluster, ROLE_VISION);
+    count_sending_steps(cluster, ROLE_VISION, ROLE_TEXT);
+    deliver_all(cluster, ROLE_TEXT);
+    return count_sending_steps(cluster, ROLE_TEXT, ROLE_HEAD);
+}
+
 // The text role is given its frames one by one, and could run a pass for each if it did not wait for the others.
 static void segments_and_jobs_share_passes_though_their_frames_arrive_apart(void **state) {
     (void)state;
     CLUSTER *cluster = cluster_new();
     for (int id = 0; id < JOBS; id++) cluster_submit(cluster, id, BOOK);
-    count_sending_steps(cluster, ROLE_VISION, ROLE_TEXT);
-    deliver_all(cluster, ROLE_TEXT);
-    int backbone_passes = count_sending_steps(cluster, ROLE_TEXT, ROLE_HEAD), last_depth_passes = 0, frames = 0;
+    int backbone_passes = pass_orders_on(cluster), last_depth_passes = 0, frames = 0;
     while (!TAILQ_EMPTY(&cluster->parcels[ROLE_HEAD])) {
         deliver_all(cluster, ROLE_HEAD);
         last_depth_passes += count_sending_steps(cluster, ROLE_HEAD, ROLE_TEXT);
@@ -42,6 +50,7 @@ static void segments_and_jobs_share_passes_though_their_frames_arrive_apart(void
             cluster_tell(cluster, ROLE_TEXT, frame);
             backbone_passes += count_sending_steps(cluster, ROLE_TEXT, ROLE_HEAD);
         }
+        backbone_passes += pass_orders_on(cluster);
     }
     assert_int_equal(frames, JOBS * SEGMENTS * FRAMES);
     // First come the jobs' voice segments, and then all the others, some of which may start one pass late.

@@ -1,8 +1,8 @@
-// What the roles' functions share: the tasks' fields, and the state of a job's speech (speech.c).
+// What the roles' functions share.
 //
-// The text is cut into segments, which are generated several at a time and decoded in order. A segment keeps the slot
-// of its number modulo SLOTS until it has been decoded. Without a reference each would get another voice. So one of the
-// first, the voice segment, is generated before the others, and is then their reference.
+// In `speak`, the vae role leads (speech/speech.h). It orders a segment of text, the vision role encodes that, the text
+// and head roles generate its frames together with those of other orders, and the frames return to the vae role. The
+// other roles know nothing of the book, and serve orders until the attempt is dropped.
 #pragma once
 
 #include "workers/formats/text/prose.h"
@@ -10,10 +10,10 @@
 #include "workers/models/common/kept_logprobs.h"
 
 typedef struct {
-    const char *instruction, *reference_text, *speaker;
+    const char *instruction, *reference_text, *speaker, *narrator, *redo;
     InputFiles reference_audio, audio;
     OptionalBoolean prose;
-    double pause;
+    double pause, speed;
     int chunk_frames;
     InputFiles cover;
     const cJSON *contents;
@@ -41,9 +41,8 @@ static inline int breeze_branches(const Job *job) {
     return job->cfg != 1 ? BRANCHES : 1;
 }
 
-// Up to about BATCH_SEQUENCES rows, a pass takes little longer than reading its weights. There are more slots than
-// that, so that the batch stays full while short segments wait behind a long one.
-enum { BATCH_SEQUENCES = 8, SLOTS = 2 * BATCH_SEQUENCES };
+// Up to about this many rows, a pass takes little longer than reading its weights.
+enum { BATCH_SEQUENCES = 8 };
 
 static inline int segments_at_once(const Job *job) {
     return BATCH_SEQUENCES / breeze_branches(job);
@@ -52,57 +51,26 @@ static inline int segments_at_once(const Job *job) {
 // Parcels and checkpoints hold these numbers.
 typedef enum { SEGMENT_OPEN, SEGMENT_ENDED, SEGMENT_CUT } SegmentStatus;
 
+// It travels as a column of integers.
 typedef struct {
-    TokenIds codes; // [frames, codebooks]
-    SegmentStatus status;
-} Slot;
+    int32_t segment;
+    int32_t has_voice; // its prompt begins with the job's voice, which has been sent before it
+    int32_t is_traced;
+    uint32_t stream[2]; // of its random draws, the low half first
+} Order;
 
-// Every role but the head has a state of its own, and the vae role's is the checkpoint.
-typedef struct {
-    BreezeSizes sizes;
-    Prose prose;
-    bool has_reference, clones_own_voice;
-    int voice_segment; // 0 unless the job clones its own voice. Traces are of this segment
-    TokenIds voice;    // that segment's codes, once it has ended
+enum { ORDER_ROWS = sizeof(Order) / sizeof(int32_t) };
 
-    int current, output_frames; // the first segment that has not all been output, and how many of its frames have
-    Slot slots[SLOTS];
-    int cuts, first_cut; // how many segments before the current one were cut, and the first of them
-    int parcels;         // of frames: sent to the vae role, or received there, in this attempt
-
-    // A job that keeps its tensors has one segment. The text role holds the logprobs that it has yet to send, and the
-    // vae role all of them.
-    Logprobs logprobs;
-} SpeechState;
-
-#define OWNED_SPEECH __attribute__((cleanup(speech_free)))
-void speech_free(SpeechState *speech);
-
-// Fills a zeroed state from the job and its checkpoint. False if the attempt has failed.
-bool speech_begin(SpeechState *speech, Attempt *attempt, BreezeSizes sizes);
-void speech_save(const SpeechState *speech, Attempt *attempt, double fraction);
-
-static inline Slot *speech_slot(SpeechState *speech, int segment) {
-    return &speech->slots[segment % SLOTS];
-}
-
-static inline int speech_frames(const SpeechState *speech, int segment) {
-    return speech->slots[segment % SLOTS].codes.count / speech->sizes.codebooks;
-}
-
-bool speech_has_ended(const SpeechState *speech, int segment);
-void slot_clear(Slot *slot);
-
-// Appends `frames`, I32 [frames, codebooks], to a segment, which has that status afterwards.
-void speech_extend(SpeechState *speech, Ops *ops, int segment, Tensor frames, SegmentStatus status);
-
-// Frames reach the vae role in numbered parcels. Receiving the next one extends its segment.
+// Frames reach the vae role in numbered parcels. Their segment has that status afterwards.
 void frames_send(Attempt *attempt, int number, int segment, Tensor frames, SegmentStatus status);
-bool speech_receive_frames(SpeechState *speech, Attempt *attempt);
 
-// Between a list of codes and a tensor of frames. Downloading appends to the list.
+// Between a list of codes and a tensor of frames, I32 [frames, codebooks]. Downloading appends to the list.
 Tensor frames_upload(Ops *ops, const TokenIds *codes, BreezeSizes sizes);
 void frames_download(Ops *ops, Tensor frames, TokenIds *codes);
 
+// Texts travel as U8 [bytes, 1]. The caller frees the one received, which is empty if the attempt has failed.
+Tensor words_upload(Ops *ops, const char *text);
+char *words_receive(Attempt *attempt, const char *name, int number);
+
 // Refuses a segment's prompt if it and its voice, in positions, leave no room in the context.
-bool speech_check_context(const SpeechState *speech, Attempt *attempt, int prompt, int voice);
+bool check_context(Attempt *attempt, int prompt, int voice);

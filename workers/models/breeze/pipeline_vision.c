@@ -1,4 +1,4 @@
-// The vision role. For `speak` it encodes the voice, and each segment's text once a slot is free for it. For the
+// The vision role. For `speak` it encodes the voice, and the text of each order. For the
 // codec's own tasks it gets frames from a sound or from a file of codes.
 #include <math.h>
 #include <stdlib.h>
@@ -6,7 +6,9 @@
 
 #include "proto/util/text.h"
 #include "workers/formats/audio/sound.h"
+#include "workers/formats/image/picture_file.h"
 #include "workers/formats/tokenizer/vocabulary.h"
+#include "workers/job/extras.h"
 #include "workers/models/breeze/pipeline.h"
 #include "workers/models/common/tensor_file.h"
 #include "workers/models/common/text/prompt.h"
@@ -66,7 +68,7 @@ void breeze_encode_to_file(Attempt *attempt, void *self) {
 
 void breeze_encode_and_send(Attempt *attempt, void *self) {
     OWNED Tensor frames = admit_and_encode_audio(attempt, self);
-    frames_send(attempt, 0, 0, frames, SEGMENT_ENDED);
+    attempt_send(attempt, ROLE_VAE, UNNUMBERED, TENSORS({"frames", frames}));
 }
 
 // A file may have as many frames as the longest sound that can be encoded.
@@ -78,7 +80,7 @@ void breeze_read_and_send(Attempt *attempt, void *self) {
     tensor_file_check(attempt, layout);
     if (!attempt_admit(attempt, 0)) return;
     OWNED Tensor frames = tensor_file_read_codes(attempt, layout);
-    frames_send(attempt, 0, 0, frames, SEGMENT_ENDED);
+    attempt_send(attempt, ROLE_VAE, UNNUMBERED, TENSORS({"frames", frames}));
 }
 
 static void add_user_text(MarkedText *whole, const char *text) {
@@ -122,51 +124,68 @@ static Digest cache_key(const char *kind, const void *bytes, size_t size) {
 }
 
 // A traced attempt does not use the encoder cache, since it wants the encoders' inner tensors too.
-static bool send_reference(Attempt *attempt, const PromptEncoder *encoder, TokenIds *transcript) {
-    InputFile file = ((const BreezeParams *)attempt->job->params)->reference_audio.files[0];
-    Digest frames_key = cache_key("sound", file.bytes, file.size);
-    Digest text_key = cache_key("text", transcript->ids, sizeof(int32_t) * transcript->count);
+static Tensor find_cached(Attempt *attempt, Digest key) {
+    return attempt_is_traced(attempt) ? (Tensor){0}
+                                      : encoder_cache_find(attempt->encoder_cache, attempt->ops, key, NULL);
+}
+
+static void add_cached(Attempt *attempt, Digest key, Tensor output) {
+    if (!attempt_failed(attempt))
+        encoder_cache_add(attempt->encoder_cache, attempt->ops, (EncoderOutput){key, .output = output});
+}
+
+// The vae role gives the frames back as the voice, here and on any extra route.
+static void send_reference(Attempt *attempt, const PromptEncoder *encoder, InputFile file) {
+    Digest key = cache_key("sound", file.bytes, file.size);
     attempt_enter(attempt, "voice");
-    OWNED Tensor frames = encoder_cache_find(attempt->encoder_cache, attempt->ops, frames_key, NULL);
-    OWNED Tensor text = encoder_cache_find(attempt->encoder_cache, attempt->ops, text_key, NULL);
-    if (!tensor_present(frames) || !tensor_present(text) || attempt_is_traced(attempt)) {
-        tensor_replace(&frames, encode_sound(attempt, &encoder->codec, "reference_audio", file));
-        tensor_replace(&text, encode_text(attempt, &encoder->text, transcript, true));
-        if (attempt_failed(attempt)) return false;
-        encoder_cache_add(attempt->encoder_cache, attempt->ops, (EncoderOutput){frames_key, .output = frames});
-        encoder_cache_add(attempt->encoder_cache, attempt->ops, (EncoderOutput){text_key, .output = text});
+    OWNED Tensor frames = find_cached(attempt, key);
+    if (!tensor_present(frames)) {
+        frames = encode_sound(attempt, &encoder->codec, "reference_audio", file);
+        add_cached(attempt, key, frames);
     }
     trace_matrix(attempt, "reference_codes", UNNUMBERED, frames);
-    for (int i = 0; i <= frames.rows; i++)
-        token_ids_add(transcript, i < frames.rows ? encoder->audio_id : encoder->audio_eos_id);
-    for (int branch = 0; branch < breeze_branches(attempt->job); branch++)
-        trace_ids(attempt, TRACED_IDS[branch], transcript->ids, transcript->count);
-    attempt_send(attempt, ROLE_TEXT, UNNUMBERED, TENSORS({"voice_text", text}, {"voice_frames", frames}));
-    return attempt_yield(attempt);
+    attempt_send(attempt, ROLE_VAE, UNNUMBERED, TENSORS({"reference", frames}));
 }
 
-// The text role has the frames of the voice segment, and needs only its text.
-static void send_own_voice(Attempt *attempt, const PromptEncoder *encoder, const char *transcript) {
+static void send_voice(Attempt *attempt, const PromptEncoder *encoder, bool is_traced) {
+    OWNED_TEXT char *transcript = words_receive(attempt, "voice_words", UNNUMBERED);
+    OWNED Tensor frames =
+        attempt_receive(attempt, "voice_frames", UNNUMBERED, DTYPE_I32, ANY, encoder->codec.sizes.codebooks);
+    if (attempt_failed(attempt)) return;
     attempt_enter(attempt, "voice");
     OWNED_IDS TokenIds ids = tokenize(attempt, encoder, "", transcript, "reference_text");
-    OWNED Tensor text = encode_text(attempt, &encoder->text, &ids, false);
-    attempt_send(attempt, ROLE_TEXT, UNNUMBERED, TENSORS({"voice_text", text}));
+    Digest key = cache_key("text", ids.ids, sizeof(int32_t) * ids.count);
+    OWNED Tensor text = find_cached(attempt, key);
+    if (!tensor_present(text)) {
+        text = encode_text(attempt, &encoder->text, &ids, is_traced);
+        add_cached(attempt, key, text);
+    }
+    for (int i = 0; i <= frames.rows; i++)
+        token_ids_add(&ids, i < frames.rows ? encoder->audio_id : encoder->audio_eos_id);
+    for (int branch = 0; is_traced && branch < breeze_branches(attempt->job); branch++)
+        trace_ids(attempt, TRACED_IDS[branch], ids.ids, ids.count);
+    attempt_send(attempt, ROLE_TEXT, UNNUMBERED, TENSORS({"voice_text", text}, {"voice_frames", frames}));
 }
 
-static void send_segment(Attempt *attempt, const PromptEncoder *encoder, const SpeechState *speech, int segment,
-                         const char *instruction) {
-    NamedTensor prompts[BRANCHES + 1] = {0};
-    bool is_traced = segment == speech->voice_segment;
+static void forward_order(Attempt *attempt, const PromptEncoder *encoder, int number, const char *instruction) {
+    Order order;
+    if (!attempt_receive_ints(attempt, "order", number, (int32_t *)&order, ORDER_ROWS)) return;
+    if (attempt_has(attempt, "voice_words", UNNUMBERED)) send_voice(attempt, encoder, order.is_traced);
+    OWNED_TEXT char *text = words_receive(attempt, "words", number);
+    OWNED Tensor so_far = attempt_receive(attempt, "so_far", number, DTYPE_I32, ANY, encoder->codec.sizes.codebooks);
+    if (attempt_failed(attempt)) return;
     attempt_enter(attempt, "text encoder");
+    Tensor prompts[BRANCHES] = {0};
     for (int branch = 0; branch < breeze_branches(attempt->job); branch++) {
-        OWNED_IDS TokenIds ids = tokenize(attempt, encoder, branch == POSITIVE ? instruction : "",
-                                          speech->prose.segments[segment].text, PROMPT_FIELDS);
-        prompts[branch].name = branch == POSITIVE ? "positive" : "negative";
-        prompts[branch].tensor = encode_text(attempt, &encoder->text, &ids, is_traced && branch == POSITIVE);
-        if (is_traced) trace_ids(attempt, TRACED_IDS[branch], ids.ids, ids.count);
+        OWNED_IDS TokenIds ids = tokenize(attempt, encoder, branch == POSITIVE ? instruction : "", text, PROMPT_FIELDS);
+        prompts[branch] = encode_text(attempt, &encoder->text, &ids, order.is_traced && branch == POSITIVE);
+        if (order.is_traced) trace_ids(attempt, TRACED_IDS[branch], ids.ids, ids.count);
     }
-    attempt_send(attempt, ROLE_TEXT, segment, prompts);
-    for (int branch = 0; branch < BRANCHES; branch++) tensor_free(&prompts[branch].tensor);
+    OWNED Tensor numbers = tensor_upload(attempt->ops, &order, DTYPE_I32, ORDER_ROWS, 1);
+    attempt_send(attempt, ROLE_TEXT, number,
+                 TENSORS({"order", numbers}, {"so_far", so_far}, {"positive", prompts[POSITIVE]},
+                         {tensor_present(prompts[NEGATIVE]) ? "negative" : NULL, prompts[NEGATIVE]}));
+    for (int branch = 0; branch < BRANCHES; branch++) tensor_free(&prompts[branch]);
 }
 
 static void refuse_audio_tokens(Attempt *attempt, const char *field, const char *text) {
@@ -175,49 +194,52 @@ static void refuse_audio_tokens(Attempt *attempt, const char *field, const char 
                      field);
 }
 
-// Checks the texts and the reference, and asks for admission. Of the segments, only the next is measured.
-static bool admit_prompts(Attempt *attempt, const PromptEncoder *encoder, const SpeechState *speech,
-                          const char *instruction, TokenIds *transcript_ids) {
+static void check_texts(Attempt *attempt, const char *instruction, const char *transcript) {
     const BreezeParams *params = attempt->job->params;
-    OWNED_TEXT char *transcript = prose_strip(params->reference_text ? params->reference_text : "");
     refuse_audio_tokens(attempt, "prompt", attempt->job->prompt);
     refuse_audio_tokens(attempt, "instruction", instruction);
     refuse_audio_tokens(attempt, "reference_text", transcript);
     refuse_audio_tokens(attempt, "speaker", params->speaker);
-    if (speech->has_reference && !*transcript)
+    if (params->reference_audio.count > 0 && !*transcript)
         refuse_field(&attempt->error, "reference_text",
                      "reference_text is empty; give exactly what reference_audio says");
     if (breeze_branches(attempt->job) > 1 && !*instruction)
         refuse_field(&attempt->error, "cfg", "cfg strengthens an instruction; give instruction, or leave cfg at 1");
-    const char *text = speech->prose.segments[speech->current].text;
-    OWNED_IDS TokenIds prompt = tokenize(attempt, encoder, instruction, text, PROMPT_FIELDS);
-    size_t memory = 2 * transformer_memory(&encoder->text.transformer, BREEZE_CONTEXT);
-    if (speech->has_reference) {
-        *transcript_ids = tokenize(attempt, encoder, "", transcript, "reference_text");
-        int frames = measure_sound(attempt, &encoder->codec, "reference_audio", params->reference_audio.files[0],
-                                   BREEZE_CONTEXT, &memory);
-        speech_check_context(speech, attempt, prompt.count, transcript_ids->count + frames + 1);
-    }
-    return attempt_admit(attempt, memory);
+}
+
+// The cover is only a tag, and is read when the sound is saved. That would be hours too late to refuse it.
+static void check_cover(Attempt *attempt, InputFile file) {
+    OWNED_TEXT char *name = must_format("cover: %s", file.name);
+    OWNED_PICTURE Picture picture = {0};
+    picture_file_decode((InputFile){file.bytes, file.size, name}, ALPHA_OVER_WHITE, &picture, &attempt->error);
+}
+
+// Checks the texts and the reference, and adds what that needs to `*memory`. Of the segments, only the first is
+// measured.
+static void check_job(Attempt *attempt, const PromptEncoder *encoder, const char *instruction, size_t *memory) {
+    const BreezeParams *params = attempt->job->params;
+    OWNED_TEXT char *transcript = prose_strip(params->reference_text ? params->reference_text : "");
+    Prose prose = {0};
+    if (book_split(&prose, attempt->job, &attempt->error)) check_texts(attempt, instruction, transcript);
+    OWNED_IDS TokenIds prompt =
+        tokenize(attempt, encoder, instruction, prose.count > 0 ? prose.segments[0].text : "", PROMPT_FIELDS);
+    prose_clear(&prose);
+    if (params->cover.count > 0) check_cover(attempt, params->cover.files[0]);
+    if (params->reference_audio.count == 0) return;
+    OWNED_IDS TokenIds ids = tokenize(attempt, encoder, "", transcript, "reference_text");
+    int frames = measure_sound(attempt, &encoder->codec, "reference_audio", params->reference_audio.files[0],
+                               BREEZE_CONTEXT, memory);
+    check_context(attempt, prompt.count, ids.count + frames + 1);
 }
 
 void breeze_encode_prompts(Attempt *attempt, void *self) {
     const PromptEncoder *encoder = self;
     const BreezeParams *params = attempt->job->params;
-    OWNED_SPEECH SpeechState speech = {0};
     OWNED_TEXT char *instruction = prose_strip(params->instruction ? params->instruction : "");
-    OWNED_IDS TokenIds transcript = {0};
-    if (!speech_begin(&speech, attempt, encoder->codec.sizes)) return;
-    if (!admit_prompts(attempt, encoder, &speech, instruction, &transcript)) return;
-
-    if (speech.has_reference && !send_reference(attempt, encoder, &transcript)) return;
-    for (int segment = speech.current; segment < speech.prose.count; segment++) {
-        if (segment >= speech.current + SLOTS && !attempt_receive_ints(attempt, "room", segment, NULL, 0)) return;
-        if (!speech_has_ended(&speech, segment)) send_segment(attempt, encoder, &speech, segment, instruction);
-        if (!attempt_yield(attempt)) return;
-        if (speech.clones_own_voice && segment == max_int(speech.voice_segment, speech.current)) {
-            send_own_voice(attempt, encoder, speech.prose.segments[speech.voice_segment].text);
-            if (!attempt_yield(attempt)) return;
-        }
-    }
+    size_t memory = 2 * transformer_memory(&encoder->text.transformer, BREEZE_CONTEXT);
+    if (!attempt_is_extra(attempt)) check_job(attempt, encoder, instruction, &memory);
+    if (!attempt_admit(attempt, memory)) return;
+    if (params->reference_audio.count > 0 && !attempt_is_extra(attempt))
+        send_reference(attempt, encoder, params->reference_audio.files[0]);
+    for (int number = 0; attempt_yield(attempt); number++) forward_order(attempt, encoder, number, instruction);
 }
