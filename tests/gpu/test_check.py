@@ -123,7 +123,7 @@ def test_a_timed_job_must_give_one_result(kit, monkeypatch):
 def test_a_gpu_that_the_workers_refuse_still_has_its_operations_tested(kit, monkeypatch):
     monkeypatch.setenv("EMULATED_GPU_DEFECT", "mma")
     report = check(kit, "operations models", "--only test_gpu", passes=False)
-    assert "prefill attention gives other results" in report
+    assert "a bf16 GEMV gives other results" in report
     assert "FAIL   operations: test_gpu" in report
     assert "undone models: it needs what failed in the probe" in report
 
