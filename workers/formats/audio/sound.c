@@ -1,12 +1,12 @@
 #include "workers/formats/audio/sound.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "proto/settings/environment.h"
+#include "proto/util/buffer.h"
 #include "proto/util/file.h"
 #include "workers/formats/image/picture_file.h"
 #include "workers/formats/image/resize.h"
@@ -35,15 +35,16 @@ char *sound_file_record(int descriptor, const char *name, Error *error) {
 }
 
 // Reads no further, because the rest is the encoder's.
-static char *read_exactly(size_t size, Error *error) {
-    char *bytes = malloc(size);
-    if (!bytes) error_out_of_memory(error, "the cover", size);
-    for (size_t done = 0; done < size && error->kind == ERROR_NONE;) {
-        ssize_t count = read(STDIN_FILENO, bytes + done, size - done);
-        if (count <= 0) fault(error, "cannot read the cover: %s", count < 0 ? strerror(errno) : "it is cut short");
-        done += (size_t)count;
+static bool read_exactly(Buffer *into, size_t size, Error *error) {
+    char block[64 << 10];
+    while (into->size < size) {
+        size_t left = size - into->size;
+        ssize_t count = read(STDIN_FILENO, block, left < sizeof block ? left : sizeof block);
+        if (count <= 0)
+            return fault(error, "cannot read the cover: %s", count < 0 ? strerror(errno) : "it is cut short");
+        if (!buffer_append(into, block, (size_t)count, error)) return false;
     }
-    return bytes;
+    return true;
 }
 
 // Any picture becomes an upright JPEG of moderate size, which every player can show. Returns the descriptor of a file
@@ -66,13 +67,15 @@ static int convert_cover(InputFile file, Picture *picture, Error *error) {
 }
 
 void sound_convert(const char *format, int cover_bytes, int tag_bytes, Error *error) {
-    OWNED_TEXT char *program = sibling_program("../lib/latentd/write-sound", error),
-                    *bytes = cover_bytes > 0 ? read_exactly((size_t)cover_bytes, error) : NULL;
-    if (error->kind != ERROR_NONE) return;
+    OWNED_TEXT char *program = sibling_program("../lib/latentd/write-sound", error);
+    Buffer given = {0};
+    bool is_read = program && read_exactly(&given, (size_t)cover_bytes, error);
     OWNED_PICTURE Picture picture = {0};
     Error problem = {0};
-    InputFile file = {(const uint8_t *)bytes, (size_t)cover_bytes, "the cover"};
-    int descriptor = bytes ? convert_cover(file, &picture, &problem) : -1;
+    InputFile file = {(const uint8_t *)given.bytes, given.size, "the cover"};
+    int descriptor = is_read && file.size > 0 ? convert_cover(file, &picture, &problem) : -1;
+    buffer_clear(&given);
+    if (!is_read) return;
     if (problem.kind != ERROR_NONE) log_line("the sound is saved without its cover: %s", problem.text);
     OWNED_TEXT char *tags = must_format("%d", tag_bytes), *cover = must_format("%d", descriptor),
                     *width = must_format("%d", picture.width), *height = must_format("%d", picture.height);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "proto/job/job.h"
@@ -93,7 +94,9 @@ static char *read_record(const char *path, Error *error) {
         refuse(error, "cannot read %s: %s", path, strerror(errno));
         return NULL;
     }
-    ssize_t count = pread(descriptor, start, sizeof start, 0); // fails for a pipe
+    struct stat status;
+    bool is_regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode); // a sound's reader must seek
+    ssize_t count = is_regular ? pread(descriptor, start, sizeof start, 0) : -1;
     bool is_picture = count < 0 || picture_file_can_record((InputFile){start, (size_t)count, path});
     size_t size;
     OWNED_TEXT char *bytes = is_picture ? descriptor_read(descriptor, path, MAX_INPUT_BYTES, &size, error) : NULL;
