@@ -101,7 +101,6 @@ static void read_prompt_file(JobSpec *spec, Error *error) {
     PromptUse use = spec->task ? PROMPT_AS_BOOK : PROMPT_AS_BOOK_IF_EPUB;
     if ((spec->task && !name_matches(spec->task, "speak")) || !may_read_as_book(spec)) use = PROMPT_AS_TEXT;
     prompt_file_read(spec->arguments, use, &spec->book, error);
-    if (spec->record) cJSON_DeleteItemFromObjectCaseSensitive(spec->file, "contents");
     if (spec->record && json_get(spec->book, "cover")) cJSON_DeleteItemFromObjectCaseSensitive(spec->file, "cover");
 }
 

@@ -197,10 +197,13 @@ static char *save_in(const char *folder, const char *format, Connection *connect
 }
 
 // Minutes of work should not be lost because the output folder was removed, or its disk filled, while the job ran.
+// Chapters that are refused, because other files are in their way, can be fetched again with --force.
 static void save_to_temporary_folder(Connection *connection, const Message *result, Error *error) {
     Error cause = *error;
-    OWNED_TEXT char *path =
-        cause.kind == ERROR_INTERRUPTED ? NULL : save_in(temporary_folder(), "wav", connection, result, &(Error){0});
+    bool is_refused = cause.kind == ERROR_INPUT && job_contents(json_get(result->header, "job"));
+    OWNED_TEXT char *path = cause.kind == ERROR_INTERRUPTED || is_refused
+                                ? NULL
+                                : save_in(temporary_folder(), "wav", connection, result, &(Error){0});
     if (!path) return;
     *error = (Error){0};
     fault(error, "%s; the result is in %s instead", cause.text, path);

@@ -85,6 +85,7 @@ def test_each_format_has_its_tags_and_its_chapters_begin_with_their_sound(progra
     assert chapters_of(name) == [("一", 0), (TITLE, start)]
 
 
+@pytest.mark.slow
 def test_what_a_format_cannot_hold_is_left_out_with_a_warning(sanitized):
     chapters = [{"title": f"{n}", "start": n / 300, "end": (n + 1) / 300} for n in range(300)]
     assert "at most 255 chapters" in encode(sanitized, "a.mp3", {"title": "x", "chapters": chapters})
@@ -109,6 +110,7 @@ def test_a_sound_is_made_again_from_its_record(daemon):
     assert "only those record a job" in daemon.refusal("run", "--from", "notes.txt")
 
 
+@pytest.mark.slow
 def test_a_long_text_is_recorded_by_its_hash(daemon):
     _, model, *_ = flags = without_eos()
     text = "One." + "\n" * 20000 + "Two."
