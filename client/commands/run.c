@@ -12,6 +12,7 @@
 #include "client/commands/commands.h"
 #include "client/job/request.h"
 #include "client/output/results.h"
+#include "client/output/sound/mending.h"
 #include "client/output/trace.h"
 #include "client/terminal/estimate.h"
 #include "client/terminal/progress.h"
@@ -253,6 +254,7 @@ static bool run_job(Run *run, JobSpec *spec, Error *error) {
     if (options[OPTION_DRY_RUN]) return run_dry(run, spec, error);
     OWNED_MESSAGE Message *request = request_build(spec, MESSAGE_RUN, true, error);
     if (!request || !check_side_files(options, error)) return false;
+    if (!mending_adapt(spec, cJSON_GetObjectItemCaseSensitive(request->header, "job"), error)) return false;
     const char *kind = json_text(job_find_task(spec->description, spec->task, error), "output", "");
     if (!results_open(&run->results, options[OPTION_OUTPUT], kind, json_int(request->header, "count", 1) > 1, error) ||
         !results_take_sound_options(&run->results, options, json_get(request->header, "job"), error))

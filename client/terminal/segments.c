@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/base/subprocess.h"
+#include "client/job/segment_listing.h"
 #include "proto/job/types/contents.h"
 #include "proto/wire/message.h"
 
@@ -62,14 +62,8 @@ static Tally print_chapters(const cJSON *job, const cJSON *segments, bool is_tab
 // A failure to write shows when the estimate is printed after this.
 bool segments_print(const cJSON *description, const cJSON *job, bool is_quiet, Error *error) {
     if (!json_text_is(job, "task", "speak")) return true;
-    OWNED_TEXT char *input = cJSON_PrintUnformatted(job);
-    size_t size;
-    OWNED_TEXT char *output = worker_run("segments", json_text(description, "family", ""),
-                                         (struct iovec){input, strlen(input)}, &size, error);
-    OWNED_JSON cJSON *answer = output ? json_parse_object(output, size, "latent-worker's answer", error) : NULL;
-    if (!answer || error_from_json(answer, error)) return false;
-    const cJSON *segments = json_get(answer, "segments");
-    if (!segments) return fault(error, "latent-worker's answer lists no segments");
+    OWNED_JSON cJSON *segments = segment_listing(description, job, error);
+    if (!segments) return false;
     if (!is_quiet) print_chapters(job, segments, false);
     static const char *const tags[] = {"title", "author"};
     for (int i = 0; i < COUNT_OF(tags); i++) {

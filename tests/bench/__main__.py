@@ -44,6 +44,7 @@ PARTS = [
     "breeze",
     "breeze-mxfp4",
     "book",
+    "book-nodes",
     "language",
     "conversations",
     "trained",
@@ -115,6 +116,8 @@ for part, recipe in {"breeze": "3b", "breeze-mxfp4": "3b-mxfp4"}.items():
         speech.time_recipe(BUILD / "bench/kernels", args.kernels, recipe, args.frames)
 if "book" in args.only:
     speech.time_books(BUILD / "bench/kernels", args.kernels, args.frames)
+if "book-nodes" in args.only:
+    speech.time_two_nodes(args.kernels, args.frames)
 if "queue" in args.only:
     queueing.measure_queue()
 if "adapters" in args.only:

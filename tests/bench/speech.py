@@ -1,16 +1,19 @@
 """Breeze at its published size, against the memory ceiling and real time."""
 
+import os
 import subprocess
 import time
 
 from bench.arithmetic import print_gain, verdict
+from bench.fleet import join_on, new_fleet
 from bench.queueing import new_daemon
 from bench.tokens import memory_ceiling, watch
-from harness import checkpoint
+from harness import checkpoint, wait_until
 from harness.sounds import FRAME, HEADER, RATE
 
 TEXT, TOGETHER = "Hello river.", 4
 TARGET_GAIN, MOST_GB, FIRST_SOUND_SECONDS = 2, 3.5, 1
+NODES_SEGMENTS, TWO_NODE_GAIN = 64, 1.7
 
 SENTENCE = (
     "On day {} the fox ran along the river, past the mill and the old stone bridge, and on into the great dark wood."
@@ -85,3 +88,31 @@ def time_books(kernels, kernel_set, frames):
             print(f"A book from Breeze {recipe} at {precision}: {spoken:.0f} s of speech in {seconds:.1f} s")
             print(f"  {peak / 1e9:.2f} GB; the memory ceiling was {ceiling:.1f} GB/s")
             print_gain("of real time", spoken / seconds, targets[daemon.job(book)["kernels"] != "avx2"])
+
+
+def time_two_nodes(kernel_set, frames):
+    """The voice segment is generated before any other, so it is timed apart: a book has thousands after it."""
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        print("A book on two nodes: not measured, as there is one core")
+        return
+    flags = ["-m", checkpoint("3b", "breeze"), "--kernels", kernel_set, "--precision", "int4", "--seed", 1, "--fresh"]
+
+    def seconds_of(segments, frames=frames):
+        text = "\n\n".join(SENTENCE.format(day) for day in range(segments))
+        job = coordinator.submit(text, *flags, "--prose", "yes", "--max-tokens", frames)
+        wait_until(lambda: coordinator.job(job)["state"] not in ("queued", "running"), seconds=7200, every=1)
+        assert coordinator.job(job)["state"] == "done", coordinator.job(job)
+        return coordinator.job(job)["seconds"]
+
+    with new_fleet() as (coordinator, running):
+        for name, core in ("first", cores[0]), ("second", cores[-1]):
+            running.enter_context(join_on(core, coordinator, name))
+        seconds_of(33, frames=1)  # converts the weights, and reads them in
+        two = seconds_of(1 + NODES_SEGMENTS)
+        coordinator("drain", "--node", "second")
+        voice, one = seconds_of(1), seconds_of(1 + NODES_SEGMENTS)
+    print(
+        f"A book of {1 + NODES_SEGMENTS} segments: {one:.0f} s on a one-core node, {two:.0f} s on two, {one / two:.2f}x"
+    )
+    print_gain(f"after its voice segment's {voice:.0f} s", (one - voice) / (two - voice), TWO_NODE_GAIN)

@@ -212,3 +212,26 @@ def test_speed_changes_the_length_whatever_the_chunks(speed, reader):
     samples = samples_of(Path("a.wav").read_bytes())
     assert np.array_equal(samples, samples_of(Path("b.wav").read_bytes()))
     assert len(samples) == pytest.approx(25 * FRAME / speed, rel=0.05)
+
+
+def test_the_same_command_mends_its_file_without_a_daemon(programs):
+    def speak(lines, *more, output="book.flac"):
+        Path("book.txt").write_text("\n\n".join(lines))
+        programs.run("speak", "--prompt-file", "book.txt", *flags, "-o", output, "--report", "report.json", *more)
+        report = json.loads(Path("report.json").read_text())
+        return report["record"]["job"], work(report, "head"), Path(output).read_bytes()
+
+    flags, edited = [*without_eos()[:4], "--max-tokens", 2], [OPENING, "New.", *LINES[1:5]]
+    first, whole, _ = speak(LINES[:5])
+    redone, cost, _ = speak(LINES[:5], "--redo", 3)
+    assert (redone["seed"], cost) == (first["seed"], pytest.approx(whole / 5))
+    mended, cost, sound = speak(edited)
+    assert (mended["redo"], cost) == (redone["redo"], pytest.approx(whole / 5))
+    assert b"would free 0" not in programs.run("prune", "runs", "--dry-run").stderr
+    programs.run("prune", "runs")
+    assert not list(Path("home").rglob("jobs.sqlite"))
+    _, cost, afresh = speak(edited, "--seed", first["seed"], "--redo", 4, output="other.flac")
+    assert (cost, afresh) == (pytest.approx(6 / 5 * whole), sound)
+    anew, _, _ = speak(edited, "--seed", -1)
+    assert anew["seed"] != first["seed"]
+    assert "redo" not in anew

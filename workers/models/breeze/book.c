@@ -1,8 +1,10 @@
 // A job's text as segments, chapter by chapter.
+#include <stdlib.h>
 #include <string.h>
 
 #include "workers/formats/image/picture_file.h"
 #include "workers/formats/text/prose_0_1_0.h"
+#include "workers/formats/text/segment_ids.h"
 #include "workers/formats/text/segmenter.h"
 #include "workers/models/breeze/pipeline.h"
 
@@ -71,15 +73,18 @@ bool book_list_segments(const Job *job, cJSON *list, Error *error) {
     Range chapters = ((const BreezeParams *)job->params)->chapters;
     Prose prose = {0};
     bool is_split = book_split(&prose, job, error);
+    SegmentId *ids = segment_ids(&prose);
     for (int i = 0; is_split && i < prose.count; i++) {
         int chapter = prose.segments[i].chapter;
         if (chapter && (chapter < chapters.first || chapter > chapters.last)) continue;
         cJSON *entry = cJSON_CreateObject();
         json_set_number(entry, "number", i + 1);
+        json_set_text(entry, "id", ids[i].text);
         if (chapter) json_set_number(entry, "chapter", chapter);
         json_set_text(entry, "text", prose.segments[i].text);
         cJSON_AddItemToArray(list, entry);
     }
+    free(ids);
     prose_clear(&prose);
     return is_split;
 }

@@ -32,7 +32,7 @@ static Digest digest_of_buffer(const Buffer *buffer) {
 static void add_codes(const Speech *speech, cJSON *line, const TokenIds *codes) {
     if (speech->sizes.codebook_size > UINT16_MAX + 1) return;
     size_t size = sizeof(uint16_t) * codes->count;
-    uint16_t *packed = must_alloc(size + 1);
+    uint16_t *packed = must_alloc(size);
     for (int i = 0; i < codes->count; i++) packed[i] = (uint16_t)codes->ids[i];
     cJSON *entry = cJSON_AddObjectToObject(line, "codes");
     json_set_text(entry, "sha256", digest_of(packed, size).hex);
@@ -43,7 +43,7 @@ static void add_codes(const Speech *speech, cJSON *line, const TokenIds *codes) 
 static bool read_codes(const Speech *speech, const cJSON *entry, TokenIds *codes) {
     const char *text = json_text(entry, "data", "");
     size_t length = strlen(text), size = 0, frame_size = sizeof(uint16_t) * speech->sizes.codebooks;
-    uint16_t *packed = must_alloc(length + 1);
+    uint16_t *packed = must_alloc(length);
     bool is_whole = sodium_base642bin((void *)packed, length, text, length, NULL, &size, NULL,
                                       sodium_base64_VARIANT_ORIGINAL) == 0 &&
                     json_text_is(entry, "sha256", digest_of(packed, size).hex) && size % frame_size == 0;

@@ -1,0 +1,18 @@
+#include "client/job/segment_listing.h"
+
+#include <string.h>
+
+#include "client/base/subprocess.h"
+#include "proto/wire/message.h"
+
+cJSON *segment_listing(const cJSON *description, const cJSON *job, Error *error) {
+    OWNED_TEXT char *input = cJSON_PrintUnformatted(job);
+    size_t size;
+    OWNED_TEXT char *output = worker_run("segments", json_text(description, "family", ""),
+                                         (struct iovec){input, strlen(input)}, &size, error);
+    OWNED_JSON cJSON *answer = output ? json_parse_object(output, size, "latent-worker's answer", error) : NULL;
+    if (!answer || error_from_json(answer, error)) return NULL;
+    cJSON *segments = cJSON_DetachItemFromObjectCaseSensitive(answer, "segments");
+    if (!segments) fault(error, "latent-worker's answer lists no segments");
+    return segments;
+}
