@@ -8,7 +8,7 @@ from bench.arithmetic import print_gain, verdict
 from bench.fleet import join_on, new_fleet
 from bench.queueing import new_daemon
 from bench.tokens import memory_ceiling, watch
-from harness import checkpoint, wait_until
+from harness import checkpoint
 from harness.sounds import FRAME, HEADER, RATE
 
 TEXT, TOGETHER = "Hello river.", 4
@@ -101,8 +101,7 @@ def time_two_nodes(kernel_set, frames):
     def seconds_of(segments, frames=frames):
         text = "\n\n".join(SENTENCE.format(day) for day in range(segments))
         job = coordinator.submit(text, *flags, "--prose", "yes", "--max-tokens", frames)
-        wait_until(lambda: coordinator.job(job)["state"] not in ("queued", "running"), seconds=7200, every=1)
-        assert coordinator.job(job)["state"] == "done", coordinator.job(job)
+        subprocess.run(coordinator.programs.command("wait", job, "-q", "--state", coordinator.state), check=True)
         return coordinator.job(job)["seconds"]
 
     with new_fleet() as (coordinator, running):
