@@ -118,16 +118,6 @@ void extras_reclaim(Attempt *attempt) {
     }
 }
 
-// The role's weights and working memory, less the weights that the attempt's other roles already read on the node.
-static double memory_needed(const Attempt *attempt, const Assignment *leader, const Node *node) {
-    const char *precision = json_text(attempt->row, "precision", "");
-    double all = json_number(json_get(attempt->task, "weight_bytes"), precision, 0);
-    if (leader->wants_whole_routes) return all + route_memory(&attempt->route);
-    double own = json_number(json_get(json_get(attempt->task, "role_bytes"), ROLES[leader->role]), precision, all);
-    const Allocation *allocation = TAILQ_FIRST(&node->allocations);
-    return leader->memory + fmin(own, allocation ? all - allocation->weights : all);
-}
-
 static bool has_failed(const Extras *extras, const Worker *worker) {
     for (int i = 0; i < extras->failure_count; i++)
         if (extras->failed_workers[i] == worker->id) return true;
@@ -153,7 +143,8 @@ static bool is_candidate(const Attempt *attempt, const Assignment *leader, Node 
         extra->unready |= role_bit(own->role);
         if (!extra->workers[own->role]) return false;
     }
-    if (memory_reserved(node) + memory_needed(attempt, leader, node) > node->memory) return false;
+    double bytes = memory_for_extras(attempt, extra->workers);
+    if (isinf(bytes) || memory_reserved(node) + bytes > node->memory) return false;
     Footprint footprint = attempt_footprint(attempt);
     if (json_text_is(attempt->row, "kernels", GPU_KERNELS) && gpu_demand(node, &footprint, extra->unready).share > 1)
         return false;
@@ -165,7 +156,8 @@ static void lend(Attempt *attempt, const Assignment *leader, ExtraNode extra) {
     extra.id = ++attempt->extras.last_id;
     attempt->extras.nodes[attempt->extras.count++] = extra;
     extra.node->lends_worker = true;
-    extra.node->lent_memory = memory_needed(attempt, leader, extra.node);
+    extra.node->lent_memory = memory_for_extras(attempt, extra.workers);
+    memory_make_room_for_extras(attempt, extra.workers);
     OWNED_TEXT char *address = worker_address(leader->worker, extra.node);
     for (int i = 0; i < attempt->route.assignment_count; i++) {
         const Assignment *own = &attempt->route.assignments[i];

@@ -95,3 +95,47 @@ void memory_make_room(const Attempt *attempt) {
         if (route->assignments[i].is_on_gpu) gpu_make_room(worker, MAX_CACHE_SHARE * worker->info.gpu.memory);
     }
 }
+
+// The roles that an attempt would have on a node that lends it workers.
+typedef struct {
+    const Node *node;
+    RoleSet lent, own, on_gpus;
+} LenderRoles;
+
+// An extra worker computes on the same kind of device as the route's worker of its role.
+static LenderRoles lender_roles(const Attempt *attempt, Worker *const workers[ROLE_COUNT]) {
+    LenderRoles roles = {0};
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (workers[role]) roles.node = workers[role]->node;
+    for (int i = 0; i < attempt->route.assignment_count; i++) {
+        const Assignment *assignment = &attempt->route.assignments[i];
+        RoleSet role = role_bit(assignment->role);
+        if (workers[assignment->role]) roles.lent |= role;
+        if (assignment->allocation->node == roles.node) roles.own |= role;
+        if (assignment->is_on_gpu) roles.on_gpus |= role;
+    }
+    roles.on_gpus &= roles.lent | roles.own;
+    return roles;
+}
+
+double memory_for_extras(const Attempt *attempt, Worker *const workers[ROLE_COUNT]) {
+    LenderRoles roles = lender_roles(attempt, workers);
+    Footprint footprint = attempt_footprint(attempt);
+    if (roles.on_gpus && gpu_demand(roles.node, &footprint, roles.on_gpus).share > 1) return INFINITY;
+    RoleSet lent = roles.lent & ~roles.on_gpus, own = roles.own & ~roles.on_gpus;
+    double bytes = footprint_weights(&footprint, lent | own) - footprint_weights(&footprint, own);
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (lent & role_bit(role)) bytes += footprint.working[role];
+    return bytes;
+}
+
+void memory_make_room_for_extras(const Attempt *attempt, Worker *const workers[ROLE_COUNT]) {
+    LenderRoles roles = lender_roles(attempt, workers);
+    Footprint footprint = attempt_footprint(attempt);
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        const Worker *worker = workers[role];
+        if (!worker || !worker->info.gpu.is_known || !(roles.on_gpus & role_bit(role))) continue;
+        gpu_make_room_for_extras(attempt, gpu_demand_beside(worker, &footprint, roles.on_gpus),
+                                 MAX_CACHE_SHARE * worker->info.gpu.memory);
+    }
+}

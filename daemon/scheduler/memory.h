@@ -16,6 +16,11 @@ Node *memory_find_full_node(const Attempt *attempt);
 // way. The workers hear of that before they hear of its start.
 void memory_make_room(const Attempt *attempt);
 
+// For an attempt's extra workers, given by role, on a node that runs no other job. The first returns the bytes of the
+// host that they add, or INFINITY if its GPUs cannot hold them.
+double memory_for_extras(const Attempt *attempt, Worker *const workers[ROLE_COUNT]);
+void memory_make_room_for_extras(const Attempt *attempt, Worker *const workers[ROLE_COUNT]);
+
 // Sends `cache_limit` to those of the node's text workers whose share has changed. A prefix cache can be freed at any
 // time, so it never delays a job: it shrinks as attempts reserve memory.
 void memory_update_cache_limits(const Node *node);

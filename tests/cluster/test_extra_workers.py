@@ -167,13 +167,14 @@ def test_cancelling_frees_the_extra_workers(prepare, sanitized):
 class Machine(SimulatedNode):
     """A node on the coordinator's machine, whose `head` worker asks for extra workers and never ends a job."""
 
-    def __init__(self, url, name, roles=("head",), device="cpu", **report):
+    def __init__(self, url, name, roles=("head",), device="cpu", gpu_memory=2e9, **report):
         self.device, self.members = device, {"threads": 1, "cpus": 3, "kernels": ["avx2"]} | report
+        self.gpu = {} if device == "cpu" else {"gpu": {"memory": gpu_memory}}
         self.prepared = []
         super().__init__(url, name, roles)
 
     def report(self):
-        worker = {"state": "up", "device": self.device}
+        worker = {"state": "up", "device": self.device} | self.gpu
         workers = [worker | {"slot": n, "pid": n, "role": role} for n, role in enumerate(self.roles, 1)]
         self.send("machine", workers=workers, **self.members)
 
@@ -193,7 +194,12 @@ GPU = {"kernels": ["cuda", "avx2"]}
     ("leader", "unfit", "fit", "kernels"),
     [
         ({}, [{"kernels": ["portable"]}, {"memory": 9e8}, {"threads": 3}, {"roles": ["vae"]}], {}, "avx2"),
-        (GPU | {"device": "cuda:0"}, [GPU | {"device": "cuda:0"}, GPU, {}], GPU | {"device": "cuda:1"}, "cuda"),
+        (
+            GPU | {"device": "cuda:0"},
+            [GPU | {"device": "cuda:0"}, GPU | {"device": "cuda:2", "gpu_memory": 9e8}, GPU, {}],
+            GPU | {"device": "cuda:1", "memory": 9e8},
+            "cuda",
+        ),
         (GPU, [{"kernels": ["cuda", "portable"]}], {}, "avx2"),
     ],
     ids=["cores", "GPUs", "a CPU beside a GPU"],

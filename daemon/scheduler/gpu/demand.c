@@ -22,14 +22,17 @@ static RoleSet gpu_roles_beside(const Worker *worker) {
     return roles;
 }
 
-static GpuDemand demand_beside(const Worker *worker, const Footprint *footprint, RoleSet roles) {
+GpuDemand gpu_demand_beside(const Worker *worker, const Footprint *footprint, RoleSet roles) {
     const WorkerGpu *gpu = &worker->info.gpu;
     roles &= footprint->roles & gpu_roles_beside(worker);
-    double bytes = gpu->has_private_copies ? 0 : footprint_weights(footprint, roles);
-    for (int role = 0; role < ROLE_COUNT; role++)
-        if (roles & role_bit(role))
-            bytes += footprint->working[role] + (gpu->has_private_copies ? footprint->role_weights[role] : 0);
-    return (GpuDemand){worker, roles, bytes, bytes / fmax(gpu->memory, 1)};
+    double private_copies = 0, working = 0;
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        if (!(roles & role_bit(role))) continue;
+        private_copies += footprint->role_weights[role];
+        working += footprint->working[role];
+    }
+    double weights = gpu->has_private_copies ? private_copies : footprint_weights(footprint, roles);
+    return (GpuDemand){worker, roles, weights, weights + working, (weights + working) / fmax(gpu->memory, 1)};
 }
 
 GpuDemand gpu_demand(const Node *node, const Footprint *footprint, RoleSet roles) {
@@ -37,7 +40,7 @@ GpuDemand gpu_demand(const Node *node, const Footprint *footprint, RoleSet roles
     const Worker *worker;
     TAILQ_FOREACH (worker, &node->workers, in_list) {
         if (!worker->info.gpu.is_known || !(roles & role_bit(worker->role))) continue;
-        GpuDemand demand = demand_beside(worker, footprint, roles);
+        GpuDemand demand = gpu_demand_beside(worker, footprint, roles);
         if (demand.share > most.share) most = demand;
     }
     return most;

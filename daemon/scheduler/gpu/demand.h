@@ -8,14 +8,16 @@
 typedef struct {
     const Worker *worker; // any that uses the GPU; NULL if the job uses none
     RoleSet roles;
-    double bytes;
-    double share; // of the GPU's memory for jobs; above 1 the job does not fit
+    double weights, bytes; // the second has the working memory too
+    double share;          // of the GPU's memory for jobs; above 1 the job does not fit
 } GpuDemand;
 
 // The roles that compute on any of the node's GPUs.
 RoleSet gpu_roles(const Node *node);
 
-// The demand of these roles on the GPU that they would fill most.
+// The demand of these roles on this worker's GPU.
+GpuDemand gpu_demand_beside(const Worker *worker, const Footprint *footprint, RoleSet roles);
+// Their demand on the GPU that they would fill most.
 GpuDemand gpu_demand(const Node *node, const Footprint *footprint, RoleSet roles);
 
 // Refuses a job whose demand does not fit, and names the most exact precision at which it would. `footprint` is the

@@ -39,6 +39,11 @@ static double total_of(const cJSON *copies) {
     return bytes;
 }
 
+// `owner` is the id of the worker whose private copy it is, or 0. The caller frees the name.
+static char *name_copy(const Attempt *attempt, int owner) {
+    return must_format("%s %s %d", attempt->model.offer, json_text(attempt->row, "precision", ""), owner);
+}
+
 static bool is_beside(const Assignment *assignment, const Worker *worker) {
     const Worker *other = assignment->worker;
     return assignment->is_on_gpu && other && other->node == worker->node &&
@@ -47,7 +52,6 @@ static bool is_beside(const Assignment *assignment, const Worker *worker) {
 
 // Adds the attempt's weights on the worker's GPU to `copies`, and returns its working memory there.
 static double count_attempt(const Attempt *attempt, const Worker *worker, cJSON *copies) {
-    const char *precision = json_text(attempt->row, "precision", "");
     Footprint footprint = attempt_footprint(attempt);
     bool is_private = worker->info.gpu.has_private_copies;
     RoleSet roles = 0;
@@ -57,8 +61,7 @@ static double count_attempt(const Attempt *attempt, const Worker *worker, cJSON 
         if (!is_beside(assignment, worker)) continue;
         working += assignment->memory;
         roles = (is_private ? 0 : roles) | role_bit(assignment->role);
-        OWNED_TEXT char *name =
-            must_format("%s %s %d", attempt->model.offer, precision, is_private ? assignment->worker->id : 0);
+        OWNED_TEXT char *name = name_copy(attempt, is_private ? assignment->worker->id : 0);
         add_copy(copies, name, footprint_weights(&footprint, roles));
     }
     return working;
@@ -68,7 +71,7 @@ static double count_attempts(const Worker *worker, const Attempt *candidate, cJS
     double working = 0;
     const Allocation *allocation;
     TAILQ_FOREACH (allocation, &worker->node->allocations, in_list)
-        if (allocation->attempt == candidate || attempt_has_started(allocation->attempt))
+        if (attempt_has_started(allocation->attempt) || allocation->attempt == candidate)
             working += count_attempt(allocation->attempt, worker, copies);
     return working;
 }
@@ -89,17 +92,28 @@ void gpu_unload_idle(Node *node, const char *device) {
 
 // Workers also unload models on their own, after `unload_after`. So the node's list may hold too much, which costs at
 // most one needless `unload`.
-void gpu_make_room(const Worker *worker, double cache_bytes) {
+static void make_room(const Worker *worker, cJSON **used, double other_bytes) {
     Node *node = worker->node;
     const char *device = worker->info.device;
-    OWNED_JSON cJSON *used = cJSON_CreateObject();
-    double working = count_attempts(worker, NULL, used);
     cJSON *held = (cJSON *)json_get(node->gpu_weights, device);
     if (!held) held = cJSON_AddObjectToObject(node->gpu_weights, device);
     const cJSON *copy;
-    cJSON_ArrayForEach (copy, used) add_copy(held, copy->string, copy->valuedouble);
-    bool has_idle = cJSON_GetArraySize(held) > cJSON_GetArraySize(used);
-    if (!has_idle || total_of(held) + working + cache_bytes <= worker->info.gpu.memory) return;
+    cJSON_ArrayForEach (copy, *used) add_copy(held, copy->string, copy->valuedouble);
+    bool has_idle = cJSON_GetArraySize(held) > cJSON_GetArraySize(*used);
+    if (!has_idle || total_of(held) + other_bytes <= worker->info.gpu.memory) return;
     gpu_unload_idle(node, device);
-    json_set(node->gpu_weights, device, json_move(&used));
+    json_set(node->gpu_weights, device, json_move(used));
+}
+
+void gpu_make_room(const Worker *worker, double cache_bytes) {
+    OWNED_JSON cJSON *used = cJSON_CreateObject();
+    double working = count_attempts(worker, NULL, used);
+    make_room(worker, &used, working + cache_bytes);
+}
+
+void gpu_make_room_for_extras(const Attempt *attempt, GpuDemand demand, double cache_bytes) {
+    OWNED_JSON cJSON *used = cJSON_CreateObject();
+    OWNED_TEXT char *name = name_copy(attempt, 0);
+    add_copy(used, name, demand.weights);
+    make_room(demand.worker, &used, demand.bytes - demand.weights + cache_bytes);
 }

@@ -19,6 +19,8 @@ double gpu_reserved(const Worker *worker, const Attempt *candidate);
 // Notes the weights that a starting attempt brings to this worker's GPU. Unless the idle models fit beside the
 // reservations and `cache_bytes` more, it unloads them.
 void gpu_make_room(const Worker *worker, double cache_bytes);
+// The same for the attempt's extra workers, on a node that runs no other job.
+void gpu_make_room_for_extras(const Attempt *attempt, GpuDemand demand, double cache_bytes);
 
 // Has the node's workers free the weights on its GPUs that no started attempt uses. `device` may be NULL, for all.
 void gpu_unload_idle(Node *node, const char *device);
