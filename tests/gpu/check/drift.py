@@ -19,7 +19,7 @@ LIKE = {"v_guided": "head_out", "guided_logits": "head_out"}
 CHOSEN_INPUTS = {"input_codes", "reference_codes", "thought_ids"}
 CHOSEN_STEPWISE = {"text_ids", "image_ids", "codes"}
 BEFORE_ANY_CHOICE = {
-    "pixels", "vae_pixels", "vae_moments", "vit_out", "vit_embeds", "vq_latent", "encoder_conv",
+    "pixels", "vae_pixels", "vae_moments", "vit_out", "vit_embeds", "vq_latent", "encoder", "encoder_conv",
     "encoder_latent", "text_hidden", "text_features", "prefix", "enc", "llm_in", "input_latent",
 }  # fmt: skip
 # These follow from the prompt alone.
