@@ -14,7 +14,7 @@ char *value_text(const cJSON *value) {
 }
 
 char *prompt_excerpt(const cJSON *job) {
-    const char *prompt = json_text(job, "prompt", "");
+    const char *prompt = json_text(job, "title", json_text(job, "prompt", ""));
     bool is_long = strlen(prompt) > EXCERPT_BYTES;
     OWNED_TEXT char *start =
         text_escape(prompt, is_long ? utf8_complete_length(prompt, EXCERPT_BYTES) : strlen(prompt), ESCAPE_ALL);

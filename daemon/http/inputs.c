@@ -10,7 +10,7 @@
 #include "daemon/http/routes.h"
 
 // Other inputs are not served. A recording may be a saved voice, which is the operator's and not the client's.
-#define PICTURE_NAMES "@(images|mask).*"
+#define PICTURE_NAMES "@(images|mask|cover).*"
 
 static void send_input(Exchange *exchange, const char *digest, Error *error) {
     OWNED_TEXT char *path = store_input_path(exchange->http->requests->store, digest);

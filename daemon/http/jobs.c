@@ -8,10 +8,11 @@
 #include "daemon/http/job_request.h"
 #include "daemon/http/routes.h"
 #include "daemon/http/voices.h"
+#include "daemon/store/jobs/listing.h"
 #include "proto/job/job.h"
 #include "proto/util/text.h"
 
-enum { EXCERPT_BYTES = 1000, USUAL_PAGE = 100 };
+enum { USUAL_PAGE = 100 };
 
 Message *request_about_path(Exchange *exchange, MessageType type, Error *error) {
     OWNED_MESSAGE Message *request = message_new(type);
@@ -29,11 +30,7 @@ static void present(const Exchange *exchange, cJSON *job, bool in_full) {
     json_set_text(job, "model", model);
     cJSON *adapters = (cJSON *)json_get(job, "adapters"), *adapter;
     cJSON_ArrayForEach (adapter, adapters) cJSON_DeleteItemFromObjectCaseSensitive(adapter, "path");
-    char *prompt = cJSON_GetStringValue(json_get(job, "prompt"));
-    if (prompt && !in_full && strlen(prompt) > EXCERPT_BYTES) {
-        prompt[utf8_complete_length(prompt, EXCERPT_BYTES)] = '\0';
-        cJSON_AddTrueToObject(job, "prompt_is_cut");
-    }
+    if (!in_full) listing_cut_prompt(job);
     int number = 0;
     cJSON *results = (cJSON *)json_get(job, "results"), *result;
     cJSON_ArrayForEach (result, results) {

@@ -51,6 +51,7 @@ const Route HTTP_ROUTES[] = {
     {"GET", "/v1/audio/voices", .step = list_voices},
 
     {"POST", "/v1/uploads", upload_file, "", .body = BODY_RAW},
+    {"POST", "/v1/books", read_book, " name ", .body = BODY_RAW},
     {"POST", "/v1/jobs", submit_job, "", .body = BODY_MEMBERS, .refresh_models = refresh_model_in_body},
     {"GET", "/v1/jobs", list_jobs, .query = " state batch order after limit search task model one_per_batch ",
      .refresh_models = refresh_names},
@@ -58,6 +59,8 @@ const Route HTTP_ROUTES[] = {
     {"DELETE", "/v1/jobs/*", change_job, .query = ""},
     {"GET", "/v1/jobs/*/events", stream_events, .query = " since ", .refresh_models = refresh_names},
     {"GET", "/v1/jobs/*/preview", serve_preview, .query = ""},
+    {"GET", "/v1/jobs/*/sound", serve_sound_piece, .query = " start end "},
+    {"GET", "/v1/jobs/*/segments", list_segments, .query = " offset "},
     {"GET", "/v1/jobs/*/pictures/*", serve_input_picture, .query = ""},
     {"GET", "/v1/jobs/*/results/*", serve_result, .query = " sha256 size format quality ", .is_public = true},
     {"POST", "/v1/jobs/*/*", change_job, .query = ""},

@@ -14,6 +14,8 @@ Step create_response;                                                        // 
 Step speak, list_voices;                                                     // openai/speech.c
 Step upload_file, submit_job, list_jobs, list_batches, show_job, change_job; // jobs.c
 Step serve_result, serve_preview;                                            // results.c
+Step serve_sound_piece, list_segments;                                       // spools.c
+Step read_book;                                                              // books.c
 Step serve_input_picture;                                                    // inputs.c
 Step stream_events;                                                          // events.c
 

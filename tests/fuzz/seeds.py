@@ -256,6 +256,8 @@ def http():
         yield b"POST /v1/%s\nContent-Type: multipart/form-data; boundary=b\n\n%s--b--\r\n" % (path, body)
     yield "POST /v1/uploads\nAuthorization: Bearer x\nOrigin: http://localhost\n\nabc"
     yield "GET /v1/jobs/1/results/0?size=8x8&format=jpeg&quality=5&sha256=0\nRange: bytes=0-1\n\n"
+    yield "POST /v1/books?name=a.md\n\n# One\n\nHello."
+    yield from (f"GET /v1/jobs/1/{piece}\n\n" for piece in ("sound?start=0.5&end=2", "segments?offset=1"))
     yield "GET /v1/events?since=0\nLast-Event-ID: 1\n\n"
     paths = ["v1/jobs?state=queued&batch=b1&order=oldest&after=0&limit=2", "v1/jobs/1/preview", "v1/models/starter"]
     yield from (f"GET /{path}\n\n" for path in (*paths, "v1/audio/voices", "metrics", "readyz", "page/api.js"))

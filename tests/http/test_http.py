@@ -12,17 +12,16 @@ from contextlib import ExitStack, suppress
 from http.client import IncompleteRead
 from pathlib import Path
 
-import jsonschema
 import pytest
 from PIL import Image
 
 from harness import SMALL, TIMEOUT, children, random_picture, wait_until
 from harness.adapters import Adapter
 from harness.cluster import Node, free_port
+from harness.openapi import API, conforms
 from harness.web import read_events, resident_bytes
 
 ROOT = Path(__file__).parents[2]
-API = json.loads((ROOT / "docs/openapi.json").read_text())
 DRAWING = {"model": "shapes", "prompt": "x", "width": 48, "height": 32, "steps": 3, "diffusion_steps": 4, "seed": 1}
 ASKING = {"model": "shapes", "task": "ask", "prompt": "Why?", "max_tokens": 1}
 
@@ -35,16 +34,6 @@ def start(start_web, sanitized, tiny):
 @pytest.fixture
 def web(start):
     return start()
-
-
-def conforms(value, schema):
-    """Strictly: with no member that the description leaves out."""
-    schemas = {
-        name: {"additionalProperties": False} | s if name in ("Job", "Batch", "Status", "Model") else s
-        for name, s in API["components"]["schemas"].items()
-    }
-    jsonschema.validate(value, schema | {"components": {"schemas": schemas}})
-    return value
 
 
 def call(web, method, route, body=None, query="", status=200, **parts):

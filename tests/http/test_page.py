@@ -12,13 +12,16 @@ from PIL import Image
 from daemon.test_fingerprints import hashing_held
 from harness import CONFORMANCE, checkpoint, on_store, random_picture, wait_until
 from harness.adapters import Adapter
+from harness.books import AUTHOR, TITLE, epub
 from harness.browser import Keys, Page, chromium_with
 from harness.cluster import free_port
-from harness.sounds import chirp, write_wav
+from harness.sounds import chirp, without_eos, write_wav
 
 pytestmark = pytest.mark.slow
 
 MARKUP = """<img src=x onerror="document.title='run'"><script>document.title='run'</script><u>&amp;</u>"""
+# The gallery may list a chat's job just before the daemon removes it.
+REMOVED_CHAT = "the server responded with a status of 404"
 QUICK = ["-m", "starter", "--width", 32, "--height", 32, "--steps", 2]
 
 
@@ -286,6 +289,7 @@ def say(page, words):
 
 
 def test_a_picture_is_drawn_masked_edited_varied_and_talked_about(page, start_web):
+    page.expected_errors = [REMOVED_CHAT]
     page.open(web := start_web())
     page.click("summary")
     page.fill(prompt="a red circle in the centre on white", seed=1)
@@ -335,7 +339,7 @@ def test_a_picture_is_drawn_masked_edited_varied_and_talked_about(page, start_we
 
 
 def test_an_answer_is_replied_to_with_its_picture_and_files_are_pasted(page, start_web):
-    page.expected_errors = ["status of 400"]
+    page.expected_errors = ["status of 400", REMOVED_CHAT]
     page.open(web := start_web())
     Path("shape.png").write_bytes(web("imagine", "a green square in the centre on white", "-m", "starter", "--seed", 1))
     page.choose("starter", "Ask")
@@ -503,3 +507,116 @@ def test_the_cost_comes_first_and_a_phone_shows_the_finished_picture(page, start
     page.click("#send")
     is_in_view = "const box = arguments[0].getBoundingClientRect(); return box.top >= 0 && box.bottom <= innerHeight"
     page.until(lambda: page.script(is_in_view, page.find(".card img")))
+
+
+def test_a_book_is_dropped_spoken_in_part_saved_and_reused(page, start_web):
+    page.expected_errors = ["/v1/books?name=paper.pdf"]
+    page.open(web := start_web(models={"breeze": without_eos()[1]}))
+    page.choose("starter", "Imagine")
+    Path("paper.pdf").write_text("%PDF-1.7\n")
+    page.give_file("drop", "h1", "paper.pdf", "application/pdf")
+    page.find("#form-error", "is a PDF")
+    Path("harbour.epub").write_bytes(epub())
+    page.find("#field-book").send_keys(str(Path("harbour.epub").absolute()))
+    assert page.picture_width(".book .cover img") == 8
+    assert [page.find(f"#book-{name}").get_property("value") for name in ("title", "author")] == [TITLE, AUTHOR]
+    page.click("summary")
+    page.fill(max_tokens=2, top_k=4)
+    assert not page.all("#field-prompt, #field-prose, #field-contents, #field-chapters, #field-title")
+    page.find("#book-first").send_keys("2")
+    page.find(".opening", "The wind rose")
+    page.find("#book-author").send_keys(Keys.CONTROL, "a", Keys.NULL, MARKUP)
+    page.browser.refresh()
+    page.find(".opening", "The wind rose")
+    page.find("#estimate", "Takes")
+    page.click("#send")
+    assert page.picture_width('.card[data-id="1"] .cover img') == 8
+    assert page.find(".card .caption").text == TITLE
+    fields = web.get("/v1/jobs/1").json["record"]["job"]
+    assert (fields["chapters"], fields["author"], len(fields["contents"])) == ("2", MARKUP, 2)
+
+    page.show(1)
+    page.find(".player header p", MARKUP)
+    page.click("#play")
+    page.find(".sentence", "The wind rose")
+    page.find("#play", "Play")
+    assert "harbour was quiet" not in page.find("#detail").text
+    page.browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(Path.cwd())})
+    for button, extension, held in (
+        ("M4B", "m4b", b"The Wind"),
+        ("Subtitles", "srt", b"The wind"),
+        ("WAV", "wav", b"RIFF"),
+    ):
+        page.click("#detail button", button)
+        wait_until(lambda: (file := Path(f"{TITLE}.{extension}")).exists() and held in file.read_bytes())  # noqa: B023
+
+    page.click("#detail-close")
+    page.click(".book button", "Remove")
+    page.find("#field-prompt")
+    page.show(1)
+    page.click("#detail button", "Reuse settings")
+    assert page.picture_width(".book .cover img") == 8
+    page.click("#send")
+    page.find('.card[data-id="2"]')
+    assert web.get("/v1/jobs/2").json["record"]["job"] == fields
+
+
+def test_a_book_plays_while_it_is_spoken_and_goes_on_as_more_arrives(page, start_web):
+    def heard():
+        return float(page.find("#position").get_property("value"))
+
+    def spoken():
+        return float(page.find("#position").get_attribute("max"))
+
+    page.open(web := start_web(models={"breeze": without_eos()[1]}))
+    web("pause")
+    lengths = {1: 500, 2: 5, 3: 5}
+    chapters = [[f"# Part {k}", *(f"Fox {k} ran {n} miles that day." for n in range(lengths[k]))] for k in lengths]
+    Path("foxes.md").write_text("\n\n".join(line for chapter in chapters for line in chapter))
+    page.choose("breeze", "Speak")
+    page.give_file("drop", "h1", "foxes.md", "")
+    page.find(".book", "3 chapters")
+    page.click("summary")
+    page.fill(max_tokens=2, top_k=4, pause=0)
+    page.click("#send")
+    page.click(".job .listen")
+    page.find(".activity", "Waiting for the first sentence")
+    web("resume")
+    wait_until(lambda: web.get("/v1/jobs/1/segments").json["segments"])
+    web("pause", 1)
+    page.until(lambda: heard() > 0)
+    page.find("#position").send_keys(Keys.END)
+    page.find(".activity", "Waiting for the next sentence")
+    assert [row.is_enabled() for row in page.all(".chapters button")][::2] == [True, False]
+    reached = spoken()
+    web("resume", 1)
+    page.until(lambda: heard() > reached + 1)
+    page.find("#detail button", "Download M4B")
+    assert page.find("#play").text == "Pause"
+    page.click(".chapters button", "Part 3")
+    page.find(".sentence", "Fox 3 ran")
+    assert "Part 3" in page.find(".chapters [aria-current]").text
+    page.script("window.audio = document.querySelector('.player audio')")
+    page.click("#detail-close")
+    assert page.script("return window.audio.paused")
+
+
+def test_a_long_pasted_text_becomes_a_book_and_stays_out_of_the_page(page, start_web):
+    page.open(web := start_web(models={"breeze": checkpoint("tiny", "breeze")}))
+    web("pause")
+    page.choose("breeze", "Speak")
+    line, count = "The fox ran many miles to the café that day, and then it went home.\n\n", 21000
+    page.script(
+        """const clipboardData = new DataTransfer();
+        clipboardData.setData("text/plain", arguments[1].repeat(arguments[2]));
+        arguments[0].dispatchEvent(new ClipboardEvent("paste", {clipboardData, bubbles: true, cancelable: true}));""",
+        page.find("#field-prompt"),
+        line,
+        count,
+    )
+    page.find(".book", "1.4 MB")
+    page.click("#send")
+    page.click(".job .listen")
+    page.find(".player h3", "Pasted text")
+    assert page.script("return document.body.textContent.length") < 20_000
+    assert web.get("/v1/jobs/1").json["prompt"].strip() == (line * count).strip()

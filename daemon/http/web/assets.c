@@ -9,13 +9,13 @@
     FILE(base, address, js) FILE(base, api, js) FILE(base, dom, js) FILE(base, events, js) FILE(base, key, js) \
     FILE(base, markdown, js) FILE(base, models, js) FILE(base, storage, js) FILE(base, words, js) \
     FILE(chat, chat, js) FILE(chat, conversations, js) FILE(chat, transcript, js) \
-    FILE(form, adapters, js) FILE(form, brush, js) FILE(form, estimate, js) FILE(form, fields, js) \
-    FILE(form, files, js) FILE(form, form, js) FILE(form, task, js) FILE(form, turns, js) \
+    FILE(form, adapters, js) FILE(form, book, js) FILE(form, brush, js) FILE(form, estimate, js) \
+    FILE(form, fields, js) FILE(form, files, js) FILE(form, form, js) FILE(form, task, js) FILE(form, turns, js) \
     FILE(queue, pipeline, js) FILE(queue, previews, js) FILE(queue, queue, js) \
     FILE(results, cards, js) FILE(results, detail, js) FILE(results, download, js) FILE(results, gallery, js) \
-    FILE(results, listing, js) FILE(results, output, js) FILE(results, reuse, js) FILE(results, selection, js) \
-    FILE(results, sweep, js) FILE(results, zip, js) \
-    FILE(style, base, css) FILE(style, chat, css) FILE(style, form, css) FILE(style, layout, css) \
+    FILE(results, listing, js) FILE(results, output, js) FILE(results, playback, js) FILE(results, player, js) \
+    FILE(results, reuse, js) FILE(results, selection, js) FILE(results, sweep, js) FILE(results, zip, js) \
+    FILE(style, base, css) FILE(style, book, css) FILE(style, chat, css) FILE(style, form, css) FILE(style, layout, css) \
     FILE(style, queue, css) FILE(style, results, css) \
     FILE(style, chevron, svg) FILE(style, icon, svg) FILE(style, sound, svg)
 // clang-format on

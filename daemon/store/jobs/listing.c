@@ -33,7 +33,7 @@
         }                                                \
     }
 
-enum { ENDINGS_SEARCHED = 20000 };
+enum { ENDINGS_SEARCHED = 20000, EXCERPT_BYTES = 1000 };
 
 static const char *shown_state(const char *stored) {
     if (strcmp(stored, "paused") == 0) return "queued";
@@ -75,6 +75,21 @@ static const char *prompt_of(const cJSON *job) {
     return json_text(job, "prompt", parts_last_text(json_get(last, "content")));
 }
 
+void listing_cut_prompt(cJSON *job) {
+    char *prompt = cJSON_GetStringValue(json_get(job, "prompt"));
+    if (!prompt || strlen(prompt) <= EXCERPT_BYTES) return;
+    prompt[utf8_complete_length(prompt, EXCERPT_BYTES)] = '\0';
+    cJSON_AddTrueToObject(job, "prompt_is_cut");
+}
+
+// A book is listed by its title, since its text would fill a page alone.
+static void present_book(cJSON *job, const cJSON *fields, bool in_full) {
+    json_set_copy(job, "title", json_get(fields, "title"));
+    json_set_copy(job, "author", json_get(fields, "author"));
+    if (cJSON_GetArraySize(json_get(fields, "cover")) > 0) cJSON_AddTrueToObject(job, "has_cover");
+    if (!in_full && (json_get(fields, "title") || json_get(fields, "contents"))) listing_cut_prompt(job);
+}
+
 static void present(cJSON *job, bool in_full) {
     OWNED_TEXT char *stored = must_copy(json_text(job, "state", ""));
     cJSON_ReplaceItemInObjectCaseSensitive(job, "state", cJSON_CreateString(shown_state(stored)));
@@ -82,6 +97,7 @@ static void present(cJSON *job, bool in_full) {
     if (json_text_is(job, "state", "done")) cJSON_AddBoolToObject(job, "collected", strcmp(stored, "collected") == 0);
     json_set_copy(job, "task", json_get(json_get(job, "job"), "task"));
     json_set_text(job, "prompt", prompt_of(json_get(job, "job")));
+    present_book(job, json_get(job, "job"), in_full);
     if (in_full) json_set(job, "record", record_of(job));
     cJSON_DeleteItemFromObjectCaseSensitive(job, "fingerprint");
     cJSON_DeleteItemFromObjectCaseSensitive(job, "job");

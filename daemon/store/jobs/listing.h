@@ -37,3 +37,6 @@ cJSON *listing_batches(Store *store, int64_t owner, int64_t before, int limit);
 // Returns a job's record, which is all that it takes to reproduce its result. The row must have model, fingerprint,
 // precision, kernels, files, job and seed.
 cJSON *record_of(const cJSON *row);
+
+// Cuts a listed job's prompt to an excerpt, if it is long, and then sets `prompt_is_cut`.
+void listing_cut_prompt(cJSON *job);

@@ -38,7 +38,8 @@ static Selection next_ids(Database *db, Selection left, bool newest_first, const
 // Returns the jobs that match in all but their words, each with the text in which to look for those.
 static cJSON *read_candidates(Database *db, Selection ids, bool newest_first, const cJSON *states, Search search) {
     return db_rows(db,
-                   "SELECT jobs.id, first_job, last_job, iif(?8, printf('%s %s %s', label, job ->> 'prompt',"
+                   "SELECT jobs.id, first_job, last_job, iif(?8, printf('%s %s %s %s %s', label, job ->> 'prompt',"
+                   " job ->> 'title', job ->> 'author',"
                    " (SELECT group_concat(atom, ' ') FROM json_tree(job -> 'messages')"
                    " WHERE json_tree.key IN ('content', 'text'))), NULL) AS text FROM jobs" WITH_ITS_ROW
                    " WHERE jobs.id BETWEEN ?1 AND ?2 AND ?4 IN (0, +jobs.owner) AND accepted"

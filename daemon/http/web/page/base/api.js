@@ -80,14 +80,20 @@ export async function* eventsOf(response, onBytes = () => {}) {
   }
 }
 
+const postFile = (path, body) =>
+  json(path, { method: "POST", headers: { "Content-Type": "application/octet-stream" }, body });
+
 /**
  * @param {File} file
  * @returns {Promise<string>} the file's digest
  */
-export async function upload(file) {
-  const headers = { "Content-Type": "application/octet-stream" };
-  return (await json("v1/uploads", { method: "POST", headers, body: file })).file;
-}
+export const upload = async (file) => (await postFile("v1/uploads", file)).file;
+
+/**
+ * @param {File} file
+ * @returns {Promise<Record<string, any>>} its text, title, author, cover and contents
+ */
+export const readBook = (file) => postFile(`v1/books?name=${encodeURIComponent(file.name)}`, file);
 
 /**
  * @param {Record<string, unknown>} job

@@ -1,5 +1,7 @@
 // Numbers, names and values as people read them.
 
+const EXCERPT_CHARACTERS = 20_000;
+
 /** @param {string} name as `top_k` */
 export const title = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 
@@ -28,6 +30,13 @@ export function duration(seconds) {
   return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
+/** @param {number} seconds shown as 1:02:03, or as 2:03 */
+export function clock(seconds) {
+  const [hours, minutes, rest] = [seconds / 3600, (seconds / 60) % 60, seconds % 60].map(Math.floor);
+  const padded = (number) => `${number}`.padStart(2, "0");
+  return hours ? `${hours}:${padded(minutes)}:${padded(rest)}` : `${minutes}:${padded(rest)}`;
+}
+
 /**
  * A turn's content as one text, in which a tag places a picture as an image part does.
  * @param {string | {text?: string}[]} [content]
@@ -45,8 +54,12 @@ export function formatValue(value) {
   return value[0]?.role ? value.map((turn) => `${turn.role}: ${textOf(turn.content)}`).join("\n") : value.join(", ");
 }
 
+/** @param {string} [text] of which a book's would be too long to show */
+export const excerpt = (text = "") =>
+  text.length > EXCERPT_CHARACTERS ? `${text.slice(0, EXCERPT_CHARACTERS).replace(/\p{Surrogate}$/u, "")}…` : text;
+
 /** @param {import("./api.js").Job} job */
-export const caption = (job) => job.prompt?.trim() || title(job.task);
+export const caption = (job) => job.title?.trim() || excerpt(job.prompt?.trim()) || title(job.task);
 
 /**
  * A job has one colour in the queue and in the pipeline. The golden angle keeps neighbours apart.

@@ -2,6 +2,7 @@
 
 import { make, withCode } from "../base/dom.js";
 import { adapterPicker } from "./adapters.js";
+import { bookPicker } from "./book.js";
 import { maskEditor } from "./brush.js";
 import { filePicker } from "./files.js";
 import { turnEditor } from "./turns.js";
@@ -68,7 +69,7 @@ function helpOf({ help = "", presets }) {
 
 function makerOf(name, field) {
   if (takesFiles(field)) return name === "mask" ? maskEditor : filePicker;
-  return { messages: turnEditor, adapters: adapterPicker }[field.type] ?? plainControl;
+  return { messages: turnEditor, adapters: adapterPicker, book: bookPicker }[field.type] ?? plainControl;
 }
 
 /**

@@ -10,12 +10,42 @@ export const PICTURE_TYPES = "image/png,image/jpeg,image/webp,image/avif,image/g
 export const chosenOf = (file) => ({ name: file.name, file });
 
 /**
- * Returns the type of field that takes the file. Browsers give HEIC files no type.
+ * Returns the type of field that takes the file. Browsers give HEIC files no type. The daemon says why it does not read
+ * some of the books' formats.
  * @param {File} file
  */
 export function fieldTypeOf({ name, type }) {
   if (type.startsWith("image/") || /\.hei[cf]$/i.test(name)) return "pictures";
+  if (/\.(epub|md|markdown|x?html?|txt|pdf|mobi|azw3?|docx?)$/i.test(name)) return "contents";
   return name.endsWith(".safetensors") ? "tensors" : /^(audio|video)\//.test(type) && "sound";
+}
+
+/**
+ * @param {HTMLInputElement} picker
+ * @param {string} what it takes, such as "a sound"
+ * @param {(files: File[]) => void} add
+ */
+export function dropZone(picker, what, add) {
+  picker.addEventListener("change", () => {
+    add([...picker.files]);
+    picker.value = "";
+  });
+  const zone = make(
+    "div",
+    {
+      class: "drop",
+      ondragover: () => zone.classList.add("over"),
+      ondragleave: () => zone.classList.remove("over"),
+      ondrop: (event) => {
+        event.preventDefault();
+        zone.classList.remove("over");
+        add([...event.dataTransfer.files]);
+      },
+    },
+    picker,
+    make("span", { "aria-hidden": "true" }, make("b", {}, `Choose ${what}`), ", drop or paste"),
+  );
+  return zone;
 }
 
 /**
@@ -55,31 +85,13 @@ export function filePicker(field, attributes) {
   }
 
   function add(files) {
-    const items = [...files].map(chosenOf);
+    const items = files.map(chosenOf);
     if (!items.length) return;
     write(multiple ? [...chosen, ...items] : items);
     reportInput(list);
     announce(`Chosen: ${chosen.map((item) => item.name).join(", ")}`);
   }
 
-  picker.addEventListener("change", () => {
-    add(picker.files);
-    picker.value = "";
-  });
-  const zone = make(
-    "div",
-    {
-      class: "drop",
-      ondragover: () => zone.classList.add("over"),
-      ondragleave: () => zone.classList.remove("over"),
-      ondrop: (event) => {
-        event.preventDefault();
-        zone.classList.remove("over");
-        add(event.dataTransfer.files);
-      },
-    },
-    picker,
-    make("span", { "aria-hidden": "true" }, make("b", {}, `Choose ${what}`), ", drop or paste"),
-  );
+  const zone = dropZone(picker, what, add);
   return { element: make("div", {}, zone, list), read: () => (chosen.length ? chosen : undefined), write, add };
 }

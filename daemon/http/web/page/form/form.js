@@ -3,13 +3,26 @@
 import { go } from "../base/address.js";
 import { json, submit, upload } from "../base/api.js";
 import { attempt, byId, confirmAction, fillMenu, make, setText, withCode } from "../base/dom.js";
-import { fetchModel, installed, modelsFor } from "../base/models.js";
+import { fetchModel, findModel, installed, modelsFor } from "../base/models.js";
 import { load, save } from "../base/storage.js";
 import { title } from "../base/words.js";
+import { MAX_TYPED_CHARACTERS } from "./book.js";
 import { updateEstimate } from "./estimate.js";
 import { takesFiles } from "./fields.js";
 import { fieldTypeOf } from "./files.js";
-import { controls, missingFields, presetFields, readJob, refreshFields, showFields, writeValues } from "./task.js";
+import {
+  controlOf,
+  controls,
+  missingFields,
+  presetFields,
+  readJob,
+  refreshFields,
+  showFields,
+  writeValues,
+} from "./task.js";
+
+/** As placeOf gives it. */
+const BOOK_KEY = "book book";
 
 const form = byId("form");
 const menu = byId("model");
@@ -17,15 +30,16 @@ const alert = byId("form-error");
 
 /** Inputs outlast a change of task or model, and each model's task has settings of its own. */
 const draft = { model: null, task: null, count: "1", inputs: {}, settings: {}, ...(await load("form")) };
-/** Files are saved apart, so that typing does not write them again. */
+/** Files are saved apart, so that typing does not write them again. What is typed about a book is in `draft`. */
 const draftFiles = (await load("form files")) ?? {};
+if (draftFiles[BOOK_KEY]) Object.assign(draftFiles[BOOK_KEY], draft.bookEdits);
 
 let model = null;
 let voices = [];
 
 /** Returns the object that remembers a field's value, and its key there. */
 function placeOf(name, { field, isInput }) {
-  if (isInput) return [takesFiles(field) ? draftFiles : draft.inputs, `${name} ${field.type}`];
+  if (isInput) return [takesFiles(field) || field.type === "book" ? draftFiles : draft.inputs, `${name} ${field.type}`];
   return [(draft.settings[`${draft.model} ${draft.task}`] ??= {}), name];
 }
 
@@ -33,9 +47,13 @@ function remember() {
   let hasNewFiles = false;
   for (const [name, control] of controls) {
     const [values, key] = placeOf(name, control);
-    hasNewFiles ||= values === draftFiles && values[key] !== control.read();
-    values[key] = control.read();
+    const value = control.read();
+    if (key === BOOK_KEY) hasNewFiles ||= values[key]?.text !== value?.text || values[key]?.cover !== value?.cover;
+    else hasNewFiles ||= values === draftFiles && values[key] !== value;
+    values[key] = value;
   }
+  const { title: bookTitle, author, chapters } = draftFiles[BOOK_KEY] ?? {};
+  draft.bookEdits = { title: bookTitle, author, chapters };
   draft.count = byId("count").value;
   save("form", draft);
   if (hasNewFiles) save("form files", draftFiles);
@@ -132,21 +150,25 @@ export function openInForm(entry, task, values) {
   writeValues(values);
   onChange();
   go({ job: null, view: null });
-  (byId("main-fields").querySelector("textarea, input") ?? menu).focus();
+  const boxes = [...byId("main-fields").querySelectorAll("textarea, input")];
+  (boxes.find((box) => !box.closest("[hidden]")) ?? menu).focus();
 }
 
 /**
- * Gives files to the first field that takes their type: in this task, or else in another of the model's.
+ * Gives files to the first field that takes their type: in this task, or else in another of the model's. A book also
+ * brings up a model that speaks.
  * @param {File[]} files
  */
-export function addToForm(files) {
+export async function addToForm(files) {
   const type = fieldTypeOf(files[0]);
+  if (type === "contents" && !model?.description.tasks.speak && modelsFor("speak").length)
+    await attempt(alert, async () => openInForm(await findModel("speak", "contents"), "speak", {}));
   const tasks = model?.description.tasks ?? {};
   const fieldOf = (task) => Object.entries(tasks[task]?.fields ?? {}).find(([, field]) => field.type === type)?.[0];
   const task = [draft.task, ...Object.keys(tasks)].find(fieldOf);
   if (!task) return setText(alert, `${menu.value} has no task that takes a file such as ${files[0].name}.`);
   if (task !== draft.task) showTask(task);
-  controls.get(fieldOf(task)).add(files.filter((file) => fieldTypeOf(file) === type));
+  return controlOf(fieldOf(task)).add(files.filter((file) => fieldTypeOf(file) === type));
 }
 
 byId("count").value = draft.count;
@@ -164,6 +186,13 @@ form.addEventListener("input", onChange);
 form.addEventListener("change", ({ target }) => {
   if (target.id === "field-preset") writeValues(presetFields("best"));
   onChange();
+});
+form.addEventListener("paste", (event) => {
+  const text = event.clipboardData.getData("text/plain");
+  if (event.target.id !== "field-prompt" || !controls.has("book") || text.length <= MAX_TYPED_CHARACTERS) return;
+  event.preventDefault();
+  const { value, selectionStart, selectionEnd } = event.target;
+  addToForm([new File([value.slice(0, selectionStart), text, value.slice(selectionEnd)], "Pasted text.txt")]);
 });
 form.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;

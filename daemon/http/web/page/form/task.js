@@ -2,6 +2,7 @@
 
 import { byId, setText } from "../base/dom.js";
 import { installed } from "../base/models.js";
+import { BOOK_FIELDS, bookOfFields, fieldsOfBook } from "./book.js";
 import { fieldControl, takesFiles } from "./fields.js";
 
 // Fields that are not required, but are too often wanted to be folded away with the settings.
@@ -20,7 +21,19 @@ export const allValues = () => Object.fromEntries([...controls].map(([name, cont
 
 /** @param {Record<string, any>} values for some of the fields; undefined restores a default */
 export function writeValues(values) {
-  for (const [name, value] of Object.entries(values)) controls.get(name)?.write(value);
+  const book = controls.has("book") && "prompt" in values ? { book: bookOfFields(values) } : {};
+  const replaced = book.book && { prompt: undefined, prose: undefined };
+  for (const [name, value] of Object.entries({ ...values, ...book, ...replaced })) controls.get(name)?.write(value);
+}
+
+/** @param {string} name of a field of the task */
+export const controlOf = (name) => controls.get(name) ?? (BOOK_FIELDS.includes(name) && controls.get("book"));
+
+/** One control stands for all of a book's fields. */
+function withBook({ prompt, ...others }) {
+  const book = { type: "book", help: "EPUB, Markdown, HTML or plain text, in place of the prompt" };
+  const rest = Object.entries(others).filter(([name]) => !BOOK_FIELDS.includes(name));
+  return { prompt: { ...prompt, unless: "book" }, book, ...Object.fromEntries(rest) };
 }
 
 /**
@@ -29,11 +42,12 @@ export function writeValues(values) {
  */
 export function showFields(described, voices) {
   const voice = { type: "choice", choices: voices, help: "one that `latent voices add` has saved" };
-  const fields = { ...described, ...(described.reference_audio && voices.length && { voice }) };
+  const own = described.contents ? withBook(described) : described;
+  const fields = { ...own, ...(described.reference_audio && voices.length && { voice }) };
   const companions = Object.values(fields).map((field) => takesFiles(field) && field.needs);
   controls.clear();
   for (const [name, field] of Object.entries(fields)) {
-    const isInput = Boolean(field.required || takesFiles(field) || companions.includes(name));
+    const isInput = Boolean(field.required || takesFiles(field) || companions.includes(name) || name === "book");
     const control = { ...fieldControl(name, field), field, isInput, isSetting: !isInput && !PROMINENT.includes(name) };
     control.element.classList.toggle("large", Boolean(field.required));
     controls.set(name, control);
@@ -50,6 +64,7 @@ function isOffered(name, { field, isInput }, values) {
   if (field.type === "adapters") return installed.adapters.length > 0;
   if (field.type === "integer" && field.min === field.max) return false;
   if (values.voice && REFERENCE_FIELDS.includes(name)) return false;
+  if (values.book && ["prompt", "prose"].includes(name)) return false;
   if (field.needs && !isInput && !hasValue(field.needs)) return false;
   if (field.applies_to && !hasValue(field.applies_to)) return false;
   return !entries((other) => other.field.replaces === name).some(([other]) => hasValue(other));
@@ -90,11 +105,12 @@ export function missingFields() {
  * @param {(file: File) => Promise<string>} upload
  */
 export async function readJob(upload) {
-  const job = { files: {} };
   const offered = entries((control) => !control.element.hidden);
-  for (const [name, { field, read }] of offered)
-    job[name] = read() ?? (name in presetFields() ? field.default : undefined);
-  for (const [name] of offered.filter(([key, { field }]) => job[key] && takesFiles(field))) {
+  const valueOf = ([name, { field, read }]) => [name, read() ?? (name in presetFields() ? field.default : undefined)];
+  const { book, ...values } = Object.fromEntries(offered.map(valueOf));
+  const job = { files: {}, ...values, ...(book && (await fieldsOfBook(book))) };
+  const withFiles = offered.filter(([, { field }]) => takesFiles(field)).map(([name]) => name);
+  for (const name of [...withFiles, ...(book ? ["cover"] : [])].filter((each) => job[each])) {
     for (const [place, { file, digest }] of job[name].entries())
       job.files[`${name}.${place}`] = file ? await upload(file) : digest;
     job[name] = job[name].map((item) => item.name);

@@ -1,5 +1,6 @@
 // The running jobs and the next in line.
 
+import { linkTo } from "../base/address.js";
 import { change } from "../base/api.js";
 import { attempt, byId, confirmAction, liveList, make, setText, setVariables } from "../base/dom.js";
 import { previewBox } from "./previews.js";
@@ -24,6 +25,12 @@ function cancelButton(label, kind, id) {
   return make("button", { class: "quiet", "aria-label": `Cancel ${kind} ${id}`, onclick }, label);
 }
 
+function listenLink(job) {
+  const isBook = job.task === "speak" && (job.title || job.prompt_is_cut);
+  const attributes = { ...linkTo({ job: job.id }), class: "listen", "aria-label": `Listen to job ${job.id}` };
+  return isBook && make("a", attributes, "Listen");
+}
+
 function row(job) {
   const bar = make("progress", { "aria-label": `Progress of job ${job.id}` });
   const status = make("span");
@@ -41,6 +48,7 @@ function row(job) {
     make(
       "div",
       { class: "cancels" },
+      listenLink(job),
       cancelButton("Cancel", "job", job.id),
       job.batch && cancelButton("Cancel batch", "batch", job.batch),
     ),

@@ -4,10 +4,11 @@ import { go, linkTo, onAddress } from "../base/address.js";
 import { change, json, remove, submit } from "../base/api.js";
 import { actionButton, attempt, byId, confirmAction, copy, isConfirmed, make, setText } from "../base/dom.js";
 import { modelsAreRead } from "../base/models.js";
-import { duration, title, formatValue } from "../base/words.js";
-import { download } from "./download.js";
+import { duration, excerpt, title, formatValue } from "../base/words.js";
+import { download, downloadSound } from "./download.js";
 import { cardOf, neighbourOf } from "./gallery.js";
 import { output } from "./output.js";
+import { hasSegments, player } from "./player.js";
 import { reuseSettings, usesOf } from "./reuse.js";
 import { unselect } from "./selection.js";
 
@@ -16,6 +17,8 @@ const alert = byId("detail-error");
 
 /** The id in the address, while its job is shown or is being fetched. */
 let shownId = null;
+/** That job's player, if it is a book. */
+let listening = null;
 
 function table(heading, values) {
   const shown = (value) => (value instanceof Node ? value : formatValue(value));
@@ -25,13 +28,13 @@ function table(heading, values) {
 }
 
 function about(job) {
-  const { task, prompt, ...settings } = job.record.job;
+  const { task, prompt, contents, ...settings } = job.record.job;
   const batch = job.batch && make("a", linkTo({ batch: job.batch, job: null }), job.batch);
   const { precision, kernels, fingerprint } = job.record;
   const ended = job.ended_at && new Date(1000 * job.ended_at).toLocaleString();
   const time = job.seconds ? duration(job.seconds) : "";
   return [
-    ...(prompt ? [make("p", { class: "prompt", dir: "auto" }, prompt)] : []),
+    ...(prompt && !job.title && !contents ? [make("p", { class: "prompt", dir: "auto" }, excerpt(prompt))] : []),
     ...(job.notices ?? []).map((notice) => make("p", { class: "notice" }, notice)),
     ...table("Settings", { model: job.model, seed: settings.seed, ...settings }),
     ...table("Run", { ended, time, batch, precision, kernels, fingerprint }),
@@ -62,15 +65,23 @@ async function erase(job, button) {
   confirmAction(`Job ${job.id} is deleted.`);
 }
 
+function downloadAudiobook(job) {
+  downloadSound(job, "m4b");
+  confirmAction("Encoding the M4B, which takes minutes for a long book.");
+}
+
 function actions(job) {
   const button = (label, action, style) => actionButton(alert, label, (target) => action(job, target), style);
   const isDone = job.state === "done";
   const hasStopped = job.state === "failed" || job.state === "cancelled";
-  const uses = usesOf(job).map(({ label, action }, place) => button(label, action, place === 0 && "primary"));
+  const isBook = isDone && hasSegments(job);
+  const uses = usesOf(job).map(({ label, action }, place) => button(label, action, !place && !isBook && "primary"));
   return [
+    isBook && button("Download M4B", downloadAudiobook, "primary"),
+    isBook && button("Subtitles", () => downloadSound(job, "srt")),
     ...uses,
     hasStopped && button("Retry", retry, "primary"),
-    isDone && button("Download", () => download([job])),
+    isDone && button(isBook ? "WAV" : "Download", () => download([job])),
     make("span", { class: "gap" }),
     isDone && button("Run again", () => rerun(job, { kernels: job.record.kernels }), "quiet"),
     job.record.job.seed !== undefined && button("New seed", () => rerun(job, { seed: undefined }), "quiet"),
@@ -85,19 +96,44 @@ async function fetchJob(id) {
   return json(`v1/jobs/${id}`);
 }
 
+function stopListening() {
+  listening?.playback.close();
+  listening = null;
+}
+
+/** Plays an unfinished book at once, and shows its job again when that has ended. */
+function listen(job) {
+  listening = player(job);
+  if (job.state !== "queued" && job.state !== "running") return;
+  listening.playback.addEventListener("ended", () => show(shownId), { once: true });
+  listening.playback.play();
+}
+
+/** A player that is already there stays in its place, and so keeps playing. */
+function showOutput(job) {
+  const box = byId("detail-output");
+  if (!job || !hasSegments(job)) stopListening();
+  else if (!listening) listen(job);
+  const isHeard = listening && !["failed", "cancelled"].includes(job.state);
+  for (const part of [...box.children]) if (part !== listening?.element) part.remove();
+  box.prepend(...(job && !isHeard ? output(job, false) : []));
+  if (listening && !listening.element.isConnected) box.append(listening.element);
+}
+
 async function show(id) {
   const job = await fetchJob(id).catch((error) => error);
   if (id !== shownId) return;
   const isFound = !(job instanceof Error);
+  const isUpdate = Boolean(listening);
   const hadFocus = byId("detail-actions").contains(document.activeElement);
   setText(byId("detail-title"), `${isFound ? title(job.task) : "Job"} #${id}`);
   setText(alert, job.message);
-  byId("detail-output").replaceChildren(...(isFound ? output(job, false) : []));
+  showOutput(isFound && job);
   byId("detail-about").replaceChildren(...(isFound ? about(job) : []));
   byId("detail-actions").replaceChildren(...(isFound ? actions(job) : []));
   if (!dialog.open) dialog.showModal();
   if (hadFocus) byId("detail-close").focus();
-  for (const part of [dialog, ...dialog.children]) part.scrollTop = 0;
+  if (!isUpdate) for (const part of [dialog, ...dialog.children]) part.scrollTop = 0;
 }
 
 function hide(id) {
@@ -117,6 +153,7 @@ const copyLink = () => copy(new URL(`#job=${shownId}`, location).href);
 onAddress(({ job = null }) => {
   const before = shownId;
   shownId = job;
+  if (job !== before) stopListening();
   if (job && job !== before) show(job);
   if (!job && before) hide(before);
 });
@@ -126,7 +163,7 @@ byId("detail-link").addEventListener("click", () => attempt(alert, copyLink));
 byId("detail-close").addEventListener("click", close);
 dialog.addEventListener("keydown", (event) => {
   const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  if (direction && !event.altKey && !event.target.matches("audio, pre")) step(direction);
+  if (direction && !event.altKey && !event.target.matches("audio, input, pre")) step(direction);
 });
 dialog.addEventListener("mousedown", (event) => event.target === dialog && close());
 dialog.addEventListener("close", () => !dialog.open && shownId && close());

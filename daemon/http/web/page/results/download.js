@@ -10,6 +10,9 @@ const MAX_ARCHIVE_BYTES = 2 ** 30;
 const URL_LIFETIME_MS = 60_000;
 const EXTENSIONS = { png: "png", sound: "wav", tensors: "safetensors", page: "md" };
 
+/** A book's files have its title, without what no file's name may have. */
+const stemOf = (job) => job.title?.replace(/[\p{C}/\\:*?"<>|]/gu, " ").trim().slice(0, 80) || `${job.task}-${job.id}`;
+
 const nameOf = (job, place) =>
   `${job.task}-${job.id}${place ? `.${place}` : ""}.${EXTENSIONS[job.results[place].kind] ?? "txt"}`;
 
@@ -29,16 +32,25 @@ function saveBlob(blob, name) {
 }
 
 /**
+ * A sound may be hours long, so the browser saves it from its link.
+ * @param {import("../base/api.js").Job} job
+ * @param {"wav" | "m4b" | "srt"} format
+ */
+export function downloadSound(job, format) {
+  make("a", { href: `${urlOf(job.results[0])}&format=${format}`, download: `${stemOf(job)}.${format}` }).click();
+}
+
+/**
  * Saves the jobs' results: one as it is, and several as an archive.
  * @param {import("../base/api.js").Job[]} jobs
  */
 export async function download(jobs) {
-  const results = jobs.flatMap((job) => (job.results ?? []).map((result, place) => ({ job, result, place })));
+  const all = jobs.flatMap((job) => (job.results ?? []).map((result, place) => ({ job, result, place })));
+  const results = all.filter(({ result }) => result.kind !== "segments");
   if (!results.length) throw new Error("None of those jobs has a result.");
   if (results.length === 1) {
     const [{ job, result }] = results;
-    // A sound may be hours long, so the browser saves it from its link. A link cannot carry the key that a text needs.
-    if (result.kind === "sound") return make("a", { href: urlOf(result), download: nameOf(job, 0) }).click();
+    if (result.kind === "sound") return downloadSound(job, "wav");
     return saveBlob(await resultFile(job, 0), nameOf(job, 0));
   }
   const bytes = results.reduce((total, { result }) => total + result.size, 0);

@@ -1,7 +1,7 @@
 // What a job made, as elements.
 
-import { request, urlOf } from "../base/api.js";
-import { make } from "../base/dom.js";
+import { blobAt, request, urlOf } from "../base/api.js";
+import { make, pictureOf } from "../base/dom.js";
 import { markdown } from "../base/markdown.js";
 import { caption, counted, size, title } from "../base/words.js";
 
@@ -12,6 +12,17 @@ const EXCERPT_CHARACTERS = 600;
 function picture(result, alt, isSmall) {
   const src = urlOf(result) + (isSmall && result.size > THUMBNAIL_FROM_BYTES ? "&size=256x256" : "");
   return make("img", { src, alt, loading: isSmall && "lazy" });
+}
+
+/**
+ * A book's cover. Only a request can carry the key that it needs.
+ * @param {import("../base/api.js").Job} job
+ */
+export function cover(job) {
+  const element = make("div", { class: "cover" });
+  const show = (blob) => element.append(pictureOf(blob));
+  blobAt(`v1/jobs/${job.id}/pictures/cover.0`).then(show, () => element.remove());
+  return element;
 }
 
 function prose(result, parts) {
@@ -67,7 +78,7 @@ export function output(job, isSmall) {
     case "sound": {
       const preload = isSmall ? "none" : "metadata";
       const player = make("audio", { src: urlOf(first), controls: true, preload, "aria-label": `Job ${job.id}` });
-      return [make("div", { class: "sound" }, player)];
+      return [make("div", { class: "sound" }, job.has_cover && cover(job), player)];
     }
     case "tensors":
       return [tensors(job, first)];

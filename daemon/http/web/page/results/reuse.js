@@ -11,6 +11,8 @@ import { openInForm } from "../form/form.js";
 import { resultFile } from "./download.js";
 
 const VARIATION_STRENGTH = 0.6;
+/** A recording that is longer than about this would fill the model's context. */
+const MAX_VOICE_CHARACTERS = 2000;
 
 const resultAsInput = async (job) => [chosenOf(await resultFile(job, 0))];
 
@@ -18,7 +20,7 @@ const resultAsInput = async (job) => [chosenOf(await resultFile(job, 0))];
 function inputsOf(job, field) {
   const chosen = async (name, place) => {
     const key = `${field}.${place}`;
-    if (!["images", "mask"].includes(field)) return { name, digest: job.files[key] };
+    if (!["images", "mask", "cover"].includes(field)) return { name, digest: job.files[key] };
     return chosenOf(new File([await blobAt(`v1/jobs/${job.id}/pictures/${key}`)], name));
   };
   return job.record.job[field] && Promise.all(job.record.job[field].map(chosen));
@@ -103,5 +105,6 @@ const USES = [
  */
 export function usesOf(job) {
   const fits = ({ kind, from = job.task }) => job.results?.[0]?.kind === kind && from === job.task;
+  if (job.task === "speak" && job.prompt.length > MAX_VOICE_CHARACTERS) return [];
   return USES.filter((use) => fits(use) && modelsFor(use.task).length);
 }
