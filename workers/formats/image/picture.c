@@ -77,12 +77,15 @@ bool picture_apply_orientation(Picture *picture, int orientation, Error *error) 
     bool transposed = orientation >= 5;
     bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
     bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-    OWNED_PICTURE Picture upright = {0};
+    Picture upright = {0};
     if (!allocate_like(&upright, picture, transposed ? picture->height : picture->width,
                        transposed ? picture->width : picture->height, error))
         return false;
     for (int row = 0; row < upright.height; row++) {
-        if (!should_continue(error)) return false;
+        if (!should_continue(error)) {
+            picture_free(&upright);
+            return false;
+        }
         for (int col = 0; col < upright.width; col++) {
             int x = transposed ? row : col, y = transposed ? col : row;
             if (from_right) x = picture->width - 1 - x;
