@@ -99,8 +99,9 @@ static void recall_narrator(Speech *speech, Frames *frames) {
     frames->status = SEGMENT_ENDED;
 }
 
-static void remember_narrator(Speech *speech, const Frames *frames) {
+static void remember_narrator(Speech *speech, Frames *frames) {
     Attempt *attempt = speech->attempt;
+    frames->status = SEGMENT_ENDED; // as it is when it is recalled
     OWNED Tensor codes = frames_upload(attempt->ops, &frames->codes, speech->sizes);
     if (codes.rows > 0 && !attempt_failed(attempt))
         encoder_cache_add(attempt->encoder_cache, attempt->ops,

@@ -81,11 +81,16 @@ static bool chunk_is_due(const Speech *speech, const Slot *slot, const Decoder *
 }
 
 // Frames that an earlier attempt has output only rebuild the decoder's state.
-static void decode_chunk(Speech *speech, const Slot *slot, Decoder *decoder) {
+static void replay(Speech *speech, const Slot *slot, Decoder *decoder) {
+    while (decoder->state.frames < speech->output_frames && speech_dispatch(speech)) {
+        decoder_step(decoder, &slot->frames.codes, speech->output_frames);
+        attempt_yield(speech->attempt);
+    }
+}
+
+static void output_chunk(Speech *speech, const Slot *slot, Decoder *decoder) {
     size_t known = decoder->samples.size;
-    bool is_new = decoder->state.frames == speech->output_frames;
-    decoder_step(decoder, &slot->frames.codes, is_new ? slot_frames(slot, speech->sizes) : speech->output_frames);
-    if (!is_new) return;
+    decoder_step(decoder, &slot->frames.codes, slot_frames(slot, speech->sizes));
     output_bytes(speech->attempt, &decoder->samples, known);
     speech->output_frames = decoder->state.frames;
 }
@@ -96,13 +101,14 @@ static bool output_segment(Speaker *speaker) {
     Attempt *attempt = speech->attempt;
     Slot *slot = speech_slot(speech, speech->current);
     OWNED_DECODER Decoder decoder = decoder_new(attempt, speaker->codec, speech_params(speech)->speed);
+    replay(speech, slot, &decoder);
     while (speech_dispatch(speech)) {
         bool has_begun = begin_output(speaker);
         if (slot->has_samples) {
             output_bytes(attempt, &slot->samples, 0);
             break;
         }
-        if (chunk_is_due(speech, slot, &decoder)) decode_chunk(speech, slot, &decoder);
+        if (chunk_is_due(speech, slot, &decoder)) output_chunk(speech, slot, &decoder);
         if (slot->frames.status != SEGMENT_OPEN && decoder.state.frames == slot_frames(slot, speech->sizes)) {
             size_t known = decoder.samples.size;
             decoder_finish(&decoder);
