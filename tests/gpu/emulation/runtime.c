@@ -7,6 +7,7 @@
 
 #include "proto/settings/environment.h"
 #include "tests/gpu/emulation/emulation.h"
+#include "workers/kernels/cuda/gpu.h"
 
 enum { ALIGNMENT = 256 };
 
@@ -94,7 +95,9 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     return cudaGraphDestroy(stream);
 }
 
+// The limit is for tensors, so that a backend opens however low it is.
 cudaError_t cudaMalloc(void **address, size_t size) {
+    if (size != BLAS_WORKSPACE_BYTES && !fits_device(size)) return cudaErrorMemoryAllocation;
     if (posix_memalign(address, ALIGNMENT, size) != 0) return cudaErrorMemoryAllocation;
     memset(*address, FRESH_BYTE, size);
     return cudaSuccess;
@@ -108,7 +111,7 @@ cudaError_t cudaFree(void *address) {
 cudaError_t cudaMallocAsync(void **address, size_t size, cudaStream_t stream) {
     assert(!stream->capture);
     RETURN_IF_REFUSED(cudaErrorNotSupported);
-    return fits_device(size) ? cudaMalloc(address, size) : cudaErrorMemoryAllocation;
+    return cudaMalloc(address, size);
 }
 
 static void run_free(const void *context) {

@@ -247,9 +247,15 @@ static void assert_ends_right(Ops *ops, Tensor large) {
     assert_true(last == LARGE_ROWS * LARGE_COLS - 1);
 }
 
+static void skip_without_shared_memory(void) {
+    GpuInfo gpu = ops_gpu_info();
+    if (gpu.sharing_error || gpu.is_exclusive) skip();
+}
+
 // Writing to a weight is for this test alone: it shows whose memory that is.
 static void a_weight_is_one_copy_that_outlives_its_maker(void **state) {
     (void)state;
+    skip_without_shared_memory();
     float *values = large_values(), first;
     Ops *maker = open_gpu(PRECISION_BF16), *second = open_gpu(PRECISION_BF16), *third = open_gpu(PRECISION_BF16);
     Tensor made = tensor_rows(tensor_weight(maker, values, DTYPE_F32, LARGE_ROWS, LARGE_COLS), 0, 2);
@@ -265,6 +271,7 @@ static void a_weight_is_one_copy_that_outlives_its_maker(void **state) {
 }
 
 static void a_loan_lasts_until_it_is_taken_or_recalled(void **state) {
+    skip_without_shared_memory();
     Ops *ops = ((Rig *)*state)->ops, *other = open_gpu(PRECISION_BF16);
     float *values = large_values();
     OWNED Tensor large = tensor_upload(ops, values, DTYPE_F32, LARGE_ROWS, LARGE_COLS);
