@@ -3,6 +3,7 @@
 // An operand that cuBLAS cannot take as it is gets staged, the inputs a slab of rows at a time and once for all the
 // layers that share them. cuBLAS adds the bias and the residual itself, and writes the output. Only another epilogue
 // needs a kernel after it.
+#include <assert.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,6 +70,7 @@ static View stage(Gpu *gpu, View out, WeightView from) {
 
 // The height of the fewest equal slabs that fit SLAB_VALUES.
 static int slab_rows(int rows, int outputs, int depth) {
+    assert(rows > 0 && depth > 0);
     return ceil_div(rows, ceil_div(rows, max_int(1, SLAB_VALUES / max_int(outputs, depth))));
 }
 
