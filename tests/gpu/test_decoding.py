@@ -33,6 +33,13 @@ def test_a_worker_waits_once_for_each_token_of_an_answer(tiny, monkeypatch):
 
 
 @pytest.mark.slow
+def test_so_it_does_for_each_guided_code_of_a_picture(monkeypatch):
+    job = ["imagine", "-m", checkpoint("tiny", "llamagen"), "--class=3", "--window=1", "-o", "-"]
+    small, large = (waits_of(monkeypatch, *job, "--width", side) for side in (16, 24))
+    assert large - small == 6 * 6 - 4 * 4  # a code is 4 pixels wide
+
+
+@pytest.mark.slow
 def test_speculation_gives_the_same_picture_in_fewer_passes(monkeypatch):
     """In f32, since a GPU's bf16 rounds by the size of the batch."""
     job = ["imagine", "-m", checkpoint("tiny", "llamagen"), "--class=3", "--width=24", "--temperature=2"]

@@ -309,6 +309,14 @@ static void an_upload_has_read_its_values_when_it_returns(void **state) {
     free(back);
 }
 
+static void a_small_upload_is_read_back_before_and_after_it_is_changed(void **state) {
+    Ops *ops = ((Rig *)*state)->ops;
+    OWNED Tensor x = tensor_upload(ops, (float[]){1, 2, 3, 4, 5, 6}, DTYPE_F32, 3, 2);
+    assert_close(ops, tensor_cols(tensor_rows(x, 1, 2), 1, 1), (double[]){4, 6}, 0);
+    op_scale(ops, tensor_rows(x, 1, 1), tensor_rows(x, 1, 1), 2);
+    assert_close(ops, x, (double[]){1, 2, 6, 8, 5, 6}, 0);
+}
+
 static void work_before_a_lack_of_memory_is_kept(void **state) {
     Ops *ops = ((Rig *)*state)->ops;
     OWNED Tensor x = tensor_upload(ops, (float[]){1, 2}, DTYPE_F32, 1, 2);
@@ -329,6 +337,7 @@ int main(void) {
         cmocka_unit_test(a_weight_is_one_copy_that_outlives_its_maker),
         cmocka_unit_test(a_loan_lasts_until_it_is_taken_or_recalled),
         cmocka_unit_test(an_upload_has_read_its_values_when_it_returns),
+        cmocka_unit_test(a_small_upload_is_read_back_before_and_after_it_is_changed),
         cmocka_unit_test(work_before_a_lack_of_memory_is_kept),
     };
     return run_on_gpu(tests, COUNT_OF(tests));

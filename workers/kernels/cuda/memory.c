@@ -3,6 +3,9 @@
 // Working memory comes from the pool. Released memory goes back there once the queued work has been
 // launched.
 //
+// A small upload stays on the host until an operation uses it. Many never are: they are the ids of a checkpoint or a
+// parcel, and downloading those then costs no wait.
+//
 // A weight is uploaded when it is first used. A weight of at least the allocation granularity (2 MB) is named by a hash
 // of its bytes, so that the daemon's workers on one GPU map one copy, which lasts while any of them does. Tensors of
 // that size also go from worker to worker without leaving the device. Where the driver refuses to share
@@ -15,11 +18,12 @@
 #include "workers/kernels/cuda/pool.h"
 #include "workers/kernels/cuda/vmm.h"
 
-enum { MAX_RELEASED_BYTES = 256 << 20 };
+enum { MAX_RELEASED_BYTES = 256 << 20, MAX_DEFERRED_BYTES = 1 << 20 };
 
 struct TensorMemory {
     Block block;        // has no address while a weight is not on the device
     const void *mapped; // a weight's mapping on the host
+    char *deferred;     // an upload that has not gone to the device yet
     size_t size;
     bool is_shared;
     TensorMemory *next;
@@ -84,6 +88,7 @@ static void free_all(Gpu *gpu, TensorMemory **list) {
     for (TensorMemory *memory; (memory = *list); free(memory)) {
         *list = memory->next;
         free_block(gpu, memory);
+        free(memory->deferred);
     }
 }
 
@@ -166,6 +171,11 @@ static void upload_weight(Gpu *gpu, TensorMemory *weight) {
 
 static char *address_of(Gpu *gpu, TensorMemory *memory, size_t offset) {
     if (!memory) return NULL;
+    if (memory->deferred) {
+        transfer_to_device(gpu, memory->block.address, memory->deferred, memory->size);
+        free(memory->deferred);
+        memory->deferred = NULL;
+    }
     if (!memory->block.address && gpu_should_continue(gpu)) upload_weight(gpu, memory);
     return memory->block.address ? memory->block.address + offset : NULL;
 }
@@ -199,12 +209,26 @@ Tensor gpu_as_mapped(Tensor tensor) {
     return tensor;
 }
 
-// No queued work can touch fresh memory, so the copy need not wait for the queue.
+// No queued work can touch memory that no operation has used, so the copy need not wait for the queue.
 void gpu_upload(Ops *ops, Tensor tensor, const void *values) {
-    transfer_to_device((Gpu *)ops, view_of((Gpu *)ops, tensor).data, values, tensor.rows * tensor.stride);
+    TensorMemory *memory = tensor.memory;
+    if (memory->size <= MAX_DEFERRED_BYTES)
+        memory->deferred = memcpy(must_alloc(memory->size), values, memory->size);
+    else
+        transfer_to_device((Gpu *)ops, memory->block.address, values, memory->size);
+}
+
+static void read_deferred(Tensor tensor, char *values) {
+    size_t row_size = tensor.cols * dtype_size(tensor.type);
+    for (int row = 0; row < tensor.rows; row++)
+        memcpy(values + row * row_size, tensor.memory->deferred + tensor.offset + row * tensor.stride, row_size);
 }
 
 void gpu_download(Ops *ops, Tensor tensor, void *values) {
+    if (tensor.memory->deferred) {
+        read_deferred(tensor, values);
+        return;
+    }
     Gpu *gpu = (Gpu *)ops;
     View view = view_of(gpu, tensor);
     queue_launch(gpu);
