@@ -96,11 +96,11 @@ def time_two_nodes(kernel_set, frames):
     if len(cores) < 2:
         print("A book on two nodes: not measured, as there is one core")
         return
-    flags = ["-m", checkpoint("3b", "breeze"), "--kernels", kernel_set, "--precision", "int4", "--seed", 1, "--fresh"]
+    flags = ["-m", checkpoint("3b-mxfp4", "breeze"), "--kernels", kernel_set, "--precision", "int4", "--seed", 1]
 
     def seconds_of(segments, frames=frames):
         text = "\n\n".join(SENTENCE.format(day) for day in range(segments))
-        job = coordinator.submit(text, *flags, "--prose", "yes", "--max-tokens", frames)
+        job = coordinator.submit(text, *flags, "--prose", "yes", "--max-tokens", frames, "--fresh")
         subprocess.run(coordinator.programs.command("wait", job, "-q", "--state", coordinator.state), check=True)
         return coordinator.job(job)["seconds"]
 
