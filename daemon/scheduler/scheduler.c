@@ -81,7 +81,7 @@ static void learn_speed(Scheduler *scheduler, const Attempt *attempt) {
     const Node *node = attempt->route.allocations[0].node;
     JobKind kind = {attempt->task, json_text(attempt->row, "precision", ""), json_text(attempt->row, "kernels", "")};
     Work work;
-    if (attempt->has_read_earlier_sound || attempt->extras.last_id > 0) return;
+    if (cJSON_GetArraySize(attempt->earlier_jobs) > 0 || attempt->extras.last_id > 0) return;
     if (attempt->outcome == OUTCOME_DONE && attempt->number == 1 && attempt->route.allocation_count == 1 && node &&
         attempt->ticks >= MIN_TICKS && work_of_job(&work, kind.task, json_get(attempt->row, "job"), kind.precision))
         speeds_record(&scheduler->speeds, kind, work, node, (double)attempt->company / attempt->ticks,

@@ -74,7 +74,6 @@ typedef struct Attempt {
     const cJSON *task; // in the row's plan
     ModelRevision model;
     cJSON *earlier_jobs; // the ids of those whose spools its workers may read; NULL unless it makes sound
-    bool has_read_earlier_sound;
     bool is_text;          // its output is text
     bool is_suspect;       // it must be alone on its nodes until it makes a checkpoint
     bool has_checkpointed; // in this attempt

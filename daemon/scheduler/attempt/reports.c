@@ -100,7 +100,6 @@ static void handle_read(Attempt *attempt, Assignment *sender, Message **report) 
         message_free(&reply);
         reply = attempt_message(attempt, MESSAGE_RESULT);
     }
-    if (range.number == SPOOL_SOUND) attempt->has_read_earlier_sound = true;
     worker_send(sender->worker, reply);
 }
 
