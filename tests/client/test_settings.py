@@ -106,7 +106,7 @@ def test_the_manual_pages_cover_every_command_option_and_setting(sanitized):
     manual = (ROOT / "docs/latentd.1").read_text().replace("\\-", "-")
     usage = subprocess.check_output([sanitized.bin / "latentd", "--help"], text=True)
     settings = re.findall(r"^(?:# )?(\w+) =", (ROOT / "deploy/latentd.conf").read_text().split("[defaults]")[0], re.M)
-    assert len(settings) == 28
+    assert len(settings) == 29
     for name in [*settings, *set(re.findall(r"--[a-z]+", usage)) - {"--help", "--version"}]:
         assert name in manual
 

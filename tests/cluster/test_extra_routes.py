@@ -8,6 +8,8 @@ import pytest
 from harness import stopped, wait_until
 from harness.sounds import chirp, without_eos, write_wav
 
+pytestmark = pytest.mark.slow
+
 TEXT = "\n\n".join(f"The fox ran {miles} miles." for miles in range(400))
 
 
@@ -53,7 +55,6 @@ def test_two_nodes_give_the_bytes_of_one(coordinator, join):
     wait_until(lambda: all(worker["state"] == "idle" for worker in coordinator.workers()))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["text", "vae", "node", "drain"])
 def test_the_attempt_outlives_an_extra_route(loss, coordinator, join):
     book = Book(coordinator, join, "--instruction", "Slowly.", "--cfg", 2)
@@ -66,7 +67,6 @@ def test_the_attempt_outlives_an_extra_route(loss, coordinator, join):
     book.check()
 
 
-@pytest.mark.slow
 def test_a_stopped_extra_route_is_given_up(coordinator, join):
     book = Book(coordinator, join)
     with stopped(book.worker("a", "head")):

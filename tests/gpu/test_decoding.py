@@ -20,10 +20,11 @@ def test_a_token_takes_seven_launches_a_layer_and_one_wait(monkeypatch):
 
 
 def waits_of(monkeypatch, *job):
+    """Of the one worker that decodes. Several on a GPU would race to upload the weights that they share."""
     log = Path("calls").absolute()
     log.unlink(missing_ok=True)
     monkeypatch.setenv("EMULATED_GPU_LOG", str(log))
-    EMULATED.run(*job, "--device=cuda:0", "--seed=1")
+    EMULATED.run(*job, "--device=text=cuda:0", "--seed=1")
     return log.read_text().count(" wait ")
 
 
