@@ -73,7 +73,7 @@ typedef struct Attempt {
     cJSON *row;        // from store_begin_attempt
     const cJSON *task; // in the row's plan
     ModelRevision model;
-    cJSON *earlier_jobs; // the ids of those whose spools its workers may read; NULL unless it makes sound
+    cJSON *earlier_jobs;   // the ids of those whose spools its workers may read; NULL unless it makes sound
     bool is_text;          // its output is text
     bool is_suspect;       // it must be alone on its nodes until it makes a checkpoint
     bool has_checkpointed; // in this attempt
