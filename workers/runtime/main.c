@@ -81,7 +81,7 @@ int main(int argc, char **argv) {
         fputs(USAGE, stdout);
     else if (strcmp(command, "--version") == 0)
         puts("latent-worker " LATENT_VERSION);
-    else if (argc < 2 || !command_run(command, argv + 2, argc - 2, &error))
+    else if (argc < 2 || !command_dispatch(command, argv + 2, argc - 2, &error))
         work(argv + 1, argc - 1, &error);
     if (error.kind != ERROR_NONE) log_failure("%s", error.text);
     return (int)error.kind;

@@ -225,7 +225,7 @@ static bool run_with_argument(const char *command, char *argument, Error *error)
     return true;
 }
 
-bool command_run(const char *name, char **arguments, int count, Error *error) {
+bool command_dispatch(const char *name, char **arguments, int count, Error *error) {
     bool shows_progress = count >= 2 && strcmp(arguments[1], "--progress") == 0;
     if (text_lists(" outline describe inspect check files adapter ", name) && count == 1 + shows_progress)
         print_model(name, arguments[0], shows_progress, NULL, error);

@@ -5,4 +5,4 @@
 #include "proto/util/error.h"
 
 // False if there is no command of that name with so many arguments.
-bool command_run(const char *name, char **arguments, int count, Error *error);
+bool command_dispatch(const char *name, char **arguments, int count, Error *error);

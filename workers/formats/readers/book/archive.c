@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-bool archive_open(Archive *archive, InputFile file, Error *error) {
+bool book_archive_open(Archive *archive, InputFile file, Error *error) {
     *archive = (Archive){.name = file.name};
     zip_error_t problem;
     zip_error_init(&problem);
@@ -18,7 +18,7 @@ bool archive_open(Archive *archive, InputFile file, Error *error) {
                             refuse(error, "%s holds more than the limit of %d files", file.name, MAX_ARCHIVE_ENTRIES));
 }
 
-void archive_close(Archive *archive) {
+void book_archive_close(Archive *archive) {
     if (archive->zip) zip_discard(archive->zip);
     archive->zip = NULL;
 }
@@ -29,11 +29,11 @@ static zip_int64_t locate(const Archive *archive, const char *path) {
     return index >= 0 ? index : zip_name_locate(archive->zip, path, ZIP_FL_NOCASE);
 }
 
-bool archive_has(const Archive *archive, const char *path) {
+bool book_archive_has(const Archive *archive, const char *path) {
     return locate(archive, path) >= 0;
 }
 
-const char *archive_find(const Archive *archive, const char *name) {
+const char *book_archive_find(const Archive *archive, const char *name) {
     zip_int64_t index = zip_name_locate(archive->zip, name, ZIP_FL_NODIR);
     return index >= 0 ? zip_get_name(archive->zip, (zip_uint64_t)index, 0) : NULL;
 }
@@ -52,7 +52,7 @@ static bool unpack(Archive *archive, const zip_stat_t *entry, Buffer *bytes, Err
            refuse(error, "%s is damaged in %.200s; download or export it again", archive->name, entry->name);
 }
 
-bool archive_read(Archive *archive, const char *path, Buffer *bytes, Error *error) {
+bool book_archive_read(Archive *archive, const char *path, Buffer *bytes, Error *error) {
     zip_int64_t index = locate(archive, path);
     zip_stat_t entry;
     if (index < 0 || zip_stat_index(archive->zip, (zip_uint64_t)index, 0, &entry) != 0)

@@ -15,13 +15,13 @@ typedef struct {
 } Archive;
 
 // Close it even after a failure.
-bool archive_open(Archive *archive, InputFile file, Error *error);
-void archive_close(Archive *archive);
+bool book_archive_open(Archive *archive, InputFile file, Error *error);
+void book_archive_close(Archive *archive);
 
-bool archive_has(const Archive *archive, const char *path);
+bool book_archive_has(const Archive *archive, const char *path);
 
 // The path of the first entry of that name in any folder, or NULL.
-const char *archive_find(const Archive *archive, const char *name);
+const char *book_archive_find(const Archive *archive, const char *name);
 
 // Fills an empty buffer, which the caller clears even after a failure.
-bool archive_read(Archive *archive, const char *path, Buffer *bytes, Error *error);
+bool book_archive_read(Archive *archive, const char *path, Buffer *bytes, Error *error);

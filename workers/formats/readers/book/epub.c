@@ -37,7 +37,7 @@ static xmlDoc *read_document(Epub *epub, const char *path) {
     Error *error = epub->draft->error;
     Buffer bytes = {0};
     OWNED_TEXT char *name = must_format("%s: %.200s", epub->draft->name, path), *text = NULL;
-    if (archive_read(&epub->archive, path, &bytes, error))
+    if (book_archive_read(&epub->archive, path, &bytes, error))
         text = markup_decode((InputFile){(uint8_t *)bytes.bytes, bytes.size, name}, true, error);
     buffer_clear(&bytes);
     return text ? markup_parse(text, true, name, error) : NULL;
@@ -45,22 +45,23 @@ static xmlDoc *read_document(Epub *epub, const char *path) {
 
 static bool find_root(Epub *epub) {
     const Archive *archive = &epub->archive;
-    const char *container = archive_has(archive, CONTAINER) ? CONTAINER : archive_find(archive, "container.xml");
+    const char *container =
+        book_archive_has(archive, CONTAINER) ? CONTAINER : book_archive_find(archive, "container.xml");
     const char *own = container ? strstr(container, CONTAINER) : NULL;
     if (own) {
         epub->root = must_format("%.*s", (int)(own - container), container);
         return true;
     }
-    const char *kind = archive_has(archive, "word/document.xml") ? "a Word document"
-                       : archive_has(archive, "content.xml")     ? "an OpenDocument file"
-                                                                 : "a ZIP archive";
+    const char *kind = book_archive_has(archive, "word/document.xml") ? "a Word document"
+                       : book_archive_has(archive, "content.xml")     ? "an OpenDocument file"
+                                                                      : "a ZIP archive";
     return refuse(epub->draft->error, "%s is %s, and not an EPUB; save it as EPUB, HTML or plain text", archive->name,
                   kind);
 }
 
 static bool has_file(const Epub *epub, const char *name) {
     OWNED_TEXT char *path = must_format("%s%s", epub->root, name);
-    return archive_has(&epub->archive, path);
+    return book_archive_has(&epub->archive, path);
 }
 
 // A book without DRM may still scramble its fonts, in one of two ways.
@@ -151,7 +152,7 @@ static void read_cover(Epub *epub) {
     for (const xmlNode *meta = NULL; !item && (meta = next_in_package(epub, meta, "meta"));)
         if (node_lists(meta, "name", " cover ")) item = item_with_id(epub, node_attribute(meta, "content"));
     OWNED_TEXT char *path = item ? item_path(epub, item) : NULL;
-    if (path && !archive_read(&epub->archive, path, &epub->draft->cover, &(Error){0}))
+    if (path && !book_archive_read(&epub->archive, path, &epub->draft->cover, &(Error){0}))
         buffer_clear(&epub->draft->cover);
 }
 
@@ -193,7 +194,7 @@ static void add_chapter(Epub *epub, const xmlNode *entry, const char *base, cons
 // A book whose navigation is missing still has its headings.
 static void read_navigation(Epub *epub, const xmlNode *item) {
     OWNED_TEXT char *path = item ? item_path(epub, item) : NULL;
-    if (!path || !archive_has(&epub->archive, path)) return;
+    if (!path || !book_archive_has(&epub->archive, path)) return;
     OWNED_DOCUMENT xmlDoc *document = read_document(epub, path);
     const xmlNode *root = (const xmlNode *)document, *nav = node_find(root, root, "nav");
     while (nav && !node_lists(nav, "type", " toc ")) nav = node_find(root, nav, "nav");
@@ -238,7 +239,7 @@ static void read_contents(Epub *epub) {
 void epub_read(Draft *draft, InputFile file) {
     Epub epub = {draft, .items = xmlHashCreate(0), .chapters = xmlHashCreate(0)};
     if (!epub.items || !epub.chapters) fault(draft->error, "out of memory for %s", draft->name);
-    if (!draft_failed(draft) && archive_open(&epub.archive, file, draft->error) && find_root(&epub) &&
+    if (!draft_failed(draft) && book_archive_open(&epub.archive, file, draft->error) && find_root(&epub) &&
         check_has_no_drm(&epub)) {
         OWNED_DOCUMENT xmlDoc *package = read_package(&epub);
         epub.package = (const xmlNode *)package;
@@ -248,5 +249,5 @@ void epub_read(Draft *draft, InputFile file) {
     xmlHashFree(epub.chapters, free_title);
     free(epub.root);
     free(epub.package_path);
-    archive_close(&epub.archive);
+    book_archive_close(&epub.archive);
 }
