@@ -53,6 +53,16 @@ static void leave(Link *link) {
     }
 }
 
+// A job that has finished stays running while its results are written.
+static cJSON *list_settled_jobs(void) {
+    for (;;) {
+        OWNED_MESSAGE Message *page = ask("{\"type\": \"list\", \"full\": true}");
+        OWNED_JSON cJSON *jobs = message_json(page, "jobs");
+        assert(cJSON_GetArraySize(jobs) == 1);
+        if (!json_text_is(jobs->child, "state", "running")) return json_move(&jobs);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     static Link *link;
     if (!link) link = connect_as_node();
@@ -71,9 +81,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     }
     leave(link);
 
-    OWNED_MESSAGE Message *page = ask("{\"type\": \"list\", \"full\": true}");
-    OWNED_JSON cJSON *jobs = message_json(page, "jobs");
-    assert(cJSON_GetArraySize(jobs) == 1);
+    OWNED_JSON cJSON *jobs = list_settled_jobs();
     if (json_text_is(jobs->child, "state", "queued") && !json_get(jobs->child, "error")) return 0;
     OWNED_TEXT char *removal =
         must_format("{\"type\": \"remove\", \"ids\": [%.0f]}", json_number(jobs->child, "id", 0));

@@ -27,7 +27,8 @@ void results_release(Results *results) {
 
 static void write_files(uv_work_t *work) {
     Results *results = work->data;
-    for (ResultFile *file = results->files; file < results->files + results->count; file++) {
+    for (int i = 0; i < results->count; i++) {
+        ResultFile *file = &results->files[i];
         file->digest = digest_of(file->bytes, file->size);
         if (!save_file(file->path, &(struct iovec){(void *)file->bytes, file->size}, 1, &results->error)) return;
     }

@@ -198,8 +198,8 @@ static bool save_results(Store *store, EndArgs *args, Error *error) {
     if (count_spools(output) > 0 && !output->tensors) return true;
     if (results->count == 0) gather_files(store, args->result->job, output);
     if (!results_save(results, store, error)) return false;
-    for (const ResultFile *file = results->files; file < results->files + results->count; file++)
-        list_result(args, file->kind, file->size, file->digest);
+    for (int i = 0; i < results->count; i++)
+        list_result(args, results->files[i].kind, results->files[i].size, results->files[i].digest);
     if (args->results->child) json_set_copy(args->results->child, "usage", output->usage);
     return true;
 }
