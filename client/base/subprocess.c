@@ -75,8 +75,12 @@ char *worker_run(const char *command, const char *operand, struct iovec input, s
     return NULL;
 }
 
-cJSON *worker_run_json(const char *command, const char *path, Error *error) {
+cJSON *worker_feed_json(const char *command, const char *argument, struct iovec input, Error *error) {
     size_t size;
-    OWNED_TEXT char *text = worker_run(command, path, (struct iovec){0}, &size, error);
+    OWNED_TEXT char *text = worker_run(command, argument, input, &size, error);
     return text ? json_parse_object(text, size, "latent-worker's answer", error) : NULL;
+}
+
+cJSON *worker_run_json(const char *command, const char *path, Error *error) {
+    return worker_feed_json(command, path, (struct iovec){0}, error);
 }

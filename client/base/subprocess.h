@@ -24,3 +24,6 @@ bool subprocess_wait(Subprocess *process);
 // the result.
 char *worker_run(const char *command, const char *operand, struct iovec input, size_t *size, Error *error);
 cJSON *worker_run_json(const char *command, const char *path, Error *error);
+
+// The same for a command that reads `input`.
+cJSON *worker_feed_json(const char *command, const char *argument, struct iovec input, Error *error);

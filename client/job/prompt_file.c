@@ -10,9 +10,7 @@
 #include "proto/wire/message.h"
 
 static cJSON *read_book(const TextFile *file, Error *error) {
-    size_t size;
-    OWNED_TEXT char *text = worker_run("book", file->name, (struct iovec){file->text, file->size}, &size, error);
-    OWNED_JSON cJSON *book = text ? json_parse_object(text, size, "latent-worker's answer", error) : NULL;
+    OWNED_JSON cJSON *book = worker_feed_json("book", file->name, (struct iovec){file->text, file->size}, error);
     return book && !error_from_json(book, error) ? json_move(&book) : NULL;
 }
 

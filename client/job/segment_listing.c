@@ -7,10 +7,8 @@
 
 cJSON *segment_listing(const cJSON *description, const cJSON *job, Error *error) {
     OWNED_TEXT char *input = cJSON_PrintUnformatted(job);
-    size_t size;
-    OWNED_TEXT char *output = worker_run("segments", json_text(description, "family", ""),
-                                         (struct iovec){input, strlen(input)}, &size, error);
-    OWNED_JSON cJSON *answer = output ? json_parse_object(output, size, "latent-worker's answer", error) : NULL;
+    OWNED_JSON cJSON *answer =
+        worker_feed_json("segments", json_text(description, "family", ""), (struct iovec){input, strlen(input)}, error);
     if (!answer || error_from_json(answer, error)) return NULL;
     cJSON *segments = cJSON_DetachItemFromObjectCaseSensitive(answer, "segments");
     if (!segments) fault(error, "latent-worker's answer lists no segments");

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "daemon/scheduler/gpu/reservations.h"
 #include "daemon/scheduler/memory.h"
 #include "daemon/scheduler/prepare.h"
 
@@ -145,9 +144,6 @@ static bool is_candidate(const Attempt *attempt, const Assignment *leader, Node 
     }
     double bytes = memory_for_extras(attempt, extra->workers);
     if (isinf(bytes) || memory_reserved(node) + bytes > node->memory) return false;
-    Footprint footprint = attempt_footprint(attempt);
-    if (json_text_is(attempt->row, "kernels", GPU_KERNELS) && gpu_demand(node, &footprint, extra->unready).share > 1)
-        return false;
     if (partitions_reason(&node->cluster->partitions, leader->worker->node->name, node->name)) return false;
     return is_spare(attempt, extra);
 }

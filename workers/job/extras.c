@@ -115,19 +115,22 @@ void extras_want_routes(Attempt *attempt, int count) {
     attempt->extras.are_routes = true;
 }
 
+static bool is_usable(const ExtraWorker *extra) {
+    return extra->id != 0 && extra->state != EXTRA_GIVEN_UP;
+}
+
 int extras_list(const Attempt *attempt, int ids[MAX_EXTRA_WORKERS]) {
     int count = 0;
     for (int i = 0; i < MAX_EXTRA_WORKERS; i++) {
         const ExtraWorker *extra = &attempt->extras.workers[i];
-        if (extra->id != 0 && extra->state != EXTRA_GIVEN_UP) ids[count++] = extra->id;
+        if (is_usable(extra)) ids[count++] = extra->id;
     }
     return count;
 }
 
 bool extra_is_usable(const Attempt *attempt, int id) {
-    int ids[MAX_EXTRA_WORKERS];
-    for (int i = extras_list(attempt, ids) - 1; i >= 0; i--)
-        if (ids[i] == id) return true;
+    for (int i = 0; i < MAX_EXTRA_WORKERS; i++)
+        if (attempt->extras.workers[i].id == id) return is_usable(&attempt->extras.workers[i]);
     return false;
 }
 

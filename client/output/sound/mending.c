@@ -4,7 +4,6 @@
 
 #include "client/job/segment_listing.h"
 #include "client/output/sound/record.h"
-#include "client/terminal/progress.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
 #include "proto/util/file.h"
@@ -39,7 +38,7 @@ static bool take_seed(const JobSpec *spec, cJSON *job, const cJSON *earlier) {
 static const char *find_id(const cJSON *segments, const char *name, bool takes_number) {
     const cJSON *segment;
     cJSON_ArrayForEach (segment, segments) {
-        OWNED_TEXT char *number = value_text(json_get(segment, "number"));
+        OWNED_TEXT char *number = must_format("%d", json_int(segment, "number", 0));
         if (json_text_is(segment, "id", name) || (takes_number && strcmp(number, name) == 0)) break;
     }
     return json_text(segment, "id", NULL);
