@@ -11,7 +11,7 @@ enum { PICTURE_JOBS_AT_ONCE = 2, MIN_VIT_SIDE = 224 };
 #define FLOW(image_strength, interval, fast_interval, renorm)                                                     \
     FIELD(JOB(negative_prompt, TEXT), .max = MAX_TEXT_BYTES, .help = "what guidance steers away from"),           \
         FIELD(JOB(steps, INTEGER), .min = 2, .max = 1000, .default_value = "50", .fast = "30%",                   \
-              .help = "times of the flow, with an update between each two"),                                      \
+              .help = "timesteps of the flow; 50 make 49 Euler steps"),                                           \
         FIELD(OWN(timestep_shift, NUMBER), .min = 0.01, .max = 100, .default_value = "3",                         \
               .help = "higher spends more steps on the layout, and lower on detail"),                             \
         FIELD(JOB(cfg, NUMBER), .max = 100, .default_value = "4",                                                 \
@@ -19,12 +19,12 @@ enum { PICTURE_JOBS_AT_ONCE = 2, MIN_VIT_SIDE = 224 };
         FIELD(OWN(cfg_image, NUMBER), .max = 100, .default_value = (image_strength),                              \
               .help = "how strongly it follows the pictures and the thought; 1 saves a pass"),                    \
         FIELD(OWN(cfg_interval, INTERVAL), .max = 1, .min_count = 2, .max_count = 2, .default_value = (interval), \
-              .fast = (fast_interval), .help = "the times that are guided, where 1 is the first"),                \
+              .fast = (fast_interval), .help = "the timesteps that are guided; they run from 1 down to 0"),       \
         FIELD(OWN(cfg_renorm_type, CHOICE), .choices = LIST("global", "channel", "text_channel"),                 \
               .default_value = (renorm),                                                                          \
-              .help = "shortens guided velocities as a whole, by token, or by token before cfg_image"),           \
+              .help = "limits the guided velocity's norm as a whole, by token, or by token before cfg_image"),    \
         FIELD(OWN(cfg_renorm_min, NUMBER), .max = 1, .default_value = "0",                                        \
-              .help = "the least factor that shortens them; 1 turns that off"),                                   \
+              .help = "the least factor by which that scales a velocity; 1 turns it off"),                        \
         FIELD(OWN(taylorseer, BOOLEAN), .default_value = "false", .fast = "false", .balanced = "true",            \
               .help = "forecast two steps in three from earlier ones; quicker, and takes more memory")
 #define DECODING(what_for, longest)                                                   \
@@ -59,7 +59,7 @@ static const Field *const EDIT_FIELDS[] = {
           .help = "a picture to start from; of several, the last gives the result its shape, or a mask or strength "
                   "applies to the first"),
     FIELD(MASK, .help = MASK_HELP),
-    FIELD(STRENGTH, .help = "start from the picture under noise, with this share of the flow left to run"),
+    FIELD(STRENGTH, .help = "start from the noised picture, with this share of the flow left to run"),
     FLOW("2", "0,1", "0.4,1", "text_channel"),
     &PRESET_FIELD,
     PLANNING,

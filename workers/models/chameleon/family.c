@@ -15,7 +15,7 @@
               .help = "above 1, discourages text tokens that the prompt or the answer has")
 #define END_TURN(by_default)                                                        \
     FIELD(PARAM(ChameleonParams, end_turn, BOOLEAN), .default_value = (by_default), \
-          .help = "false has the model continue the prompt, and not answer it")
+          .help = "if false, the model continues the prompt instead of answering it")
 #define SAMPLING(ends_turn)                                                                                         \
     END_TURN(ends_turn),                                                                                            \
         FIELD(TOKEN_TEMPERATURE,                                                                                    \

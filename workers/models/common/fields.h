@@ -15,15 +15,15 @@ enum { MAX_SIDE = 2048, MAX_INPUT_PICTURES = 64, MAX_TEXT_BYTES = 256 << 10 };
 #define TOKEN_TEMPERATURE JOB(temperature, NUMBER), .max = 10
 #define REPETITION_PENALTY JOB(repetition_penalty, NUMBER), .min = 0.1, .max = 10
 #define TOP_K \
-    JOB(top_k, INTEGER), .max = 1000000, .off = "0", .help = "draw only from so many likeliest tokens; 0 is all"
-#define TOP_P JOB(top_p, NUMBER), .max = 1, .help = "draw only from the likeliest tokens that hold this share together"
+    JOB(top_k, INTEGER), .max = 1000000, .off = "0", .help = "sample from this many likeliest tokens; 0 is all"
+#define TOP_P JOB(top_p, NUMBER), .max = 1, .help = "sample from the likeliest tokens whose probabilities sum to this"
 #define PENALTY(name) JOB(name, NUMBER), .min = -2, .max = 2, .default_value = "0"
 // What every task that answers has, besides its temperature, top_k and top_p.
 #define ANSWER_SAMPLING_FIELDS                                                                                        \
     FIELD(JOB(min_p, NUMBER), .max = 1, .default_value = "0",                                                         \
-          .help = "draw only from tokens with at least this share of the likeliest one's probability"),               \
+          .help = "sample from tokens with at least this share of the likeliest one's probability"),                  \
         FIELD(PENALTY(presence_penalty), .help = "subtracted from the logit of a token that the answer already has"), \
-        FIELD(PENALTY(frequency_penalty), .help = "the same, for each time that it has it")
+        FIELD(PENALTY(frequency_penalty), .help = "the same, once for each occurrence")
 
 // A task has presets if it lists one of these, and its other fields take part through their `fast` and `balanced`. The
 // second one's `fast` is int4, which is quicker than int8 only where reading weights takes the time, as in decoding.

@@ -10,7 +10,7 @@
           .help = "what guidance steers away from; if empty, \"" HARMON_DEFAULT_NEGATIVE "\"")
 #define SAMPLING                                                                                                      \
     FIELD(JOB(steps, INTEGER), .min = 1, .max = 16384, .default_value = "64", .fast = "25%", .balanced = "50%",       \
-          .help = "rounds in which the picture is filled; time grows with them"),                                     \
+          .help = "rounds of masked generation; time grows with them"),                                               \
         FIELD(JOB(cfg, NUMBER), .max = 100, .default_value = "3",                                                     \
               .help = "strength of guidance; 1 turns it off and nearly halves the time"),                             \
         FIELD(PARAM(ImagineParams, cfg_schedule, CHOICE), .choices = LIST("constant", "linear"),                      \

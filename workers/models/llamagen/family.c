@@ -28,7 +28,7 @@ static const Field *const IMAGINE_FIELDS[] = {
           .help = "resize the picture to this before rounding it, as FID runs do"),
     FIELD(JOB(cfg, NUMBER), .max = 100, .default_value = "4", .help = "strength of guidance; 1 or less turns it off"),
     FIELD(PARAM(LlamaGenParams, cfg_interval, INTEGER), .min = -1, .max = 1000000, .default_value = "-1",
-          .help = "guide only so many tokens and two more; -1 guides all"),
+          .help = "guide only the first N + 2 tokens; -1 guides all"),
     FIELD(TOKEN_TEMPERATURE, .default_value = "1", .help = "0 always takes the likeliest token"),
     FIELD(TOP_K, .default_value = "2000"),
     FIELD(TOP_P, .default_value = "1"),

@@ -9,7 +9,7 @@
 const Field *const LATENT_ENCODE_FIELDS[] = {
     &ONE_PICTURE_FIELD,
     FIELD(JOB(width, INTEGER), .min = 1, .max = MAX_SIDE,
-          .help = "in pixels; if not given, what keeps the picture's size or else its shape, rounded down"),
+          .help = "in pixels; if not given, it keeps the picture's size or aspect ratio, rounded down"),
     FIELD(JOB(height, INTEGER), .min = 1, .max = MAX_SIDE, .help = "the same"),
     &ALPHA_FIELD,
     NULL,

@@ -11,7 +11,7 @@ const Field *const VQ_DECODE_FIELDS[] = {TENSOR_FILE_FIELD("vae", "`codes`, [hei
 
 const Field WINDOW_FIELD = {
     JOB(window, INTEGER), .max = MAX_WINDOW, .default_value = "0",
-    .help = "codes that a pass tries at once, which changes only the speed; 0 chooses by measured time",
+    .help = "codes that speculative decoding tries in one pass; 0 picks the fastest by timing",
     .if_unrecorded = "was made by latentd 0.1.0, which drew other codes from a seed, so the result will differ unless "
                      "its temperature is 0"};
 
