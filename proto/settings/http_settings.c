@@ -83,13 +83,13 @@ static bool set_origins(cJSON *origins, const char *value, Error *error) {
 }
 
 static bool set_default(HttpSettings *settings, const char *task, const char *model, Error *error) {
-    static const char *const tasks[] = {"imagine", "edit",        "ask",    "interleave",
-                                        "speak",   "reconstruct", "encode", "decode"};
+    static const char *const tasks[] = {"imagine",     "edit",   "ask",    "interleave", "speak",
+                                        "reconstruct", "encode", "decode", "score"};
     for (int i = 0; i < COUNT_OF(tasks); i++)
         if (name_matches(task, tasks[i])) return cJSON_AddStringToObject(settings->defaults, tasks[i], model);
     return refuse(error,
                   "there is no task \"%.60s\"; there are imagine, edit, ask, interleave, speak, reconstruct, "
-                  "encode and decode",
+                  "encode, decode and score",
                   task);
 }
 

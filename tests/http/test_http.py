@@ -428,6 +428,7 @@ def test_tls_carries_streams_and_their_hanging_up(start, tiny):
         ("7448", "[http]\ntrusted = maybe", "yes or no"),
         ("7448", "[http]\nport = 1", 'no setting "port" under [http]'),
         ("7448", "[defaults]\ndraw = starter", "there is no task"),
+        ("7448", "[defaults]\nscore = starter", None),
         ("0.0.0.0:7448", "listen = 7447\n[HTTP]\nlisten = 1\nTrusted = Yes", None),
     ],
 )
