@@ -1,4 +1,4 @@
-// Nodes joining and leaving: the coordinator's end of "Nodes" in docs/protocol.md.
+// Nodes joining and leaving: the coordinator's end of the nodes' messages (proto/wire/message_type.h).
 //
 // A node is one connection. When the connection ends, the node is forgotten, and whatever reconnects is a new node with
 // no jobs. So nothing that a stale node still holds can count.

@@ -47,5 +47,5 @@ void supervisor_release(Supervisor *supervisor);
 // Sends to the worker with that process id. If the worker has just died, the message is lost and `down` follows.
 void supervisor_send(Supervisor *supervisor, int worker, const Message *message);
 
-// Returns the `machine` message of docs/protocol.md. The caller frees it.
+// Returns the `machine` message (proto/wire/message_type.h). The caller frees it.
 Message *supervisor_describe(const Supervisor *supervisor);

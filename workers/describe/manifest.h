@@ -3,8 +3,8 @@
 
 #include "workers/formats/weights/fingerprint.h"
 
-// As docs/protocol.md gives it: {fingerprint, sampled_fingerprint, setup, entry, files}, with its `sources`. On an
-// error it holds what could be learnt. The caller frees it.
+// Returns {fingerprint, sampled_fingerprint, setup, entry, files}, with its `sources`. On an error it holds what could
+// be learnt. The caller frees it.
 cJSON *model_manifest(const char *path, HashWatcher watcher, Error *error);
 
 // The same for an adapter: {fingerprint, is_adapter, entry, files}.

@@ -1,4 +1,4 @@
-// Parcels carry named tensors from one role of an attempt to another. docs/protocol.md lists each family's.
+// Parcels carry named tensors from one role of an attempt to another. Each family's header shows its own.
 #pragma once
 
 #include "workers/job/attempt.h"

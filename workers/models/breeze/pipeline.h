@@ -3,6 +3,9 @@
 // In `speak`, the vae role leads (speech/speech.h). It orders a segment of text, the vision role encodes that, the text
 // and head roles generate its frames together with those of other orders, and the frames return to the vae role. The
 // other roles know nothing of the book, and serve orders until the attempt is dropped.
+//
+//     vae --order, words, so_far--> vision --order, positive, negative, so_far--> text --piece, about--> vae
+//     text --order, hidden--> head --frame--> text   for each frame
 #pragma once
 
 #include "workers/formats/text/prose.h"

@@ -1,5 +1,5 @@
-// A task's work, as formulas over its fields, from which the daemon estimates a job's time. docs/protocol.md gives
-// their syntax. They need only be about right, and grow as the work does: the daemon corrects them by what it measures.
+// A task's work, as formulas over its fields, from which the daemon estimates a job's time. They need only be about
+// right, since the daemon corrects them by what it measures. daemon/scheduler/estimate/work.h gives their syntax.
 #pragma once
 
 #include "workers/models/family.h"
