@@ -156,7 +156,7 @@ lint: $(LINT_TOOLS)/installed ## run clang-format, clang-tidy, ruff, mypy, shell
 	$(LINT_TOOLS)/bin/mypy --cache-dir $(BUILD)/mypy --ignore-missing-imports --disallow-untyped-defs deploy/starter tests/bench/train_llamagen.py
 	shellcheck .ci/run deploy/install-packages tests/arm/run tests/gpu/pack deploy/completion/latent.bash
 	shellcheck deploy/check-requirements workers/kernels/cuda/check-toolkit
-	shellcheck $(addprefix deploy/debian/,pack postinst prerm postrm) deploy/slurm/latentd-node.sbatch
+	shellcheck $(addprefix deploy/debian/,pack preinst postinst prerm postrm) deploy/slurm/latentd-node.sbatch
 	NODE_PATH=/usr/share/nodejs eslint --format unix daemon/http/web/page
 	@$(MAKE) tidy
 

@@ -8,18 +8,27 @@ from machines import APT_INSTALL, PICTURE, SOURCE, Machine, need, run
 pytestmark = pytest.mark.deploy
 
 
+def assert_a_user_draws_and_describes(root, picture):
+    """In their own folder, and with no daemon. A phone's picture is decoded by one of the programs in lib/latentd."""
+    shutil.copy(SOURCE / "tests/inputs/pictures/phone.heic", root / "opt")
+    root(f'useradd -m alice; su - alice -c "latent imagine {PICTURE} -o alone.png"')
+    assert (root / "home/alice/alone.png").read_bytes() == picture
+    describe = "latent ask 'Describe the picture.' -m starter --image"
+    assert "blue square" in root(f'su - alice -c "{describe} alone.png"')
+    assert root(f'su - alice -c "{describe} /opt/phone.heic"').strip()
+
+
 def test_lintian_finds_nothing(package):
     need("lintian")
     assert run("lintian", "--fail-on", "error,warning", package) == ""
 
 
-def test_the_package_draws_in_a_minimal_debian(debian, copy_root, package, picture):
+def test_the_package_draws_and_describes_in_a_minimal_debian(debian, copy_root, package, picture):
     root = copy_root(debian)
     shutil.copy(package, root / "opt/latentd.deb")
     root(f"apt-get update -qq; {APT_INSTALL} /opt/latentd.deb")
     assert root("dpkg --verify latentd") == ""
-    root(f'useradd -m eve; su - eve -c "latent imagine {PICTURE} -o out.png"')
-    assert (root / "home/eve/out.png").read_bytes() == picture
+    assert_a_user_draws_and_describes(root, picture)
     assert "DejaVuSans" in root("fc-match 'DejaVu Sans'")  # for the labels of a grid
 
     root("dpkg --purge latentd")
@@ -31,9 +40,8 @@ def test_a_fresh_clone_installs_draws_serves_and_uninstalls(debian, network, cop
     root = copy_root(debian)
     run("git", "clone", "--quiet", "--no-hardlinks", SOURCE, root / "opt/clone")
     root(f"""cd /opt/clone; deploy/install-packages build; make install; make clean; mv /opt/clone /root
-        {APT_INSTALL} systemd dbus
-        useradd -m alice; su - alice -c "latent imagine {PICTURE} -o alone.png" """)
-    assert (root / "home/alice/alone.png").read_bytes() == picture
+        {APT_INSTALL} systemd dbus""")
+    assert_a_user_draws_and_describes(root, picture)
 
     machine = Machine(network, "one", root)
     machine("systemd-sysusers; systemd-tmpfiles --create latentd.conf; systemctl enable --now latentd latentd-node")
