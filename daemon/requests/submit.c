@@ -46,13 +46,23 @@ static bool resume(SubmitOperation *submit, Error *error) {
            selection_is_empty(submit->unresumed);
 }
 
+// Names the earlier jobs, since they may well be the ones that the user wants.
+static void refuse_used_key(const SubmitOperation *submit, int64_t id, Error *error) {
+    OWNED_JSON cJSON *earlier = submission_get(submit->requests->store, id);
+    OWNED_TEXT char *name = json_flag(earlier, "is_batch")
+                                ? must_format("batch b%" PRId64, id)
+                                : must_format("job %" PRId64, json_whole(earlier, "first_job"));
+    refuse(error,
+           "the key \"%.200s\" was used for other jobs than these, or for other weights, in %s; give another --key",
+           json_text(submit->request->header, "key", ""), name);
+}
+
 static int64_t find_by_key(const SubmitOperation *submit, Error *error) {
     const Admission *admission = &submit->admission;
     OWNED_JSON cJSON *earlier = submission_find(submit->requests->store, &admission->submission);
     if (earlier && !json_text_is(earlier, "digest", admission->submission.digest.hex) &&
         !json_text_is(earlier, "digest", admission->sampled_digest.hex))
-        refuse(error, "the key \"%.200s\" was used for other jobs than these, or for other weights; give another --key",
-               json_text(submit->request->header, "key", ""));
+        refuse_used_key(submit, json_whole(earlier, "id"), error);
     return json_whole(earlier, "id");
 }
 

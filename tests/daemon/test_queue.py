@@ -89,7 +89,9 @@ def test_a_key_queues_a_request_once(daemon, tiny):
     first = daemon.submit(*job)
     daemon.restart(signal.SIGKILL)
     assert daemon.submit(*job) == first
-    assert "was used for other jobs" in daemon.refusal("submit", *job, "--cfg", 2)
+    refusal = daemon.refusal("submit", *job, "--cfg", 2)
+    assert "was used for other jobs" in refusal
+    assert f"in batch {first};" in refusal
     assert len(daemon.jobs()) == 2
     assert daemon.submit(*job, "--submitter", "another") != first
 

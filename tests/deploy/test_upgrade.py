@@ -129,7 +129,8 @@ def test_jobs_keys_and_settings_survive_an_upgrade_in_mid_flight(boot_previous):
     assert differ_by_rounding(machine.result(running), slow_picture)
     assert flops_of(machine, running, key) < 0.9 * flops_of(machine, undisturbed, key)
     assert all(differ_by_rounding(machine.result(job), picture) for job in queued)
-    assert submit(machine, f"{PICTURE} --key once") == queued[1]
+    # The request now has more fields, so it is another one. It must not be queued twice.
+    assert f"in job {queued[1]};" in machine(f"latent submit {PICTURE} --key once", user="alice", status=2)
 
     assert [job["state"] for job in machine.json(f"latent jobs {batch}")] == ["queued"] * 3
     machine(f"latent resume {batch}; latent wait {batch}; latent get {batch} -o batch/", user="alice")
