@@ -44,16 +44,6 @@ static bool list_catalogue(const cJSON *families, bool as_json) {
     return true;
 }
 
-// The path is resolved, because the worker's errors name files by their real paths.
-static char *make_staging_folder(Error *error) {
-    OWNED_TEXT char *parent = realpath(temporary_folder(), NULL);
-    char *folder = parent ? path_from(parent, "latent-pull-XXXXXX") : NULL;
-    if (folder && mkdtemp(folder)) return folder;
-    fault(error, "cannot make a folder in %s: %s; point TMPDIR elsewhere", temporary_folder(), strerror(errno));
-    free(folder);
-    return NULL;
-}
-
 static bool open_plan(Pull *pull, Plan *plan, Error *error) {
     if (!plan_open(plan, &pull->context, error) ||
         !install_check_name(pull->models_folder->path, plan->spec.name, plan->spec.repository, error))
@@ -81,7 +71,7 @@ static bool check_all(Pull *pull, const char *given_base, Error *error) {
 // The staging folder is removed before the long downloads begin, so that killing a pull leaves nothing behind.
 static bool prepare(Pull *pull, const char *given_base, Error *error) {
     PullContext *context = &pull->context;
-    if (!(context->staging = make_staging_folder(error))) return false;
+    if (!(context->staging = temporary_folder_make(error))) return false;
     Error problem = {0};
     check_all(pull, given_base, &problem);
     // Ctrl-C kills the worker too, so its failure is then not reported.

@@ -201,10 +201,13 @@ static char *save_in(const char *folder, const char *format, Connection *connect
 static void save_to_temporary_folder(Connection *connection, const Message *result, Error *error) {
     Error cause = *error;
     bool is_refused = cause.kind == ERROR_INPUT && job_contents(json_get(result->header, "job"));
-    OWNED_TEXT char *path = cause.kind == ERROR_INTERRUPTED || is_refused
-                                ? NULL
-                                : save_in(temporary_folder(), "wav", connection, result, &(Error){0});
-    if (!path) return;
+    OWNED_TEXT char *folder = cause.kind == ERROR_INTERRUPTED || is_refused ? NULL : temporary_folder_make(&(Error){0});
+    if (!folder) return;
+    OWNED_TEXT char *path = save_in(folder, "wav", connection, result, &(Error){0});
+    if (!path) {
+        folder_remove(folder, &(Error){0});
+        return;
+    }
     *error = (Error){0};
     fault(error, "%s; the result is in %s instead", cause.text, path);
 }

@@ -60,6 +60,15 @@ const char *temporary_folder(void) {
     return environment_setting("TMPDIR") ? environment_setting("TMPDIR") : P_tmpdir;
 }
 
+char *temporary_folder_make(Error *error) {
+    OWNED_TEXT char *parent = realpath(temporary_folder(), NULL);
+    char *folder = parent ? path_from(parent, "latent-XXXXXX") : NULL;
+    if (folder && mkdtemp(folder)) return folder;
+    fault(error, "cannot make a folder in %s: %s; point TMPDIR elsewhere", temporary_folder(), strerror(errno));
+    free(folder);
+    return NULL;
+}
+
 bool reserve_standard_descriptors(Error *error) {
     for (int descriptor = 0; descriptor <= STDERR_FILENO; descriptor++)
         if (fcntl(descriptor, F_GETFD) < 0 && open("/dev/null", O_RDWR) != descriptor)

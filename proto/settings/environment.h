@@ -35,6 +35,8 @@ char *default_models_folder(void);
 char *state_socket_address(int folder_descriptor);
 
 const char *temporary_folder(void);
+// Makes a new folder in that one, which only this user can enter, and returns its real path.
+char *temporary_folder_make(Error *error);
 
 // The value of an environment variable, or NULL if it is unset or empty.
 const char *environment_setting(const char *name);

@@ -23,11 +23,19 @@ static char *follow_links(const char *path) {
     return target ? target : must_copy(path);
 }
 
-// Creates a temporary file in the folder of `beside`. Returns its descriptor, or -1.
+// Creates a temporary file in the folder of `beside`, and returns its descriptor, or -1. It is to take that file's
+// place, so it is open to nobody whom that file keeps out.
 static int create_temporary(const char *beside, char **path) {
     OWNED_TEXT char *folder = folder_of(beside);
     *path = must_format("%s/.latent-%d-%.0f", folder, gettid(), 1e6 * now_seconds());
-    return open(*path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    struct stat old;
+    bool replaces = stat(beside, &old) == 0;
+    int descriptor = open(*path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? (old.st_mode & 0666) | 0600 : 0666);
+    // Only a member may give a file its group, and some file systems have neither groups nor modes.
+    bool is_for_group = replaces && old.st_mode & S_IRGRP && !(old.st_mode & S_IROTH);
+    if (descriptor >= 0 && is_for_group && fchown(descriptor, (uid_t)-1, old.st_gid) != 0)
+        (void)fchmod(descriptor, 0600);
+    return descriptor;
 }
 
 bool save_check(const char *path, Error *error) {

@@ -117,8 +117,21 @@ def test_a_result_that_cannot_be_saved_is_kept_elsewhere(programs, tiny, tmp_pat
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     line = programs.refusal("imagine", "x", "-m", tiny, *SMALL, "--seed", 3, "-q", "-o", "/dev/full", status=1)
     assert "No space left" in line
-    assert f"{tmp_path}/imagine-3.png" in line
-    assert record_of("imagine-3.png")["job"]["seed"] == 3
+    (kept,) = tmp_path.glob("latent-*/imagine-3.png")
+    assert f"the result is in {kept} instead" in line
+    assert record_of(kept)["job"]["seed"] == 3
+    assert stat.S_IMODE(kept.parent.stat().st_mode) == 0o700
+
+
+def test_a_replaced_file_is_open_to_no_more_users_than_it_was(programs, tiny):
+    file, group = Path("answer.txt"), 54321 if os.geteuid() == 0 else os.getegid()
+    file.touch()
+    for mode in (0o600, 0o640):
+        os.chown(file, -1, group)
+        file.chmod(mode)
+        programs.run("ask", "x", "-m", tiny, "--max-tokens", 1, "-o", file)
+        assert stat.S_IMODE(file.stat().st_mode) & ~mode == 0
+    assert file.stat().st_gid == group
 
 
 def test_the_report_times_each_stage(programs, tiny):

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "client/output/sound/file.h"
 #include "client/output/sound/segments.h"
@@ -46,14 +45,15 @@ const char *sound_options_format(const char *const *options) {
 
 static void save_to_temporary_folder(Connection *connection, const Message *answer, const char *extension, int delay,
                                      Error *error) {
-    OWNED_TEXT char *path = save_unique(temporary_folder(), "speak", extension, (struct iovec){0}, &(Error){0});
-    if (!path) return;
+    OWNED_TEXT char *folder = temporary_folder_make(&(Error){0});
+    if (!folder) return;
+    OWNED_TEXT char *path = must_format("%s/speak.%s", folder, extension);
     Error cause = *error;
     if (segments_save(connection, answer, path, delay, &(Error){0})) {
         *error = (Error){0};
         fault(error, "%s; it is in %s instead", cause.text, path);
     } else {
-        (void)unlink(path); // the error that matters is already set
+        folder_remove(folder, &(Error){0});
     }
 }
 
