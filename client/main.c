@@ -6,6 +6,7 @@
 #include "client/commands/commands.h"
 #include "client/commands/model_operand.h"
 #include "proto/settings/environment.h"
+#include "proto/wire/keys.h"
 
 // `argv` starts after the command's name.
 static void run_command(const char *name, int argc, char **argv, Error *error) {
@@ -16,6 +17,10 @@ static void run_command(const char *name, int argc, char **argv, Error *error) {
     }
     Arguments arguments;
     if (arguments_parse(&arguments, command, argc, argv, error)) {
+        char *typed_server = (char *)arguments.options[OPTION_SERVER];
+        OWNED_TEXT char *server = typed_server ? must_copy(typed_server) : NULL;
+        arguments.options[OPTION_SERVER] = server;
+        if (typed_server) invitation_conceal(typed_server);
         if (arguments.options[OPTION_HELP])
             print_command_help(&arguments, error);
         else if (strcmp(name, "run") != 0 || model_operand_take(&arguments, error))

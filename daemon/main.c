@@ -107,12 +107,10 @@ static bool parse(Arguments *arguments, int argc, char **argv, Error *error) {
            refuse(error, "--private takes a SHA-256 in hexadecimal");
 }
 
-// Every user of the machine can read a process's arguments, so the secret key in them is overwritten.
 static bool take_invitation(Arguments *arguments, Error *error) {
     char *given = (char *)arguments->options.flags.join;
     if (!invitation_read(&arguments->invitation, given, "--join", error)) return false;
-    char *key = strstr(given, "://") ? strrchr(given, '/') + 1 : NULL;
-    if (key) memset(key, 'x', strlen(key));
+    invitation_conceal(given);
     return true;
 }
 

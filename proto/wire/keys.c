@@ -104,3 +104,8 @@ bool invitation_read(Invitation *invitation, const char *url_or_path, const char
     OWNED_TEXT char *text = encoding_read_text(url_or_path, MAX_INVITATION_FILE_BYTES, error);
     return text && find_invitation(invitation, text, url_or_path, error);
 }
+
+void invitation_conceal(char *url_or_path) {
+    char *key = strstr(url_or_path, "://") ? strrchr(url_or_path, '/') + 1 : NULL;
+    if (key) memset(key, 'x', strlen(key));
+}

@@ -44,3 +44,5 @@ typedef struct {
 char *invitation_url(const Invitation *invitation);
 // Reads an invitation from a URL, or from a file that holds the URL. A world-readable file is refused.
 bool invitation_read(Invitation *invitation, const char *url_or_path, const char *name, Error *error);
+// Overwrites the secret key in a process's argument, which every user of the machine can read.
+void invitation_conceal(char *url_or_path);

@@ -169,6 +169,13 @@ def test_a_nodes_worker_is_replaced_and_a_node_outlasts_its_coordinator(coordina
     assert node.log.read_text().count("fetching") == 1
 
 
+def test_a_client_hides_its_key_from_the_list_of_processes(coordinator, programs):
+    url = coordinator.invite("client")
+    with programs.start("watch", "--json", "--server", url) as client:
+        assert json.loads(client.stdout.readline())["event"] == "queue"
+        assert url.rsplit("/", 1)[1] not in " ".join(command_line(client.pid))
+
+
 def test_one_invitation_serves_many_and_names_stay_apart(coordinator, join):
     url = coordinator.invite("node", "fleet")
     first = join(coordinator, "twin", "--roles", "text", url=url)
