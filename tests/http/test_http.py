@@ -367,6 +367,11 @@ def test_batches_are_listed_with_their_labels_and_models(web):
     assert "a label is for a batch" in web.error("POST", "/v1/jobs", DRAWING | {"label": "x"})
 
 
+def test_a_proxy_does_not_lend_its_user_s_rights(web):
+    assert "through a proxy" in web.error("GET", "/v1/jobs", status=401, X_Forwarded_For="192.0.2.1")
+    web.get("/v1/jobs", X_Forwarded_For="192.0.2.1", Authorization=f"Bearer {web.new_key()}")
+
+
 def test_behind_a_proxy_it_needs_a_key(start):
     web = start("[http]\nhosts = studio.example, other.example")
     for path in ("/", "/healthz", "/readyz", "/openapi.json"):

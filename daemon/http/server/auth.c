@@ -74,10 +74,18 @@ static const char *admitted_group(const Exchange *exchange) {
     return *config->network.group && !config->is_group_withdrawn ? config->network.group : NULL;
 }
 
+// The socket of a proxy or a tunnel says who runs that, and nothing of who is calling.
+static bool check_is_direct(const Exchange *exchange, Error *reason) {
+    static const char *const MARKS[] = {"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via"};
+    for (int i = 0; i < COUNT_OF(MARKS); i++)
+        if (exchange_header(exchange, MARKS[i])) return refuse(reason, "a request through a proxy needs a key");
+    return true;
+}
+
 static AuthGrant authorise_account(const Exchange *exchange, Error *reason) {
     const char *group = admitted_group(exchange);
     uid_t user;
-    if (http_settings_need_key(exchange->http->settings) ||
+    if (http_settings_need_key(exchange->http->settings) || !check_is_direct(exchange, reason) ||
         !account_of_peer(http_connection_of(exchange->response.connection)->descriptor, &user, reason))
         return GRANT_NONE;
     if (user == 0 || user == geteuid()) return GRANT_OWNER;
