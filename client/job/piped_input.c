@@ -31,17 +31,13 @@ static bool is_inherited(const struct stat *input) {
     return is_same_file(parent_input, input);
 }
 
-// Returns whether to read the input.
-static bool await_input(bool may_do_without, bool is_quiet, Error *error) {
+// A pipe that nobody will write to cannot be told from one whose writer is slow. Going on without the latter would
+// answer another question than was asked, so both are waited for.
+static bool explain_silence(Error *error) {
     int ready = poll(&(struct pollfd){STDIN_FILENO, .events = POLLIN}, 1, SILENCE_MS);
     if (ready < 0) return fault(error, "cannot wait for standard input: %s", strerror(errno));
-    if (ready > 0) return true;
-    if (may_do_without)
-        log_line("standard input is silent, so it is left out of the prompt; `cat | latent ask` waits for it, and "
-                 "</dev/null saves the delay");
-    else if (!is_quiet)
-        log_line("waiting for standard input, which joins the prompt; add </dev/null if there is none");
-    return !may_do_without;
+    if (ready == 0) log_line("waiting for standard input, which joins the prompt; add </dev/null if there is none");
+    return true;
 }
 
 char *piped_input_read(const Arguments *arguments, Error *error) {
@@ -56,7 +52,7 @@ char *piped_input_read(const Arguments *arguments, Error *error) {
     bool has_prompt = arguments->operand_count > 0 || cJSON_GetObjectItem(arguments->fields, "prompt") ||
                       cJSON_GetObjectItem(arguments->fields, "messages");
     bool may_be_for_others = has_prompt && is_inherited(&input), is_quiet = arguments->options[OPTION_QUIET];
-    if (!await_input(may_be_for_others, is_quiet, error)) return NULL;
+    if ((may_be_for_others || !is_quiet) && !explain_silence(error)) return NULL;
     TextFile file;
     bool is_read = text_file_read(&file, "-", arguments->options[OPTION_ENCODING], MAX_PROMPT_FILE_BYTES,
                                   "only text joins the prompt, and a picture is given with --image", error);

@@ -60,10 +60,9 @@ def test_a_loop_keeps_the_file_that_it_reads_and_is_warned_about_a_pipe(programs
 
 
 @pytest.mark.slow
-def test_only_a_pipe_that_was_meant_for_the_command_is_waited_for(programs, tiny):
-    assert "standard input is silent" in in_shell("ASK alone", programs, tiny)
-    assert recorded()["job"]["prompt"] == "alone"
-    in_shell(": >log; (until grep -q waiting log; do sleep 0.1; done; echo late) | ASK x 2>log", programs, tiny)
+@pytest.mark.parametrize("reader", ["ASK x 2>log", "{ ASK x 2>log; true; }"], ids=["its own", "its script's"])
+def test_a_slow_pipe_is_waited_for(reader, programs, tiny):
+    in_shell(f": >log; (until grep -q 'standard input' log; do sleep 0.1; done; echo late) | {reader}", programs, tiny)
     assert recorded()["job"]["prompt"] == "late\n\nx"
 
 
