@@ -71,6 +71,16 @@ def test_late_and_unknown_reports_are_ignored_and_late_output_is_kept(coordinato
     assert "ignored" not in coordinator.log.read_text()
 
 
+def test_a_job_is_not_done_without_all_of_its_output(coordinator, node, tiny):
+    picture = submit(coordinator, tiny, {"task": "imagine", "prompt": "x"})
+    assert "finished without sending its picture" in ended(coordinator, node, picture)["error"]
+    answer = submit(coordinator, tiny)
+    node.send("finished", after_texts=2, **about(node.serve_until("start")))
+    node.answer(node.serve_until("drop"))
+    assert ended(coordinator, node, answer)["attempts"] == 2
+    assert coordinator.client.ask("get", id=answer)["bytes"].endswith(b"yes")
+
+
 def test_a_node_must_join_first_and_only_once(coordinator, node):
     with closing(RemoteClient(coordinator.invite("node"))) as stranger:
         for kind in ("machine", "down", "holding", "fetch", "leave", "ready", "from_a_later_release"):

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/scheduler/plan.h"
 
@@ -172,7 +173,26 @@ void attempt_save_checkpoint_if_due(Attempt *attempt) {
     if (now_seconds() - attempt->checkpoint.saved_at >= SAVE_SECONDS) attempt_save_checkpoint(attempt, &(Error){0});
 }
 
+// An answer may be empty.
+static bool has_main_result(const JobOutput *output) {
+    if (strcmp(output->kind, "picture") == 0) return !TAILQ_EMPTY(&output->files);
+    if (strcmp(output->kind, "sound") == 0) return spool_size(&output->spools[SPOOL_SOUND]) > 0;
+    return strcmp(output->kind, "tensors") != 0 || output->tensors;
+}
+
+// One worker's `finished` may overtake another's output, which is then lost if that worker is.
+static void check_output(Attempt *attempt) {
+    if (attempt->reorder.text_count < attempt->reorder.final_count) {
+        attempt->outcome = OUTCOME_LONE_DEATH;
+        fault(&attempt->error, "a worker was lost with the end of the job's text");
+    } else if (!has_main_result(&attempt->output)) {
+        attempt->outcome = OUTCOME_FAILED;
+        fault(&attempt->error, "its workers finished without sending its %s; retry it", attempt->output.kind);
+    }
+}
+
 bool attempt_store_outcome(Attempt *attempt, Error *error) {
+    if (attempt->outcome == OUTCOME_DONE) check_output(attempt);
     if (attempt->outcome != OUTCOME_DONE) attempt_save_checkpoint(attempt, &(Error){0});
     AttemptResult result = {.job = attempt->job_id,
                             .attempt = attempt->number,

@@ -26,7 +26,8 @@ typedef struct {
 
 // reports.c holds back the reports that have overtaken another worker's text.
 typedef struct {
-    int text_count; // the pieces of text that have come in this attempt
+    int text_count;  // the pieces of text that have come in this attempt
+    int final_count; // those that its `finished` follows
     MessageQueue held;
 } ReorderBuffer;
 

@@ -138,7 +138,8 @@ static void handle_usage(Attempt *attempt, Assignment *sender, Message **report)
 }
 
 static void handle_finished(Attempt *attempt, Assignment *sender, Message **report) {
-    (void)sender, (void)report;
+    (void)sender;
+    attempt->reorder.final_count = json_int((*report)->header, "after_texts", 0);
     attempt_close(attempt, OUTCOME_DONE, NULL);
 }
 
