@@ -116,10 +116,15 @@ def test_an_autoencoder_alone_reconstructs_any_shape(sanitized, originals):
 
 
 @pytest.mark.parametrize("recipe", ["tiny-t2i", "tiny-t2i-grpo"])
-def test_captions_of_any_length_are_drawn_with_a_word_about_what_is_lost(recipe, sanitized):
+def test_a_caption_that_would_be_lost_is_refused(recipe, sanitized):
     model = shutil.copytree(checkpoint(recipe, "llamagen"), Path("model").absolute())
-    assert b"only the first 119" in sanitized.run("imagine", "a fox " * 200, "-m", model, "-o", "a.png").stderr
-    assert b"nothing is left" in sanitized.run("imagine", "猫", "-m", model, "-o", "a.png").stderr
+    assert "context of 119; shorten it, or set truncate" in sanitized.refusal(
+        "imagine", "a fox " * 200, "-m", model, "-q"
+    )
+    assert sanitized.trace("imagine", "a fox " * 200, "-m", model, "--truncate")["prompt_ids"].size == 120
+    assert "nothing is left" in sanitized.refusal("imagine", "猫", "-m", model, "-q")
+    Path("prompts.txt").write_text("a fox\n" + "a fox " * 200)
+    assert "line 2: prompt takes" in sanitized.refusal("submit", "--batch", "prompts.txt", "-m", model)
     assert "at most 8 KB" in sanitized.refusal("imagine", "a" * 9000, "-m", model)
     shutil.rmtree(model / "t5-ckpt")
     assert "needs google/flan-t5-xl" in sanitized.refusal("imagine", "a fox", "-m", model)

@@ -57,6 +57,7 @@ typedef void TaskFunction(Attempt *attempt, void *self);
 typedef struct {
     const Component *component;
     TaskFunction *function;
+    bool reads_prompt; // though it is not the text role's
 } TaskPart;
 
 typedef enum { OUTPUT_PICTURE, OUTPUT_TEXT, OUTPUT_SOUND, OUTPUT_TENSORS, OUTPUT_PAGE /* text and pictures */ } Output;

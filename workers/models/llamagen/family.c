@@ -17,10 +17,14 @@ static const Field CLASS_FIELD = {PARAM(LlamaGenParams, class, LABEL), .max = IM
                                   .help = "what a class model draws; `latent submit` also takes all"};
 static const Field CAPTION_FIELD = {JOB(prompt, TEXT), .max = MAX_CAPTION_BYTES, .required = true,
                                     .help = "what a caption model draws"};
+static const Field TRUNCATE_FIELD = {PARAM(LlamaGenParams, truncate, BOOLEAN), .default_value = "false",
+                                     .help =
+                                         "use the start of a prompt that is too long for the model, as upstream does"};
 
 static const Field *const IMAGINE_FIELDS[] = {
     &CLASS_FIELD,
     &CAPTION_FIELD,
+    &TRUNCATE_FIELD,
     FIELD(VQ_SIDE(width),
           .help = "in pixels; if not given, the height, or the one size that the model was trained for"),
     FIELD(VQ_SIDE(height), .help = "the same as the width"),
@@ -42,6 +46,7 @@ static const Field *const IMAGINE_FIELDS[] = {
 static const Field *const SCORE_FIELDS[] = {
     &CLASS_FIELD,
     &CAPTION_FIELD,
+    &TRUNCATE_FIELD,
     FIELD(SCORED_PICTURE, .required = true, .unless = "tensors", .help = "the picture whose codes to score"),
     SCORED_FILE_FIELD("`codes`"),
     FIELD(VQ_SIDE(width),
@@ -63,7 +68,7 @@ static const Field *const ENCODE_FIELDS[] = {
 
 static const Task TASKS[] = {
     {"imagine", "Draw an ImageNet class, or a caption.", OUTPUT_PICTURE, IMAGINE_FIELDS,
-     .parts = {{&LLAMAGEN_VISION, llamagen_encode_caption},
+     .parts = {{&LLAMAGEN_VISION, llamagen_encode_caption, .reads_prompt = true},
                {&LLAMAGEN_TEXT, llamagen_generate},
                {&LLAMAGEN_VAE, vq_receive_and_decode}},
      .params_size = sizeof(LlamaGenParams), .at_once = TOKEN_JOBS_AT_ONCE},
@@ -133,6 +138,7 @@ static void adapt_conditioning(LlamaGenConfig config, cJSON *description, const 
     described_remove(description, task, config.reads_captions ? "class" : "prompt");
     if (config.reads_captions) return;
     described_remove(description, task, "control_tokens");
+    described_remove(description, task, "truncate");
     cJSON *class = described_field(description, task, "class");
     json_set_number(class, "max", config.classes - 1);
     if (config.classes == IMAGENET_CLASSES) name_classes(class);

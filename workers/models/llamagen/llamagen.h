@@ -47,6 +47,7 @@ typedef struct {
 
 typedef struct {
     int class, cfg_interval;
+    bool truncate;
 } LlamaGenParams;
 
 LlamaGenConfig llamagen_config(const Model *model);

@@ -10,21 +10,32 @@ static size_t caption_memory(Attempt *attempt, const LlamaGenVision *vision) {
     return 0;
 }
 
-static void send_caption(Attempt *attempt, const LlamaGenVision *vision) {
+// A job that 0.1.0 queued keeps that release's picture, which was drawn from whatever was left of the prompt.
+static bool tokenize_caption(Attempt *attempt, const LlamaGenVision *vision, TokenIds *ids) {
+    const Job *job = attempt->job;
+    OWNED_TEXT char *caption = vision->t5_folder ? caption_clean(vision->rules, job->prompt, &attempt->error) : NULL;
+    if (!caption) return false;
+    if (!*caption && *job->prompt && !job->predates_a_field)
+        return refuse(
+            &attempt->error,
+            "nothing is left of the prompt once it is cleaned as the model's captions were; write it in English");
+    unigram_encode(vision->tokenizer, caption, ids);
+    int room = vision->config.caption_slots - 1;
+    if (ids->count > room && !((const LlamaGenParams *)job->params)->truncate && !job->predates_a_field)
+        return refuse(
+            &attempt->error,
+            "prompt takes %d tokens, past the model's context of %d; shorten it, or set truncate to use its start",
+            ids->count, room);
+    ids->count = min_int(ids->count, room);
+    token_ids_add(ids, T5_END_ID);
+    return true;
+}
+
+static void send_caption(Attempt *attempt, const LlamaGenVision *vision, TokenIds ids) {
     int slots = vision->config.caption_slots;
     attempt_enter(attempt, "caption");
-    OWNED_TEXT char *caption = caption_clean(vision->rules, attempt->job->prompt, &attempt->error);
-    if (!caption) return;
-    OWNED_IDS TokenIds ids = {0};
-    unigram_encode(vision->tokenizer, caption, &ids);
-    if (ids.count >= slots)
-        attempt_notice(attempt, "the model reads only the first %d of the prompt's %d tokens", slots - 1, ids.count);
-    if (!*caption)
-        attempt_notice(attempt, "nothing is left of the prompt once it is cleaned as the model's captions were");
     if (attempt->job->control_tokens)
         attempt_notice(attempt, "control_tokens has no effect, since a caption is cleaned of all markup");
-    ids.count = min_int(ids.count, slots - 1);
-    token_ids_add(&ids, T5_END_ID);
     OWNED Tensor features =
         t5_encode(attempt->ops, &vision->t5, ids.ids, ids.count, vision->config.is_original ? 0 : slots);
     OWNED Tensor length = tensor_indices(attempt->ops, &ids.count, 1);
@@ -34,7 +45,9 @@ static void send_caption(Attempt *attempt, const LlamaGenVision *vision) {
 }
 
 void llamagen_encode_caption(Attempt *attempt, void *self) {
-    if (attempt_admit(attempt, caption_memory(attempt, self))) send_caption(attempt, self);
+    size_t memory = caption_memory(attempt, self);
+    OWNED_IDS TokenIds ids = {0};
+    if (tokenize_caption(attempt, self, &ids) && attempt_admit(attempt, memory)) send_caption(attempt, self, ids);
 }
 
 void llamagen_encode_for_score(Attempt *attempt, void *self) {
@@ -42,8 +55,10 @@ void llamagen_encode_for_score(Attempt *attempt, void *self) {
     Vq encoder = vision->encoder;
     encoder.default_side = vision->config.side;
     size_t for_caption = vision->config.reads_captions ? caption_memory(attempt, vision) : 0;
+    OWNED_IDS TokenIds ids = {0};
+    if (vision->config.reads_captions && !tokenize_caption(attempt, vision, &ids)) return;
     if (!attempt_admit(attempt, for_caption + vq_encoding_memory(attempt, &encoder))) return;
-    if (vision->config.reads_captions) send_caption(attempt, vision);
+    if (vision->config.reads_captions) send_caption(attempt, vision, ids);
     vq_send_input_codes(attempt, &encoder);
 }
 

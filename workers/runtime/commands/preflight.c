@@ -71,7 +71,7 @@ static bool reads_input(const Task *task, Role role) {
 static bool begin_attempts(Preflight *check, const Task *task, const Job *job, const Message *prepare, Error *error) {
     static const AttemptHost HOST = {.send = discard, .suspend = refuse_admission, .end_stage = ignore_stage};
     for (const TaskPart *part = task->parts; part->component && error->kind == ERROR_NONE; part++) {
-        if (!reads_input(task, part->component->role)) continue;
+        if (!reads_input(task, part->component->role) && !(part->reads_prompt && job->prompt)) continue;
         Instance *instance = find_instance(check, part->component);
         if (!instance) return false;
         Attempt attempt = {job,           check->ops,        &instance->engine, &instance->encoder_cache,
