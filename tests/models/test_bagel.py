@@ -145,14 +145,14 @@ def test_a_patch_embedding_may_be_a_convolution_s_kernel(sanitized, bagel):
     assert np.array_equal(*seen)
 
 
-def test_a_grey_picture_loses_its_alpha_as_upstream_s_does(programs, bagel):
-    def pixels(picture):
+def test_a_grey_picture_goes_on_white_as_any_other_does(programs, bagel):
+    def pixels(picture, *flags):
         picture.save("in.png")
-        return programs.trace("ask", "x", *SMALL_INPUT, "--max-tokens", 1, "-m", bagel)["vit_pixels.0"]
+        return programs.trace("ask", "x", *SMALL_INPUT, "--max-tokens", 1, "-m", bagel, *flags)["vit_pixels.0"]
 
     grey = random_picture(40, 30, "LA")
-    assert np.array_equal(pixels(grey), pixels(grey.convert("L")))
-    assert not np.array_equal(pixels(grey.convert("RGBA")), pixels(grey))
+    assert np.array_equal(pixels(grey), pixels(grey.convert("RGBA")))
+    assert np.array_equal(pixels(grey, "--alpha", "drop"), pixels(grey.convert("L")))
 
 
 def test_a_model_that_cannot_fit_is_refused_with_a_precision_that_would(start_daemon, bagel):

@@ -15,7 +15,7 @@ typedef struct {
 
 // What the four bytes of a pixel mean.
 typedef struct {
-    enum { CHANNELS_RGBA, CHANNELS_GREY_AND_ALPHA, CHANNELS_PREMULTIPLIED, CHANNELS_CMYK } channels;
+    enum { CHANNELS_RGBA, CHANNELS_PREMULTIPLIED, CHANNELS_CMYK } channels;
     CodePoints code_points; // used only if there is no ICC profile
     int orientation;        // the EXIF orientation, from 1 to 8
 } PixelFormat;

@@ -126,8 +126,6 @@ bool picture_file_decode(InputFile file, AlphaRule alpha, Picture *picture, Erro
     DecodedPicture decoded = {0};
     bool done = (codec ? codec->decode(file, &decoded, error) : decode_in_reader(file, true, &decoded, error)) &&
                 colour_to_srgb(&decoded, error);
-    if (alpha == ALPHA_OVER_WHITE_UNLESS_GREY)
-        alpha = decoded.format.channels == CHANNELS_GREY_AND_ALPHA ? ALPHA_DROP : ALPHA_OVER_WHITE;
     if (done && alpha == ALPHA_KEEP) done = keep_alpha(&decoded.picture, error);
     done = done && remove_alpha(&decoded.picture, alpha == ALPHA_KEEP ? ALPHA_DROP : alpha, error);
     if (done && decoded.exif.size > 0)

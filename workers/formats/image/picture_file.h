@@ -5,15 +5,9 @@
 #include "workers/formats/input/reader.h"
 
 // How to remove transparency, which differs between models' reference code: composite over white with one of two
-// roundings, do so except for grey pictures, or drop the alpha channel. ALPHA_KEEP instead gives the picture an
+// roundings, or drop the alpha channel. ALPHA_KEEP instead gives the picture an
 // `alpha`, unless it is wholly opaque.
-typedef enum {
-    ALPHA_OVER_WHITE,
-    ALPHA_OVER_WHITE_ROUNDED_DOWN,
-    ALPHA_OVER_WHITE_UNLESS_GREY,
-    ALPHA_DROP,
-    ALPHA_KEEP
-} AlphaRule;
+typedef enum { ALPHA_OVER_WHITE, ALPHA_OVER_WHITE_ROUNDED_DOWN, ALPHA_DROP, ALPHA_KEEP } AlphaRule;
 
 // Decodes the file's first picture as upright sRGB. With no colour profile, or an sRGB one, the stored values are kept.
 bool picture_file_decode(InputFile file, AlphaRule alpha, Picture *picture, Error *error);

@@ -103,7 +103,6 @@ static bool read_pixels(png_structp png, png_infop info, PngReader *reader, Deco
     png_read_info(png, info);
     size_t width = png_get_image_width(png, info), height = png_get_image_height(png, info);
     if (!decoded_allocate(decoded, reader->file, width, height, reader->error)) return false;
-    if (png_get_color_type(png, info) == PNG_COLOR_TYPE_GRAY_ALPHA) decoded->format.channels = CHANNELS_GREY_AND_ALPHA;
     png_set_expand(png);
     png_set_strip_16(png);
     png_set_gray_to_rgb(png);

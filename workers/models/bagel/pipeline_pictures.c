@@ -53,7 +53,7 @@ static bool resize(Attempt *attempt, Picture *picture, int patch, int min_size, 
 // The same as read_picture, for the picture that a mask or a strength applies to.
 static bool begin_inpainting(Attempt *attempt, Picture *picture) {
     const BagelParams *params = attempt->job->params;
-    if (!pictures_read(attempt, 0, ALPHA_OVER_WHITE_UNLESS_GREY, picture)) return false;
+    if (!pictures_read(attempt, 0, ALPHA_OVER_WHITE, picture)) return false;
     PictureSize size = fit(picture->width, picture->height, TOKEN_PIXELS, params->vae_min_size, params->vae_max_size);
     PatchGrid grid = {size.height / TOKEN_PIXELS, size.width / TOKEN_PIXELS};
     return inpainting_begin(attempt, picture, size, grid, FRAMING_STRETCHED);
@@ -62,7 +62,7 @@ static bool begin_inpainting(Attempt *attempt, Picture *picture) {
 // At the VAE's size. SigLIP's picture is resized from that one, even where the VAE does not run.
 static bool read_picture(Attempt *attempt, int index, Picture *picture) {
     const BagelParams *params = attempt->job->params;
-    return pictures_read(attempt, index, ALPHA_OVER_WHITE_UNLESS_GREY, picture) &&
+    return pictures_read(attempt, index, ALPHA_OVER_WHITE, picture) &&
            resize(attempt, picture, TOKEN_PIXELS, params->vae_min_size, params->vae_max_size);
 }
 
