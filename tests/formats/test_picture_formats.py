@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin, TiffImagePlugin
 
 from harness import random_picture
 
@@ -85,7 +85,7 @@ def test_a_picture_is_upright_and_in_its_colours(name, shape, corners, read, san
         ("BMP", "P", {}),
         ("BMP", "RGBA", {}),
         ("TIFF", "RGBA", {"compression": "tiff_lzw"}),
-        ("TIFF", "RGB", {"compression": "jpeg", "save_all": True, "append_images": [random_picture(48, 48)]}),
+        ("TIFF", "RGB", {"compression": "jpeg"}),
         ("TIFF", "CMYK", {}),
         ("TIFF", "LA", {}),
     ],
@@ -93,6 +93,20 @@ def test_a_picture_is_upright_and_in_its_colours(name, shape, corners, read, san
 def test_other_formats_are_read_as_pillow_reads_them(kind, mode, options, read):
     data = saved(random_picture(32, 16, mode), kind, **options)
     assert np.array_equal(read(data), over_white(opened(data)))
+
+
+def test_a_tiff_may_have_a_thumbnail_but_no_second_page(read, programs, tiny):
+    picture = random_picture(32, 16)
+
+    def followed_by(subfile_type):
+        with TiffImagePlugin.AppendingTiffWriter("two.tif", new=True) as file:
+            picture.save(file, "TIFF")
+            file.newFrame()
+            random_picture(8, 4).save(file, "TIFF", tiffinfo={254: subfile_type})
+        return Path("two.tif")
+
+    assert np.array_equal(read(followed_by(1).read_bytes()), picture)
+    assert "two.tif has several pages" in programs.refusal("reconstruct", followed_by(2), "-m", tiny, "-q")
 
 
 def test_a_tiff_is_turned_upright(read):

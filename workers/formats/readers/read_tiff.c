@@ -1,4 +1,4 @@
-// The first page of a TIFF, through libtiff.
+// A TIFF of one page, through libtiff.
 #include <tiffio.h>
 
 #include "workers/formats/readers/cursor.h"
@@ -87,6 +87,17 @@ static bool is_raw(TIFF *tiff) {
            (TIFFGetField(tiff, TIFFTAG_SUBFILETYPE, &type) && type & FILETYPE_REDUCEDIMAGE);
 }
 
+// Thumbnails and masks are no pages. This leaves the first directory current.
+static bool has_more_pages(TIFF *tiff) {
+    if (TIFFLastDirectory(tiff)) return false;
+    while (TIFFReadDirectory(tiff)) {
+        uint32_t type = 0;
+        TIFFGetField(tiff, TIFFTAG_SUBFILETYPE, &type);
+        if (!(type & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK))) return true;
+    }
+    return !TIFFSetDirectory(tiff, 0);
+}
+
 static void read_tiff(PictureReader *reader) {
     TIFFSetWarningHandler(NULL);
     TIFFSetErrorHandler(on_error);
@@ -98,6 +109,8 @@ static void read_tiff(PictureReader *reader) {
     else if (is_raw(tiff))
         refuse(reader->error, "%s is a camera's raw file, or starts with a thumbnail; export it as JPEG or PNG",
                reader->file.name);
+    else if (has_more_pages(tiff))
+        refuse(reader->error, "%s has several pages; give each as a picture of its own", reader->file.name);
     else if (picture_begin(reader, width, height))
         read_pixels(reader, tiff);
     if (tiff) TIFFClose(tiff);
