@@ -233,6 +233,13 @@ def test_a_prompt_that_fits_only_without_its_voice_is_refused_before_it_is_queue
     daemon(*job)
 
 
+def test_a_voice_that_would_cut_the_speech_short_is_refused(programs):
+    write_wav("me.wav", chirp(1))
+    voice = ["--reference-audio", "me.wav", "--reference-text", "2" * 600]
+    said = programs.refusal("speak", "1" * 900, *voice, "-m", checkpoint("tiny", "breeze"), "-q", "-o", "a.wav")
+    assert "its speech about 765, past the model's context" in said
+
+
 @pytest.mark.slow
 def test_a_sound_s_memory_does_not_follow_its_sample_rate(start_daemon):
     write_wav("fast.wav", chirp(10, 768_000), 768_000)  # 31 MB as floats, and 1 MB once it is resampled

@@ -14,6 +14,7 @@
 #include "workers/models/common/text/prompt.h"
 
 #define PROMPT_FIELDS "prompt, with any instruction,"
+#define FRAMES_A_BYTE 0.85 // speech has about 15 bytes of text and 12.5 frames a second
 
 static const char *const TRACED_IDS[BRANCHES] = {"prompt_ids", "negative_prompt_ids"};
 
@@ -221,15 +222,23 @@ static void check_job(Attempt *attempt, const PromptEncoder *encoder, const char
     OWNED_TEXT char *transcript = prose_strip(params->reference_text ? params->reference_text : "");
     Prose prose = {0};
     if (book_split(&prose, attempt->job, &attempt->error)) check_texts(attempt, instruction, transcript);
-    OWNED_IDS TokenIds prompt =
-        tokenize(attempt, encoder, instruction, prose.count > 0 ? prose.segments[0].text : "", PROMPT_FIELDS);
+    const char *longest = "";
+    for (int i = 0; i < prose.count; i++)
+        if (strlen(prose.segments[i].text) > strlen(longest)) longest = prose.segments[i].text;
+    OWNED_IDS TokenIds prompt = tokenize(attempt, encoder, instruction, longest, PROMPT_FIELDS);
+    int spoken = min_int((int)(FRAMES_A_BYTE * (double)strlen(longest)), attempt->job->max_tokens);
     prose_clear(&prose);
     if (params->cover.count > 0) check_cover(attempt, params->cover.files[0]);
     if (params->reference_audio.count == 0) return;
     OWNED_IDS TokenIds ids = tokenize(attempt, encoder, "", transcript, "reference_text");
     int frames = measure_sound(attempt, &encoder->codec, "reference_audio", params->reference_audio.files[0],
                                BREEZE_CONTEXT, memory);
-    check_context(attempt, prompt.count, ids.count + frames + 1);
+    int voice = ids.count + frames + 1;
+    if (check_context(attempt, prompt.count, voice) && prompt.count + voice + spoken > BREEZE_CONTEXT)
+        refuse(&attempt->error,
+               "the voice takes %d positions, prompt %d and its speech about %d, past the model's context of %d; cut "
+               "reference_audio to 5 to 30 seconds",
+               voice, prompt.count, spoken, BREEZE_CONTEXT);
 }
 
 void breeze_encode_prompts(Attempt *attempt, void *self) {
