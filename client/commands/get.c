@@ -135,6 +135,9 @@ static bool get(Connection *connection, const Arguments *arguments, Error *error
     if (done && json_get(pager.answer->header, "row_count")) {
         Collection collection = collection_new(&pager, arguments->options);
         done = get_batch(&collection, error);
+        if (done && collection.notice && !arguments->options[OPTION_QUIET])
+            log_line("%s (jobs with notices: %d; a table or a manifest has them all)", collection.notice,
+                     collection.noticed);
         collection_release(&collection);
     } else if (done) {
         done = get_job(connection, arguments->options, pager.jobs->child, error);

@@ -109,12 +109,20 @@ def test_a_row_s_keys_keep_their_values_and_give_way_to_the_job_s(daemon, queue,
     own = {"source.answer": "B", "source.source.id": "q1", "source.id": 1.0, "big": 12345678901234567890}
     own |= {"source.seed": 7, "choices": None, "source.model": None, "none": None}
     ours = {"prompt": "Why?", "model": tiny.name, "seed": jobs[1]["seed"], "answer": "A", "state": "done"}
-    ours |= {"error": None, "batch": batch, "row": 0, "sample": 1, "id": jobs[1]["id"]}
+    ours |= {"error": None, "notices": None, "batch": batch, "row": 0, "sample": 1, "id": jobs[1]["id"]}
     assert lines[1] == own | ours
     assert list(lines[1]) == list(cells[1]) == list(lines_of("early.jsonl")[1]) == [*own, *ours]
     assert cells[1] == {key: "" if value is None else str(value) for key, value in (own | ours).items()}
     assert lines[2]["choices"] == json.loads(cells[2]["choices"]) == ["a", {"b": None}]
     assert lines[2]["source.model"] == "theirs"
+
+
+def test_an_answer_that_was_cut_does_not_pass_for_a_whole_one(daemon, tiny):
+    batch = daemon.submit("Why?", "--task", "ask", "-m", tiny, "--max-tokens", 1, "--count", 2)
+    daemon("wait", batch)
+    said = daemon.programs.run("get", batch, "-o", "a.csv", "--state", daemon.state).stderr
+    assert b"the answer was cut at max_tokens, 1 (jobs with notices: 2;" in said
+    assert [row["notices"] for row in cells_of("a.csv")] == ["the answer was cut at max_tokens, 1"] * 2
 
 
 def test_a_table_that_may_hold_the_only_copy_of_an_answer_is_not_replaced_unasked(daemon, queue):

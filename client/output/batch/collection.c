@@ -1,6 +1,7 @@
 #include "client/output/batch/collection.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/output/batch/job_values.h"
@@ -21,15 +22,26 @@ Collection collection_new(JobPager *pager, const char *const *options) {
 
 void collection_release(Collection *collection) {
     json_free(&collection->batch);
+    free(collection->notice);
     buffer_clear(&collection->saved_ids);
+}
+
+static void count_notices(Collection *collection, const cJSON *job) {
+    const char *notice = cJSON_GetStringValue(cJSON_GetArrayItem(json_get(job, "notices"), 0));
+    if (notice) collection->noticed++;
+    if (notice && !collection->notice)
+        collection->notice = must_format("job %.0f: %s", json_number(job, "id", 0), notice);
 }
 
 bool collection_visit(Collection *collection, JobVisitor *visit, void *context, Error *error) {
     JobPager *pager = collection->pager;
+    collection->noticed = 0;
     for (bool has_jobs = job_pager_rewind(pager, error); has_jobs; has_jobs = job_pager_next(pager, error)) {
         const cJSON *job;
-        cJSON_ArrayForEach (job, pager->jobs)
+        cJSON_ArrayForEach (job, pager->jobs) {
+            count_notices(collection, job);
             if (!visit(context, job, error)) return false;
+        }
     }
     return error->kind == ERROR_NONE;
 }

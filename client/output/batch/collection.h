@@ -12,6 +12,8 @@ typedef struct {
     cJSON *batch;               // the header of the first page, with the batch's `id`
     int rows, samples;
     int missing;      // jobs that have no result to give
+    int noticed;      // jobs that have notices, such as that an answer was cut
+    char *notice;     // the first of those
     Buffer saved_ids; // a double for each job that is safe, of which the daemon has not been told
 } Collection;
 

@@ -61,7 +61,7 @@ static void choose_columns(Table *table) {
     cJSON_ArrayForEach (values, sweep) string_list_add_unique(columns, values->string);
     add_columns(columns, (const char *[]){"model", "seed", "answer", NULL});
     if (table->has_logprobs) add_columns(columns, (const char *[]){"logprob_sum", "token_count", NULL});
-    add_columns(columns, (const char *[]){"state", "error", "batch", "row", "sample", "id", NULL});
+    add_columns(columns, (const char *[]){"state", "error", "notices", "batch", "row", "sample", "id", NULL});
     if (cJSON_GetArraySize(sweep) > 0) string_list_add(columns, "source_row");
 }
 
@@ -93,6 +93,10 @@ static cJSON *cells_of(const cJSON *job) {
     cJSON *cells = job_values(job);
     for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(cells, copied[i], json_get(job, copied[i]));
     json_set_copy(cells, "answer", json_get(json_get(json_get(job, "record"), "job"), "answer")); // the one to score
+    OWNED_TEXT char *notices = NULL;
+    const cJSON *list = json_get(job, "notices"), *notice;
+    cJSON_ArrayForEach (notice, list) text_list_add(&notices, notice->valuestring);
+    json_set_text(cells, "notices", notices);
     return cells;
 }
 
