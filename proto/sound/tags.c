@@ -43,15 +43,17 @@ void chapters_finish(cJSON *chapters, const cJSON *job, double seconds) {
     }
 }
 
-// Keeping tensors changes no result, so it is not recorded.
-static char *record_text(const cJSON *job) {
+// A sound gets passed on, so its record gives away no words that it does not speak: neither a voice's transcript, nor
+// the rest of a book. Keeping tensors changes no result, so that is not recorded either.
+static char *record_text(const cJSON *job, bool is_part) {
     if (json_flag(job, "omits_record") || !fields_of(job)) return NULL;
     OWNED_JSON cJSON *record = cJSON_Duplicate(json_get(job, "record"), true);
     cJSON *fields = (cJSON *)json_get(record, "job");
     cJSON_DeleteItemFromObjectCaseSensitive(fields, "keep_tensors");
+    cJSON_DeleteItemFromObjectCaseSensitive(fields, "reference_text");
     OWNED_TEXT char *whole = cJSON_PrintUnformatted(record);
     const char *prompt = json_text(fields, "prompt", NULL);
-    if (prompt && strlen(whole) > MAX_RECORD_BYTES) {
+    if (prompt && (is_part || json_get(fields, "chapters") || strlen(whole) > MAX_RECORD_BYTES)) {
         json_set_text(record, PROMPT_DIGEST, digest_of(prompt, strlen(prompt)).hex);
         cJSON_DeleteItemFromObjectCaseSensitive(fields, "prompt");
         cJSON_DeleteItemFromObjectCaseSensitive(fields, "contents");
@@ -63,9 +65,9 @@ static void set_tag(cJSON *tags, const char *name, const char *text) {
     if (text && *text) json_set_text(tags, name, text);
 }
 
-static cJSON *tags_with_title(const cJSON *job, const char *title) {
+static cJSON *tags_with_title(const cJSON *job, const char *title, bool is_part) {
     cJSON *tags = cJSON_CreateObject();
-    OWNED_TEXT char *record = record_text(job);
+    OWNED_TEXT char *record = record_text(job, is_part);
     set_tag(tags, "title", title);
     set_tag(tags, "artist", json_text(fields_of(job), "author", NULL));
     set_tag(tags, "album", json_text(fields_of(job), "title", NULL));
@@ -75,13 +77,13 @@ static cJSON *tags_with_title(const cJSON *job, const char *title) {
 }
 
 cJSON *tags_of_job(const cJSON *job, const cJSON *chapters) {
-    cJSON *tags = tags_with_title(job, json_text(fields_of(job), "title", NULL));
+    cJSON *tags = tags_with_title(job, json_text(fields_of(job), "title", NULL), false);
     if (cJSON_GetArraySize(chapters) > 0) json_set_copy(tags, "chapters", chapters);
     return tags;
 }
 
 cJSON *tags_of_chapter(const cJSON *job, const cJSON *chapter) {
-    cJSON *tags = tags_with_title(job, json_text(chapter, "title", NULL));
+    cJSON *tags = tags_with_title(job, json_text(chapter, "title", NULL), true);
     OWNED_TEXT char *track =
         must_format("%d/%d", json_int(chapter, "number", 0), cJSON_GetArraySize(job_contents(job)));
     set_tag(tags, "track", track);

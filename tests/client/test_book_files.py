@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness.sounds import RATE, chapters_of, samples_of, seconds_of, without_eos
+from harness.sounds import RATE, chapters_of, chirp, samples_of, seconds_of, without_eos, write_wav
 
 pytestmark = pytest.mark.shared_daemon
 
@@ -105,6 +105,16 @@ def test_a_folder_gets_each_chapter_and_no_file_is_replaced_unasked(daemon, book
 
 
 @pytest.mark.slow
+def test_a_file_holds_no_words_that_it_does_not_speak(daemon, book):
+    write_wav("ann.wav", chirp(0.3))
+    daemon(
+        "speak", *book, "--chapters", 3, "--reference-audio", "ann.wav", "--reference-text", "My diary.", "-o", "3.wav"
+    )
+    assert not re.search(b"It rained|My diary", Path("3.wav").read_bytes())
+    daemon("speak", *book, "-o", "all/")
+    assert b"It rained" not in Path(f"all/{NAMES[0]}.wav").read_bytes()
+
+
 def test_options_that_cannot_work_are_refused_before_the_job(daemon, book, tiny):
     Path("file").touch()
     for flags, cause in [
