@@ -1,5 +1,6 @@
 #include "client/job/prompt_file.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/base/subprocess.h"
@@ -22,10 +23,10 @@ static bool looks_like_epub(const TextFile *file) {
            memmem(file->text, file->size < HEAD_BYTES ? file->size : HEAD_BYTES, TYPE, strlen(TYPE));
 }
 
-static bool read_file(TextFile *file, const Arguments *arguments, PromptUse use, cJSON **book, Error *error) {
-    const char *encoding = arguments->options[OPTION_ENCODING];
+static bool read_file(TextFile *file, const char *path, const char *encoding, PromptUse use, cJSON **book,
+                      Error *error) {
     size_t limit = use == PROMPT_AS_TEXT ? MAX_PROMPT_FILE_BYTES : MAX_BOOK_FILE_BYTES;
-    if (!text_file_load(file, arguments->options[OPTION_PROMPT_FILE], limit, error)) return false;
+    if (!text_file_load(file, path, limit, error)) return false;
     bool is_archive = text_starts_with(file->text, "PK\3\4") &&
                       (use == PROMPT_AS_BOOK || (use == PROMPT_AS_BOOK_IF_EPUB && looks_like_epub(file)));
     if (is_archive && encoding)
@@ -48,7 +49,8 @@ static bool read_file(TextFile *file, const Arguments *arguments, PromptUse use,
 
 bool prompt_file_read(const Arguments *arguments, PromptUse use, cJSON **book, Error *error) {
     TextFile file;
-    bool is_read = read_file(&file, arguments, use, book, error);
+    bool is_read =
+        read_file(&file, arguments->options[OPTION_PROMPT_FILE], arguments->options[OPTION_ENCODING], use, book, error);
     OWNED_TEXT char *text = file.text;
     if (is_read) cJSON_AddStringToObject(arguments->fields, "prompt", json_text(*book, "prompt", text));
     return is_read;
@@ -59,4 +61,12 @@ bool prompt_file_read_again(const Arguments *arguments, cJSON **book, Error *err
     *book = read_book(&(TextFile){text, strlen(text), text_file_name(arguments->options[OPTION_PROMPT_FILE])}, error);
     json_set_copy(arguments->fields, "prompt", json_get(*book, "prompt"));
     return *book != NULL;
+}
+
+cJSON *prompt_file_read_book(const char *path, const char *encoding, Error *error) {
+    TextFile file;
+    cJSON *book = NULL;
+    read_file(&file, path, encoding, PROMPT_AS_BOOK, &book, error);
+    free(file.text);
+    return book;
 }

@@ -47,7 +47,7 @@ static bool match_recorded_text(JobSpec *spec, const char *path, Error *error) {
         return true;
     }
     return !json_get(spec->record, PROMPT_DIGEST) ||
-           refuse(error, "the text of %s was too long for its record; give it again with --prompt-file", path);
+           refuse(error, "the record of %s lacks its text; give it again with --prompt-file", path);
 }
 
 static bool read_record(JobSpec *spec, const char *path, Error *error) {
@@ -88,7 +88,7 @@ static const cJSON *given_for_prompt(const JobSpec *spec, const char *name) {
 }
 
 // With `prose` false the model gets the file's text untouched, and given `contents` count that text's bytes.
-static bool may_read_as_book(const JobSpec *spec) {
+bool job_spec_reads_books(const JobSpec *spec) {
     OWNED_JSON cJSON *boolean = cJSON_Parse("{\"type\": \"boolean\"}");
     const cJSON *given = given_for_prompt(spec, "prose");
     if (!given) given = json_get(spec->file, "prose");
@@ -99,7 +99,7 @@ static bool may_read_as_book(const JobSpec *spec) {
 // Without a task, it is not known until the model has been described whether a text is to be spoken.
 static void read_prompt_file(JobSpec *spec, Error *error) {
     PromptUse use = spec->task ? PROMPT_AS_BOOK : PROMPT_AS_BOOK_IF_EPUB;
-    if ((spec->task && !name_matches(spec->task, "speak")) || !may_read_as_book(spec)) use = PROMPT_AS_TEXT;
+    if ((spec->task && !name_matches(spec->task, "speak")) || !job_spec_reads_books(spec)) use = PROMPT_AS_TEXT;
     prompt_file_read(spec->arguments, use, &spec->book, error);
     if (spec->record && json_get(spec->book, "cover")) cJSON_DeleteItemFromObjectCaseSensitive(spec->file, "cover");
 }
@@ -109,7 +109,7 @@ static bool settle_prompt_file(JobSpec *spec, Error *error) {
     const cJSON *task = path && !spec->task ? job_find_task(spec->description, NULL, &(Error){0}) : NULL;
     if (!task) return true;
     if (name_matches(task->string, "speak"))
-        return spec->book || !may_read_as_book(spec) || prompt_file_read_again(spec->arguments, &spec->book, error);
+        return spec->book || !job_spec_reads_books(spec) || prompt_file_read_again(spec->arguments, &spec->book, error);
     return !spec->book ||
            refuse(error, "%s is an EPUB, which only speak takes; save it as plain text", text_file_name(path));
 }

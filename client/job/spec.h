@@ -34,3 +34,6 @@ PrivateStore job_spec_private_store(const JobSpec *spec);
 
 // Chooses the model if none was given, and fetches its description from the daemon.
 bool job_spec_describe(JobSpec *spec, Connection *connection, Error *error);
+
+// Whether a file that is to be spoken is read as a book, without its markup.
+bool job_spec_reads_books(const JobSpec *spec);

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, books, checkpoint
+from harness import BUILD, books, checkpoint, random_picture
 
 pytestmark = pytest.mark.shared_daemon
 
@@ -109,6 +109,15 @@ def test_a_part_s_heading_joins_its_first_chapter_and_names_bare_numbers():
 
 def test_a_damaged_cover_is_left_out():
     assert "cover" not in read(books.epub(changes={"book/art.png": books.cover()[:12]}))
+
+
+def test_a_cover_in_any_format_is_kept_and_a_drawing_is_reported(daemon, breeze):
+    random_picture(8, 8).save("art.gif")
+    gif = Path("art.gif").read_bytes()
+    assert base64.b64decode(read(books.epub(changes={"book/art.png": gif}))["cover"]["data"]) == gif
+    drawn = books.epub(changes={"book/art.png": "<svg/>"})
+    result = daemon.programs.run("speak", "--prompt-file", "-", *breeze, "--dry-run", stdin=drawn)
+    assert b"--cover gives another" in result.stderr
 
 
 def test_an_entity_is_never_fetched():
@@ -218,6 +227,9 @@ def test_a_book_s_file_becomes_the_fields_of_its_job(daemon, breeze):
     assert fields("--prompt-file", "-", stdin=books.MARKDOWN.encode())["prompt"] == books.TEXT
     untouched = fields("--prompt-file", "-", "--prose", "no", stdin=books.MARKDOWN.encode())
     assert (untouched["prompt"], untouched.get("title")) == (books.MARKDOWN.rstrip(), None)
+    Path("book.md").write_text(books.MARKDOWN)
+    each = fields("--each", "*.md")
+    assert (chapters_of(each), each["title"]) == (books.CHAPTERS, books.TITLE)
 
 
 def test_what_is_wrong_with_a_book_s_job_is_said_at_once(daemon, breeze, tiny):

@@ -7,6 +7,7 @@
 #include "client/job/batch/builder.h"
 #include "client/job/batch/each.h"
 #include "client/job/fields.h"
+#include "client/job/prompt_file.h"
 #include "client/job/request.h"
 #include "proto/job/field.h"
 #include "proto/job/job.h"
@@ -38,9 +39,19 @@ static bool add_batch_file(Batch *batch, const cJSON *task, Error *error) {
     return column_map_check_used(map, batch->file->name, error);
 }
 
-static bool add_file(Batch *batch, const char *path, Error *error) {
-    const char *encoding = batch->builder.spec->arguments->options[OPTION_ENCODING];
-    OWNED_TEXT char *value = each_read_value(&batch->each, path, encoding, error);
+// A text to speak becomes the spec's book, as the file of --prompt-file does.
+static char *read_value(Batch *batch, const cJSON *task, const char *path, Error *error) {
+    JobSpec *spec = batch->builder.spec;
+    const char *encoding = spec->arguments->options[OPTION_ENCODING];
+    if (batch->each.kind != INPUT_PROMPT || !name_matches(task->string, "speak") || !job_spec_reads_books(spec))
+        return each_read_value(&batch->each, path, encoding, error);
+    json_free(&spec->book);
+    spec->book = prompt_file_read_book(path, encoding, error);
+    return spec->book ? must_copy(json_text(spec->book, "prompt", "")) : NULL;
+}
+
+static bool add_file(Batch *batch, const cJSON *task, const char *path, Error *error) {
+    OWNED_TEXT char *value = read_value(batch, task, path, error);
     if (!value) return false;
     OWNED_JSON cJSON *members = cJSON_CreateObject(), *flags = cJSON_CreateObject(), *source = cJSON_CreateObject();
     OWNED_TEXT char *valid_path = utf8_repair(path, strlen(path), NULL);
@@ -66,7 +77,7 @@ static bool add_each_file(Batch *batch, const cJSON *task, Error *error) {
         return refuse(error, "%d files make %.0f jobs, past the limit of %d in a batch; split it", paths->count, jobs,
                       MAX_BATCH_JOBS);
     for (int i = 0; i < paths->count; i++)
-        if (!add_file(batch, paths->items[i], error)) return false;
+        if (!add_file(batch, task, paths->items[i], error)) return false;
     return true;
 }
 

@@ -13,17 +13,25 @@
 #include "workers/models/model.h"
 #include "workers/models/registry.h"
 
-// Tags in sound files hold only JPEG and PNG, so another cover, or a damaged one, is left out.
+// Pictures are recognised by their content, so the name is only for people.
+static const char *cover_name(InputFile cover) {
+    if (signature_matches((Signature)SIGNATURE("\xFF\xD8\xFF"), cover.bytes, cover.size)) return "cover.jpg";
+    return signature_matches((Signature)SIGNATURE("\x89PNG"), cover.bytes, cover.size) ? "cover.png" : "cover";
+}
+
+// A book can be spoken without a cover that is damaged, or is a drawing in SVG.
 static bool add_cover(cJSON *fields, InputFile cover, Error *error) {
-    bool is_jpeg = signature_matches((Signature)SIGNATURE("\xFF\xD8\xFF"), cover.bytes, cover.size);
-    bool is_png = signature_matches((Signature)SIGNATURE("\x89PNG"), cover.bytes, cover.size);
-    int width, height;
-    if (!(is_jpeg || is_png) || !picture_file_size(cover, &width, &height)) return true;
+    if (cover.size == 0) return true;
+    OWNED_PICTURE Picture picture = {0};
+    if (!picture_file_decode(cover, ALPHA_DROP, &picture, &(Error){0})) {
+        log_line("the book's cover is SVG or damaged, and is left out; --cover gives another");
+        return true;
+    }
     size_t size = sodium_base64_encoded_len(cover.size, sodium_base64_VARIANT_ORIGINAL);
     char *data = malloc(size);
     if (!data) return error_out_of_memory(error, "the cover", size);
     cJSON *entry = cJSON_AddObjectToObject(fields, "cover");
-    json_set_text(entry, "name", is_jpeg ? "cover.jpg" : "cover.png");
+    json_set_text(entry, "name", cover_name(cover));
     json_set_text(entry, "data",
                   sodium_bin2base64(data, size, cover.bytes, cover.size, sodium_base64_VARIANT_ORIGINAL));
     free(data);
