@@ -58,8 +58,7 @@ char *piped_input_read(const Arguments *arguments, Error *error) {
                                   "only text joins the prompt, and a picture is given with --image", error);
     OWNED_TEXT char *text = file.text;
     if (!is_read || text_is_blank(text)) return NULL;
-    if (may_be_for_others && !is_quiet)
-        log_line("standard input has joined the prompt; in a loop that reads it, add </dev/null");
+    if (may_be_for_others) log_line("standard input has joined the prompt; in a loop that reads it, add </dev/null");
     text_file_drop_blank_end(&file);
     return must_copy(text);
 }

@@ -54,7 +54,7 @@ def test_a_loop_keeps_the_file_that_it_reads_and_is_warned_about_a_pipe(programs
     Path("lines").write_text("one\ntwo\n")
     in_shell('while read -r line; do ASK "$line"; done <lines', programs, tiny)
     assert recorded()["job"]["prompt"] == "two"
-    assert "add </dev/null" in in_shell('cat lines | while read -r line; do ASK "$line"; done', programs, tiny)
+    assert "add </dev/null" in in_shell('cat lines | while read -r line; do ASK -q "$line"; done', programs, tiny)
     in_shell("ASK three <lines", programs, tiny)
     assert recorded()["job"]["prompt"] == "one\ntwo\n\nthree"
 
