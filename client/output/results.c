@@ -183,12 +183,23 @@ static char *file_stem(const cJSON *job) {
     return seed_from_json(json_get(job, "seed"), &seed) ? must_format("%s-%" PRIu64, task, seed) : must_copy(task);
 }
 
+// A page that has been renamed still links to its pictures, so their names are taken too.
+static char *page_stem(const char *folder, const char *stem) {
+    for (int number = 1;; number++) {
+        OWNED_TEXT char *tried = number == 1 ? must_copy(stem) : must_format("%s-%d", stem, number);
+        OWNED_TEXT char *page = must_format("%s/%s.md", *folder ? folder : ".", tried);
+        OWNED_TEXT char *picture = page_picture_path(page, 1);
+        if (!file_exists(page) && !file_exists(picture)) return must_copy(tried);
+    }
+}
+
 // Saves the result under a new name in the folder. `format` is for a sound. Returns its path, which the caller frees.
 static char *save_in(const char *folder, const char *format, Connection *connection, const Message *result,
                      Error *error) {
     const char *kind = json_text(result->header, "kind", "");
     bool is_sound = strcmp(kind, "sound") == 0;
-    OWNED_TEXT char *stem = file_stem(json_get(result->header, "job"));
+    OWNED_TEXT char *usual = file_stem(json_get(result->header, "job"));
+    OWNED_TEXT char *stem = strcmp(kind, "page") == 0 ? page_stem(folder, usual) : must_copy(usual);
     struct iovec bytes = {result->blobs->data, is_sound ? 0 : result->blobs->size};
     OWNED_TEXT char *path = save_unique(folder, stem, is_sound ? format : result_extension(kind), bytes, error);
     if (path && (!is_sound || sound_save(connection, result, path, error))) return must_copy(path);

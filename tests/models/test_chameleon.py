@@ -37,8 +37,10 @@ def test_a_page_streams_its_text_and_is_saved_with_its_pictures(sanitized, anole
     job = ["run", "--job", STORY / "job.json", "-m", anole, "--precision", "f32"]
     assert sanitized.run(*job, "-o", "out/my (1) story.md").stdout == (STORY / "expect.txt").read_bytes()
     assert_is_the_story(Path("out/my (1) story.md"))
+    Path("interleave-4.1.png").write_text("of a page that was renamed")
     assert sanitized.run(*job, "--seed", 4).stdout == (STORY / "expect.txt").read_bytes()
-    assert_is_the_story(Path("interleave-4.md"))
+    assert_is_the_story(Path("interleave-4-2.md"))
+    assert Path("interleave-4.1.png").read_text() == "of a page that was renamed"
     assert "give -o FILE.md" in sanitized.refusal(*job, "-o", "-")
 
 
