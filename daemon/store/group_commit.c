@@ -57,6 +57,6 @@ void group_commit_note(GroupCommit *group) {
     sync_if_behind(group);
 }
 
-bool group_commit_wait(GroupCommit *group, Error *error) {
+bool group_commit_wait(const GroupCommit *group, Error *error) {
     return fdatasync(group->log) == 0 || fault(error, "cannot sync %s: %s", group->path, strerror(errno));
 }

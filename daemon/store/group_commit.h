@@ -28,5 +28,5 @@ void group_commit_start(GroupCommit *group, uv_loop_t *loop, void (*on_synced)(v
 // Call this after each commit.
 void group_commit_note(GroupCommit *group);
 
-// Blocks until every commit is on the disk. It is for rare changes, which are answered at once.
-bool group_commit_wait(GroupCommit *group, Error *error);
+// Blocks until every commit is on the disk. It is for other threads, and for rare changes.
+bool group_commit_wait(const GroupCommit *group, Error *error);

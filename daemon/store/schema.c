@@ -132,7 +132,9 @@ static const char *const MIGRATIONS[] = {
     "ALTER TABLE jobs ADD token_count INTEGER;"
 
     "ALTER TABLE jobs ADD has_segments BOOLEAN NOT NULL DEFAULT 0;"
-    "CREATE INDEX jobs_with_segments ON jobs (seed, owner, id) WHERE has_segments;",
+    "CREATE INDEX jobs_with_segments ON jobs (seed, owner, id) WHERE has_segments;"
+
+    "CREATE TABLE deletions (folder TEXT NOT NULL, name TEXT NOT NULL);",
 };
 
 bool schema_upgrade(Database *db, const char *path, Error *error) {

@@ -1,7 +1,7 @@
 // The job store: a database, and folders of input and result files. It is the truth about every job.
 //
-// A file is on the disk before the row that names it is committed. It is deleted only because of its row, so files that
-// the database does not know stay where they are.
+// A file is on the disk before the row that names it is committed. It is deleted only because of its row, and after
+// that, so files that the database does not know stay where they are.
 #pragma once
 
 #include "daemon/store/operations.h"

@@ -87,6 +87,17 @@ def test_a_full_disk_refuses_new_jobs_and_damages_nothing(start_daemon, programs
     assert on_store(daemon, "PRAGMA integrity_check") == [("ok",)]
 
 
+def test_a_result_makes_room_for_its_own_removal_when_the_reserve_is_not_enough(start_daemon, tiny, tmp_path):
+    shim = ["env", f"LD_PRELOAD={BUILD.resolve()}/small_disk.so", f"SMALL_DISK={tmp_path.resolve()}/state"]
+    daemon = start_daemon(wrapper=shim)
+    daemon("wait", job := daemon.submit("x", "-m", tiny, *SMALL))
+    (result,) = daemon.state.glob("results/*")
+    os.truncate(result, 10**7)
+    Path("state.size").write_bytes(bytes(10**6))
+    daemon("remove", job)
+    assert (daemon.jobs(), result.exists()) == ([], False)
+
+
 def test_retention_by_age_spares_what_was_never_collected(daemon, tiny):
     job = ["x", "-m", tiny, *SMALL]
     collected, uncollected, half, cancelled = [daemon.submit(*job, *more) for more in ([], [], ["--count", 2], [])]

@@ -33,8 +33,7 @@ def test_no_file_has_its_name_or_is_acknowledged_before_the_sync(start_daemon):
         assert not {hashlib.sha256(content).hexdigest() for content in files} & set(stored(daemon))
 
     gate = Path("gate").absolute()
-    daemon = start_daemon(wrapper=["env", f"LD_PRELOAD={BUILD.resolve()}/slow_disk.so", f"SYNC_GATE={gate}"])
-    daemon("pause")  # SQLite itself syncs the first commit of a log
+    daemon = start_daemon(wrapper=["env", f"LD_PRELOAD={BUILD.resolve()}/slow_disk.so", f"SYNCFS_GATE={gate}"])
     try:
         with closing(Client(daemon.state)) as uploader:
             send_until_written(FILES)
@@ -71,3 +70,17 @@ def test_bad_sizes_are_refused_and_a_damaged_file_is_mended(daemon):
     assert daemon.client.receive()["files"] == NAMES
     assert stored(daemon) == dict(zip(NAMES, FILES, strict=True))
     send(daemon.client, [b"%d" % number for number in range(1000)])  # the daemon must stop cleanly in the middle
+
+
+def test_a_file_that_is_uploaded_again_while_it_awaits_deletion_stays(start_daemon):
+    daemon = start_daemon()
+    send(daemon.client, FILES[:2])
+    daemon.client.receive()
+    daemon.stop()
+    on_store(
+        daemon,
+        "INSERT INTO deletions SELECT 'inputs', file FROM uploads",
+        f"DELETE FROM uploads WHERE file = '{NAMES[0]}'",
+    )
+    daemon.start()
+    assert (list(stored(daemon)), on_store(daemon, "SELECT * FROM deletions")) == ([NAMES[1]], [])

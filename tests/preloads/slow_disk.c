@@ -1,4 +1,5 @@
 // Preloaded into the daemon: each sync takes $SYNC_MS longer, and does not end while the file $SYNC_GATE exists.
+// A sync of a whole file system waits for $SYNCFS_GATE instead.
 #include <dlfcn.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -6,25 +7,25 @@
 
 #define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
 
-static void delay(void) {
-    const char *milliseconds = getenv("SYNC_MS"), *gate = getenv("SYNC_GATE");
+static void delay(const char *gate_variable) {
+    const char *milliseconds = getenv("SYNC_MS"), *gate = getenv(gate_variable);
     if (milliseconds) poll(NULL, 0, (int)strtol(milliseconds, NULL, 10));
     while (gate && access(gate, F_OK) == 0) poll(NULL, 0, 1);
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's names are reserved
 int fsync(int descriptor) {
-    delay();
+    delay("SYNC_GATE");
     return REAL(fsync)(descriptor);
 }
 
 int fdatasync(int descriptor) {
-    delay();
+    delay("SYNC_GATE");
     return REAL(fdatasync)(descriptor);
 }
 
 int syncfs(int descriptor) {
-    delay();
+    delay("SYNCFS_GATE");
     return REAL(syncfs)(descriptor);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

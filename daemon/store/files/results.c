@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/store/files/deletions.h"
 #include "proto/util/file.h"
 #include "proto/util/save.h"
 #include "proto/wire/message.h"
@@ -58,23 +60,35 @@ bool results_save(Results *results, Store *store, Error *error) {
     return false;
 }
 
-static bool delete_file(const Store *store, int64_t job, int number, const char *kind) {
-    OWNED_TEXT char *path = store_result_path(store, job, number, kind);
-    return store_unlink(path);
-}
-
-static bool delete_of_any_kind(const Store *store, int64_t job, int number) {
+// Returns the path of the result of that number, whatever its kind, or NULL.
+static char *find_file(const Store *store, int64_t job, int number) {
     static const char *const kinds[] = {"png", "text", "page", "sound", "segments", "tensors"};
-    for (int i = 0; i < COUNT_OF(kinds); i++)
-        if (delete_file(store, job, number, kinds[i])) return true;
-    return false;
+    for (int i = 0; i < COUNT_OF(kinds); i++) {
+        char *path = store_result_path(store, job, number, kinds[i]);
+        if (file_exists(path)) return path;
+        free(path);
+    }
+    return NULL;
 }
 
-void results_delete(const Store *store, int64_t job, const cJSON *listed) {
+void results_remove(const Store *store, int64_t job, const cJSON *listed) {
+    for (int number = 0; !listed || number < cJSON_GetArraySize(listed); number++) {
+        const char *kind = json_text(cJSON_GetArrayItem(listed, number), "kind", "");
+        OWNED_TEXT char *path = listed ? store_result_path(store, job, number, kind) : find_file(store, job, number);
+        if (!path) break;
+        deletions_add(store->db, "results", basename(path));
+    }
+}
+
+// These are not left to the deletions, which could come after another attempt has written the same names.
+bool results_discard(const Store *store, int64_t job, Error *error) {
     int number = 0;
-    const cJSON *entry;
-    cJSON_ArrayForEach (entry, listed) delete_file(store, job, number++, json_text(entry, "kind", ""));
-    while (!listed && delete_of_any_kind(store, job, number)) number++;
+    for (char *path; (path = find_file(store, job, number)); number++) {
+        store_unlink(path);
+        free(path);
+    }
+    OWNED_TEXT char *folder = path_from(store->folder, "results");
+    return number == 0 || folder_sync(folder, error);
 }
 
 void results_explain_loss(int64_t job, const char *cause, Error *error) {

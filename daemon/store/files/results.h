@@ -30,8 +30,12 @@ void results_release(Results *results); // not while it is saving
 // calls its `saved` event. After a failed write it returns that error, and tries again.
 bool results_save(Results *results, Store *store, Error *error);
 
-// Deletes the files that `listed`, a job's results, names. With NULL, it deletes whatever an attempt has left.
-void results_delete(const Store *store, int64_t job, const cJSON *listed);
+// Adds to the deletions the files that `listed`, a job's results, names, or with NULL whatever an attempt has left.
+// Call it within a transaction.
+void results_remove(const Store *store, int64_t job, const cJSON *listed);
+
+// Deletes at once whatever an attempt has left.
+bool results_discard(const Store *store, int64_t job, Error *error);
 
 typedef struct {
     double bytes, collected; // the size of all results, and of those that have been collected

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/store/files/deletions.h"
 #include "proto/job/job.h"
 #include "proto/util/file.h"
 #include "proto/util/save.h"
@@ -48,7 +49,8 @@ bool uploads_write(const Store *store, const Upload *files, int count, Error *er
         if (!is_present(path, file))
             missing[missing_count++] = (SavedFile){file->digest.hex, {(void *)file->bytes, file->size}};
     }
-    bool is_saved = save_files(folder, missing, missing_count, error);
+    bool is_saved = missing_count == 0 ||
+                    (group_commit_wait(&store->commits, error) && save_files(folder, missing, missing_count, error));
     free(missing);
     return is_saved;
 }
@@ -139,18 +141,17 @@ void uploads_claim(const Store *store, int64_t submission, const cJSON *files) {
     }
 }
 
-// Takes the rows, deletes those of their files that nothing uses, and returns the number of rows.
+// Takes the rows, adds their files that nothing uses to the deletions, and returns the number of rows.
 static int delete_unused(const Store *store, cJSON *rows) {
     OWNED_JSON cJSON *files = rows;
     const cJSON *row;
     cJSON_ArrayForEach (row, files) {
         const char *digest = json_text(row, "file", "");
-        OWNED_TEXT char *path = store_input_path(store, digest);
         if (db_run(store->db,
                    "DELETE FROM uploads WHERE file = ?1 AND unclaimed = 0"
                    " AND NOT EXISTS (SELECT 1 FROM inputs WHERE file = ?1)",
                    ARGS(TEXT(digest))))
-            store_unlink(path);
+            deletions_add(store->db, "inputs", digest);
     }
     return cJSON_GetArraySize(files);
 }

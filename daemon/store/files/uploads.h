@@ -13,8 +13,8 @@ typedef struct {
     Digest digest;
 } Upload;
 
-// The two steps of adding files. The rows come first, since a file that has none is never deleted. uploads_write may
-// run on another thread.
+// The two steps of adding files. The rows reach the disk first, since a file that has none is never deleted.
+// uploads_write may run on another thread.
 bool uploads_record(Store *store, const Upload *files, int count, Error *error);
 bool uploads_write(const Store *store, const Upload *files, int count, Error *error);
 
@@ -38,7 +38,7 @@ static inline bool upload_reader_is_done(const UploadReader *reader) {
 // Gives a submission the files of one of its rows. Call it within a transaction.
 void uploads_claim(const Store *store, int64_t submission, const cJSON *files);
 
-// These release some of a submission's files, and some of the uploads that no job has claimed in time. Each deletes the
-// files that are then unused, and returns how many it released. Call them within a transaction.
+// These release some of a submission's files, and some of the uploads that no job has claimed in time. Each adds the
+// files that are then unused to the deletions, and returns how many it released. Call them within a transaction.
 int uploads_release(const Store *store, int64_t submission);
 int uploads_expire(const Store *store);

@@ -256,7 +256,7 @@ static bool discard_output(Store *store, const AttemptResult *result, Error *err
     bool exists = db_int(store->db, "SELECT 1 FROM jobs WHERE id = ?", ARGS(INT(result->job)));
     if (!db_finish(store->db, error)) return false;
     if (result->output->results.count > 0 || (count_spools(result->output) > 0 && !exists))
-        results_delete(store, result->job, NULL);
+        return results_discard(store, result->job, error);
     return true;
 }
 

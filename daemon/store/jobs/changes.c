@@ -197,7 +197,7 @@ static bool step(Operation *operation) {
     } else if (self->committed.selection == self->selection_count && self->unvisited_below > 0) {
         visit_submission(self, error);
     } else if (self->committed.selection == self->selection_count) {
-        if (self->change.kind == CHANGE_REMOVE) store_purge_log(self->store);
+        if (self->change.kind == CHANGE_REMOVE) removals_finish(self->store, error);
         return true;
     } else if ((!selection_is_empty(operation->jobs) || begin_selection(self)) && change_some(self, error)) {
         operation->jobs = (Selection){0};

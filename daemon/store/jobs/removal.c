@@ -2,11 +2,12 @@
 
 #include <math.h>
 
+#include "daemon/store/files/deletions.h"
 #include "daemon/store/files/results.h"
 #include "daemon/store/files/uploads.h"
 #include "daemon/store/jobs/submissions.h"
 
-enum { ROWS_PER_COMMIT = 200 };
+enum { ROWS_PER_COMMIT = 200, FILES_PER_SYNC = 400 };
 
 Removal removal_begin(Store *store, Selection jobs) {
     return (Removal){store, jobs, .submission = selection_submission(store->db, jobs)};
@@ -41,7 +42,6 @@ static bool is_first_of_its_row(const cJSON *jobs, const cJSON *job) {
     " WHERE submissions.id = jobs.submission)) < ?4"
 #define IN_STATES "instr(?3, ' ' || state || ' ')"
 
-// The files go before the commit. A crash then leaves a row that can be removed again, and no file without a row.
 static void remove_jobs(Database *db, Removal *removal) {
     const RemovalFilter *filter = removal->filter ? removal->filter : &ALL_BUT_RUNNING;
     Selection some = selection_take(&removal->jobs, ROWS_PER_COMMIT);
@@ -62,7 +62,7 @@ static void remove_jobs(Database *db, Removal *removal) {
     const cJSON *job;
     cJSON_ArrayForEach (job, removed) {
         OWNED_JSON cJSON *results = cJSON_Parse(json_text(job, "results", ""));
-        if (json_whole(job, "attempts") > 0) results_delete(removal->store, json_whole(job, "id"), results);
+        if (json_whole(job, "attempts") > 0) results_remove(removal->store, json_whole(job, "id"), results);
         if (!removes_all_rows && is_first_of_its_row(removed, job))
             remove_row_if_unused(db, removal->submission, json_whole(job, "row"));
     }
@@ -103,6 +103,21 @@ static void remove_some(Database *db, void *context) {
     removal->is_done = has_jobs || remove_submission(db, removal);
 }
 
+static void remove_some_files_first(Database *db, void *context) {
+    remove_some(db, context);
+    deletions_unlink(((Step *)context)->before->store);
+}
+
+// On a disk so full that even the reserve has not helped, only the files themselves can make room for the commit.
+static bool commit_step(Store *store, Step *step, Error *error) {
+    Error first = {0};
+    if (store_change(store, STORE_MAY_USE_RESERVE, remove_some, step, &first)) return true;
+    if (db_was_out_of_room(store->db))
+        return store_change(store, STORE_MAY_USE_RESERVE, remove_some_files_first, step, error);
+    error_forward(error, &first);
+    return false;
+}
+
 bool removal_step(Removal *removal, Error *error) {
     Step step = {.before = removal};
     if (removal->filter && removal->filter->is_dry_run) {
@@ -110,8 +125,14 @@ bool removal_step(Removal *removal, Error *error) {
         *removal = step.after;
         return !db_finish(removal->store->db, error) || removal->is_done;
     }
-    if (!store_change(removal->store, STORE_MAY_USE_RESERVE, remove_some, &step, error)) return true;
+    if (!commit_step(removal->store, &step, error)) return true;
     removal->store->log_holds_removed = true;
     *removal = step.after;
+    if (deletions_count(removal->store->db) >= FILES_PER_SYNC && !deletions_finish(removal->store, error)) return true;
     return removal->is_done;
+}
+
+void removals_finish(Store *store, Error *error) {
+    deletions_finish(store, error);
+    store_purge_log(store);
 }

@@ -25,3 +25,6 @@ Removal removal_begin(Store *store, Selection jobs);
 
 // Runs one transaction, and skips running jobs. Returns true when the removal is done or has failed.
 bool removal_step(Removal *removal, Error *error);
+
+// Call this after one or more removals. It deletes the last of their files, and their text from SQLite's log.
+void removals_finish(Store *store, Error *error);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "daemon/store/files/deletions.h"
 #include "daemon/store/files/uploads.h"
 #include "daemon/store/jobs/queue.h"
 #include "proto/util/units.h"
@@ -106,8 +107,8 @@ static bool step(Operation *operation) {
     Expiry expiry = {.store = store};
     if (db_finish(store->db, error) && store_change(store, STORE_MAY_USE_RESERVE, expire_uploads, &expiry, error) &&
         expiry.count > 0)
-        return false;
-    store_purge_log(store);
+        return !deletions_finish(store, error);
+    removals_finish(store, error);
     return true;
 }
 
@@ -156,6 +157,8 @@ bool retention_recover(Store *store, Error *error) {
         Removal removal = removal_begin(store, selection_of_submission(store->db, id));
         while (!removal_step(&removal, error)) continue;
     }
+    Error problem = {0}; // the next removal tries again
+    if (!deletions_finish(store, &problem)) log_line("cannot tidy the store: %s", problem.text);
     return db_finish(store->db, error) && error->kind == ERROR_NONE;
 }
 

@@ -25,7 +25,7 @@ void retention_init(Retention *retention, Store *store, const Config *config, uv
 // Starts a pass over the store within a second.
 void retention_run_soon(Retention *retention);
 
-// Removes, before it returns, what a crash has left of submissions that were being added or removed.
+// Removes, before it returns, what a crash has left of jobs that were being added or removed.
 bool retention_recover(Store *store, Error *error);
 
 // Keeps a job's submission for at least so long, as when a link to its result has been given out.
