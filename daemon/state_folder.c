@@ -110,6 +110,7 @@ static bool take_private_folder(StateFolder *state, const char *parent, const ch
         else if (errno != EEXIST)
             return false;
     }
+    folder_sync(home, &(Error){0}); // if this fails, only a power cut can cost the run its checkpoints
     return state->lock >= 0;
 }
 

@@ -13,6 +13,7 @@
 #include "client/terminal/hashing_view.h"
 #include "proto/settings/config.h"
 #include "proto/settings/environment.h"
+#include "proto/util/save.h"
 #include "proto/util/text.h"
 #include "proto/util/units.h"
 #include "proto/wire/link_tcp.h"
@@ -346,6 +347,7 @@ Message *request_for_id(MessageType type, const char *id) {
 
 bool connection_collect(Connection *connection, const cJSON *ids, Error *error) {
     if (!ids->child) return true;
+    if (!save_standard_output(error)) return false; // which may soon hold the only copy
     OWNED_MESSAGE Message *request = message_new(MESSAGE_COLLECT);
     json_set_copy(request->header, "ids", ids);
     OWNED_MESSAGE Message *answer = connection_request(connection, request, error);

@@ -76,8 +76,11 @@ static bool download_blob(Fetch *fetch, const char *blob, Error *error) {
     OWNED_TEXT char *incomplete = must_format("%s" INCOMPLETE_SUFFIX, blob);
     bool is_resumed = size_of(incomplete) > 0;
     if (!download_rest(fetch, incomplete, error)) return false;
-    if (matches_etag(fetch, incomplete, error))
-        return rename(incomplete, blob) == 0 || fault(error, "cannot write %s: %s", blob, strerror(errno));
+    if (matches_etag(fetch, incomplete, error)) {
+        OWNED_TEXT char *folder = folder_of(blob);
+        if (rename(incomplete, blob) != 0) return fault(error, "cannot write %s: %s", blob, strerror(errno));
+        return folder_sync(folder, error);
+    }
     if (error->kind != ERROR_NONE) return false;
     if (unlink(incomplete) != 0) return fault(error, "cannot remove %s: %s", incomplete, strerror(errno));
     if (is_resumed) return download_blob(fetch, blob, error); // the earlier part may have been corrupt

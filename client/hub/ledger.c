@@ -32,7 +32,8 @@ static void append(const char *cache, const char *line) {
     OWNED_TEXT char *path = path_from(cache, LEDGER_FILE);
     int file = folder_make(cache, 0777, &(Error){0}) ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666) : -1;
     if (file < 0) return;
-    descriptor_write(file, line, strlen(line), path, &(Error){0});
+    if (descriptor_write(file, line, strlen(line), path, &(Error){0}) && fdatasync(file) == 0)
+        folder_sync(cache, &(Error){0});
     close(file);
 }
 

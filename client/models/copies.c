@@ -65,7 +65,7 @@ bool copies_link(const char *folder, Error *error) {
         OWNED_TEXT char *target = path_from(COPIES_FOLDER, name->valuestring);
         if (!link_make(link, target, error)) return false;
     }
-    return names && folder_sync(folder, error);
+    return names != NULL;
 }
 
 double copies_bytes(const char *folder) {

@@ -119,7 +119,7 @@ static bool link_file(const Download *download, const char *copy, Error *error) 
         OWNED_TEXT char *shorter = target;
         target = path_from("..", shorter);
     }
-    return folder_make(folder, 0700, error) && link_make(link, target, error) && folder_sync(folder, error);
+    return folder_make(folder, 0700, error) && link_make(link, target, error);
 }
 
 // A file is synced at each multiple of SYNC_BYTES before it grows further, so the bytes below the last multiple survive

@@ -123,7 +123,7 @@ bool link_make(const char *path, const char *target, Error *error) {
     if (!folder_make(folder, 0777, error)) return false;
     bool made =
         (unlink(temporary) == 0 || errno == ENOENT) && symlink(target, temporary) == 0 && rename(temporary, path) == 0;
-    return made || fault(error, "cannot make the link %s: %s", path, strerror(errno));
+    return made ? folder_sync(folder, error) : fault(error, "cannot make the link %s: %s", path, strerror(errno));
 }
 
 const char *path_extension(const char *path) {

@@ -23,6 +23,7 @@ bool folder_make(const char *path, unsigned mode, Error *error);
 bool folder_remove(const char *path, Error *error);
 
 // Makes `path` a symbolic link to `target`, replacing any file there and creating the parent folder if necessary.
+// The link is on the disk before this returns.
 bool link_make(const char *path, const char *target, Error *error);
 
 // The extension with its dot, or "" if the last component has none.

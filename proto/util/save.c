@@ -136,6 +136,13 @@ bool save_files(const char *folder, const SavedFile *files, int count, Error *er
     return true;
 }
 
+bool save_standard_output(Error *error) {
+    struct stat status;
+    if (fstat(STDOUT_FILENO, &status) != 0 || !S_ISREG(status.st_mode)) return true;
+    return (fflush(stdout) == 0 && (fsync(STDOUT_FILENO) == 0 || errno == EINVAL)) ||
+           fault(error, "cannot write to standard output: %s", strerror(errno));
+}
+
 char *save_unique(const char *folder, const char *stem, const char *extension, struct iovec bytes, Error *error) {
     const char *slash = !*folder || folder[strlen(folder) - 1] == '/' ? "" : "/";
     for (int number = 1;; number++) {

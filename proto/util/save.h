@@ -24,5 +24,8 @@ typedef struct {
 // As save_file for each of these files in a folder, but many of them share their syncs.
 bool save_files(const char *folder, const SavedFile *files, int count, Error *error);
 
+// Syncs what has been written to standard output, if that is a file.
+bool save_standard_output(Error *error);
+
 // Saves as FOLDER/STEM.EXTENSION, or as STEM-2 and so on if that exists. Returns the path, which the caller frees.
 char *save_unique(const char *folder, const char *stem, const char *extension, struct iovec bytes, Error *error);
