@@ -69,7 +69,7 @@ check-races: ## run the tests of the thread pool, the store and the queue under 
 	@setarch -R env $(subst $(abspath $(BUILD)) ,$(abspath $(RACES)) ,$(PYTEST)) --numprocesses $(shell nproc) \
 		-k '(test_programs or test_store or test_queue or test_batching or test_results) and not (gpu or emulated or portable)'
 
-soak: ## keep two nodes busy for half an hour, with cancels and kills; SOAK=--help lists options
+soak: ## keep three nodes busy for an hour, with cancels and kills; SOAK=--help lists options
 	@deploy/install-packages build test
 	@$(MAKE) all
 	@LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -Bu -m soak $(SOAK)

@@ -1,136 +1,157 @@
-"""The soak's clients. Each acts on a thread of its own, and notes each job that was acknowledged."""
+"""The soak's clients. Each acts on a thread of its own, and tells the ledger what the coordinator has promised."""
 
-import base64
-import hashlib
 import http.client
 import json
 import random
 import secrets
 import subprocess
 import time
-from collections import Counter
-from contextlib import closing
-from pathlib import Path
+from contextlib import closing, suppress
 
 from harness import TIMEOUT, wait_until
+from soak.cases import digest
+from soak.ledger import TOO_MANY_DEATHS
+from soak.openai_calls import data_url
 
 BACKLOG = 8
 ABSENT = b"no latentd is running"
 PRIVATE = b"/.local/share/latentd/models"
-TOO_MANY_DEATHS = b"worker deaths"  # a job that three kills in a row have hit is rightly failed
 
 
-def digest(data):
-    """The store hashes a WAV with its lengths unknown, and HTTP serves it with the true ones and its tags."""
-    if data.startswith(b"RIFF"):
-        data = data[:4] + b"\xff" * 4 + data[8:40] + b"\xff" * 4 + data[44:][: int.from_bytes(data[40:44], "little")]
-    return hashlib.sha256(data).hexdigest()
+class KilledTooOftenError(Exception):
+    pass
 
 
-def data_url(name):
-    return f"data:application/octet-stream;base64,{base64.b64encode(Path(name).read_bytes()).decode()}"
+def in_turns(cases):
+    """Every kind once, in a random order and each at a random precision, and then again."""
+    names = list({case.name for case in cases})
+    while True:
+        for name in random.sample(names, len(names)):
+            yield random.choice([case for case in cases if case.name == name])
+
+
+def suits_http(case):
+    """Flags are the command's, and a result other than text or speech records the names that data URLs lack."""
+    has_files = case.job.keys() & {"images", "picture", "audio", "tensors"}
+    return not case.kind.flags and (not has_files or case.job["task"] == "ask")
+
+
+def suits_run(case):
+    """Between two coordinators a run starts a daemon of its own, where only the starter would be found."""
+    is_one_file = not case.kind.flags and case.job["task"] != "interleave" and "keep_tensors" not in case.job
+    return is_one_file and case.job["model"] != "starter"
 
 
 class Clients:
-    def __init__(self, coordinator, cases):
-        self.coordinator, self.cases = coordinator, cases
-        self.acknowledged = {}  # the case of each job that was acknowledged, by its id
-        self.awaited = []  # the cases that a client waited for, and checked itself
-        self.cancelled = set()
-        self.counts = Counter()
+    def __init__(self, coordinator, ledger, cases, calls):
+        self.coordinator, self.ledger = coordinator, ledger
+        self.commands, self.calls = in_turns(cases), in_turns(calls)
+        self.requests = in_turns(list(filter(suits_http, cases)))
+        self.runs = in_turns(list(filter(suits_run, cases)))
 
-    def command(self, *arguments):
+    def command(self, *arguments, timeout=TIMEOUT):
         command = self.coordinator.programs.command(*arguments, "--state", self.coordinator.state)
-        return subprocess.run(command, capture_output=True, timeout=TIMEOUT)
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
 
-    def request_with_retries(self, method, path, body=None):
-        """The status and the body, from whichever coordinator answers first."""
+    def command_with_retries(self, *arguments):
+        """Its output, from whichever coordinator answers first."""
 
         def attempt():
-            try:
-                with self.coordinator.send(method, path, body) as link, closing(link.getresponse()) as response:
-                    return response.status != 503 and (response.status, response.read())
-            except (OSError, http.client.HTTPException):
-                return None
+            result = self.command(*arguments)
+            assert result.returncode == 0 or ABSENT in result.stderr, (arguments, result.stderr)
+            return result.returncode == 0 and result
 
-        return wait_until(attempt, every=0.1)
+        return wait_until(attempt, every=0.1).stdout
+
+    def request(self, method, path, body=None):
+        with self.coordinator.send(method, path, body) as link, closing(link.getresponse()) as response:
+            return response.status, response.read()
+
+    def request_with_retries(self, method, path, body=None):
+        """Its JSON, from whichever coordinator answers first."""
+
+        def attempt():
+            with suppress(OSError, http.client.HTTPException):
+                status, answer = self.request(method, path, body)
+                assert status < 300 or status == 503, (path, answer)
+                return status < 300 and answer
+
+        return json.loads(wait_until(attempt, every=0.1))
 
     def is_queue_full(self):
         time.sleep(0.1)
-        return (
-            len(json.loads(self.request_with_retries("GET", f"/v1/jobs?state=queued&limit={BACKLOG}")[1])["jobs"])
-            == BACKLOG
-        )
+        return len(self.request_with_retries("GET", f"/v1/jobs?state=queued&limit={BACKLOG}")["jobs"]) == BACKLOG
 
-    def note(self, number, case):
-        assert number not in self.acknowledged, f"two submissions were given the id {number}"
-        self.acknowledged[number] = case
+    def submit(self, case):
+        """Returns the id of the job or the batch."""
+        arguments = ["--job", case.file, *case.kind.flags, "--key", secrets.token_hex(8)]
+        which = self.command_with_retries("submit", *arguments).decode().strip()
+        self.ledger.acknowledge(which, case, "submitted by command")
+        return which
 
     def submit_by_command(self):
-        if self.is_queue_full():
-            return
-        case, key = random.choice(self.cases), secrets.token_hex(8)
-
-        def attempt():
-            result = self.command("submit", "--job", case.file, "--key", key)
-            assert result.returncode == 0 or ABSENT in result.stderr, result.stderr
-            return result.stdout
-
-        self.note(int(wait_until(attempt, every=0.1)), case)
-        self.counts["submitted by command"] += 1
+        if not self.is_queue_full():
+            self.submit(next(self.commands))
 
     def submit_by_http(self):
         if self.is_queue_full():
             return
-        case = random.choice([case for case in self.cases if not has_recorded_files(case)])
+        case = next(self.requests)
         body = case.job | {"key": secrets.token_hex(8)}
         if "images" in body:
             body["images"] = [data_url(name) for name in body["images"]]
         if "reference_audio" in body:
             body["reference_audio"] = data_url(body["reference_audio"])
-        status, answer = self.request_with_retries("POST", "/v1/jobs", body)
-        assert status < 300, answer
-        self.note(json.loads(answer)["id"], case)
-        self.counts["submitted by HTTP"] += 1
-
-    def check_awaited(self, kind, case, result, error):
-        self.awaited.append(case)
-        self.counts["failed by three kills" if result is None else kind] += 1
-        assert TOO_MANY_DEATHS in error if result is None else digest(result) == case.hashes[0], (case.job, error)
+        self.ledger.acknowledge(
+            str(self.request_with_retries("POST", "/v1/jobs", body)["id"]), case, "submitted by HTTP"
+        )
 
     def run_by_command(self):
-        """Between two coordinators a run starts a daemon of its own, which has no model but the starter."""
-        cases = [case for case in self.cases if case.job["task"] != "interleave"]
-        case = random.choice([case for case in cases if case.job["model"] != "starter"])
-        result = self.command("run", "--job", case.file, "--fresh", "--quiet")
+        case = next(self.runs)
+        result = self.command("run", "--job", case.file, "--fresh", "--quiet", timeout=None)
         if PRIVATE in result.stderr:
-            self.counts["runs that met no coordinator"] += 1
+            self.ledger.count("runs that met no coordinator")
+        elif TOO_MANY_DEATHS in result.stderr.decode():
+            self.ledger.note_awaited(has_failed=True)
         else:
-            self.check_awaited("run by command", case, None if result.returncode else result.stdout, result.stderr)
+            assert result.returncode == 0, (case, result.stderr)
+            assert digest(result.stdout) == case.hashes[0][0], f"a run gave other bytes: {case}"
+            self.ledger.note_awaited(has_failed=False)
+            self.ledger.count("run by command")
 
-    def draw_by_openai(self):
+    def call_openai(self):
         """A client that loses its connection cannot know whether it has made a job, so the coordinator must stay up."""
-        case = random.choice([case for case in self.cases if case.job["task"] == "imagine"])
-        body = {name: value for name, value in case.job.items() if name not in ("task", "class")}
-        body["record"] = True  # which this route otherwise leaves out of the picture
-        status, answer = self.request_with_retries(
-            "POST", "/v1/images/generations", {"prompt": case.job.get("class")} | body
-        )
-        picture = base64.b64decode(json.loads(answer)["data"][0]["b64_json"]) if status == 200 else None
-        self.check_awaited("drawn by OpenAI's route", case, picture, answer)
+
+        def post(path, body):
+            status, answer = self.request("POST", path, body)
+            self.ledger.note_awaited(has_failed := TOO_MANY_DEATHS.encode() in answer)
+            if has_failed:
+                raise KilledTooOftenError
+            assert status == 200, (call, answer)
+            return answer
+
+        call = next(self.calls)
+        with suppress(KilledTooOftenError):
+            assert (got := call.make(post)) == call.expected, f"{call} gave {got}, and not {call.expected}"
+            self.ledger.count(call.name)
+
+    def collect(self):
+        """Saves a batch or a book that is done, which the audit does again once nothing is being killed."""
+        time.sleep(1)
+        saved = [(which, case) for which, case in self.ledger.recent(4 * BACKLOG) if case.kind.saves]
+        if not saved:
+            return
+        which, case = random.choice(saved)
+        if all(job["state"] == "done" for job in json.loads(self.command_with_retries("jobs", which, "--json"))):
+            assert case.save(self.command_with_retries, which) == case.saved, f"{which} was saved otherwise: {case}"
+            self.ledger.count("saved among other jobs")
 
     def cancel(self):
         time.sleep(random.uniform(0, 2))
-        if not self.acknowledged:
+        if not (recent := self.ledger.recent(2 * BACKLOG)):
             return
-        number = random.choice(list(self.acknowledged)[-2 * BACKLOG :])
-        self.cancelled.add(number)
-        answer = json.loads(self.request_with_retries("POST", f"/v1/jobs/{number}/cancel")[1])
-        self.counts["cancelled"] += answer["changed"]
+        which, _ = random.choice(recent)
+        self.ledger.cancelled.add(which)
+        self.ledger.count("cancelled", self.request_with_retries("POST", f"/v1/jobs/{which}/cancel")["changed"])
         if random.random() < 0.5:
-            self.request_with_retries("POST", f"/v1/jobs/{number}/retry")
-
-
-def has_recorded_files(case):
-    """A picture or a latent records its inputs' names, which a data URL lacks."""
-    return case.job["task"] in ("edit", "encode", "reconstruct")
+            self.request_with_retries("POST", f"/v1/jobs/{which}/retry")

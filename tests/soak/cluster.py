@@ -1,9 +1,12 @@
-"""A coordinator with no workers and two nodes, neither of which plays every role; and the faults to inject."""
+"""A coordinator with no workers and its three nodes, and the faults to inject."""
 
+import http.client
 import os
+import random
 import re
+import shutil
 import signal
-from collections import defaultdict
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,12 +14,19 @@ from harness import children, wait_until
 from harness.cluster import Coordinator, Node, free_port
 from harness.web import Web
 
-NODES = {"east": "vision,text,head", "west": "text,head,vae"}
-SETTINGS = "lease = 3 s\nthreads = 1\n"
+# A node lends workers to a book only if it has every role. Any route through south crosses nodes at each parcel.
+NODES = {"east": "all", "west": "all", "south": "vision,head"}
+# A busy machine starves no worker for as long as this lease, so only one that hangs loses it.
+SETTINGS = "lease = 10 s\nthreads = 1\n"
+CAUSES_OF_DEATH = {signal.SIGKILL: "was killed by signal 9", signal.SIGSTOP: "made no progress"}
 
 
 class WebCoordinator(Web):
     invite, nodes = Coordinator.invite, Coordinator.nodes
+
+    def connect(self):
+        """With no timeout, since a job may wait long for its turn. `Cluster.wait` notices one that hangs."""
+        return http.client.HTTPConnection("127.0.0.1", self.port)
 
 
 class Cluster:
@@ -32,34 +42,64 @@ class Cluster:
             running.enter_context(Node(self.coordinator, url, name, "--roles", roles, config=SETTINGS))
             for name, roles in NODES.items()
         ]
-        self.readings = defaultdict(list)
+        running.callback(self.wake_workers)
+        self.expected_deaths, self.deaths_checked = Counter(), Counter()
 
-    def signal_worker(self, rng, how):
-        victim = rng.choice(wait_until(lambda: [w["pid"] for w in self.coordinator.workers() if w["pid"]]))
+    def wait(self, condition):
+        """However slow the machine is. It fails once no job has got further than before for the harness's timeout."""
+        furthest = {}
+
+        def has_advanced():
+            jobs = [job for job in self.coordinator.jobs() if job["progress"] > furthest.get(job["id"], 0)]
+            furthest.update((job["id"], job["progress"]) for job in jobs)
+            return bool(jobs)
+
+        while not condition():
+            wait_until(lambda: condition() or has_advanced(), every=0.2)
+
+    def wait_until_idle(self):
+        self.wait(lambda: not any(self.coordinator.client.ask("status")["counts"][s] for s in ("queued", "running")))
+
+    def signal_worker(self, how):
+        workers = wait_until(lambda: [worker for worker in self.coordinator.workers() if worker["pid"]], every=0.1)
+        (victim,) = random.choices(workers, [4 if worker["state"] == "busy" else 1 for worker in workers])
         with suppress(ProcessLookupError):
-            os.kill(victim, how)
+            os.kill(victim["pid"], how)
+            self.expected_deaths[CAUSES_OF_DEATH[how]] += 1
 
-    def restart_node(self, rng, how):
-        node = rng.choice(self.nodes)
+    def wake_workers(self):
+        """A worker that was stopped loses its lease only once it has a job."""
+        for node in self.nodes:
+            for pid in children(node.process.pid):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGCONT)
+
+    def check_deaths(self):
+        """Since the last check. A job outlives a worker's own crash or hang, so only the logs show those."""
+        logs = "".join(node.log.read_text() for node in self.nodes)
+        deaths = Counter(re.findall(r"the \w+ worker (made no progress|.*? \d+).*; starting another", logs))
+        unexpected = deaths - self.deaths_checked - self.expected_deaths
+        assert not unexpected, f"workers died of no fault that was injected: {dict(unexpected)}"
+        self.expected_deaths, self.deaths_checked = Counter(), deaths
+
+    def restart_node(self, how):
+        node = random.choice(self.nodes)
         node.end(how)
         node.start()
 
-    def restart_coordinator(self, _, how):
+    def replace_node(self, how):
+        """It has to fetch every model and adapter again."""
+        node = random.choice(self.nodes)
+        node.end(how)
+        shutil.rmtree(node.state / "fetched", ignore_errors=True)
+        node.start()
+
+    def restart_coordinator(self, how):
         self.coordinator.restart(how)
 
-    def take_readings(self):
-        """Of each process, in kilobytes and descriptors; and of the coordinator's and the nodes' folders."""
-        hosts = {"coordinator": self.coordinator} | {node.name: node for node in self.nodes}
-        for name, host in hosts.items():
-            size = sum(path.stat().st_size for path in host.state.rglob("*") if path.is_file())
-            self.readings[name, "", "kB on the disk"].append(size // 1024)
-            for pid in host.process.pid, *children(host.process.pid):
-                with suppress(OSError, TypeError):  # it has just ended
-                    role = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[1]
-                    who = name if pid == host.process.pid else f"{name}'s {role}"
-                    memory = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
-                    self.readings[who, pid, "kB of memory"].append(int(memory))
-                    self.readings[who, pid, "descriptors"].append(len(os.listdir(f"/proc/{pid}/fd")))
+    def inject(self, fault):
+        action, how = FAULTS[fault]
+        action(self, how)
 
 
 FAULTS = {
@@ -67,6 +107,7 @@ FAULTS = {
     "worker hung": (Cluster.signal_worker, signal.SIGSTOP),
     "node killed": (Cluster.restart_node, signal.SIGKILL),
     "node stopped": (Cluster.restart_node, signal.SIGTERM),
+    "node replaced": (Cluster.replace_node, signal.SIGKILL),
     "coordinator killed": (Cluster.restart_coordinator, signal.SIGKILL),
     "coordinator stopped": (Cluster.restart_coordinator, signal.SIGTERM),
 }

@@ -1,13 +1,16 @@
-"""The jobs of the soak, on a tiny model of each family, and what each gives when nothing disturbs it."""
+"""The kinds of job in the soak, and their models, adapters and input files."""
 
-import json
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
-from harness import Daemon, checkpoint, random_picture
+from PIL import Image
+
+from harness import checkpoint, random_picture
+from harness.adapters import Adapter, is_projection
 from harness.checkpoints import text_model
 from harness.sounds import chirp, write_wav
 
+PRECISIONS = "bf16", "int8", "int4"
+SIDE = 96  # of most pictures, in pixels
 RECIPES = {
     "harmon": ("tiny", "harmon"),
     "bagel": ("tiny", "bagel"),
@@ -18,35 +21,103 @@ RECIPES = {
     "smolvlm": ("tiny", "smolvlm"),
     "vae": ("tiny", "vae"),
 }
-SEEN, STORY = {"images": ["in.png"]}, {"temperature": 1, "max_tokens": 200}
-BOOK = "It was a bright cold day in the valley, and the red lake lay still under the hill.\n\n" * 6
-JOBS = [
-    ("starter", "imagine", {"prompt": "a red circle on white"}),
-    ("starter", "ask", {"prompt": "Describe the picture."} | SEEN),
-    ("harmon", "imagine", {"prompt": "a fox", "width": 192, "height": 128, "steps": 32, "diffusion_steps": 4}),
-    ("harmon", "ask", {"prompt": "Why?", "image_size": 64} | SEEN | STORY),
-    ("harmon", "reconstruct", SEEN),
-    ("bagel", "imagine", {"prompt": "a fox", "width": 96, "height": 96, "steps": 24, "think": True} | STORY),
-    ("bagel", "edit", {"prompt": "at night", "steps": 16, "vae_max_size": 96, "vit_max_size": 56} | SEEN),
-    ("bagel", "ask", {"prompt": "Why?", "vae_max_size": 96, "vit_max_size": 56} | SEEN | STORY),
-    ("breeze", "speak", {"prompt": BOOK, "prose": True, "max_tokens": 12}),
-    ("breeze", "speak", {"prompt": "Hello.", "reference_audio": "in.wav", "reference_text": "Hi.", "max_tokens": 40}),
-    ("chameleon", "edit", {"prompt": "at night"} | SEEN),
-    ("chameleon", "interleave", {"prompt": "How to fold a boat", "max_tokens": 30}),
-    ("classes", "imagine", {"class": 3}),
-    ("captions", "imagine", {"prompt": "a fox under an oak"}),
-    ("smolvlm", "ask", {"prompt": "Why?"} | SEEN | STORY),
-    ("vae", "encode", SEEN),
-    ("vae", "reconstruct", SEEN),
-    ("text", "ask", {"prompt": "Why?"} | STORY),
-]
+ADAPTER_BASES = {"polite": "text", "terse": "text", "ink": "harmon", "chalk": "bagel"}
 
 
 @dataclass
-class Case:
-    job: dict
-    file: Path
-    hashes: list = field(default_factory=list)
+class Kind:
+    model: str
+    task: str
+    fields: dict
+    flags: tuple = ()  # of `latent submit`
+    saves: tuple = ()  # pairs of a flag of `latent get` and a file's name
+
+    def job(self, precision):
+        seed = {"seed": PRECISIONS.index(precision)}
+        is_random = self.task not in ("encode", "decode", "reconstruct", "score")
+        return (
+            {"model": self.model, "task": self.task, "precision": precision} | self.fields | (seed if is_random else {})
+        )
+
+
+def book(length, edited=False):
+    """Each paragraph is a segment, and the first sets the voice."""
+    paragraphs = ["It was a bright cold day in the valley, and the red lake lay still under the hill."]
+    paragraphs += [f"The fox ran {miles} miles." for miles in range(1, length)]
+    if edited:
+        paragraphs[length // 2] = "Then it slept."
+    return {"prompt": "\n\n".join(paragraphs), "prose": True, "title": "The Fox", "max_tokens": 4}
+
+
+SEEN, MASKED = {"images": ["in.png"]}, {"images": ["in.png"], "mask": "mask.png"}
+WHY, FOX, NIGHT = {"prompt": "Why?"}, {"prompt": "a fox"}, {"prompt": "at night"}
+STORY, KEPT = {"temperature": 1, "max_tokens": 200}, {"keep_tensors": True}
+HARMON = {"steps": 16, "diffusion_steps": 4}
+SQUARE = {"width": SIDE, "height": SIDE}
+BAGEL_INPUT = {"vae_max_size": 96, "vit_max_size": 56}
+VOICE = {"reference_audio": "in.wav", "reference_text": "Hi."}
+# It fills several pages of a KV cache.
+HISTORY = [{"role": "user", "content": "The fox ran far. " * 20}, {"role": "assistant", "content": "Yes."}]
+
+# These run side by side, and keep every node busy.
+MIXED = {
+    "starter's picture": Kind("starter", "imagine", {"prompt": "a red circle on white"}),
+    "starter's answer": Kind("starter", "ask", {"prompt": "Describe the picture."} | SEEN),
+    "Harmon's picture": Kind("harmon", "imagine", FOX | HARMON | {"width": 192, "height": 128, "steps": 32}),
+    "Harmon's answer": Kind("harmon", "ask", WHY | SEEN | STORY | {"image_size": 64}),
+    "Harmon's reconstruction": Kind("harmon", "reconstruct", SEEN),
+    "Harmon's inpainting": Kind("harmon", "edit", NIGHT | MASKED | HARMON | {"image_size": 96}),
+    "Harmon's variation": Kind("harmon", "edit", NIGHT | SEEN | HARMON | {"image_size": 96, "strength": 0.6}),
+    "BAGEL's picture": Kind("bagel", "imagine", FOX | SQUARE | STORY | {"steps": 24, "think": True}),
+    "BAGEL's edit": Kind("bagel", "edit", NIGHT | SEEN | BAGEL_INPUT | {"steps": 16}),
+    "BAGEL's answer": Kind("bagel", "ask", WHY | SEEN | BAGEL_INPUT | STORY),
+    "BAGEL's inpainting": Kind("bagel", "edit", NIGHT | MASKED | BAGEL_INPUT | {"steps": 16, "taylorseer": True}),
+    "BAGEL's variation": Kind("bagel", "edit", NIGHT | SEEN | BAGEL_INPUT | {"steps": 16, "strength": 0.6}),
+    "Chameleon's edit": Kind("chameleon", "edit", NIGHT | SEEN),
+    "Chameleon's page": Kind("chameleon", "interleave", {"prompt": "How to fold a boat", "max_tokens": 30}),
+    "picture of a class": Kind("classes", "imagine", {"class": 3}),
+    "picture of a caption": Kind("captions", "imagine", {"prompt": "a fox under an oak"}),
+    "speculated picture": Kind("classes", "imagine", {"class": 3, "width": 56, "temperature": 2, "window": 5}),
+    "SmolVLM's answer": Kind("smolvlm", "ask", WHY | SEEN | STORY),
+    "text model's answer": Kind("text", "ask", WHY | STORY),
+    "follow-up question": Kind("text", "ask", WHY | STORY | {"messages": HISTORY, "max_tokens": 20}),
+    # Autoencoders
+    "encoded picture": Kind("vae", "encode", SEEN),
+    "decoded latent": Kind("vae", "decode", {"tensors": "latent.safetensors"}),
+    "reconstructed picture": Kind("vae", "reconstruct", SEEN),
+    "encoded sound": Kind("breeze", "encode", {"audio": "in.wav"}),
+    "decoded sound": Kind("breeze", "decode", {"tensors": "codes.safetensors"}),
+    # Tensors
+    "answer with tensors": Kind("text", "ask", WHY | STORY | KEPT, saves=("--tensors", "kept.safetensors")),
+    "picture with tensors": Kind("captions", "imagine", FOX | KEPT),
+    "scored answer": Kind("smolvlm", "score", WHY | SEEN | {"answer": "The fox ran far."}),
+    "scored picture": Kind("captions", "score", FOX | {"picture": "in.png"}),
+    # Adapters
+    "answer with two adapters": Kind("text", "ask", WHY | STORY | {"lora": ["polite:0.5", "terse"]}),
+    "Harmon's picture with an adapter": Kind("harmon", "imagine", FOX | SQUARE | HARMON | {"lora": "ink"}),
+    # Batches
+    "sweep of adapters, as a table": Kind(
+        "text", "ask", WHY | STORY, ("--sweep", "lora=,polite,terse:0.5"), ("-o", "answers.csv")
+    ),
+    "sweep of guidance, as a grid": Kind(
+        "harmon", "imagine", FOX | SQUARE | HARMON, ("--sweep", "cfg=1,3,5"), ("-o", "grid.png")
+    ),
+    "samples, as an array": Kind("classes", "imagine", {"class": 1}, ("--count", "4"), ("-o", "samples.npz")),
+    # Speech
+    "cloned voice": Kind("breeze", "speak", {"prompt": "Hello.", "max_tokens": 40} | VOICE),
+    "book, as M4B": Kind("breeze", "speak", book(8), ("--fresh",), ("-o", "book.m4b")),
+    "edited book, with subtitles": Kind("breeze", "speak", book(8, edited=True), saves=("--subtitles", "book.srt")),
+    "book with a segment redone": Kind("breeze", "speak", book(8) | {"redo": "3"}),
+}
+
+# These run alone and in this order, since only an idle node lends its workers. They last until it has done so.
+GUIDED = {"steps": 200, "cfg_interval": [0, 1]}
+LONE = {
+    "long picture": Kind("bagel", "imagine", FOX | SQUARE | GUIDED | {"negative_prompt": "a dog", "lora": "chalk"}),
+    "long edit": Kind("bagel", "edit", NIGHT | SEEN | BAGEL_INPUT | GUIDED | {"taylorseer": True}),
+    "long book": Kind("breeze", "speak", book(120), ("--fresh",), ("--subtitles", "book.vtt")),
+    "edited long book": Kind("breeze", "speak", book(120, edited=True)),
+}
 
 
 def install_models(folder):
@@ -54,21 +125,16 @@ def install_models(folder):
     for name, recipe in RECIPES.items():
         (folder / name).symlink_to(checkpoint(*recipe))
     text_model(checkpoint("tiny"), folder / "text")
+    for seed, (name, base) in enumerate(ADAPTER_BASES.items()):
+        Adapter(folder / base, is_projection, seed=seed).save(folder / name)
 
 
-def run_undisturbed(programs, models):
-    """Writes each job's file, in the current folder, and runs it alone on one machine."""
+def write_inputs(daemon):
+    """Into the current folder."""
     random_picture(64, 48).save("in.png")
+    mask = Image.new("L", (64, 48))
+    mask.paste(255, (8, 8, 40, 32))
+    mask.save("mask.png")
     write_wav("in.wav", chirp(1))
-    cases = []
-    with Daemon(programs, Path("daemon").absolute(), "--models", models) as daemon:
-        for model, task, fields in JOBS:
-            for seed, precision in enumerate(("bf16", "int8", "int4")):
-                job = {"model": model, "task": task, "precision": precision} | fields
-                case = Case(
-                    job | ({} if task in ("encode", "reconstruct") else {"seed": seed}), Path(f"job-{len(cases)}.json")
-                )
-                case.file.write_text(json.dumps(case.job))
-                (case.hashes,) = daemon.hashes(daemon.submit("--job", case.file))
-                cases.append(case)
-    return cases
+    daemon("encode", "in.png", "-m", "vae", "-o", "latent.safetensors")
+    daemon("encode", "in.wav", "-m", "breeze", "-o", "codes.safetensors")
