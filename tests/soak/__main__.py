@@ -84,7 +84,7 @@ class Soak:
         self.cluster.wait_until_idle()
 
     def run_alone(self, case, faults):
-        """The other nodes are idle, so they lend it workers. Then comes the fault."""
+        """If idle nodes lend the job workers, a fault comes while it has them."""
         which = self.clients.submit(case)
         self.cluster.wait(lambda: self.coordinator.job(which).keys() & {"extra_workers", "ended_at"})
         time.sleep(random.uniform(0, 0.3))

@@ -37,10 +37,11 @@ def contents(file):
 
 class Case:
     def __init__(self, name, precision, daemon):
-        """Writes the job's file, in the current folder, and runs it alone on that daemon."""
+        """Writes the job's file, in the current folder, and runs it alone on that daemon, with empty caches."""
         self.name, self.precision, self.kind = name, precision, (MIXED | LONE)[name]
         self.job, self.file = self.kind.job(precision), Path(f"{name} at {precision}.json")
         self.file.write_text(json.dumps(self.job))
+        daemon.restart()
         which = daemon.submit("--job", self.file, *dict.fromkeys([*self.kind.flags, "--fresh"]))
         self.hashes = daemon.hashes(which)
         self.undisturbed = daemon.jobs(which, full=True)[0]

@@ -45,7 +45,7 @@ def book(length, edited=False):
     paragraphs = ["It was a bright cold day in the valley, and the red lake lay still under the hill."]
     paragraphs += [f"The fox ran {miles} miles." for miles in range(1, length)]
     if edited:
-        paragraphs[length // 2] = "Then it slept."
+        paragraphs[length // 2] = f"Then it slept for {length} hours."  # which no other book can supply
     return {"prompt": "\n\n".join(paragraphs), "prose": True, "title": "The Fox", "max_tokens": 4}
 
 
@@ -56,8 +56,8 @@ HARMON = {"steps": 16, "diffusion_steps": 4}
 SQUARE = {"width": SIDE, "height": SIDE}
 BAGEL_INPUT = {"vae_max_size": 96, "vit_max_size": 56}
 VOICE = {"reference_audio": "in.wav", "reference_text": "Hi."}
-# It fills several pages of a KV cache.
-HISTORY = [{"role": "user", "content": "The fox ran far. " * 20}, {"role": "assistant", "content": "Yes."}]
+TALE = "The fox ran far. " * 20  # which fills several pages of a KV cache
+HISTORY = [{"role": "user", "content": TALE}, {"role": "assistant", "content": "Yes."}]
 
 # These run side by side, and keep every node busy.
 MIXED = {
@@ -80,7 +80,7 @@ MIXED = {
     "speculated picture": Kind("classes", "imagine", {"class": 3, "width": 56, "temperature": 2, "window": 5}),
     "SmolVLM's answer": Kind("smolvlm", "ask", WHY | SEEN | STORY),
     "text model's answer": Kind("text", "ask", WHY | STORY),
-    "follow-up question": Kind("text", "ask", WHY | STORY | {"messages": HISTORY, "max_tokens": 20}),
+    "answer in a conversation": Kind("text", "ask", WHY | STORY | {"messages": HISTORY}),
     # Autoencoders
     "encoded picture": Kind("vae", "encode", SEEN),
     "decoded latent": Kind("vae", "decode", {"tensors": "latent.safetensors"}),
@@ -110,13 +110,16 @@ MIXED = {
     "book with a segment redone": Kind("breeze", "speak", book(8) | {"redo": "3"}),
 }
 
-# These run alone and in this order, since only an idle node lends its workers. They last until it has done so.
+# These run alone and in this order, so that each can take up what the one before has left. Only an idle node lends its
+# workers, and the long jobs give it the time to.
 GUIDED = {"steps": 200, "cfg_interval": [0, 1]}
 LONE = {
     "long picture": Kind("bagel", "imagine", FOX | SQUARE | GUIDED | {"negative_prompt": "a dog", "lora": "chalk"}),
     "long edit": Kind("bagel", "edit", NIGHT | SEEN | BAGEL_INPUT | GUIDED | {"taylorseer": True}),
     "long book": Kind("breeze", "speak", book(120), ("--fresh",), ("--subtitles", "book.vtt")),
     "edited long book": Kind("breeze", "speak", book(120, edited=True)),
+    "first question": Kind("text", "ask", {"prompt": TALE, "max_tokens": 10}),
+    "follow-up question": Kind("text", "ask", WHY | {"messages": HISTORY, "max_tokens": 10}),
 }
 
 
