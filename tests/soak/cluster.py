@@ -6,11 +6,12 @@ import random
 import re
 import shutil
 import signal
+import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from harness import children, wait_until
+from harness import TIMEOUT, children, wait_until
 from harness.cluster import Coordinator, Node, free_port
 from harness.web import Web
 
@@ -27,6 +28,13 @@ class WebCoordinator(Web):
     def connect(self):
         """With no timeout, since a job may wait long for its turn. `Cluster.wait` notices one that hangs."""
         return http.client.HTTPConnection("127.0.0.1", self.port)
+
+    def all_jobs(self):
+        """A round on a fast machine has more than one page of them."""
+        jobs = []
+        while page := self.jobs(after=jobs[-1]["id"] if jobs else 0):
+            jobs += page
+        return jobs
 
 
 class Cluster:
@@ -46,16 +54,15 @@ class Cluster:
         self.expected_deaths, self.deaths_checked = Counter(), Counter()
 
     def wait(self, condition):
-        """However slow the machine is. It fails once no job has got further than before for the harness's timeout."""
-        furthest = {}
-
-        def has_advanced():
-            jobs = [job for job in self.coordinator.jobs() if job["progress"] > furthest.get(job["id"], 0)]
-            furthest.update((job["id"], job["progress"]) for job in jobs)
-            return bool(jobs)
-
+        """However slow the machine is, as long as some job gets further than before in each TIMEOUT."""
+        furthest, next_check = {}, 0
         while not condition():
-            wait_until(lambda: condition() or has_advanced(), every=0.2)
+            if time.monotonic() > next_check:
+                jobs = self.coordinator.all_jobs()
+                advanced = {job["id"]: job["progress"] for job in jobs if job["progress"] > furthest.get(job["id"], -1)}
+                assert advanced or not next_check, f"a hang: {[job for job in jobs if 'ended_at' not in job]}"
+                furthest, next_check = furthest | advanced, time.monotonic() + TIMEOUT
+            time.sleep(0.05)
 
     def wait_until_idle(self):
         self.wait(lambda: not any(self.coordinator.client.ask("status")["counts"][s] for s in ("queued", "running")))

@@ -64,7 +64,7 @@ class Ledger:
         """Every job must be in the store once, with the bytes of an undisturbed run. Then all are removed."""
         for which, case in self.acknowledged.items():
             self.check_results(which, case)
-        stored = self.coordinator.jobs()
+        stored = self.coordinator.all_jobs()
         made = sum(len(case.hashes) for case in self.acknowledged.values()) + len(self.awaited)
         # A request that repeats a failed one may take up its job.
         assert made - sum(self.awaited) <= len(stored) <= made, f"{len(stored)} jobs are stored, and {made} were made"

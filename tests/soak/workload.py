@@ -112,7 +112,7 @@ MIXED = {
 
 # These run alone and in this order, so that each can take up what the one before has left. Only an idle node lends its
 # workers, and the long jobs give it the time to.
-GUIDED = {"steps": 200, "cfg_interval": [0, 1]}
+GUIDED = {"steps": 500, "cfg_interval": [0, 1]}
 LONE = {
     "long picture": Kind("bagel", "imagine", FOX | SQUARE | GUIDED | {"negative_prompt": "a dog", "lora": "chalk"}),
     "long edit": Kind("bagel", "edit", NIGHT | SEEN | BAGEL_INPUT | GUIDED | {"taylorseer": True}),
