@@ -27,7 +27,7 @@ from soak.ledger import Ledger
 from soak.openai_calls import CALLS, Call
 from soak.workload import LONE, MIXED, PRECISIONS, install_models, write_inputs
 
-CHURN_SECONDS = 40  # with the lone jobs and the audit, a round takes about a minute
+CHURN_SECONDS = 40  # with the lone jobs, the audit and the readings, a round takes about a minute
 # The faults of each phase. Those that are listed several times are that much likelier.
 PHASES = [*FAULTS, *["worker killed"] * 5], ["worker hung", *["worker killed"] * 9], []
 

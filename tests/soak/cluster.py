@@ -18,7 +18,7 @@ from harness.web import Web
 # A node lends workers to a book only if it has every role. Any route through south crosses nodes at each parcel.
 NODES = {"east": "all", "west": "all", "south": "vision,head"}
 # A busy machine starves no worker for as long as this lease, so only one that hangs loses it.
-SETTINGS = "lease = 10 s\nthreads = 1\n"
+SETTINGS = "lease = 10 s\nunload_after = 5 s\nthreads = 1\n"
 CAUSES_OF_DEATH = {signal.SIGKILL: "was killed by signal 9", signal.SIGSTOP: "made no progress"}
 
 

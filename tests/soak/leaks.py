@@ -5,8 +5,9 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from statistics import median_low
 
-from harness import children, command_line
+from harness import children, command_line, wait_until
 
 MIN_READINGS = 6
 # Allocators, caches and SQLite's log settle within these; links between workers close in the background.
@@ -18,7 +19,8 @@ class Readings:
         self.series = defaultdict(list)
 
     def take(self, cluster):
-        """Of each process, and of the coordinator's and the nodes' folders."""
+        """Of each process and folder, once all models are unloaded: their caches vary by more than a leak would."""
+        wait_until(lambda: not any(worker.get("models") for worker in cluster.coordinator.workers()), every=0.5)
         hosts = {"coordinator": cluster.coordinator} | {node.name: node for node in cluster.nodes}
         for name, host in hosts.items():
             self.series[name, "", "kB on the disk"].append(kilobytes_in(host.state))
@@ -36,7 +38,8 @@ class Readings:
             print(f"Leaks were not looked for: that takes {MIN_READINGS} rounds after the first phase.")
         leaks = []
         for (who, _, unit), values in sorted(series.items(), key=str):
-            early, late = max(values[: len(values) // 2]), max(values[len(values) // 2 :])
+            # A leak stays, whereas a lone high reading is gone by the next.
+            early, late = median_low(values[: len(values) // 2]), median_low(values[len(values) // 2 :])
             print(f"{who:15} over {len(values):2} rounds: {early:6} and then {late:6} {unit}")
             factor, margin = SLACK[unit]
             if late > early * factor + margin:
