@@ -40,7 +40,7 @@ static bool make_folders(const Store *store, Error *error) {
     if (folder_exists(inputs) && folder_exists(results)) return true;
     if (!folder_exists(store->folder))
         return fault(error, "the state folder %s has gone; put it back, or restart latentd", store->folder);
-    return folder_make(inputs, 0700, error) && folder_make(results, 0700, error) && folder_sync(store->folder, error);
+    return folder_make(inputs, 0700, error) && folder_make(results, 0700, error);
 }
 
 static bool try_opening(Store *store, const char *path, Error *error) {
