@@ -113,8 +113,8 @@ static int pair_up(TensorIndex *index, Attribute model, Attribute shadow, bool s
     int pairs = 0;
     for (int i = model.first; holds(model, i); i++) {
         StoredTensor *trained = &index->tensors[i], kept = *trained;
-        const Member *match = bsearch(&(Member){kept.name + model.length, 0}, members, (size_t)shadow.count,
-                                      sizeof(Member), compare_members);
+        Member wanted = {.name = kept.name + model.length};
+        const Member *match = bsearch(&wanted, members, (size_t)shadow.count, sizeof(Member), compare_members);
         pairs += match != NULL;
         if (!match || !swaps) continue;
         StoredTensor *averaged = &index->tensors[match->position];
