@@ -93,7 +93,11 @@ static xmlDoc *parse_html(const char *text, int options, bool *is_whole) {
     htmlParserCtxt *parser = htmlNewParserCtxt();
     if (!parser) return NULL;
     xmlDoc *document = htmlCtxtReadMemory(parser, text, (int)strlen(text), NULL, "UTF-8", options);
+#if LIBXML_VERSION >= 21400
+    *is_whole = !xmlCtxtIsStopped(parser);
+#else
     *is_whole = !parser->disableSAX;
+#endif
     htmlFreeParserCtxt(parser);
     return document;
 }
@@ -141,10 +145,18 @@ const xmlNode *node_find(const xmlNode *root, const xmlNode *previous, const cha
     return node;
 }
 
+// Later releases of libxml2 deprecate this lookup, and have no other way into their table of HTML's entities.
+static const htmlEntityDesc *find_html_entity(const xmlChar *name) {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    return htmlEntityLookup(name);
+#pragma GCC diagnostic pop
+}
+
 const char *node_text(const xmlNode *node, char room[static 5]) {
     if (node->type == XML_TEXT_NODE || node->type == XML_CDATA_SECTION_NODE) return (const char *)node->content;
     if (node->type != XML_ENTITY_REF_NODE) return NULL;
-    const htmlEntityDesc *known = htmlEntityLookup(node->name);
+    const htmlEntityDesc *known = find_html_entity(node->name);
     if (known) {
         room[utf8proc_encode_char((int32_t)known->value, (uint8_t *)room)] = '\0';
         return room;
