@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from harness import SMALL, random_picture, record_of
+from harness import BUILD, SMALL, Programs, random_picture, record_of
 
 pytestmark = pytest.mark.shared_daemon
 
@@ -130,6 +130,16 @@ def test_a_bad_picture_is_refused_by_name(content, expected, sanitized, tiny):
     Path("in.png").write_bytes(content)
     assert expected in sanitized.refusal("reconstruct", "in.png", "-m", tiny, "-o", "out.png")
     assert not Path("out.png").exists()
+
+
+@pytest.mark.parametrize("command", [["reconstruct"], ["imagine", "--from"]])
+def test_a_chunk_that_states_a_huge_length_takes_no_such_memory(command, tiny):
+    Path("in.png").write_bytes(GOOD[:33] + struct.pack(">I", 1 << 30) + b"zTXt" + GOOD[33:])
+    measured = Programs(BUILD)
+    measured.prefix = ["time", "--quiet", "--format", "%M", "--output", "peak_kilobytes"]
+    said = measured.run(*command, "in.png", "-m", tiny, status=2).stderr
+    assert b"in.png is a damaged PNG file: it is cut short" in said
+    assert int(Path("peak_kilobytes").read_text()) < 500_000
 
 
 @pytest.mark.parametrize(

@@ -34,11 +34,19 @@ static void on_read_error(png_structp png, png_const_charp message) {
     png_longjmp(png, 1);
 }
 
+// libpng allocates and clears the length that a chunk states, up to 2 GB, before it reads any of it. Only the pixels
+// are streamed.
+static bool is_chunk_cut_short(png_structp png, png_const_bytep header, size_t bytes_left) {
+    return (png_get_io_state(png) & PNG_IO_CHUNK_HDR) && memcmp(header + 4, "IDAT", 4) != 0 &&
+           png_get_uint_32(header) > bytes_left;
+}
+
 static void read_bytes(png_structp png, png_bytep to, size_t size) {
     PngReader *reader = png_get_io_ptr(png);
     if (size > reader->file.size - reader->at) png_error(png, "it is cut short");
     memcpy(to, reader->file.bytes + reader->at, size);
     reader->at += size;
+    if (is_chunk_cut_short(png, to, reader->file.size - reader->at)) png_error(png, "it is cut short");
 }
 
 // Copies as much of a tEXt, zTXt or iTXt chunk's text as fits. `text` starts zeroed.
@@ -141,13 +149,25 @@ static bool decode(InputFile file, DecodedPicture *decoded, Error *error) {
     return done;
 }
 
-static bool read_size(InputFile file, int *width, int *height) {
-    png_image image = {.version = PNG_IMAGE_VERSION};
-    if (!png_image_begin_read_from_memory(&image, file.bytes, file.size)) return false;
-    *width = (int)image.width;
-    *height = (int)image.height;
-    png_image_free(&image);
+static bool read_header(png_structp png, png_infop info, PngReader *reader) {
+    if (setjmp(png_jmpbuf(png))) return false;
+    png_set_read_fn(png, reader, read_bytes);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1); // skips texts and other metadata
+    png_read_info(png, info);
     return true;
+}
+
+static bool read_size(InputFile file, int *width, int *height) {
+    PngReader reader = {file, .error = &(Error){0}};
+    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &reader, on_read_error, on_warning);
+    png_infop info = png ? png_create_info_struct(png) : NULL;
+    bool is_read = info && read_header(png, info, &reader);
+    if (is_read) {
+        *width = (int)png_get_image_width(png, info);
+        *height = (int)png_get_image_height(png, info);
+    }
+    png_destroy_read_struct(&png, &info, NULL);
+    return is_read;
 }
 
 static char *find_record(png_structp png, png_infop info) {
