@@ -18,8 +18,11 @@ fuzz: ## fuzz each parser for a minute, under ASan and UBSan; FUZZ=--help lists 
 
 fuzzers: $(FUZZERS) $(BUILD)/$(STARTER)
 
-$(BUILD)/bin/fuzz_batch: $(call objects,$(filter-out %/main.c,$(call sources,client)))
+$(BUILD)/bin/fuzz_batch $(BUILD)/bin/fuzz_client: $(call objects,$(filter-out %/main.c,$(call sources,client)))
 $(BUILD)/bin/fuzz_book: $(call objects,$(BOOK_SOURCES))
+$(BUILD)/bin/fuzz_picture: $(call objects,tests/fuzz/parts/readers.c $(READER_FOLDER)/picture_main.c)
+$(BUILD)/bin/fuzz_picture: $(patsubst %,$(BUILD)/obj/tests/fuzz/%_main.o,avif bmp gif heif tiff)
+$(BUILD)/bin/fuzz_picture: LDFLAGS += -Wl,--wrap=reader_run
 $(BUILD)/bin/fuzz_sound: $(call objects,$(wildcard $(READER_FOLDER)/sound_*.c))
 $(WITH_COORDINATOR): $(call objects,tests/fuzz/parts/coordinator.c $(filter-out %/main.c,$(call sources,daemon)))
 $(filter-out $(WITH_COORDINATOR),$(FUZZERS)): $(WORKERS)
@@ -27,3 +30,8 @@ $(FUZZERS): $(BUILD)/bin/%: $(call objects,tests/fuzz/%.c tests/fuzz/support.c t
 	@mkdir -p $(@D)
 	@echo "LD $@"
 	@$(LINK) -fsanitize=fuzzer $(DAEMON_LIBS) $(WORKER_LIBS) $(CLIENT_LIBS) $(READER_LIBS)
+
+$(BUILD)/obj/tests/fuzz/%_main.o: $(READER_FOLDER)/read_%.c Makefile
+	@mkdir -p $(@D)
+	@echo "CC $<"
+	@$(COMPILE) -Dmain=$*_main -c -o $@ $<

@@ -17,7 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     bool has_size = picture_file_size(file, &width, &height);
     if (!has_size || max_int(width, height) <= LARGEST_DECODED_SIDE) {
         bool is_decoded = picture_file_decode(file, ALPHA_OVER_WHITE, &decoded, &error);
-        assert(error.kind != ERROR_FAILED); // as it is if a sanitizer has ended a reader
+        assert(error.kind != ERROR_FAILED);
         if (outcome(is_decoded, &error)) assert(has_size && decoded.width * decoded.height == width * height);
     }
 

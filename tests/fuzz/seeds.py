@@ -12,6 +12,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 
 from harness import CONFORMANCE, books, checkpoint, random_picture, read_stored
 from harness.checkpoints import CHATML, text_model, write_torch
+from harness.sounds import chirp, write_wav
 
 ROOT = Path(__file__).parents[2]
 RECIPES = [(path.name, path.parents[1].name) for path in sorted(CONFORMANCE.glob("*/recipes/tiny*"))]
@@ -61,19 +62,42 @@ def batch():
     yield "sep=;\nprompt;cfg;note\na;2,5;x\n"
     yield "| prompt | steps |\n|---|---|\n| a | 3 |\n"
     yield "prompt\timage\na\tb.png\n"
-    yield "{row:05}/samples/{sample:04}-{seed}-{id}.{ext}"
+    yield from (path.read_bytes() for path in sorted((ROOT / "tests/inputs/text").iterdir()))
+    yield '{"prompt": "a", "file": "b.png", "guidance_scale": 3, "widht": 64}\n'
+    yield from ("{row:05}/samples/{sample:04}-{seed}-{id}.{ext}", "{stem}/{prompt:.3}-{cfg}")
+
+
+def client():
+    segments = [{"number": n, "chapter": n, "text": "a <b> --> &amp;\n{c}", "start": n, "end": n + 0.5} for n in (1, 2)]
+    manifest = [{"batch": "b1", "row": 1, "sample": sample, "file": "a.png"} for sample in (0, 5)]
+    yield from ("".join(json.dumps(line) + "\n" for line in lines) for lines in (segments, manifest, ["a", "b\nc"]))
+    parts = [{"type": "image"}, {"type": "text", "text": "What?"}]
+    turns = [*CHAT, {"role": "user", "content": parts}, {"role": "assistant", "content": "A cat."}]
+    yield {"model": "starter", "messages": turns, "images": ["a.png"]}
+    yield 'cfg=1,2.5\nMax-Tokens=[1, "2", [3]]\nseed=1,2'
+    yield from ("org/name@v1", "https://hub.example/org/name.git/blob/refs/pr/1/a%20b/c.pt?download=true")
 
 
 def safetensors():
     header = {"__metadata__": {}, "a": {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}}
     yield header | {"b": {"dtype": "F8_E4M3", "shape": [], "data_offsets": [24, 25]}}
     yield len(text := json.dumps(header).encode()).to_bytes(8, "little") + text + bytes(24)
+    inputs = {"__metadata__": {"latent": '{"fingerprint": "a"}'}}
+    inputs["latent"] = {"dtype": "BF16", "shape": [1, 2, 2, 2], "data_offsets": [0, 16]}
+    inputs["codes"] = {"dtype": "I64", "shape": [1, 2], "data_offsets": [16, 32]}
+    yield inputs
+    yield len(text := json.dumps(inputs).encode()).to_bytes(8, "little") + text + bytes(32)
 
 
 def torch():
     tensors = {"a.weight": ("F32", [2, 3], bytes(24)), "b": ("BF16", [4], bytes(8))}
+    tensors["c"] = ("F8_E4M3", [2, 2], bytes(4))
     with tempfile.NamedTemporaryFile() as file:
-        for wrap in lambda state: state, lambda state: {"model": state, "steps": 3}:
+        for wrap in (
+            lambda state: state,
+            lambda state: {"model": state, "steps": 3},
+            lambda state: {"run": {"net": state, "ema": state}, "optimizer": state},
+        ):
             write_torch(file.name, tensors, wrap)
             yield Path(file.name).read_bytes()
     yield from (path.read_bytes() for path in CONFORMANCE.rglob("*.pt") if path.stat().st_size < 50_000)
@@ -100,6 +124,21 @@ def model():
         "latent.json": settings,
         "model.safetensors": dict(list(text["model.safetensors"].items())[:3]),
     }
+    yield from trained_forms(text)
+
+
+def trained_forms(files):
+    """A model as trainers and quantisers save it."""
+    tensors = files["model.safetensors"]
+    rest = {name: content for name, content in files.items() if name != "model.safetensors"}
+    wrapped = {f"module._orig_mod.{name}": tensor for name, tensor in tensors.items()}
+    yield files | {"ema.safetensors": wrapped, "optimizer.pt": "", "latent.json": {"weight_set": "ema"}}
+    yield rest | {"model.safetensors": {f"{key}.{name}": tensors[name] for key in ("net", "ema") for name in tensors}}
+    yield rest | {"latest": "step", "step/zero_pp_rank_0_mp_rank_00_model_states.pt": "", "a.distcp": ""}
+    name = next(name for name in tensors if name.endswith("q_proj.weight"))
+    scaled = {name: ["F8_E4M3", *tensors[name][1:]], f"{name}_scale_inv": ["F32", 1, 1]}
+    config = files["config.json"] | {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+    yield rest | {"config.json": config, "model.safetensors": tensors | scaled}
 
 
 def adapter():
@@ -160,6 +199,11 @@ def sound():
     files = [path.read_bytes() for path in sorted((ROOT / "tests/inputs/sound").iterdir())]
     yield from files
     yield files[-1] + files[-2]
+    record = b'LIST\x14\0\0\0INFOICMT\x08\0\0\0{"v":1}\0'
+    with tempfile.NamedTemporaryFile() as file:
+        write_wav(file.name, chirp(0.02))
+        wav = Path(file.name).read_bytes()
+    yield from (wav, wav + wav, b"RIFF" + (len(wav + record) - 8).to_bytes(4, "little") + wav[8:] + record)
 
 
 def settings():
@@ -173,7 +217,11 @@ def settings():
 def book():
     yield from (path.read_bytes() for path in sorted((ROOT / "tests/inputs/speech").iterdir()))
     yield from (books.GUTENBERG, books.MARKDOWN, books.HTML)
-    yield from (books.epub(version, compression=zipfile.ZIP_STORED) for version in (2, 3))
+    for version in 2, 3:
+        yield (epub := books.epub(version, compression=zipfile.ZIP_STORED))
+        archive = zipfile.ZipFile(io.BytesIO(epub))
+        files = (name.encode() + b"\n" + archive.read(name) for name in archive.namelist())
+        yield b"".join(b"\x1c" + file.translate(None, b"\0\x1c") for file in files)
 
 
 def text():
