@@ -18,6 +18,7 @@ fuzz: ## fuzz each parser for a minute, under ASan and UBSan; FUZZ=--help lists 
 
 fuzzers: $(FUZZERS) $(BUILD)/$(STARTER)
 
+$(BUILD)/bin/fuzz_adapter: LDFLAGS += -Wl,--wrap=file_version_settle
 $(BUILD)/bin/fuzz_batch $(BUILD)/bin/fuzz_client: $(call objects,$(filter-out %/main.c,$(call sources,client)))
 $(BUILD)/bin/fuzz_book: $(call objects,$(BOOK_SOURCES))
 $(BUILD)/bin/fuzz_picture: $(call objects,tests/fuzz/parts/readers.c $(READER_FOLDER)/picture_main.c)

@@ -4,6 +4,12 @@
 #include "tests/fuzz/support.h"
 #include "workers/formats/adapters/adapter_file.h"
 
+// Every input's files are new, and waiting for their times to settle would take nine tenths of the run.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): the linker's name for it
+void __wrap_file_version_settle(const struct stat *status) {
+    (void)status;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     OWNED_JSON cJSON *files = input_object(bytes, size);
     if (!files) return 0;
