@@ -235,6 +235,9 @@ def request():
     yield submit | {"job": JOBS[3], "files": {"images.0": "0" * 64}}
     yield submit | {"blob": {"rows": rows}}
     yield submit | {"blob": {"rows": rows}, "sweep": {"steps": ["1", "2"]}, "label": "a"}
+    yield submit | {"blob": {"rows": rows}, "dry_run": True}
+    yield {"type": "list", "search": "É x", "task": "imagine", "model": "starter", "one_per_batch": True}
+    yield {"type": "remove", "states": ["failed"], "older_than": 60, "dry_run": True}
     yield {"type": "upload", "blob": {"data": "abc"}}
     yield {"type": "upload_many", "sizes": [1, 0, 2], "blob": {"data": "abc"}}
     yield {"type": "batches", "before": "b3", "limit": 2}
@@ -245,7 +248,7 @@ def request():
     yield {"type": "priority", "ids": [1, "1"], "priority": -3}
     yield {"type": "invite", "kind": "client", "name": "ada", "host": "127.0.0.1:1"}
     yield from ({"type": kind, "ids": [1]} for kind in ("collect", "cancel", "retry", "pause", "resume"))
-    yield from ({"type": kind} for kind in ("models", "nodes", "keys", "pause", "resume"))
+    yield from ({"type": kind} for kind in ("models", "nodes", "keys", "disk", "pause", "resume"))
     yield from ({"type": "drain", "node": "local"}, {"type": "revoke", "name": "ada"})
 
 
@@ -309,4 +312,6 @@ def http():
     yield "GET /v1/events?since=0\nLast-Event-ID: 1\n\n"
     paths = ["v1/jobs?state=queued&batch=b1&order=oldest&after=0&limit=2", "v1/jobs/1/preview", "v1/models/starter"]
     yield from (f"GET /{path}\n\n" for path in (*paths, "v1/audio/voices", "metrics", "readyz", "page/api.js"))
+    paths = ["jobs?search=%C3%89+x&task=imagine&one_per_batch=true", "batches?before=b2&limit=2", "jobs/1/pictures/0"]
+    yield from (f"GET /v1/{path}\n\n" for path in (*paths, "audio/models"))
     yield from (f"POST /v1/jobs/1/{action}\n\n" for action in ("cancel", "retry", "collect"))

@@ -52,7 +52,8 @@ static double add_tensor(cJSON *header, const cJSON *tensor, double offset) {
     cJSON *entry = cJSON_AddObjectToObject(header, tensor->string), *shape = cJSON_Duplicate(tensor, true);
     const char *type = cJSON_GetStringValue(tensor->child);
     cJSON_DeleteItemFromArray(shape, 0);
-    double size = (double)dtype_size(dtype_named(type ? type : ""));
+    bool is_fp8 = type && text_starts_with(type, "F8_");
+    double size = is_fp8 ? 1 : (double)dtype_size(dtype_named(type ? type : ""));
     const cJSON *axis;
     cJSON_ArrayForEach (axis, shape) size *= axis->valuedouble;
     size = fmin(fmax(size, 0), 0x1p36);
