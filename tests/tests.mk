@@ -136,8 +136,8 @@ $(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(call objects,tests/bench/simula
 	@mkdir -p $(@D)
 	@$(LINK) $(WORKER_LIBS) -Wl,--wrap=pool_run
 
-bench: ## time the kernels, the default picture and the queue; BENCH=--help lists options
-	@deploy/install-packages build test $(if $(findstring trained,$(BENCH)),real)
+bench: ## time each family at each precision and preset; BENCH=--help lists the other benchmarks
+	@deploy/install-packages build test real
 	@$(MAKE) all $(PRELOADS) $(BUILD)/bench/kernels $(BUILD)/bench/language
 	@LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests $(PYTHON) -Bu -m bench $(BENCH)
 

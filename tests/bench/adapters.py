@@ -7,9 +7,8 @@ import time
 from itertools import count, cycle
 from pathlib import Path
 
-from bench.arithmetic import verdict
 from bench.conversations import WORDS
-from bench.queueing import new_daemon
+from bench.measuring import new_daemon, verdict
 from harness import checkpoint
 from harness.adapters import Adapter, is_projection
 from harness.checkpoints import text_model

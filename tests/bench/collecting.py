@@ -8,9 +8,8 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
-from bench.arithmetic import verdict
 from bench.growth import peak_megabytes
-from bench.queueing import new_daemon
+from bench.measuring import new_daemon, verdict
 from harness import checkpoint, children, random_picture
 from harness.stored_results import finish_with, png_of
 

@@ -4,8 +4,7 @@ import random
 import statistics
 import time
 
-from bench.arithmetic import verdict
-from bench.queueing import new_daemon
+from bench.measuring import new_daemon, verdict
 
 FEW, MANY, ROUNDS, OPENING_WORDS, TARGET = 8, 64, 3, 250, 1.5
 WORDS = ["river", "stone", "market", "winter", "letter", "garden", "engine", "window", "harbour", "candle", "bridge"]

@@ -4,8 +4,7 @@ import os
 import tempfile
 import time
 
-from bench.arithmetic import verdict
-from bench.queueing import new_daemon
+from bench.measuring import new_daemon, verdict
 from harness import checkpoint
 
 LINE = "The tide is in, and the boats are coming home to the harbour. "

@@ -8,8 +8,8 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from bench.arithmetic import PROMPT, proportional_bytes, verdict
-from bench.queueing import cpu_seconds, seconds_of, submit_rows
+from bench.measuring import PROMPT, proportional_bytes, seconds_of, verdict
+from bench.queueing import cpu_seconds, submit_rows
 from harness import BUILD, Programs, checkpoint
 from harness.cluster import ROLES, Coordinator, Node, SimulatedNode, simulate
 

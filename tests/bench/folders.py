@@ -2,9 +2,8 @@
 
 import os
 
-from bench.arithmetic import verdict
 from bench.load import watching
-from bench.queueing import new_daemon, seconds_of
+from bench.measuring import new_daemon, seconds_of, verdict
 from harness import checkpoint, random_picture
 
 FILES, SIDE = 10_000, 64

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from bench.arithmetic import family_of, verdict
-from bench.queueing import cpu_seconds, new_daemon
+from bench.measuring import family_of, new_daemon, verdict
+from bench.queueing import cpu_seconds
 from harness import checkpoint, random_picture
 
 SENTENCE = "It was a bright cold day in the valley, and the red lake lay still under the hill. "

@@ -270,6 +270,8 @@ int main(int argc, char **argv) {
     bool int8 = argc == 4 && strcmp(argv[1], "int8-ceiling") == 0;
     if (int8 || (argc == 4 && strcmp(argv[1], "ceiling") == 0))
         print_peak_gflops(argv[2], int8, strtod(argv[3], NULL), &error);
+    else if (argc == 2 && strcmp(argv[1], "best") == 0)
+        puts(ops_kernel_set(0));
     else if (argc == 2 && strcmp(argv[1], "memory") == 0)
         print_peak_bandwidth(&error);
     else if (argc >= 2 && strcmp(argv[1], "cases") == 0)
@@ -279,7 +281,7 @@ int main(int argc, char **argv) {
     else
         refuse(&error,
                "usage: kernels cases [KERNEL_SET|openblas [NAME]], kernels split CORES [NAME], kernels [int8-]ceiling "
-               "KERNEL_SET SECONDS, or kernels memory");
+               "KERNEL_SET SECONDS, kernels memory, or kernels best");
     if (error.kind != ERROR_NONE) log_line("%s", error.text);
     return (int)error.kind;
 }

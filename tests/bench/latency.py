@@ -4,8 +4,7 @@ import random
 import statistics
 import time
 
-from bench.arithmetic import PROMPT, verdict
-from bench.queueing import new_daemon
+from bench.measuring import PROMPT, new_daemon, verdict
 from harness import checkpoint
 from harness.checkpoints import text_model
 

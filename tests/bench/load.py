@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from bench.arithmetic import verdict
-from bench.queueing import LEVEL, new_daemon, seconds_of
+from bench.measuring import new_daemon, seconds_of, verdict
+from bench.queueing import LEVEL
 from harness import BUILD, Client, Programs, checkpoint
 from harness.web import Web
 

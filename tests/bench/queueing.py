@@ -5,30 +5,16 @@ import random
 import re
 import signal
 import statistics
-import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
-from bench.arithmetic import PROMPT, family_of, proportional_bytes, verdict
-from harness import BUILD, Daemon, Programs, checkpoint, wait_until
+from bench.measuring import PROMPT, family_of, new_daemon, proportional_bytes, seconds_of, verdict
+from harness import checkpoint, wait_until
 
 IDLE_SECONDS = 10
 DEPTHS = (1_000, 100_000)
 DISPATCHED, REPEATS = 100, 7
 LEVEL = 1.25  # a ratio of times that is within the noise of a shared machine
-
-
-@contextmanager
-def new_daemon():
-    with tempfile.TemporaryDirectory() as scratch, Daemon(Programs(BUILD), Path(scratch, "state")) as daemon:
-        yield daemon
-
-
-def seconds_of(action, *arguments):
-    start = time.monotonic()
-    action(*arguments)
-    return time.monotonic() - start
 
 
 def cpu_seconds(pids):

@@ -2,8 +2,7 @@
 
 import statistics
 
-from bench.arithmetic import verdict
-from bench.queueing import new_daemon
+from bench.measuring import new_daemon, verdict
 from harness import checkpoint
 
 WINDOWS, AUTOMATIC, NOISE = [1, 2, 4, 8, 16], 0, 1.05

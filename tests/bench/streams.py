@@ -9,8 +9,8 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from bench.arithmetic import PROMPT, verdict
-from bench.queueing import cpu_seconds, seconds_of
+from bench.measuring import PROMPT, seconds_of, verdict
+from bench.queueing import cpu_seconds
 from harness import BUILD, Programs, checkpoint, wait_until
 from harness.web import Web, resident_bytes
 
