@@ -5,6 +5,7 @@
 
 #include "proto/util/text.h"
 #include "tests/unit/support.h"
+#include "workers/formats/text/prose_0_1_0.h"
 #include "workers/formats/text/segmenter.h"
 
 #define FULL_LINE "The harbour was quiet that morning, and all of the boats lay still"
@@ -15,9 +16,15 @@ static Prose split(const char *text) {
     return prose;
 }
 
+// The checkpoints of latentd 0.1.0 count its segments, so these must not change.
+static Prose split_0_1_0(const char *text) {
+    Prose prose = {0};
+    prose_add_split_0_1_0(&prose, text);
+    return prose;
+}
+
 // `expected` has "|" after each segment, or "¶" if a paragraph ends there.
-static void assert_split(const char *text, const char *expected) {
-    Prose prose = split(text);
+static void assert_segments(Prose prose, const char *expected) {
     char joined[4096] = "", *end = joined;
     for (int i = 0; i < prose.count; i++)
         end = stpcpy(stpcpy(end, prose.segments[i].text), prose.segments[i].ends_paragraph ? "¶" : "|");
@@ -47,15 +54,16 @@ static void lines_are_unwrapped_into_paragraphs(void **state) {
         {"a nega-\n\n\fPage 8\n\ntive one", "a negative one¶"},
         {"a\033[0m \u2060b\u200D", "a[0m b\u200D¶"},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) assert_split(cases[i][0], cases[i][1]);
+    for (int i = 0; i < COUNT_OF(cases); i++) assert_segments(split(cases[i][0]), cases[i][1]);
 }
 
 static void only_a_compound_keeps_the_hyphen_at_a_line_s_end(void **state) {
     (void)state;
-    assert_split("well-\nknown, self-\ntaught, forty-\ntwo, odd-\nlooking, Anglo-\nSaxon, mother-in-\nlaw, X-\nray",
-                 "well-known, self-taught, forty-two, odd-looking, Anglo-Saxon, mother-in-law, X-ray¶");
-    assert_split("self-\nish, ill-\nness, high-\nest, BEGIN-\nNING, pre-\nand post-war",
-                 "selfish, illness, highest, BEGINNING, pre- and post-war¶");
+    assert_segments(
+        split("well-\nknown, self-\ntaught, forty-\ntwo, odd-\nlooking, Anglo-\nSaxon, mother-in-\nlaw, X-\nray"),
+        "well-known, self-taught, forty-two, odd-looking, Anglo-Saxon, mother-in-law, X-ray¶");
+    assert_segments(split("self-\nish, ill-\nness, high-\nest, BEGIN-\nNING, pre-\nand post-war"),
+                    "selfish, illness, highest, BEGINNING, pre- and post-war¶");
 }
 
 static void a_long_paragraph_is_cut_where_a_sentence_ends(void **state) {
@@ -74,9 +82,44 @@ static void a_long_paragraph_is_cut_where_a_sentence_ends(void **state) {
     for (int i = 0; i < COUNT_OF(cases); i++) {
         OWNED_TEXT char *text = must_format(HALF "%s" HALF, cases[i][0]),
                         *expected = must_format(HALF "%s" HALF "¶", cases[i][1]);
-        assert_split(text, expected);
+        assert_segments(split(text), expected);
     }
-    assert_split(HALF HALF "! (...)", HALF HALF "! (...)¶");
+    assert_segments(split(HALF HALF "! (...)"), HALF HALF "! (...)¶");
+}
+
+static char *repeated(const char *text, int times) {
+    char *all = must_alloc(strlen(text) * times + 1), *end = all;
+    for (int i = 0; i < times; i++) end = stpcpy(end, text);
+    return all;
+}
+
+static void lines_are_unwrapped_as_in_0_1_0(void **state) {
+    (void)state;
+    assert_segments(split_0_1_0("One line\r\nand  the\tnext.\r\n \r\nA well-\nknown end\n"),
+                    "One line and the next.¶A well-known end¶");
+    assert_segments(split_0_1_0("It ends.\n  Indented, it\n  goes on."), "It ends.¶Indented, it goes on.¶");
+    assert_segments(split_0_1_0("Before\n\n* * *\n\nAfter"), "Before¶After¶");
+    assert_segments(split_0_1_0("今天天气\n很好。"), "今天天气很好。¶");
+    assert_segments(split_0_1_0(" \n\n---\n"), "");
+}
+
+static void a_long_paragraph_is_cut_as_in_0_1_0(void **state) {
+    (void)state;
+    OWNED_TEXT char *filler = repeated("word ", 52);
+    static const char *const cases[][2] = {
+        {"ends.\" Then Dr. Li and J. Smith paid 3.50 for it.", "ends.\"|Then Dr. Li and J. Smith paid 3.50 for it.¶"},
+        {"ends. \"Why?\" she asked, and went on for a while.", "ends.|\"Why?\" she asked, and went on for a while.¶"},
+        {"goes on, past the usual length of a segment, to its end. More.",
+         "goes on, past the usual length of a segment, to its end.|More.¶"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        OWNED_TEXT char *text = must_format("%s%s", filler, cases[i][0]),
+                        *expected = must_format("%s%s", filler, cases[i][1]);
+        assert_segments(split_0_1_0(text), expected);
+    }
+    OWNED_TEXT char *chinese = repeated("今天的天气很好。", 13), *twelve = repeated("今天的天气很好。", 12),
+                    *expected = must_format("%s|今天的天气很好。¶", twelve);
+    assert_segments(split_0_1_0(chinese), expected);
 }
 
 static char *letters_of(char *end, const char *text) {
@@ -85,14 +128,13 @@ static char *letters_of(char *end, const char *text) {
     return end;
 }
 
-static void nothing_is_lost_and_no_segment_is_long(void **state) {
-    (void)state;
+static void assert_nothing_is_lost(Prose (*splitter)(const char *), int rounds) {
     static const char *const pieces[] = {"a", "好", "é", "Word ", "b, ", "c. ", "d\n", "e。", "f\r\n\r\n", "g”"};
     enum { PIECES = 900, BYTES = 8 * PIECES };
-    for (int round = 0; round < 60; round++) {
+    for (int round = 0; round < rounds; round++) {
         char text[BYTES], said[BYTES] = "", meant[BYTES] = "", *end = text;
         for (int i = 0; i < PIECES; i++) end = stpcpy(end, pieces[next_int(0, round % COUNT_OF(pieces))]);
-        Prose prose = split(text);
+        Prose prose = splitter(text);
         end = said;
         for (const Segment *segment = prose.segments; segment < prose.segments + prose.count; segment++) {
             assert_in_range(strlen(segment->text), 1, 600);
@@ -103,6 +145,12 @@ static void nothing_is_lost_and_no_segment_is_long(void **state) {
         assert_string_equal(said, meant);
         prose_clear(&prose);
     }
+}
+
+static void nothing_is_lost_and_no_segment_is_long(void **state) {
+    (void)state;
+    assert_nothing_is_lost(split, 60);
+    assert_nothing_is_lost(split_0_1_0, 100);
 }
 
 enum { WORDS = 7500, WORD_BYTES = 16 };
@@ -170,6 +218,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(lines_are_unwrapped_into_paragraphs),
                                        cmocka_unit_test(only_a_compound_keeps_the_hyphen_at_a_line_s_end),
                                        cmocka_unit_test(a_long_paragraph_is_cut_where_a_sentence_ends),
+                                       cmocka_unit_test(lines_are_unwrapped_as_in_0_1_0),
+                                       cmocka_unit_test(a_long_paragraph_is_cut_as_in_0_1_0),
                                        cmocka_unit_test(nothing_is_lost_and_no_segment_is_long),
                                        cmocka_unit_test(an_edit_changes_only_the_segments_at_it),
                                        cmocka_unit_test(a_repeated_sentence_fills_its_segments)};

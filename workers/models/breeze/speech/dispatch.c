@@ -1,4 +1,5 @@
 // Where each segment comes from: an earlier job that has made it, the attempt's own route, or an extra route.
+#include <limits.h>
 #include <math.h>
 
 #include "workers/job/extras.h"
@@ -126,13 +127,14 @@ enum { ALL_ROUTES_FULL = -1 };
 // The least busy route. A few more orders than a batch keep it full, and an extra route's include those that it is
 // decoding. More would leave one route with work while the others are idle at the end of the book.
 static int choose_route(const Speech *speech, const int *extras, int extra_count) {
-    int at_once = segments_at_once(speech->attempt->job), own = count_awaited(speech, 0);
     if (extra_count == 0) return 0;
-    int best = own < at_once + at_once / 4 ? 0 : ALL_ROUTES_FULL, fewest = best == 0 ? own : at_once + at_once / 2;
-    for (int i = 0; i < extra_count; i++) {
-        int awaited = count_awaited(speech, extras[i]);
-        if (awaited >= fewest) continue;
-        best = extras[i];
+    int batch = segments_at_once(speech->attempt->job);
+    int own_limit = batch + batch / 4, extra_limit = batch + batch / 2;
+    int best = ALL_ROUTES_FULL, fewest = INT_MAX;
+    for (int i = 0; i <= extra_count; i++) {
+        int route = i == 0 ? 0 : extras[i - 1], awaited = count_awaited(speech, route);
+        if (awaited >= (route == 0 ? own_limit : extra_limit) || awaited >= fewest) continue;
+        best = route;
         fewest = awaited;
     }
     return best;

@@ -38,13 +38,15 @@ static void output_pause(Speech *speech, const Segment *before) {
 
 // Nothing is output until the text's first frames have come, since the other roles may refuse the job until then.
 static bool begin_output(Speaker *speaker) {
+    if (speaker->has_header) return true;
     Speech *speech = speaker->speech;
     bool awaits_voice = !speech->voice.transcript && speech_outputs(speech, speech->voice_segment);
-    const Slot *slot = speech_slot(speech, awaits_voice ? speech->voice_segment : speech->current);
-    if (speaker->has_header) return true;
+    int first_generated = awaits_voice ? speech->voice_segment : speech->current;
+    const Slot *slot = speech_slot(speech, first_generated);
     if (slot->frames.codes.count == 0 && slot->frames.status == SEGMENT_OPEN) return false;
     output_wav_header(speech->attempt);
-    return speaker->has_header = true;
+    speaker->has_header = true;
+    return true;
 }
 
 // Reports progress, in frames for a single segment and otherwise when a segment starts, and saves a checkpoint.
