@@ -33,6 +33,8 @@ def start_coordinator(programs, folder, *arguments):
 def restore(release, folder):
     """The store is kept as SQL, so that a change to it can be read."""
     state = shutil.copytree(release / "state", folder / "state")
+    if (release / "models").exists():  # those that no recipe builds, such as adapters
+        shutil.copytree(release / "models", folder / "models")
     with closing(sqlite3.connect(state / "jobs.sqlite")) as store:
         store.executescript((release / "jobs.sql").read_text().replace(MODELS, str(folder / "models")))
 

@@ -48,7 +48,11 @@ def test_its_programs_get_the_answers_that_they_got(release, upgraded):
 def test_its_results_are_whole_and_its_jobs_go_on_from_their_checkpoints(upgraded):
     jobs = upgraded.jobs(full=True)
     for job in upgraded.jobs(state="done"):
-        assert hashlib.sha256(upgraded("get", job["id"])).hexdigest() == job["results"][0]["sha256"]
+        for number, result in enumerate(job["results"]):
+            stored = upgraded.client.ask("get", id=job["id"], result=number)["bytes"]
+            assert hashlib.sha256(stored).hexdigest() == result["sha256"]
+        if job["results"][0]["kind"] != "sound":  # to which `get` adds tags
+            assert hashlib.sha256(upgraded("get", job["id"])).hexdigest() == job["results"][0]["sha256"]
     waiting = [job["id"] for job in jobs if job["state"] in ("queued", "cancelled")]
     upgraded("retry", *waiting)
     upgraded("resume", *waiting)
@@ -58,7 +62,7 @@ def test_its_results_are_whole_and_its_jobs_go_on_from_their_checkpoints(upgrade
     assert len(interrupted) >= 6
     for job in interrupted:
         twin = {"job": job["record"]["job"], **{name: job[name] for name in ("model", "precision", "kernels")}}
-        upgraded("wait", fresh := upgraded.client.ask("submit", **twin)["id"])
+        upgraded("wait", fresh := upgraded.client.ask("submit", **twin, fresh=True)["id"])
         assert flops_of(upgraded, job["id"]) < flops_of(upgraded, fresh), job["model"]
 
 
