@@ -52,3 +52,10 @@ char *__wrap_reader_run(const char *format, InputFile file, const char *argument
     *size = output.size;
     return output.bytes;
 }
+
+// libheif does not free an empty buffer that dav1d has refused. A real reader exits after its one picture.
+// NOLINTBEGIN(bugprone-reserved-identifier): LeakSanitizer's name for it
+const char *__lsan_default_suppressions(void) {
+    return "leak:libdav1d.so";
+}
+// NOLINTEND(bugprone-reserved-identifier)
