@@ -2,13 +2,12 @@
 
 import os
 import random
-import re
 import signal
 import statistics
 import time
 from pathlib import Path
 
-from bench.measuring import PROMPT, family_of, new_daemon, proportional_bytes, seconds_of, verdict
+from bench.measuring import PROMPT, bytes_in, family_of, new_daemon, proportional_bytes, seconds_of, verdict
 from harness import checkpoint, wait_until
 
 IDLE_SECONDS = 10
@@ -27,7 +26,7 @@ def print_idle(daemon, when):
     before = cpu_seconds(everyone)
     time.sleep(IDLE_SECONDS)
     load = (cpu_seconds(everyone) - before) / IDLE_SECONDS
-    resident = 1024e-6 * int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{everyone[0]}/status").read_text())[1])
+    resident = bytes_in(f"/proc/{everyone[0]}/status", "VmRSS") / 1e6
     print(
         f"idle, {when:19} {resident:.1f} MB resident, {proportional_bytes(everyone[0]) / 1e6:.1f} MB PSS with its "
         f"workers, {load:.3%} CPU (under 20 MB and 0.1%: {verdict(resident < 20 and load < 0.001)})"
