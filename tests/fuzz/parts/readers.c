@@ -53,9 +53,10 @@ char *__wrap_reader_run(const char *format, InputFile file, const char *argument
     return output.bytes;
 }
 
-// libheif does not free an empty buffer that dav1d has refused. A real reader exits after its one picture.
+// libheif 1.15 leaks on two of its own errors: an empty buffer that dav1d has refused, and a colour profile with an
+// unknown code point. A real reader exits after its one picture.
 // NOLINTBEGIN(bugprone-reserved-identifier): LeakSanitizer's name for it
 const char *__lsan_default_suppressions(void) {
-    return "leak:libdav1d.so";
+    return "leak:libdav1d.so\nleak:libheif.so";
 }
 // NOLINTEND(bugprone-reserved-identifier)
