@@ -1,12 +1,10 @@
 """What ten times the usual input costs in time and in memory, on tiny models, whose own arithmetic hides little."""
 
-import re
 import subprocess
-from pathlib import Path
 
 from PIL import Image
 
-from bench.measuring import family_of, new_daemon, verdict
+from bench.measuring import bytes_in, family_of, new_daemon, verdict
 from bench.queueing import cpu_seconds
 from harness import checkpoint, random_picture
 
@@ -53,7 +51,7 @@ CASES = {
 
 
 def peak_megabytes(pid):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
+    return bytes_in(f"/proc/{pid}/status", "VmHWM") / 1e6
 
 
 def cost_of(prepare, scale):
@@ -64,8 +62,10 @@ def cost_of(prepare, scale):
         before = cpu_seconds(everyone)
         timed = ["time", "--format", "%U %S %M", *daemon.programs.command(*command, "--state", daemon.state)]
         said = subprocess.run(timed, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True).stderr
-        user, system, kilobytes = map(float, said.split()[-3:])
-        return user + system + cpu_seconds(everyone) - before, kilobytes / 1000 + sum(map(peak_megabytes, everyone))
+        user, system, kibibytes = map(float, said.split()[-3:])
+        return user + system + cpu_seconds(everyone) - before, kibibytes * 1024 / 1e6 + sum(
+            map(peak_megabytes, everyone)
+        )
 
 
 def measure_growth():

@@ -5,8 +5,7 @@
 #include "workers/formats/input/reader.h"
 
 // How to remove transparency, which differs between models' reference code: composite over white with one of two
-// roundings, or drop the alpha channel. ALPHA_KEEP instead gives the picture an
-// `alpha`, unless it is wholly opaque.
+// roundings, or drop the alpha channel. ALPHA_KEEP instead gives the picture an `alpha`, unless it is wholly opaque.
 typedef enum { ALPHA_OVER_WHITE, ALPHA_OVER_WHITE_ROUNDED_DOWN, ALPHA_DROP, ALPHA_KEEP } AlphaRule;
 
 // Decodes the file's first picture as upright sRGB. With no colour profile, or an sRGB one, the stored values are kept.
