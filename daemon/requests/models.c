@@ -5,6 +5,7 @@
 
 #include "daemon/requests/handlers.h"
 #include "daemon/requests/named_adapters.h"
+#include "daemon/store/files/uploads.h"
 #include "proto/job/adapters.h"
 #include "proto/settings/models.h"
 #include "proto/util/file.h"
@@ -125,10 +126,21 @@ static void describe_current(Pending *pending) {
                                 on_described, on_progress, pending);
 }
 
+// This comes before preflight, whose complaint about a file would show that the file is there.
+static bool check_row_files(const Pending *pending, const Blob *rows, Error *error) {
+    int64_t owner = requests_owner_of(pending->requests, &pending->client);
+    size_t offset = pending->models.scanned, size = row_size_at(rows, offset);
+    if (owner == 0 || size > MAX_ROW_BYTES) return true;
+    OWNED_JSON cJSON *row = cJSON_ParseWithLength((const char *)rows->data + offset, size);
+    if (uploads_check_owner(pending->requests->store, owner, json_get(row, "files"), error)) return true;
+    error_prefix_row(error, pending->models.row_count);
+    return false;
+}
+
 static bool scan_row(Operation *scan) {
     Pending *pending = (Pending *)scan;
     const Blob *rows = message_blob(pending->message, "rows");
-    return pending->models.scanned >= rows->size ||
+    return pending->models.scanned >= rows->size || !check_row_files(pending, rows, &scan->error) ||
            !named_models_scan_row(&pending->models, rows, pending->requests->config, &pending->client, &scan->error);
 }
 
@@ -156,9 +168,11 @@ Message *handle_models(Requests *requests, const Message *request, Error *error)
 }
 
 bool begin_inspection(Requests *requests, const Peer *client, Message **request, Error *error) {
-    if (!requests_have_room(requests, *request, error)) return false;
-    NamedModels models = {0};
     const cJSON *header = (*request)->header;
+    if (!requests_have_room(requests, *request, error) ||
+        !uploads_check_owner(requests->store, requests_owner_of(requests, client), json_get(header, "files"), error))
+        return false;
+    NamedModels models = {0};
     NamedModel *model = named_models_add(&models, json_text(header, "model", ""), requests->config, client, error);
     if (!model || !named_adapters_add(model->adapters, json_get(header, "job"), requests->config, client, error)) {
         named_models_release(&models);

@@ -15,8 +15,9 @@ static const Blob *data_of(const Message *request, Error *error) {
 
 Message *handle_upload(Requests *requests, const Message *request, Error *error) {
     const Blob *data = data_of(request, error);
+    int64_t owner = requests_owner_of(requests, requests->client);
     Digest digest;
-    if (!data || !uploads_add(requests->store, data->data, data->size, &digest, error)) return NULL;
+    if (!data || !uploads_add(requests->store, owner, data->data, data->size, &digest, error)) return NULL;
     Message *answer = message_new(MESSAGE_UPLOADED);
     message_set_text(answer, "file", digest.hex);
     return answer;
@@ -66,8 +67,8 @@ bool begin_uploads(Requests *requests, const Peer *client, Message **request, Er
     *pending = (PendingUploads){.requests = requests, *client, message_move(request)};
     requests->pending_bytes += data->size;
     UploadGroup *group = &pending->group;
-    *group = (UploadGroup){requests->store, must_alloc(sizeof(Upload) * ((size_t)cJSON_GetArraySize(sizes) + 1)),
-                           .done = on_stored};
+    *group = (UploadGroup){requests->store, requests_owner_of(requests, client),
+                           must_alloc(sizeof(Upload) * ((size_t)cJSON_GetArraySize(sizes) + 1)), .done = on_stored};
     const char *bytes = data->data;
     cJSON_ArrayForEach (size, sizes) {
         group->files[group->count++] = (Upload){bytes, .size = (size_t)size->valuedouble};

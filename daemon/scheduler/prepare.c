@@ -48,6 +48,7 @@ Message *prepare_message(const Attempt *attempt, const Node *node) {
     Message *message = attempt_message(attempt, MESSAGE_PREPARE);
     static const char *const copied[] = {"fingerprint", "precision", "kernels", "trace"};
     for (int i = 0; i < COUNT_OF(copied); i++) json_set_copy(message->header, copied[i], json_get(row, copied[i]));
+    json_set_copy(message->header, "cache_salt", json_get(row, "owner"));
     json_set_copy(message->header, "setup", json_get(plan, "setup"));
     json_set_copy(message->header, "revision", json_get(plan, "revision"));
     message_set_text(message, "model", model_sync_path(node, &attempt->model));

@@ -81,10 +81,10 @@ static const char *const MIGRATIONS[] = {
     "CREATE INDEX removable_submissions ON submissions (touched_at, removable_bytes) WHERE removable_bytes IS NOT NULL;"
 
     "CREATE TABLE uploads ("
-    " file TEXT PRIMARY KEY, size INTEGER NOT NULL, unclaimed INTEGER NOT NULL, uploaded_at REAL NOT NULL) WITHOUT "
-    "ROWID;"
+    " file TEXT NOT NULL, owner INTEGER NOT NULL, size INTEGER NOT NULL, unclaimed INTEGER NOT NULL,"
+    " uploaded_at REAL NOT NULL, PRIMARY KEY (file, owner)) WITHOUT ROWID;"
     "CREATE INDEX unclaimed_uploads ON uploads (uploaded_at) WHERE unclaimed > 0;"
-    "INSERT INTO uploads SELECT file, size, 0, 0 FROM inputs GROUP BY file;"
+    "INSERT INTO uploads SELECT file, 0, size, 0, 0 FROM inputs GROUP BY file;"
 
     "ALTER TABLE jobs ADD is_answer BOOLEAN NOT NULL DEFAULT 0;"
     "UPDATE jobs SET is_answer = 1 WHERE (SELECT plan ->> ('$.tasks.' || (job ->> 'task') || '.output') FROM "

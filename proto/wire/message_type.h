@@ -136,9 +136,9 @@ bool message_type_is_report(MessageType type);
 //   cache_limit  bytes, the most that a text worker's prefix cache may hold.
 //   unload       Frees the weights on a GPU that no started attempt uses.
 //   prepare      model, fingerprint, setup, revision, [adapters], precision, kernels, trace, job, [record],
-//                [earlier_jobs], route, same_device; as blobs, the role's files and checkpoint/NAME. `route` is
-//                {role: address}, and `same_device` lists the roles that can share this worker's GPU memory. An extra
-//                worker also gets its id as `extra`, and the address of its `leader`.
+//                [earlier_jobs], cache_salt, route, same_device; as blobs, the role's files and checkpoint/NAME.
+//                `route` is {role: address}, and `same_device` lists the roles that can share this worker's GPU memory.
+//                An extra worker also gets its id as `extra`, and the address of its `leader`.
 //   extras       workers, the ready extra workers, each with id and address.
 //   preview      A checkpoint's blobs. It is answered by `preview`, with the blob `rgb` if one could be made.
 //   start, probe and drop have no other members.

@@ -1,6 +1,7 @@
 """Whose jobs a key reaches, and what stays on the disk."""
 
 import base64
+import hashlib
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +82,34 @@ def test_a_clients_key_reaches_only_its_own_jobs(start_coordinator, running):
     assert ada.ask("status")["counts"]["done"] == 0
 
 
+def test_a_key_cannot_name_a_file_that_only_another_holds(start_coordinator, running):
+    server = start_coordinator()
+    ada, bob = (running.enter_context(closing(RemoteClient(server.invite("client")))) for _ in range(2))
+    random_picture(32, 32).save("in.png")
+    upload = "data", Path("in.png").read_bytes()
+    job = {"task": "ask", "prompt": "x", "images": ["in.png"]}
+    row = {"job": job, "files": {"images.0": hashlib.sha256(upload[1]).hexdigest()}}
+
+    def refusals():
+        rows = json.dumps(row).encode()
+        bob.send("submit", rows, model="starter", blobs=[{"name": "rows", "dtype": "U8", "shape": [len(rows)]}])
+        return bob.receive().get("error"), bob.refusal("submit", model="starter", **row)
+
+    absent = refusals()
+    assert all("was not uploaded" in refusal for refusal in absent)
+    ada.ask("upload", upload)
+    assert refusals() == absent
+    for _ in range(2):  # a file of one's own job needs no second upload
+        hers = ada.ask("submit", model="starter", **row)["id"]
+    assert refusals() == absent
+
+    bob.ask("upload", upload)
+    bob.ask("cancel", ids=[his := bob.ask("submit", model="starter", **row)["id"]])
+    bob.ask("remove", ids=[his])
+    assert refusals() == absent
+    assert (server.state / "inputs" / server.jobs(hers, full=True)[0]["files"]["images.0"]).exists()
+
+
 def test_a_key_neither_resumes_nor_previews_anothers_run(start_coordinator, tiny, running):
     Path("models").mkdir()
     Path("models/shapes").symlink_to(tiny)
@@ -112,6 +141,23 @@ def test_an_api_key_reaches_only_its_own_jobs(web):
     web.request("DELETE", "/v1/jobs/1", status=404, **bob)
     link = web.get("/v1/jobs/1", **ada).json["results"][0]["url"]
     assert web.get(link, **bob).data == web.get("/v1/jobs/1/results/0", **ada).data
+
+
+def test_a_key_cannot_tell_from_its_jobs_cost_what_another_has_asked(web):
+    """With shared caches, the work that a job saves would confirm a guess at another's prompt, token by token."""
+    ada, bob = ({"Authorization": f"Bearer {web.new_key(name)}"} for name in ("ada", "bob"))
+    random_picture(32, 32).save("in.png")
+    picture = base64.b64encode(Path("in.png").read_bytes()).decode()
+    job = {"task": "ask", "prompt": SECRET * 20, "images": [f"data:image/png;base64,{picture}"], "max_tokens": 1}
+
+    def flops_by_role(key):
+        web("wait", number := web.post("/v1/jobs", job, status=202, **key).json["id"])
+        stages = web.get(f"/v1/jobs/{number}", **key).json["stages"]
+        return {role: sum(spent["flops"] for spent in stages[role].values()) for role in ("vision", "text")}
+
+    first, repeated, guessed = map(flops_by_role, (ada, ada, bob))
+    assert all(repeated[role] < first[role] for role in first)
+    assert guessed == first
 
 
 def chat(web, number=0, content=None, **members):

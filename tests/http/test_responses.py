@@ -84,6 +84,14 @@ def test_the_package_streams_a_response_and_replies_to_it(web):
     assert "no effect" not in raw.headers["x-latent-notice"]
 
 
+@pytest.mark.parametrize("model", ["shapes", "weaver"])
+def test_usage_counts_the_tokens_that_the_prefix_cache_held(web, model):
+    body = {"model": model, "input": "Count what is cached. " * 4, "max_output_tokens": 2}
+    first, again = (respond(web, body).usage for _ in range(2))
+    assert first.input_tokens_details.cached_tokens < first.input_tokens / 2
+    assert again.input_tokens_details.cached_tokens == again.input_tokens - 1
+
+
 def test_the_image_generation_tool_draws_and_edits(web):
     generated = web.post(
         "/v1/images/generations", {"prompt": "x", "size": "48x32", "steps": 3, "diffusion_steps": 4, "seed": 1}

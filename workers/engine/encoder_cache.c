@@ -6,10 +6,10 @@
 enum { MAX_CACHED_BYTES = 128 << 20 };
 
 // The cache's count if the key is not there.
-static int index_of(const EncoderCache *cache, const Ops *ops, Digest key) {
+static int index_of(const EncoderCache *cache, CacheScope scope, Digest key) {
     for (int index = 0; index < cache->count; index++) {
         const EncoderOutput *entry = &cache->entries[index];
-        if (entry->adapter == adapter_key(ops_adapter(ops)) && strcmp(entry->key.hex, key.hex) == 0) return index;
+        if (cache_scope_equals(entry->scope, scope) && strcmp(entry->key.hex, key.hex) == 0) return index;
     }
     return cache->count;
 }
@@ -20,8 +20,8 @@ static void move_to_front(EncoderCache *cache, int index) {
     cache->entries[0] = entry;
 }
 
-Tensor encoder_cache_find(EncoderCache *cache, Ops *ops, Digest key, PatchGrid *grid) {
-    int index = index_of(cache, ops, key);
+Tensor encoder_cache_find(EncoderCache *cache, Ops *ops, CacheScope scope, Digest key, PatchGrid *grid) {
+    int index = index_of(cache, scope, key);
     if (index == cache->count) return (Tensor){0};
     move_to_front(cache, index);
     if (grid) *grid = cache->entries[0].grid;
@@ -37,7 +37,7 @@ static size_t bytes_of(Tensor tensor) {
 }
 
 void encoder_cache_add(EncoderCache *cache, Ops *ops, EncoderOutput entry) {
-    if (index_of(cache, ops, entry.key) < cache->count) return;
+    if (index_of(cache, entry.scope, entry.key) < cache->count) return;
     OWNED Tensor copy = tensor_copy(ops, entry.output);
     // A GPU may report a failure late, and no other job may be given what a failed one left.
     if (!ops_wait(ops)) return;
@@ -48,8 +48,7 @@ void encoder_cache_add(EncoderCache *cache, Ops *ops, EncoderOutput entry) {
         if (bytes > MAX_CACHED_BYTES) break;
     }
     keep_first(cache, kept);
-    cache->entries[cache->count++] =
-        (EncoderOutput){entry.key, tensor_move(&copy), entry.grid, adapter_key(ops_adapter(ops))};
+    cache->entries[cache->count++] = (EncoderOutput){entry.key, tensor_move(&copy), entry.grid, entry.scope};
     move_to_front(cache, kept);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proto/util/digest.h"
+#include "workers/engine/cache_scope.h"
 #include "workers/layers/patches.h"
 
 enum { MAX_ENCODER_OUTPUTS = 64 };
@@ -10,8 +11,8 @@ enum { MAX_ENCODER_OUTPUTS = 64 };
 typedef struct {
     Digest key; // of the input, and of every setting on which the output depends
     Tensor output;
-    PatchGrid grid;   // for an output whose shape does not show it
-    uint64_t adapter; // the key of the one that was set; the cache fills this in
+    PatchGrid grid; // for an output whose shape does not show it
+    CacheScope scope;
 } EncoderOutput;
 
 // A zeroed one is empty.
@@ -21,7 +22,7 @@ typedef struct {
 } EncoderCache;
 
 // A copy of the output, which is absent if the cache has none. `grid` may be NULL.
-Tensor encoder_cache_find(EncoderCache *cache, Ops *ops, Digest key, PatchGrid *grid);
+Tensor encoder_cache_find(EncoderCache *cache, Ops *ops, CacheScope scope, Digest key, PatchGrid *grid);
 
 // Keeps a copy, unless `ops` has failed.
 void encoder_cache_add(EncoderCache *cache, Ops *ops, EncoderOutput entry);

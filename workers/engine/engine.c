@@ -30,8 +30,12 @@ void engine_release(Engine *engine) {
     prefix_cache_trim(&engine->prefixes, 0);
 }
 
+static CacheScope scope_of(const Sequence *sequence) {
+    return (CacheScope){adapter_key(sequence->cache.adapter), sequence->cache_salt};
+}
+
 void engine_keep(Engine *engine, const Sequence *sequence) {
-    prefix_cache_add(&engine->prefixes, sequence->tokens.ids, &sequence->cache);
+    prefix_cache_add(&engine->prefixes, scope_of(sequence), sequence->tokens.ids, &sequence->cache);
 }
 
 int request_branches(const Request *request) {
@@ -77,6 +81,14 @@ static int by_pending(const void *a, const void *b) {
     return sequence_pending(((const Waiting *)a)->sequence) - sequence_pending(((const Waiting *)b)->sequence);
 }
 
+// The last `window` tokens are always run, since their outputs are wanted.
+static void reuse_prefix(Engine *engine, Sequence *sequence, int window) {
+    int length = sequence->cache.length;
+    prefix_cache_find(&engine->prefixes, scope_of(sequence), sequence->tokens.ids, sequence->tokens.count - window,
+                      &sequence->cache);
+    sequence->cached_tokens += sequence->cache.length - length;
+}
+
 // Chooses the rows of the next forward pass, short prompts first.
 static void schedule(Engine *engine, Waiting *waiting, int count, Batch *batch) {
     qsort(waiting, (size_t)count, sizeof *waiting, by_pending);
@@ -84,10 +96,7 @@ static void schedule(Engine *engine, Waiting *waiting, int count, Batch *batch) 
     for (int i = 0; i < count; i++) {
         Sequence *sequence = waiting[i].sequence;
         bool is_prefill = !waiting[i].has_guesses && sequence_pending(sequence) > DECODE_ROWS;
-        // The tokens whose outputs are wanted are always run.
-        if (is_prefill)
-            prefix_cache_find(&engine->prefixes, sequence->tokens.ids, sequence->tokens.count - waiting[i].window,
-                              &sequence->cache);
+        if (is_prefill) reuse_prefix(engine, sequence, waiting[i].window);
         int pending = sequence_pending(sequence), rows = pending;
         if (is_prefill && pending > DECODE_ROWS) {
             rows = prefill_rows(pending, room);

@@ -9,7 +9,7 @@ enum { MAX_IDLE_PAGES = 16384 };
 
 struct PrefixNode {
     KvPage *page;
-    uint64_t adapter;               // its key
+    CacheScope scope;
     int32_t tokens[KV_PAGE_TOKENS]; // the first page->published of them
     PrefixNodes children;           // only a full page has any
     LIST_ENTRY(PrefixNode) among_siblings;
@@ -28,12 +28,12 @@ static int count_named(const int32_t *tokens, int count) {
 }
 
 // The node that starts with the most of these tokens, and in `*matched` how many. NULL if none starts with the first.
-static PrefixNode *best_match(const PrefixNodes *nodes, uint64_t adapter, const int32_t *tokens, int count,
+static PrefixNode *best_match(const PrefixNodes *nodes, CacheScope scope, const int32_t *tokens, int count,
                               int *matched) {
     PrefixNode *best = NULL, *node;
     *matched = 0;
     LIST_FOREACH(node, nodes, among_siblings) {
-        if (node->adapter != adapter) continue;
+        if (!cache_scope_equals(node->scope, scope)) continue;
         int length = 0, limit = min_int(count, node->page->published);
         while (length < limit && node->tokens[length] == tokens[length]) length++;
         if (length <= *matched) continue;
@@ -52,12 +52,12 @@ static void touch(PrefixCache *prefixes, PrefixNode *node, PrefixNode *parent) {
         TAILQ_INSERT_TAIL(&prefixes->by_age, node, by_age);
 }
 
-void prefix_cache_find(PrefixCache *prefixes, const int32_t *tokens, int count, KvCache *cache) {
+void prefix_cache_find(PrefixCache *prefixes, CacheScope scope, const int32_t *tokens, int count, KvCache *cache) {
     OWNED_KV_CACHE KvCache found = kv_cache_like(cache);
     PrefixNode *parent = NULL;
     for (int matched = KV_PAGE_TOKENS; matched == KV_PAGE_TOKENS;) {
-        PrefixNode *node = best_match(parent ? &parent->children : &prefixes->roots, adapter_key(cache->adapter),
-                                      tokens + found.length, count - found.length, &matched);
+        PrefixNode *node = best_match(parent ? &parent->children : &prefixes->roots, scope, tokens + found.length,
+                                      count - found.length, &matched);
         if (!node) break;
         touch(prefixes, node, parent);
         kv_cache_share_page(&found, node->page, matched);
@@ -85,10 +85,10 @@ static bool is_finite(const KvCache *cache) {
 }
 
 // The node that holds these tokens of the page, made or extended if need be. NULL if the page is published elsewhere.
-static PrefixNode *publish(PrefixCache *prefixes, PrefixNodes *siblings, uint64_t adapter, KvPage *page,
+static PrefixNode *publish(PrefixCache *prefixes, PrefixNodes *siblings, CacheScope scope, KvPage *page,
                            const int32_t *tokens, int count) {
     int matched;
-    PrefixNode *node = best_match(siblings, adapter, tokens, count, &matched);
+    PrefixNode *node = best_match(siblings, scope, tokens, count, &matched);
     if (matched == count) return node;
     LIST_FOREACH(node, siblings, among_siblings)
     if (node->page == page) break;
@@ -96,7 +96,7 @@ static PrefixNode *publish(PrefixCache *prefixes, PrefixNodes *siblings, uint64_
     if (!node) {
         node = must_alloc(sizeof *node);
         node->page = page;
-        node->adapter = adapter;
+        node->scope = scope;
         LIST_INSERT_HEAD(siblings, node, among_siblings);
         TAILQ_INSERT_TAIL(&prefixes->by_age, node, by_age);
     }
@@ -105,13 +105,13 @@ static PrefixNode *publish(PrefixCache *prefixes, PrefixNodes *siblings, uint64_
     return node;
 }
 
-void prefix_cache_add(PrefixCache *prefixes, const int32_t *tokens, const KvCache *cache) {
+void prefix_cache_add(PrefixCache *prefixes, CacheScope scope, const int32_t *tokens, const KvCache *cache) {
     int count = count_named(tokens, cache->length);
     if (count == 0 || !is_finite(cache)) return;
     PrefixNode *parent = NULL;
     for (int first = 0; first < count; first += KV_PAGE_TOKENS) {
         PrefixNode *node =
-            publish(prefixes, parent ? &parent->children : &prefixes->roots, adapter_key(cache->adapter),
+            publish(prefixes, parent ? &parent->children : &prefixes->roots, scope,
                     cache->pages[first / KV_PAGE_TOKENS], tokens + first, min_int(KV_PAGE_TOKENS, count - first));
         if (!node) return;
         touch(prefixes, node, parent);

@@ -18,6 +18,8 @@ typedef struct {
     TokenIds tokens;   // a negative one has an input embedding, and is UNNAMED_TOKEN or a hash of that
     Tensor embeddings; // [rows, width]: its last rows are those of the pending negative tokens
     KvCache cache;
+    int64_t cache_salt; // of its CacheScope
+    int cached_tokens;  // how many the prefix cache has spared it
 
     // For RoPE. A token's position is its index less the offset.
     int position_offset;

@@ -29,6 +29,8 @@ bool attempt_wait_timed(Attempt *attempt, Condition *condition, const void *cont
 }
 
 bool attempt_run(Attempt *attempt, Request *request) {
+    for (int branch = 0; branch < request_branches(request); branch++)
+        request->branches[branch]->cache_salt = attempt->cache_scope.salt;
     if (!attempt_failed(attempt) && !request_serve_early(request)) suspend(attempt, (Wait){.request = request});
     if (attempt_failed(attempt)) return false;
     if (!request->head || request->token != NO_TOKEN) return true;
@@ -45,6 +47,15 @@ void attempt_keep(Attempt *attempt, const Sequence *sequence) {
     if (attempt->error.kind != ERROR_NONE || !ops_wait(attempt->ops)) return;
     engine_keep(attempt->engine, sequence);
     ops_finish(attempt->ops, &(Error){0}); // failing to keep it costs only time
+}
+
+Tensor attempt_find_encoded(Attempt *attempt, Digest key, PatchGrid *grid) {
+    return encoder_cache_find(attempt->encoder_cache, attempt->ops, attempt->cache_scope, key, grid);
+}
+
+void attempt_keep_encoded(Attempt *attempt, EncoderOutput entry) {
+    entry.scope = attempt->cache_scope;
+    if (!attempt_failed(attempt)) encoder_cache_add(attempt->encoder_cache, attempt->ops, entry);
 }
 
 void attempt_emit(Attempt *attempt, const Role *to, Message *message) {

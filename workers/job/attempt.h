@@ -74,14 +74,15 @@ typedef struct {
 struct Attempt {
     const Job *job;
     Ops *ops;
-    Engine *engine; // the loaded model's, as is the encoder cache
-    EncoderCache *encoder_cache;
     Error error;
     int round;           // sent with each parcel, and set by each that arrives
     void *preview_state; // optional, for the component's `preview`; it may be one of the function's variables
 
     // The rest is for the runtime and for this folder.
     const AttemptHost *host;
+    Engine *engine; // the loaded model's, as is the encoder cache
+    EncoderCache *encoder_cache;
+    CacheScope cache_scope;
     const Message *request; // the daemon's `prepare`: the job, its route, its input files and its last checkpoint
     size_t memory;          // working memory, in bytes
     bool is_dropped;
@@ -120,6 +121,10 @@ bool attempt_in_parallel(Attempt *attempt, ParallelFunction *function, void *con
 
 // engine_keep, unless the attempt has failed. The sequence of one that was merely dropped is still good.
 void attempt_keep(Attempt *attempt, const Sequence *sequence);
+
+// encoder_cache_find and encoder_cache_add, in the attempt's scope. An attempt that has failed adds nothing.
+Tensor attempt_find_encoded(Attempt *attempt, Digest key, PatchGrid *grid);
+void attempt_keep_encoded(Attempt *attempt, EncoderOutput entry);
 
 // For this folder: frees the message, after sending it unless the attempt has failed; and adds a tensor to one.
 void attempt_emit(Attempt *attempt, const Role *to, Message *message);

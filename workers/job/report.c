@@ -47,9 +47,11 @@ void attempt_notice(Attempt *attempt, const char *format, ...) {
     attempt_emit(attempt, NULL, message);
 }
 
-void attempt_usage(Attempt *attempt, int prompt_tokens, int answer_tokens, bool is_cut) {
+void attempt_usage(Attempt *attempt, const Sequence *sequence, int prompt_tokens, int answer_tokens, bool is_cut) {
     Message *message = message_new(MESSAGE_USAGE);
     message_set_number(message, "prompt_tokens", prompt_tokens);
+    // A resumed answer may find its own earlier tokens in the cache too.
+    message_set_number(message, "cached_tokens", min_int(sequence->cached_tokens, prompt_tokens));
     message_set_number(message, "answer_tokens", answer_tokens);
     cJSON_AddBoolToObject(message->header, "cut", is_cut);
     attempt_emit(attempt, NULL, message);

@@ -20,7 +20,7 @@ void attempt_progress_in_grid(Attempt *attempt, int count, int side, double frac
 void attempt_notice(Attempt *attempt, const char *format, ...) PRINTF_LIKE(2);
 
 // Before an answer's job finishes: the positions that its prompt took, its own tokens, and whether a limit cut it.
-void attempt_usage(Attempt *attempt, int prompt_tokens, int answer_tokens, bool is_cut);
+void attempt_usage(Attempt *attempt, const Sequence *sequence, int prompt_tokens, int answer_tokens, bool is_cut);
 
 // A piece of the job's text, which must be valid UTF-8, or of its sound (proto/job/wav_header.h); or a whole file of
 // another kind.

@@ -167,6 +167,7 @@ static void begin_task(Run *run) {
     attempt->ops = run->loaded->ops;
     attempt->engine = &instance->engine;
     attempt->encoder_cache = &instance->encoder_cache;
+    attempt->cache_scope = (CacheScope){adapter_key(run->adapter), json_whole(run->request->header, "cache_salt")};
     attempt->stage = NULL; // loading may have named one
     Fiber *fiber = fiber_new(run, NULL, run_task, instance->self, 0);
     if (fiber) fiber_resume(fiber);

@@ -9,7 +9,7 @@ typedef struct {
     Buffer text;
     size_t settled, sent; // bytes of the text that no stop sequence can cut any more, and that the client has
     ChatLogprobs logprobs;
-    int prompt_tokens, answer_tokens;
+    int prompt_tokens, cached_tokens, answer_tokens;
     bool has_usage, is_stopped;
     bool is_cut;  // by max_tokens or the context
     bool is_over; // all of the text is settled

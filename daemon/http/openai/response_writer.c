@@ -108,11 +108,17 @@ void response_writer_begin(ResponseWriter *writer) {
     }
 }
 
-// The details are part of OpenAI's type, and are not counted here.
-static void finish(ResponseWriter *writer, const char *status, int input_tokens, int output_tokens) {
-    cJSON *response = writer->response, *usage = usage_add(response, input_tokens, output_tokens);
-    json_set(usage, "input_tokens_details", cJSON_Parse("{\"cached_tokens\": 0, \"cache_write_tokens\": 0}"));
+// OpenAI's type also demands counts of cache writes and of reasoning. Those are for its bills, and are not kept here.
+static void add_usage(cJSON *response, const Answer *answer) {
+    cJSON *usage = usage_add(response, answer->prompt_tokens, answer->answer_tokens);
+    cJSON *details = cJSON_AddObjectToObject(usage, "input_tokens_details");
+    json_set_number(details, "cached_tokens", answer->cached_tokens);
+    json_set_number(details, "cache_write_tokens", 0);
     json_set(usage, "output_tokens_details", cJSON_Parse("{\"reasoning_tokens\": 0}"));
+}
+
+static void finish(ResponseWriter *writer, const char *status) {
+    cJSON *response = writer->response;
     json_set_text(writer->item, "status", status);
     send_item_event(writer, "output_item.done", event_with("item", writer->item));
     json_set_text(response, "status", status);
@@ -135,7 +141,8 @@ static void finish_message(ResponseWriter *writer, Answer *answer) {
     if (answer->is_cut)
         json_set(writer->response, "incomplete_details", cJSON_Parse("{\"reason\": \"max_output_tokens\"}"));
     json_set_number(writer->response, "job", (double)answer->job);
-    finish(writer, answer->is_cut ? "incomplete" : "completed", answer->prompt_tokens, answer->answer_tokens);
+    add_usage(writer->response, answer);
+    finish(writer, answer->is_cut ? "incomplete" : "completed");
 }
 
 void response_writer_add_text(ResponseWriter *writer, Answer *answer) {
@@ -166,5 +173,6 @@ void response_writer_add_picture(ResponseWriter *writer, const cJSON *entry) {
     }
     send_item_event(writer, "image_generation_call.completed", cJSON_CreateObject());
     json_set_copy(writer->response, "job", json_get(entry, "job"));
-    finish(writer, "completed", 0, 0);
+    add_usage(writer->response, &(Answer){0});
+    finish(writer, "completed");
 }

@@ -29,7 +29,8 @@ static void on_hashed(uv_work_t *work, int status) {
     (void)status;
     UploadGroup *group = work->data;
     if (group->store->operations.is_stopped) fault(&group->error, "the daemon is stopping");
-    if (group->error.kind == ERROR_NONE && uploads_record(group->store, group->files, group->count, &group->error))
+    if (group->error.kind == ERROR_NONE &&
+        uploads_record(group->store, group->owner, group->files, group->count, &group->error))
         queue_work(group, write_files, on_written);
     else
         group->done(group);

@@ -6,6 +6,7 @@
 // An UploadGroup is the first member of a larger struct, to which `done` casts it.
 typedef struct UploadGroup {
     Store *store;
+    int64_t owner;
     Upload *files; // their digests are filled in
     int count;
     void (*done)(struct UploadGroup *self); // called from the loop, once the files are on the disk or `error` is set

@@ -16,6 +16,7 @@
 enum { FILES_PER_COMMIT = 100, UPLOAD_SECONDS = 3600, PIECE_BYTES = 1 << 20 };
 
 typedef struct {
+    int64_t owner;
     const Upload *files;
     int count;
 } RecordArgs;
@@ -24,13 +25,13 @@ static void record(Database *db, void *context) {
     const RecordArgs *args = context;
     for (const Upload *file = args->files; file < args->files + args->count; file++)
         db_run(db,
-               "INSERT INTO uploads VALUES (?, ?, 1, ?) ON CONFLICT DO UPDATE SET unclaimed = unclaimed + 1, "
-               "uploaded_at = ?3",
-               ARGS(TEXT(file->digest.hex), INT(file->size), REAL(wall_seconds())));
+               "INSERT INTO uploads VALUES (?, ?, ?, 1, ?)"
+               " ON CONFLICT DO UPDATE SET unclaimed = unclaimed + 1, uploaded_at = ?4",
+               ARGS(TEXT(file->digest.hex), INT(args->owner), INT(file->size), REAL(wall_seconds())));
 }
 
-bool uploads_record(Store *store, const Upload *files, int count, Error *error) {
-    return store_change(store, STORE_GROWS, record, &(RecordArgs){files, count}, error) &&
+bool uploads_record(Store *store, int64_t owner, const Upload *files, int count, Error *error) {
+    return store_change(store, STORE_GROWS, record, &(RecordArgs){owner, files, count}, error) &&
            store_prepare_for_file(store, error);
 }
 
@@ -55,10 +56,10 @@ bool uploads_write(const Store *store, const Upload *files, int count, Error *er
     return is_saved;
 }
 
-bool uploads_add(Store *store, const void *bytes, size_t size, Digest *digest, Error *error) {
+bool uploads_add(Store *store, int64_t owner, const void *bytes, size_t size, Digest *digest, Error *error) {
     Upload file = {bytes, size, digest_of(bytes, size)};
     *digest = file.digest;
-    return uploads_record(store, &file, 1, error) && uploads_write(store, &file, 1, error);
+    return uploads_record(store, owner, &file, 1, error) && uploads_write(store, &file, 1, error);
 }
 
 typedef struct UploadRead {
@@ -123,21 +124,39 @@ void upload_reader_clear(UploadReader *reader) {
     *reader = (UploadReader){0};
 }
 
-void uploads_claim(const Store *store, int64_t submission, const cJSON *files) {
+static bool refuse_absent(const cJSON *file, Error *error) {
+    return refuse(error, "the file for %.60s was not uploaded, or over an hour ago; upload it again", file->string);
+}
+
+static bool is_held_by(Database *db, int64_t owner, const char *digest) {
+    return db_int(db,
+                  "SELECT EXISTS (SELECT 1 FROM uploads WHERE file = ?1 AND owner = ?2 AND unclaimed > 0) OR EXISTS"
+                  " (SELECT 1 FROM inputs JOIN submissions ON id = submission WHERE file = ?1 AND owner = ?2)",
+                  ARGS(TEXT(digest), INT(owner)));
+}
+
+bool uploads_check_owner(const Store *store, int64_t owner, const cJSON *files, Error *error) {
+    if (owner == 0 || !cJSON_IsObject(files)) return true;
+    const cJSON *file;
+    cJSON_ArrayForEach (file, files)
+        if (is_digest(cJSON_GetStringValue(file)) && !is_held_by(store->db, owner, file->valuestring)) break;
+    return db_finish(store->db, error) && (!file || refuse_absent(file, error));
+}
+
+void uploads_claim(const Store *store, int64_t submission, int64_t owner, const cJSON *files) {
     const cJSON *file;
     cJSON_ArrayForEach (file, files) {
         OWNED_TEXT char *path = store_input_path(store, file->valuestring);
         struct stat status;
         if (stat(path, &status) != 0) {
-            refuse(db_error(store->db), "the file for %s was not uploaded, or over an hour ago; upload it again",
-                   file->string);
+            refuse_absent(file, db_error(store->db));
             return;
         }
         db_run(store->db, "INSERT OR IGNORE INTO inputs VALUES (?, ?, ?)",
                ARGS(INT(submission), TEXT(file->valuestring), INT(status.st_size)));
         db_run(store->db,
-               "INSERT INTO uploads VALUES (?, ?, 0, 0) ON CONFLICT DO UPDATE SET unclaimed = max(0, unclaimed - 1)",
-               ARGS(TEXT(file->valuestring), INT(status.st_size)));
+               "INSERT INTO uploads VALUES (?, ?, ?, 0, 0) ON CONFLICT DO UPDATE SET unclaimed = max(0, unclaimed - 1)",
+               ARGS(TEXT(file->valuestring), INT(owner), INT(status.st_size)));
     }
 }
 
@@ -148,7 +167,8 @@ static int delete_unused(const Store *store, cJSON *rows) {
     cJSON_ArrayForEach (row, files) {
         const char *digest = json_text(row, "file", "");
         if (db_run(store->db,
-                   "DELETE FROM uploads WHERE file = ?1 AND unclaimed = 0"
+                   "DELETE FROM uploads WHERE file = ?1"
+                   " AND NOT EXISTS (SELECT 1 FROM uploads WHERE file = ?1 AND unclaimed > 0)"
                    " AND NOT EXISTS (SELECT 1 FROM inputs WHERE file = ?1)",
                    ARGS(TEXT(digest))))
             deletions_add(store->db, "inputs", digest);
@@ -165,7 +185,8 @@ int uploads_release(const Store *store, int64_t submission) {
 
 int uploads_expire(const Store *store) {
     return delete_unused(store, db_rows(store->db,
-                                        "UPDATE uploads SET unclaimed = 0 WHERE file IN (SELECT file FROM uploads"
-                                        " WHERE unclaimed > 0 AND uploaded_at < ? LIMIT ?) RETURNING file",
+                                        "UPDATE uploads SET unclaimed = 0 WHERE (file, owner) IN"
+                                        " (SELECT file, owner FROM uploads WHERE unclaimed > 0 AND uploaded_at < ?"
+                                        " LIMIT ?) RETURNING file",
                                         ARGS(REAL(wall_seconds() - UPLOAD_SECONDS), INT(FILES_PER_COMMIT))));
 }

@@ -56,8 +56,10 @@ static int64_t find_old(Retention *retention) {
 static void measure(Retention *retention) {
     Database *db = retention->store->db;
     double limit = retention->config->keep_size;
-    double stored = (double)db_int(
-        db, "SELECT (SELECT total(bytes) FROM tallies WHERE submission = 0) + (SELECT total(size) FROM uploads)", NULL);
+    double stored = (double)db_int(db,
+                                   "SELECT (SELECT total(bytes) FROM tallies WHERE submission = 0)"
+                                   " + (SELECT total(size) FROM (SELECT size FROM uploads GROUP BY file))",
+                                   NULL);
     retention->excess = stored - limit;
     if (retention->excess <= 0) return;
     double removable = (double)db_int(db,

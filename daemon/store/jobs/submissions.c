@@ -88,7 +88,7 @@ static void add_from_row(Database *db, AddArgs *args) {
                ARGS(INT(inserted->jobs.batch), INT(inserted->row), JSON(json_get(row, "job")),
                     JSON(json_get(row, "files")), TEXT(json_text(row, "source", NULL)), JSON(json_get(row, "sweep")),
                     INT(json_int(row, "source_row", 0))));
-        uploads_claim(args->store, inserted->jobs.batch, json_get(row, "files"));
+        uploads_claim(args->store, inserted->jobs.batch, submission->owner, json_get(row, "files"));
     }
     int64_t variant = variant_of(db, inserted->jobs.batch, row);
     int end = min_int(submission->sample_count, inserted->sample + JOBS_PER_STEP);

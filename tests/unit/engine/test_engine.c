@@ -129,7 +129,7 @@ static void no_history_of_sharing_changes_an_output(void **state) {
 
 static int cached_length(Fixture *f, const TokenIds *tokens) {
     OWNED_KV_CACHE KvCache cache = kv_cache_new(f->ops, &f->model.transformer);
-    prefix_cache_find(&f->engine.prefixes, tokens->ids, tokens->count, &cache);
+    prefix_cache_find(&f->engine.prefixes, (CacheScope){0}, tokens->ids, tokens->count, &cache);
     return cache.length;
 }
 

@@ -37,6 +37,8 @@ bool book_list_segments(const Job *job, cJSON *list, Error *error);
 TaskFunction breeze_encode_prompts, breeze_run_backbone, breeze_run_depth_decoder, breeze_decode_speech;
 TaskFunction breeze_encode_to_file, breeze_encode_and_send, breeze_read_and_send, breeze_receive_and_decode;
 
+#define FRAMES_PER_BYTE 0.85 // speech has about 15 bytes of text and 12.5 frames a second
+
 // The branches of classifier-free guidance. The negative one has no instruction.
 enum { POSITIVE, NEGATIVE, BRANCHES };
 

@@ -14,7 +14,6 @@
 #include "workers/models/common/text/prompt.h"
 
 #define PROMPT_FIELDS "prompt, with any instruction,"
-#define FRAMES_A_BYTE 0.85 // speech has about 15 bytes of text and 12.5 frames a second
 
 static const char *const TRACED_IDS[BRANCHES] = {"prompt_ids", "negative_prompt_ids"};
 
@@ -126,13 +125,7 @@ static Digest cache_key(const char *kind, const void *bytes, size_t size) {
 
 // A traced attempt does not use the encoder cache, since it wants the encoders' inner tensors too.
 static Tensor find_cached(Attempt *attempt, Digest key) {
-    return attempt_is_traced(attempt) ? (Tensor){0}
-                                      : encoder_cache_find(attempt->encoder_cache, attempt->ops, key, NULL);
-}
-
-static void add_cached(Attempt *attempt, Digest key, Tensor output) {
-    if (!attempt_failed(attempt))
-        encoder_cache_add(attempt->encoder_cache, attempt->ops, (EncoderOutput){key, .output = output});
+    return attempt_is_traced(attempt) ? (Tensor){0} : attempt_find_encoded(attempt, key, NULL);
 }
 
 // The vae role gives the frames back as the voice, here and on any extra route.
@@ -142,7 +135,7 @@ static void send_reference(Attempt *attempt, const PromptEncoder *encoder, Input
     OWNED Tensor frames = find_cached(attempt, key);
     if (!tensor_present(frames)) {
         frames = encode_sound(attempt, &encoder->codec, "reference_audio", file);
-        add_cached(attempt, key, frames);
+        attempt_keep_encoded(attempt, (EncoderOutput){key, .output = frames});
     }
     trace_matrix(attempt, "reference_codes", UNNUMBERED, frames);
     attempt_send(attempt, ROLE_VAE, UNNUMBERED, TENSORS({"reference", frames}));
@@ -159,7 +152,7 @@ static void send_voice(Attempt *attempt, const PromptEncoder *encoder, bool is_t
     OWNED Tensor text = find_cached(attempt, key);
     if (!tensor_present(text)) {
         text = encode_text(attempt, &encoder->text, &ids, is_traced);
-        add_cached(attempt, key, text);
+        attempt_keep_encoded(attempt, (EncoderOutput){key, .output = text});
     }
     for (int i = 0; i <= frames.rows; i++)
         token_ids_add(&ids, i < frames.rows ? encoder->audio_id : encoder->audio_eos_id);
@@ -226,7 +219,7 @@ static void check_job(Attempt *attempt, const PromptEncoder *encoder, const char
     for (int i = 0; i < prose.count; i++)
         if (strlen(prose.segments[i].text) > strlen(longest)) longest = prose.segments[i].text;
     OWNED_IDS TokenIds prompt = tokenize(attempt, encoder, instruction, longest, PROMPT_FIELDS);
-    int spoken = min_int((int)(FRAMES_A_BYTE * (double)strlen(longest)), attempt->job->max_tokens);
+    int spoken = min_int((int)(FRAMES_PER_BYTE * (double)strlen(longest)), attempt->job->max_tokens);
     prose_clear(&prose);
     if (params->cover.count > 0) check_cover(attempt, params->cover.files[0]);
     if (params->reference_audio.count == 0) return;

@@ -282,7 +282,7 @@ static bool generate_text(Attempt *attempt, Generation *generation) {
             text_stream_skip(&generation->stream, bytes, size);
         }
         if (is_cut) answer_notice_cut(attempt, "answer", full->tokens.count, context, length);
-        if (is_last) attempt_usage(attempt, generation->prompt_length, generation->sampled.count, is_cut);
+        if (is_last) attempt_usage(attempt, full, generation->prompt_length, generation->sampled.count, is_cut);
         if (is_last || id == model->picture_start) return !is_last;
     }
 }
@@ -313,9 +313,10 @@ void chameleon_imagine(Attempt *attempt, void *self) {
 void chameleon_ask(Attempt *attempt, void *self) {
     OWNED_GENERATION Generation generation;
     if (!start(attempt, self, MAKES_TEXT, &generation)) return;
-    attempt_usage(attempt, generation.prompt_length, generation.saved.count, false);
+    const Sequence *full = &generation.sequence.branches[BRANCH_FULL];
+    attempt_usage(attempt, full, generation.prompt_length, generation.saved.count, false);
     generate_text(attempt, &generation);
-    attempt_keep(attempt, &generation.sequence.branches[BRANCH_FULL]);
+    attempt_keep(attempt, full);
     end_text(attempt, &generation);
     keep_tensors(attempt, &generation);
     attempt_finish(attempt);

@@ -15,14 +15,14 @@ static void encode_round(Attempt *attempt, const MarEncoder *encoder, Tensor pos
     attempt_enter(attempt, "encoder");
     OWNED Tensor encoding = {0}, llm_in = {0};
     if (is_first) {
-        encoding = encoder_cache_find(attempt->encoder_cache, ops, ENCODING_KEY, NULL);
-        llm_in = encoder_cache_find(attempt->encoder_cache, ops, LLM_IN_KEY, NULL);
+        encoding = attempt_find_encoded(attempt, ENCODING_KEY, NULL);
+        llm_in = attempt_find_encoded(attempt, LLM_IN_KEY, NULL);
     }
     if (!tensor_present(encoding)) encoding = mar_encode(ops, encoder, positions, tokens, known);
     if (!tensor_present(llm_in)) llm_in = mar_project_to_text(ops, encoder, encoding);
     if (is_first) {
-        encoder_cache_add(attempt->encoder_cache, ops, (EncoderOutput){ENCODING_KEY, .output = encoding});
-        encoder_cache_add(attempt->encoder_cache, ops, (EncoderOutput){LLM_IN_KEY, .output = llm_in});
+        attempt_keep_encoded(attempt, (EncoderOutput){ENCODING_KEY, .output = encoding});
+        attempt_keep_encoded(attempt, (EncoderOutput){LLM_IN_KEY, .output = llm_in});
     }
     harmon_trace_round(attempt, "enc", encoding);
     harmon_trace_round(attempt, "llm_in", llm_in);

@@ -74,8 +74,12 @@ static bool begin_attempts(Preflight *check, const Task *task, const Job *job, c
         if (!reads_input(task, part->component->role) && !(part->reads_prompt && job->prompt)) continue;
         Instance *instance = find_instance(check, part->component);
         if (!instance) return false;
-        Attempt attempt = {job,           check->ops,        &instance->engine, &instance->encoder_cache,
-                           .host = &HOST, .request = prepare};
+        Attempt attempt = {job,
+                           check->ops,
+                           .host = &HOST,
+                           .engine = &instance->engine,
+                           .encoder_cache = &instance->encoder_cache,
+                           .request = prepare};
         part->function(&attempt, instance->self);
         ops_finish(check->ops, &attempt.error);
         *error = attempt.error;

@@ -94,7 +94,7 @@ static void receive_reference(Speech *speech) {
 static void recall_narrator(Speech *speech, Frames *frames) {
     Attempt *attempt = speech->attempt;
     Digest key = segment_key(speech, NARRATOR_SEGMENT);
-    OWNED Tensor cached = encoder_cache_find(attempt->encoder_cache, attempt->ops, key, NULL);
+    OWNED Tensor cached = attempt_find_encoded(attempt, key, NULL);
     if (!tensor_present(cached)) return;
     frames_download(attempt->ops, cached, &frames->codes);
     frames->status = SEGMENT_ENDED;
@@ -104,9 +104,8 @@ static void remember_narrator(Speech *speech, Frames *frames) {
     Attempt *attempt = speech->attempt;
     frames->status = SEGMENT_ENDED; // as it is when it is recalled
     OWNED Tensor codes = frames_upload(attempt->ops, &frames->codes, speech->sizes);
-    if (codes.rows > 0 && !attempt_failed(attempt))
-        encoder_cache_add(attempt->encoder_cache, attempt->ops,
-                          (EncoderOutput){segment_key(speech, NARRATOR_SEGMENT), .output = codes});
+    if (codes.rows > 0)
+        attempt_keep_encoded(attempt, (EncoderOutput){segment_key(speech, NARRATOR_SEGMENT), .output = codes});
 }
 
 static void make_voice(Speech *speech) {

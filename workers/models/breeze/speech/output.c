@@ -7,8 +7,6 @@
 #include "workers/models/breeze/speech/speech.h"
 #include "workers/models/common/tensor_file.h"
 
-#define BYTES_PER_FRAME 1.2 // of text, at a usual pace
-
 // A segment is silent if no sample is louder than this, which is 50 dB below full scale.
 enum { SILENT_PEAK = 104 };
 
@@ -55,7 +53,7 @@ static void report(Speaker *speaker, bool starts_segment) {
     Attempt *attempt = speech->attempt;
     const Segment *segments = speech->prose.segments, *segment = &segments[speech->current];
     const Segment *first = &segments[speech->first], *last = &segments[speech->end - 1];
-    double within = fmin(BYTES_PER_FRAME * (speech->output_frames + 1), 0.95 * segment->size);
+    double within = fmin((speech->output_frames + 1) / FRAMES_PER_BYTE, 0.95 * segment->size);
     double fraction = (segment->offset - first->offset + within) / (last->offset + last->size - first->offset);
     if (first == last)
         attempt_progress(attempt, "frame", speech->output_frames, job_max_tokens(attempt->job, 0, BREEZE_CONTEXT),

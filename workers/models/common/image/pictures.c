@@ -132,12 +132,11 @@ static Digest cache_key(const Job *job, int index, const char *settings) {
 Tensor pictures_encode_cached(Attempt *attempt, PictureEncoder *encode, const void *self, int index,
                               const char *settings, PatchGrid *grid) {
     EncoderOutput entry = {.key = cache_key(attempt->job, index, settings)};
-    if (!attempt_is_traced(attempt))
-        entry.output = encoder_cache_find(attempt->encoder_cache, attempt->ops, entry.key, &entry.grid);
+    if (!attempt_is_traced(attempt)) entry.output = attempt_find_encoded(attempt, entry.key, &entry.grid);
     if (!tensor_present(entry.output)) {
         attempt_enter(attempt, "picture encoder");
         entry.output = encode(attempt, self, index, &entry.grid);
-        if (!attempt_failed(attempt)) encoder_cache_add(attempt->encoder_cache, attempt->ops, entry);
+        attempt_keep_encoded(attempt, entry);
     }
     if (grid) *grid = entry.grid;
     return entry.output;

@@ -147,7 +147,7 @@ static bool decode(Attempt *attempt, const TextModel *text, Sequence *sequence, 
     const TokenIds *ids = &answer.ids;
     if (!resume(attempt, &answer, max_tokens)) return false;
     sequence_append(sequence, ids->ids, ids->count);
-    if (kind == ANSWER) attempt_usage(attempt, prompt_length, ids->count, false);
+    if (kind == ANSWER) attempt_usage(attempt, sequence, prompt_length, ids->count, false);
 
     bool has_stopped = false;
     for (bool is_last = false; !is_last;) {
@@ -165,7 +165,7 @@ static bool decode(Attempt *attempt, const TextModel *text, Sequence *sequence, 
     attempt_keep(attempt, sequence);
 
     if (!has_stopped) answer_notice_cut(attempt, noun, sequence->tokens.count, context, max_tokens);
-    if (kind == ANSWER) attempt_usage(attempt, prompt_length, ids->count, !has_stopped);
+    if (kind == ANSWER) attempt_usage(attempt, sequence, prompt_length, ids->count, !has_stopped);
     return !attempt_failed(attempt);
 }
 
