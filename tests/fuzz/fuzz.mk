@@ -19,8 +19,9 @@ fuzz: ## fuzz each parser for a minute, under ASan and UBSan; FUZZ=--help lists 
 fuzzers: $(FUZZERS) $(BUILD)/$(STARTER)
 
 $(BUILD)/bin/fuzz_adapter: LDFLAGS += -Wl,--wrap=file_version_settle
-$(BUILD)/bin/fuzz_batch $(BUILD)/bin/fuzz_client: $(call objects,$(filter-out %/main.c,$(call sources,client)))
+$(addprefix $(BUILD)/bin/fuzz_,batch client hub): $(call objects,$(filter-out %/main.c,$(call sources,client)))
 $(BUILD)/bin/fuzz_book: $(call objects,$(BOOK_SOURCES))
+$(BUILD)/bin/fuzz_hub: LDFLAGS += -Wl,--wrap=hub_get_json
 $(BUILD)/bin/fuzz_picture: $(call objects,tests/fuzz/parts/readers.c $(READER_FOLDER)/picture_main.c)
 $(BUILD)/bin/fuzz_picture: $(patsubst %,$(BUILD)/obj/tests/fuzz/%_main.o,avif bmp gif heif tiff)
 $(BUILD)/bin/fuzz_picture: LDFLAGS += -Wl,--wrap=reader_run

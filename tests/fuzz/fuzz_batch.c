@@ -25,10 +25,21 @@ static bool take_row(void *description, cJSON *members, const char *source, int 
     assert(!strchr(source, '\n') && utf8_is_valid(source, strlen(source)));
     name_result("{prompt:.40}/{stem}", source);
 
-    ColumnMap map = {description, ".", .keeps_extra = true, .carry = &(StringList){0}};
+    // The first member, such as "text": "cfg", stands for --column cfg=text and --carry text.
+    Arguments arguments = {.options[OPTION_KEEP_EXTRA] = ""};
+    const cJSON *first = members->child;
+    OWNED_TEXT char *column =
+        first && cJSON_IsString(first) ? must_format("%s=%s", first->valuestring, first->string) : NULL;
+    if (column) string_list_add(&arguments.values[OPTION_COLUMN], column);
+    if (first) string_list_add(&arguments.values[OPTION_CARRY], first->string);
+    ColumnMap map;
     Error refusal = {0};
+    if (outcome(column_map_open(&map, &arguments, description, ".", &refusal), &refusal))
+        column_map_rename(&map, members);
     outcome(column_map_take_extras(&map, json_get(description, "tasks")->child, false, members, &refusal), &refusal);
+    outcome(column_map_check_used(&map, "rows", &refusal), &refusal);
     column_map_release(&map);
+    arguments_release(&arguments);
     return true;
 }
 

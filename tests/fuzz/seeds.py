@@ -55,6 +55,7 @@ def job():
 
 
 def batch():
+    yield {"text": "cfg", "cfg": 2, "note": "x"}
     yield "a cat\r\n\r\n  a dog\r\n"
     yield "```json\n" + "\n".join(map(json.dumps, JOBS)) + "\n```\n"
     yield json.dumps([*JOBS[:2], "a cat"], indent=1)
@@ -76,6 +77,20 @@ def client():
     yield {"model": "starter", "messages": turns, "images": ["a.png"]}
     yield 'cfg=1,2.5\nMax-Tokens=[1, "2", [3]]\nseed=1,2'
     yield from ("org/name@v1", "https://hub.example/org/name.git/blob/refs/pr/1/a%20b/c.pt?download=true")
+
+
+def hub():
+    revision = {"sha": "a" * 40, "tags": ["en", "license:mit"], "cardData": {"license": "other"}}
+    ledger = "\nmodels /models\n\nstarted blobs/a.incomplete\n\n0123 blobs/a\n"
+    index = {"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}}
+    for names in (
+        ["config.json", "tokenizer.json", "model.safetensors", "ae.safetensors", "vae/pytorch_model.bin"],
+        ["model.safetensors.index.json", *index["weight_map"].values(), "vocab.json", "LICENSE"],
+        ["c2i_B_256.pt", "t2i_XL_stage1_256.pt", "vq_ds16_c2i.pt"],
+    ):
+        tree = [{"type": "file", "path": name, "size": 9, "oid": "b" * 40} for name in names]
+        tree[-1]["lfs"] = {"oid": "c" * 64}
+        yield {"revision": revision, "tree": tree, "index": index, "files": "*.json, c2i*", "ledger": ledger}
 
 
 def safetensors():
