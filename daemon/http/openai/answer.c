@@ -41,7 +41,7 @@ static void find_stops(Answer *answer, bool is_whole) {
 static void take_usage(Answer *answer, const cJSON *usage) {
     answer->has_usage = true;
     answer->prompt_tokens = json_int(usage, "prompt_tokens", 0);
-    answer->cached_tokens = json_int(usage, "cached_tokens", 0);
+    answer->cached_tokens = json_int(usage, "cached_tokens", answer->cached_tokens); // only an event has it
     answer->answer_tokens = json_int(usage, "answer_tokens", 0);
     answer->is_cut = json_flag(usage, "cut");
 }

@@ -127,12 +127,12 @@ static void handle_notice(Attempt *attempt, Assignment *sender, Message **report
     forward_to_subscriber(attempt, sender, report);
 }
 
+// `cached_tokens` is not stored, since a job's results are the same whatever ran before it.
 static void handle_usage(Attempt *attempt, Assignment *sender, Message **report) {
     const cJSON *header = (*report)->header;
     json_free(&attempt->output.usage);
     cJSON *usage = attempt->output.usage = cJSON_CreateObject();
     json_set_number(usage, "prompt_tokens", json_int(header, "prompt_tokens", 0));
-    json_set_number(usage, "cached_tokens", json_int(header, "cached_tokens", 0));
     json_set_number(usage, "answer_tokens", json_int(header, "answer_tokens", 0));
     cJSON_AddBoolToObject(usage, "cut", json_flag(header, "cut"));
     forward_to_subscriber(attempt, sender, report);
