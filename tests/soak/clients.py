@@ -15,7 +15,7 @@ from soak.openai_calls import data_url
 
 BACKLOG = 8
 ABSENT = b"no latentd is running"
-PRIVATE = b"/.local/share/latentd/models"
+NO_MODEL = b"there is no model"  # from a private daemon; the other clients would fail if the coordinator said it
 
 
 class KilledTooOftenError(Exception):
@@ -109,7 +109,7 @@ class Clients:
     def run_by_command(self):
         case = next(self.runs)
         result = self.command("run", "--job", case.file, "--fresh", "--quiet", timeout=None)
-        if PRIVATE in result.stderr:
+        if NO_MODEL in result.stderr:
             self.ledger.count("runs that met no coordinator")
         elif TOO_MANY_DEATHS in result.stderr.decode():
             self.ledger.note_awaited(has_failed=True)
