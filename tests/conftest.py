@@ -20,6 +20,7 @@ SUITES = {
     "arm": "Arm",
     "intel": "AMX and AVX-VNNI",
 }
+HAS_FAILED = pytest.StashKey()
 
 
 def pytest_addoption(parser):
@@ -38,6 +39,20 @@ def pytest_unconfigure(config):
     stats = config.pluginmanager.get_plugin("terminalreporter").stats
     passed, failed, errors = (len(stats.get(outcome, [])) for outcome in ("passed", "failed", "error"))
     print(f"{passed} passed, {failed + errors} failed")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Empties the folder of a test that has passed. Together they take gigabytes, and /tmp may be in memory.
+
+    The folder itself stays, so that no later test gets a path that a shared daemon has seen.
+    """
+    report = (yield).get_result()
+    if report.failed:
+        item.stash[HAS_FAILED] = True
+    if call.when == "teardown" and HAS_FAILED not in item.stash and (folder := item.funcargs.get("tmp_path")):
+        shutil.rmtree(folder, ignore_errors=True)  # a test may leave a folder that cannot be written
+        folder.mkdir(exist_ok=True)
 
 
 @pytest.fixture(autouse=True)
