@@ -7,7 +7,9 @@ UNITS = latentd.service latentd-node.service
 
 .PHONY: install uninstall deb
 
+# It is removed first, since `sudo make install` may have left one that belongs to root.
 $(BUILD)/latent.1: $(PROGRAMS)
+	@rm -f $@
 	$(BUILD)/bin/latent --manual > $@
 
 install: all $(BUILD)/latent.1 ## install under PREFIX (default /usr/local), inside DESTDIR if given

@@ -217,7 +217,7 @@ def test_a_file_s_name_is_not_taken_for_a_prompt(paused, tiny):
 def office_file(part):
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         for name in "[Content_Types].xml", "_rels/.rels", part:
-            archive.writestr(name, "<x/>")
+            archive.writestr(name, "<x/>" * 100)  # libmagic 5.46 misses parts of only a few bytes
     return content.getvalue()
 
 
