@@ -43,7 +43,7 @@ def pytest_unconfigure(config):
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item, call):
-    """Empties the folder of a test that has passed. Together they take gigabytes, and /tmp may be in memory.
+    """Empties the folder of a test that has passed. Together they take gigabytes.
 
     The folder itself stays, so that no later test gets a path that a shared daemon has seen.
     """

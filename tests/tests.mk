@@ -16,7 +16,8 @@ C_FILES = $(shell find client daemon proto tests workers -name '*.[ch]' -o -name
 PYTHON_FOLDERS = tests deploy/starter
 
 WEB_TOOLS = $(BUILD)/web-tools
-PYTEST = LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(WEB_TOOLS)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
+# The tests expect a disk, and /tmp may be in memory.
+PYTEST = TMPDIR=$(or $(TMPDIR),/var/tmp) LATENT_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(WEB_TOOLS)) $(PYTHON) -B -m pytest -c tests/pytest.ini tests $(TESTS)
 
 .PHONY: test test-slow test-full check-real check-starter test-programs sanitized-programs emulated-programs bench lint format tidy
 .PHONY: check-deploy check-races soak record-release web-tools
@@ -38,7 +39,7 @@ $(WEB_TOOLS)/installed: tests/web-requirements.txt | $(LINT_TOOLS)/installed
 	$(LINT_TOOLS)/bin/pip install --quiet --ignore-installed --target $(WEB_TOOLS) -r $<
 	@touch $@
 
-test-full: ## run the conformance cases at published size (27 GB of synthetic weights, in the temporary folder)
+test-full: ## run the conformance cases at published size (27 GB of synthetic weights, in /var/tmp)
 	@deploy/install-packages build test
 	@$(MAKE) all emulated-programs
 	@$(PYTEST) --full

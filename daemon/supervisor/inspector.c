@@ -111,6 +111,8 @@ static void keep_answer(Entry *entry, cJSON *answer) {
     cJSON_Delete(entry->answer);
     cJSON_Delete(entry->sources);
     entry->sources = cJSON_DetachItemFromObjectCaseSensitive(answer, "sources");
+    if (json_flag(answer, "in_memory")) json_free(&entry->sources); // only hashing shows whether such weights changed
+    cJSON_DeleteItemFromObjectCaseSensitive(answer, "in_memory");
     entry->answer = answer;
     entry->answered_at = now_seconds();
 }

@@ -6,6 +6,7 @@ import mmap
 import os
 import shutil
 import subprocess
+import tempfile
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from harness import (
     wait_until,
     write_stored,
 )
+from harness.adapters import Adapter, is_projection
+from harness.checkpoints import text_model
 
 WEIGHTS = "model.safetensors"
 HASHES, CONVERTED = Path("home/.cache/latentd/hashes"), Path("home/.cache/latentd/converted")
@@ -85,15 +88,36 @@ def test_one_value_anywhere_changes_the_fingerprint_of_a_model_and_of_its_fine_t
         seen.add(now["fingerprint"])
 
 
-def test_a_write_through_a_mapping_changes_the_fingerprint(programs, model_copy):
-    if subprocess.check_output(["stat", "--file-system", "--format=%T", model_copy]) == b"tmpfs\n":
-        pytest.skip("on tmpfs, Linux leaves no trace of such a write in a file's times")
-    end = end_of(model_copy / WEIGHTS, IN_TEXT)
-    with (model_copy / WEIGHTS).open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+@pytest.fixture
+def tmpfs():
+    """A folder in which a write through a mapping leaves a file's times as they were."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def mapping(path):
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        yield mapped
+
+
+def negate(path, name):
+    """Flips the signs of a 16-bit or 32-bit tensor through a mapping, as numpy.memmap would. A second call undoes it."""
+    end, size = end_of(path, name), len(read_stored(path)[name][2])
+    with mapping(path) as mapped:
+        for sign in range(end - size + 3, end, 4):
+            mapped[sign] ^= 0x80
+
+
+@pytest.mark.parametrize("place", ["tmp_path", "tmpfs"])
+def test_a_write_through_a_mapping_changes_the_fingerprint(place, programs, tiny, request):
+    model = shutil.copytree(tiny, request.getfixturevalue(place) / "model")
+    end = end_of(model / WEIGHTS, IN_TEXT)
+    with mapping(model / WEIGHTS) as mapped:
         mapped[end - 1] ^= 1
-        first = describe(programs, model_copy)["fingerprint"]
+        first = describe(programs, model)["fingerprint"]
         mapped[end - 2] ^= 1  # in a page that was written to before
-        assert describe(programs, model_copy)["fingerprint"] != first
+        assert describe(programs, model)["fingerprint"] != first
 
 
 def test_files_are_read_once_and_again_only_where_the_cache_fails(programs, model_copy, monkeypatch):
@@ -229,6 +253,46 @@ def test_weights_rewritten_under_a_running_job_fail_it_and_leave_its_checkpoint_
     undo()
     daemon("retry", number)
     assert daemon.hashes(number) == right
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_the_next_job_uses_weights_that_were_rewritten_on_tmpfs(precision, daemon, tiny, tmpfs):
+    def draw(folder):
+        return daemon.hashes(daemon.submit("x", "-m", folder, *SMALL, "--seed", 1, "--precision", precision))
+
+    model = shutil.copytree(tiny, tmpfs / "model")
+    first = draw(model)
+    negate(model / WEIGHTS, IN_TEXT)
+    assert first != draw(model) == draw(shutil.copytree(model, Path("model").absolute()))
+
+
+def test_the_next_job_uses_an_adapter_that_was_rewritten_on_tmpfs(daemon, tiny, tmpfs):
+    def answer(adapter):
+        return daemon("ask", "Why?", "-m", qwen, "--max-tokens", 8, "--seed", 1, "--lora", adapter)
+
+    qwen = text_model(tiny, "qwen")
+    Adapter(qwen, is_projection, size=1).save()
+    adapter = shutil.copytree("adapter", tmpfs / "adapter")
+    first = answer(adapter)
+    (path,) = adapter.glob("*.safetensors")
+    negate(path, next(iter(read_stored(path))))
+    assert first != answer(adapter) == answer(shutil.copytree(adapter, Path("copy").absolute()))
+
+
+@pytest.mark.parametrize("name", [IN_TEXT, IN_VAE])
+def test_weights_rewritten_on_tmpfs_fail_the_jobs_that_were_accepted_before(name, start_daemon, tiny, tmpfs):
+    model = shutil.copytree(tiny, tmpfs / "model")
+    daemon, job = start_daemon(), ["x", "-m", model, *MEDIUM, "--seed", 1]
+    right = daemon.hashes(daemon.submit(*job))
+    with held_half_way(daemon, running := daemon.submit(*job)):
+        daemon("pause", queued := daemon.submit(*job))
+        negate(model / WEIGHTS, name)
+    assert "other weights" in daemon.refusal("wait", running, status=1)
+    daemon("resume", queued)
+    assert "other weights" in daemon.refusal("wait", queued, status=1)
+    negate(model / WEIGHTS, name)
+    daemon("retry", running, queued)
+    assert daemon.hashes(running) == daemon.hashes(queued) == right
 
 
 def test_a_running_job_outlasts_the_replacing_of_its_file(start_daemon, model_copy):

@@ -12,8 +12,14 @@ static char *shortened(Digest digest) {
     return must_format("%.*s", SHORT_DIGITS, digest.hex);
 }
 
-char *revision_of(const WeightFiles *weights) {
+static bool add_if_in_memory(MappedFile *file, void *versions) {
+    if (file->is_in_memory) json_set_text(versions, file->path, weight_file_digest(file).hex);
+    return true;
+}
+
+char *revision_of(WeightFiles *weights) {
     OWNED_JSON cJSON *files = sources_files(weights->sources);
+    weight_files_each_file(weights, add_if_in_memory, files);
     OWNED_TEXT char *text = cJSON_PrintUnformatted(files);
     return shortened(digest_of(text, strlen(text)));
 }
@@ -63,6 +69,7 @@ bool model_identify(const Model *model, HashWatcher watcher, cJSON *identity, Er
     json_set_text(identity, "sampled_fingerprint", sampled);
     json_set_text(identity, "setup", setup);
     json_set_text(identity, "revision", revision);
+    if (weight_files_any_in_memory(model->files)) cJSON_AddTrueToObject(identity, "in_memory");
     return true;
 }
 
@@ -72,5 +79,6 @@ bool adapter_identify(const AdapterFile *adapter, HashWatcher watcher, cJSON *id
     if (!fingerprint || !check_sources(adapter->files, error)) return false;
     json_set_text(identity, "fingerprint", fingerprint);
     json_set_text(identity, "revision", revision);
+    if (weight_files_any_in_memory(adapter->files)) cJSON_AddTrueToObject(identity, "in_memory");
     return true;
 }

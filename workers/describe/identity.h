@@ -4,13 +4,15 @@
 #include "workers/formats/weights/fingerprint.h"
 #include "workers/models/family.h"
 
-// Of weights that were opened with sources: a hash of the versions of those files. The caller frees it.
-char *revision_of(const WeightFiles *weights);
+// Of weights that were opened with sources: a hash of the versions of those files. A file in memory counts by its
+// contents, so it must have been fingerprinted. The caller frees the result.
+char *revision_of(WeightFiles *weights);
 
-// Adds its `fingerprint`, `sampled_fingerprint`, `setup` and `revision` to `identity`, or else none of them.
+// Adds its `fingerprint`, `sampled_fingerprint`, `setup` and `revision` to `identity`, or else none of them. It also
+// sets `in_memory` if the sources cannot show whether these are still current.
 bool model_identify(const Model *model, HashWatcher watcher, cJSON *identity, Error *error);
 
-// The same for an adapter, which has only a `fingerprint` and a `revision`.
+// The same for an adapter, which has no `sampled_fingerprint` or `setup`.
 bool adapter_identify(const AdapterFile *adapter, HashWatcher watcher, cJSON *identity, Error *error);
 
 // Fails if any of their sources has changed since they were opened, as what was read may then not belong together.

@@ -73,6 +73,7 @@ static bool open_adapter(Opened *opened, const cJSON *entry, HashWatcher watcher
 static void close_adapter(Opened *opened, Error *error) {
     OWNED_JSON cJSON *files = sources_files(opened->sources);
     const char *changed = sources_find_changed(files);
+    if (!changed && opened->file.files) changed = weight_files_verify(opened->file.files);
     if (changed) fault(error, CHANGED_WHILE_READ, changed);
     adapter_file_close(&opened->file);
     json_free(&opened->sources);

@@ -101,13 +101,14 @@ static bool check_sampled(const Model *model, const char *accepted, Error *error
     return error->kind == ERROR_NONE;
 }
 
-// Files that are as they were when the job was accepted need no hashing.
-static bool check_identity(const Model *model, const char *revision, Attempt *attempt, OpsHost host) {
+// Files on a disk that are as they were when the job was accepted need no hashing.
+static bool check_identity(const Model *model, Attempt *attempt, OpsHost host) {
     const cJSON *request = attempt->request->header;
     const char *accepted = json_text(request, "fingerprint", ""), *setup = json_text(request, "setup", NULL);
     Error *error = &attempt->error;
     if (fingerprint_is_sampled(accepted)) return check_sampled(model, accepted, error);
-    if (json_text_is(request, "revision", revision)) return true;
+    OWNED_TEXT char *revision = weight_files_any_in_memory(model->files) ? NULL : revision_of(model->files);
+    if (revision && json_text_is(request, "revision", revision)) return true;
     OWNED_JSON cJSON *identity = cJSON_CreateObject();
     if (!model_identify(model, (HashWatcher){follow_hashing, &(Hashing){attempt, host, false}}, identity, error))
         return false;
@@ -174,8 +175,8 @@ static bool load(Loaded *loaded, Role role, Attempt *attempt, OpsHost host) {
     if (!loaded->model) return false;
     if (loaded->model->files->listing) return refuse(error, "%s is only a listing of tensors", folder);
     loaded->files = sources_files(loaded->sources);
+    if (!check_identity(loaded->model, attempt, host)) return false;
     OWNED_TEXT char *revision = revision_of(loaded->model->files);
-    if (!check_identity(loaded->model, revision, attempt, host)) return false;
     const Component *component = find_component(loaded->model, attempt, role);
     if (!component) return fault(error, "%s has no %s role", folder, ROLES[role]);
     loaded->precision = component_precision(component, attempt);
@@ -202,8 +203,13 @@ bool loaded_check(Loaded *loaded, Error *error) {
     return false;
 }
 
+bool loaded_verify(Loaded *loaded, Error *error) {
+    if (!loaded->changed) loaded->changed = weight_files_verify(loaded->model->files);
+    return loaded_check(loaded, error);
+}
+
 static bool is_current(Loaded *loaded) {
-    return loaded_check(loaded, &(Error){0}) && !sources_find_changed(loaded->files);
+    return loaded_verify(loaded, &(Error){0}) && !sources_find_changed(loaded->files);
 }
 
 // A copy whose files have changed is unloaded, unless attempts still use it. If none is found, `*idle` counts the rest.

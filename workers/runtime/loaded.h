@@ -37,6 +37,9 @@ const Adapter *loaded_acquire_adapter(Loaded *loaded, Attempt *attempt, OpsHost 
 // gets that model, so the next one loads and checks the files afresh.
 bool loaded_check(Loaded *loaded, Error *error);
 
+// As loaded_check, and also hashes the files in memory again. That is slow, so it is for what the daemon will store.
+bool loaded_verify(Loaded *loaded, Error *error);
+
 // Evicts from the prefix caches until the pages that no sequence holds fit in `bytes`. Models that were used more
 // recently keep theirs first.
 void loaded_trim_caches(LoadedList *list, size_t bytes);

@@ -20,7 +20,7 @@ void run_settle(Run *run) {
     Error *error = &run->attempt.error;
     if (run->loaded) ops_finish(run->loaded->ops, error);
     if (error->kind == ERROR_NONE || run->state == RUN_OVER) return;
-    if (run->loaded) loaded_check(run->loaded, error); // changed weights may be the true cause
+    if (run->loaded) loaded_verify(run->loaded, error); // changed weights may be the true cause
     run->state = RUN_OVER;
     Message *failure = message_from_error(error);
     if (error->retryable) cJSON_AddTrueToObject(failure->header, "may_pass");
@@ -123,9 +123,27 @@ static void run_in_parallel(Attempt *attempt, ParallelFunction *function, void *
     if (parent->children > 0) suspend(attempt, (Wait){0});
 }
 
+// A checkpoint may follow every token, which is too often to hash weights in memory. So most are then dropped, and the
+// hashing for all of a model's jobs takes a twentieth of the time.
+static bool verify_checkpoint(Run *run) {
+    enum { INTERVAL_PER_HASHING = 20 };
+    Loaded *loaded = run->loaded;
+    double start = now_seconds();
+    if (start < run->checkpoint_due_at || !loaded_verify(loaded, &run->attempt.error)) return false;
+    if (weight_files_any_in_memory(loaded->model->files))
+        run->checkpoint_due_at = start + (now_seconds() - start) * INTERVAL_PER_HASHING * loaded->users;
+    return true;
+}
+
+static bool may_send(Run *run, const Message *message) {
+    if (message->type == MESSAGE_CHECKPOINT) return verify_checkpoint(run);
+    if (message->type == MESSAGE_FINISHED) return loaded_verify(run->loaded, &run->attempt.error);
+    return loaded_check(run->loaded, &run->attempt.error);
+}
+
 static void send(Attempt *attempt, const Role *to, Message **message) {
     Run *run = (Run *)attempt;
-    if (run->loaded && !loaded_check(run->loaded, &attempt->error)) return;
+    if (run->loaded && !may_send(run, *message)) return;
     // A role that names no stage, as when all its work was cached, still shows in the job's report.
     if (!attempt->stage && (to || (*message)->type == MESSAGE_FINISHED)) attempt->stage = ROLES[run->executor->role];
     const char *address = NULL;

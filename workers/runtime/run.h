@@ -31,7 +31,8 @@ typedef struct Run {
     Arena arena; // the job's
     RunState state;
     Activity activity;
-    bool was_idle; // at the last probe, and it has had no step or parcel since
+    bool was_idle;            // at the last probe, and it has had no step or parcel since
+    double checkpoint_due_at; // earlier checkpoints are dropped
     int parcels_sent[ROLE_COUNT], parcels_received[ROLE_COUNT];
     RunTotals totals;
     TAILQ_ENTRY(Run) in_list;

@@ -15,6 +15,7 @@
 #include "proto/disk/converted_cache.h"
 #include "proto/util/file.h"
 #include "proto/util/text.h"
+#include "workers/formats/weights/fingerprint.h"
 
 #define WHAT "the converted weights"
 
@@ -84,12 +85,18 @@ static void remove_stale(const char *folder, const char *own_name) {
     }
 }
 
-// The file is linked into the folder only once it is complete.
-static bool make_file(const char *folder, const char *path, const ConvertedFile *file, Error *error) {
+static bool check_unchanged(WeightFiles *weights, Error *error) {
+    const char *changed = weight_files_verify(weights);
+    return !changed || fault(error, CHANGED_WHILE_READ, changed);
+}
+
+// The file is linked into the folder only once it is complete, and only if it was made from the revision that it names.
+static bool make_file(WeightFiles *weights, const char *folder, const char *path, const ConvertedFile *file,
+                      Error *error) {
     remove_stale(folder, basename(path));
     int descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     OWNED_TEXT char *unnamed = must_format("/proc/self/fd/%d", descriptor);
-    bool exists = descriptor >= 0 && write_all(descriptor, file, error) &&
+    bool exists = descriptor >= 0 && write_all(descriptor, file, error) && check_unchanged(weights, error) &&
                   (linkat(AT_FDCWD, unnamed, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 || errno == EEXIST);
     if (!exists) fault(error, "cannot write %s: %s", path, strerror(errno));
     if (descriptor >= 0) close(descriptor);
@@ -146,7 +153,7 @@ static const char *map_or_make(WeightFiles *weights, const char *path, const Con
     if (!bytes && error->kind == ERROR_NONE) {
         // Touching a damaged file alerts every other worker that has it mapped.
         if (utimensat(AT_FDCWD, path, NULL, 0) == 0) log_line("%s is damaged; converting the weights again", path);
-        if (make_file(folder, path, file, error)) bytes = map_existing(weights, path, file, error);
+        if (make_file(weights, folder, path, file, error)) bytes = map_existing(weights, path, file, error);
         if (!bytes) fault(error, "%s was removed or damaged as soon as it was made", path);
     }
     if (lock >= 0) close(lock);

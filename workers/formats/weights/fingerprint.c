@@ -98,7 +98,7 @@ static bool hash_file(MappedFile *file, void *context) {
     bool ok = wait_for_other_hasher(hasher, entry, file) && flush_file(hasher, file);
     while (ok && file->hashed_count < file->span_count) {
         ok = hash_span(hasher, file, &file->spans[file->hashed_count]);
-        if (ok && !hash_cache_write(entry, file, file->hashed_count++)) hasher->lacks_cache = true;
+        if (ok && !hash_cache_write(entry, file, file->hashed_count++)) hasher->lacks_cache |= !file->is_in_memory;
     }
     if (entry >= 0) close(entry);
     return ok;
@@ -150,6 +150,26 @@ char *weight_files_fingerprint(WeightFiles *weights, HashWatcher watcher, Error 
         log_line("%s will have to be hashed again, as the cache cannot be written; point XDG_CACHE_HOME elsewhere",
                  weights->path);
     return fingerprint;
+}
+
+// A file that cannot be read again counts as changed.
+static bool matches_hashes(MappedFile *file, void *path) {
+    if (!file->is_in_memory) return true;
+    *(const char **)path = file->path;
+    OWNED_TEXT char *piece = must_alloc(PIECE_BYTES);
+    Hasher hasher = {.state = XXH3_createState(), .piece = piece, .error = &(Error){0}};
+    bool matches = hasher.state != NULL;
+    for (int i = 0; matches && i < file->hashed_count; i++) {
+        Span again = file->spans[i];
+        matches = again.copy || (hash_span(&hasher, file, &again) && XXH128_isEqual(again.hash, file->spans[i].hash));
+    }
+    XXH3_freeState(hasher.state);
+    return matches;
+}
+
+const char *weight_files_verify(WeightFiles *weights) {
+    const char *path = weight_files_find_changed(weights);
+    return !path && weight_files_each_file(weights, matches_hashes, (void *)&path) ? NULL : path;
 }
 
 Digest weight_file_digest(const MappedFile *file) {

@@ -15,8 +15,11 @@ typedef struct {
 } HashWatcher;
 
 // Hashes the name, type, shape and every byte of each tensor, including inherited ones. If the cache is writable, each
-// version of a file is read only once. Returns NULL on failure. The caller frees the result.
+// version of a file on a disk is read only once. Returns NULL on failure. The caller frees the result.
 char *weight_files_fingerprint(WeightFiles *weights, HashWatcher watcher, Error *error);
+
+// As weight_files_find_changed, and also hashes the files in memory again, if they have been fingerprinted.
+const char *weight_files_verify(WeightFiles *weights);
 
 // Of a file whose weights have been fingerprinted. Two files with the same digest can stand in for each other.
 Digest weight_file_digest(const MappedFile *file);

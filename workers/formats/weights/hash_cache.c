@@ -45,6 +45,7 @@ static void remove_unused(const char *folder) {
 }
 
 int hash_cache_open(const MappedFile *file) {
+    if (file->is_in_memory) return -1;
     OWNED_TEXT char *folder = user_path("XDG_CACHE_HOME", ".cache", "latentd/hashes");
     if (!folder) return -1;
     XXH128_hash_t name = hash_of_version(file);

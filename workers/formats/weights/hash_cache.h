@@ -6,7 +6,8 @@
 
 #include "workers/formats/weights/weight_files.h"
 
-// Opens the file's entry, creating it if necessary. Returns its descriptor, or -1 if the cache cannot be used.
+// Opens the file's entry, creating it if necessary. Returns its descriptor, or -1 if the cache cannot be used. A file
+// in memory has no entry, because its version does not vouch for its bytes.
 int hash_cache_open(const MappedFile *file);
 
 // Loads the hashes that the entry holds beyond `file->hashed_count`, and advances that count.

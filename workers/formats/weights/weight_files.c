@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "proto/settings/models.h"
@@ -94,6 +96,15 @@ const char *weight_files_find_changed(WeightFiles *weights) {
     return weight_files_each_file(weights, is_unchanged, (void *)&path) ? NULL : path;
 }
 
+static bool is_on_disk(MappedFile *file, void *context) {
+    (void)context;
+    return !file->is_in_memory;
+}
+
+bool weight_files_any_in_memory(WeightFiles *weights) {
+    return !weight_files_each_file(weights, is_on_disk, NULL);
+}
+
 void weight_files_prefer_huge_pages(const WeightFiles *weights, const bool *wanted) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     for (int i = 0; i < weights->index.count; i++) {
@@ -140,6 +151,12 @@ static char *stem_of(const char *path) {
     return must_format("%.*s", (int)(strlen(name) - strlen(path_extension(name))), name);
 }
 
+static bool is_in_memory(int descriptor) {
+    struct statfs system;
+    return fstatfs(descriptor, &system) == 0 &&
+           (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC || system.f_type == HUGETLBFS_MAGIC);
+}
+
 // A choice of a file stays valid in a copy of the folder that has only that one.
 static bool add_file(WeightFiles *weights, const char *name, Error *error) {
     OWNED_TEXT char *path = must_format("%s/%s", weights->folder, name), *stem = stem_of(name);
@@ -151,7 +168,10 @@ static bool add_file(WeightFiles *weights, const char *name, Error *error) {
     bool mapped = weight_files_map(weights, path, descriptor, error);
     close(descriptor);
     if (weight_sets_wants(&weights->sets, stem)) weight_sets_use(&weights->sets, stem);
-    return mapped && index_file(weights, &weights->files[weights->file_count - 1], error);
+    if (!mapped) return false;
+    MappedFile *file = &weights->files[weights->file_count - 1];
+    file->is_in_memory = is_in_memory(file->descriptor);
+    return index_file(weights, file, error);
 }
 
 static bool add_each(WeightFiles *weights, const cJSON *names, const char *source, Error *error) {

@@ -26,6 +26,7 @@ typedef struct {
     Span *spans;                  // one for each tensor, in the header's order
     int span_count, hashed_count; // the first `hashed_count` spans have their hash
     XXH64_hash_t layout;          // a hash of the spans' state dict, and of their names, types and shapes
+    bool is_in_memory;            // on tmpfs or the like, where a write through a mapping leaves its times unchanged
 } MappedFile;
 
 typedef struct WeightFiles {
@@ -65,6 +66,9 @@ bool weight_files_each_file(WeightFiles *weights, bool (*visit)(MappedFile *file
 // Returns the path of a file that may have been written to since it was mapped, or NULL. A mapping shows such writes at
 // once. Removing or replacing a file does not count, because that leaves the mapping unchanged.
 const char *weight_files_find_changed(WeightFiles *weights);
+
+// Whether any file is in memory. Only hashing it again shows whether such a file has changed (fingerprint.h).
+bool weight_files_any_in_memory(WeightFiles *weights);
 
 // Returns the prefix to add to a tensor's name, or "".
 typedef const char *PrefixRule(const char *name);
