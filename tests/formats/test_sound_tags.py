@@ -21,6 +21,8 @@ pytestmark = pytest.mark.shared_daemon
 TITLE, AUTHOR = 'Café "=;#\\ 本', "É. Author"
 RECORD = {"v": 1, "job": {"prompt": "Grüße"}}
 SECOND_CHAPTER = 0.6  # where the only sound begins
+# Debian 12's FFmpeg loads libgcrypt, which says this before main() where mlock is forbidden, as in systemd-nspawn.
+NO_MLOCK = "Warning: using insecure memory!\n"
 
 
 def encode(programs, name, tags, cover=b"", into_pipe=False):
@@ -32,7 +34,7 @@ def encode(programs, name, tags, cover=b"", into_pipe=False):
         output = subprocess.PIPE if into_pipe else file
         ended = subprocess.run(command, input=given, stdout=output, stderr=subprocess.PIPE, check=True)
         file.write(ended.stdout or b"")
-    return ended.stderr.decode()
+    return ended.stderr.decode().removeprefix(NO_MLOCK)
 
 
 def record_of(programs, name):
