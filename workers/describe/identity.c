@@ -12,16 +12,18 @@ static char *shortened(Digest digest) {
     return must_format("%.*s", SHORT_DIGITS, digest.hex);
 }
 
-static bool add_if_in_memory(MappedFile *file, void *versions) {
-    if (file->is_in_memory) json_set_text(versions, file->path, weight_file_digest(file).hex);
+static bool add_if_in_memory(MappedFile *file, void *digester) {
+    if (file->is_in_memory) digester_add(digester, weight_file_digest(file).hex, SHORT_DIGITS);
     return true;
 }
 
 char *revision_of(WeightFiles *weights) {
     OWNED_JSON cJSON *files = sources_files(weights->sources);
-    weight_files_each_file(weights, add_if_in_memory, files);
     OWNED_TEXT char *text = cJSON_PrintUnformatted(files);
-    return shortened(digest_of(text, strlen(text)));
+    Digester digester = digester_new();
+    digester_add(&digester, text, strlen(text));
+    weight_files_each_file(weights, add_if_in_memory, &digester);
+    return shortened(digester_result(digester));
 }
 
 bool check_sources(const WeightFiles *weights, Error *error) {

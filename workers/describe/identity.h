@@ -4,8 +4,8 @@
 #include "workers/formats/weights/fingerprint.h"
 #include "workers/models/family.h"
 
-// Of weights that were opened with sources: a hash of the versions of those files. A file in memory counts by its
-// contents, so it must have been fingerprinted. The caller frees the result.
+// Of weights that were opened with sources: a hash of the versions of those files. A file in memory also counts by
+// its contents, once it has been fingerprinted. The caller frees the result.
 char *revision_of(WeightFiles *weights);
 
 // Adds its `fingerprint`, `sampled_fingerprint`, `setup` and `revision` to `identity`, or else none of them. It also
