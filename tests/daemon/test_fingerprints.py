@@ -101,8 +101,8 @@ def mapping(path):
         yield mapped
 
 
-def negate(path, name):
-    """Flips the signs of a 16-bit or 32-bit tensor through a mapping, as numpy.memmap would. A second call undoes it."""
+def flip_signs(path, name):
+    """Flips signs in a tensor through a mapping, as a write to numpy.memmap would. A second call undoes that."""
     end, size = end_of(path, name), len(read_stored(path)[name][2])
     with mapping(path) as mapped:
         for sign in range(end - size + 3, end, 4):
@@ -262,7 +262,7 @@ def test_the_next_job_uses_weights_that_were_rewritten_on_tmpfs(precision, daemo
 
     model = shutil.copytree(tiny, tmpfs / "model")
     first = draw(model)
-    negate(model / WEIGHTS, IN_TEXT)
+    flip_signs(model / WEIGHTS, IN_TEXT)
     assert first != draw(model) == draw(shutil.copytree(model, Path("model").absolute()))
 
 
@@ -275,7 +275,7 @@ def test_the_next_job_uses_an_adapter_that_was_rewritten_on_tmpfs(daemon, tiny, 
     adapter = shutil.copytree("adapter", tmpfs / "adapter")
     first = answer(adapter)
     (path,) = adapter.glob("*.safetensors")
-    negate(path, next(iter(read_stored(path))))
+    flip_signs(path, next(iter(read_stored(path))))
     assert first != answer(adapter) == answer(shutil.copytree(adapter, Path("copy").absolute()))
 
 
@@ -286,11 +286,11 @@ def test_weights_rewritten_on_tmpfs_fail_the_jobs_that_were_accepted_before(name
     right = daemon.hashes(daemon.submit(*job))
     with held_half_way(daemon, running := daemon.submit(*job)):
         daemon("pause", queued := daemon.submit(*job))
-        negate(model / WEIGHTS, name)
+        flip_signs(model / WEIGHTS, name)
     assert "other weights" in daemon.refusal("wait", running, status=1)
     daemon("resume", queued)
     assert "other weights" in daemon.refusal("wait", queued, status=1)
-    negate(model / WEIGHTS, name)
+    flip_signs(model / WEIGHTS, name)
     daemon("retry", running, queued)
     assert daemon.hashes(running) == daemon.hashes(queued) == right
 
