@@ -33,7 +33,7 @@ def varied_strings(count):
     """Awkward pieces, this project's own text, and characters from all over Unicode and from its low end."""
     chance = Random(1)
     root = Path(__file__).parents[2]
-    prose = "".join(path.read_text() for pattern in ("docs/*.md", "proto/*.c") for path in sorted(root.glob(pattern)))
+    prose = "".join(path.read_text() for pattern in ("docs/*.md", "proto/*/*.c") for path in sorted(root.glob(pattern)))
     known = [c for c in map(chr, range(1, sys.maxunicode)) if unicodedata.category(c) not in ("Cn", "Cs", "Co")]
     for number in range(count):
         size = chance.randint(1, 24)
@@ -56,7 +56,8 @@ def test_token_ids_equal_the_tokenizers_library_s(pull, programs, tiny):
     strings = list(varied_strings(10_000))
     for first in range(0, len(strings), 50):
         prompt = "<|im_end|>".join(["", *strings[first : first + 50]])
-        Path("job.json").write_text(json.dumps({"task": "ask", "prompt": prompt, "system": "", "max_tokens": 1}))
+        job = {"task": "ask", "prompt": prompt, "system": "", "control_tokens": True, "max_tokens": 1}
+        Path("job.json").write_text(json.dumps(job))
         ours = programs.trace("run", "--job", "job.json", "-m", model)["prompt_ids"].tolist()
         assert ours == theirs.encode(f"<|im_start|>user\n{prompt}<|im_end|>\n<|im_start|>assistant\n").ids, first
 
