@@ -193,8 +193,7 @@ static bool load(Loaded *loaded, Role role, Attempt *attempt, OpsHost host) {
     return error->kind == ERROR_NONE;
 }
 
-bool loaded_check(Loaded *loaded, Error *error) {
-    if (!loaded->changed) loaded->changed = weight_files_find_changed(loaded->model->files);
+static bool check_unchanged(const Loaded *loaded, Error *error) {
     if (!loaded->changed) return true;
     *error = (Error){0};
     fault(error, "%s changed while the job ran; retry it once the file is as it was, and has been left alone",
@@ -203,9 +202,14 @@ bool loaded_check(Loaded *loaded, Error *error) {
     return false;
 }
 
+bool loaded_check(Loaded *loaded, Error *error) {
+    if (!loaded->changed) loaded->changed = weight_files_find_changed(loaded->model->files);
+    return check_unchanged(loaded, error);
+}
+
 bool loaded_verify(Loaded *loaded, Error *error) {
     if (!loaded->changed) loaded->changed = weight_files_verify(loaded->model->files);
-    return loaded_check(loaded, error);
+    return check_unchanged(loaded, error);
 }
 
 static bool is_current(Loaded *loaded) {
