@@ -267,7 +267,33 @@ def test_the_hashing_of_a_new_model_is_shown(page, start_web, programs, model_co
     with hashing_held(programs, model_copy):
         page.open(web)
         page.find("#note", "Hashing the weights of mine: ")
+        assert not page.all("#settings")
     page.find("#tasks label", "Imagine")
+    page.find("#settings")
+
+
+def test_a_file_that_is_dropped_during_the_hashing_is_kept(page, start_web, programs, model_copy):
+    web = start_web(models={"mine": model_copy})
+    random_picture(32, 32).save("early.png")
+    with hashing_held(programs, model_copy):
+        page.open(web)
+        page.find("#note", "Hashing the weights of mine: ")
+        page.give_file("drop", "h1", "early.png", "image/png")
+        assert not page.all("#form-error")
+    page.find(".files", "early.png")
+
+
+def test_another_models_settings_are_not_offered_during_the_hashing(page, start_web, programs, model_copy):
+    web = start_web(models={"mine": model_copy})
+    with hashing_held(programs, model_copy):
+        page.open(web)
+        page.find("#note", "Hashing the weights of mine: ")
+        page.find("#model").find_element("css selector", '[value="starter"]').click()
+        page.fill(prompt="a red circle")
+        page.find("#model").find_element("css selector", '[value="mine"]').click()
+        page.find("#note", "Hashing the weights of mine: ")
+        assert not page.all("#settings, #tasks label")
+    assert page.find("#field-prompt").get_property("value") == "a red circle"
 
 
 def pixels_of(web, path):

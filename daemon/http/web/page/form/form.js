@@ -36,6 +36,8 @@ if (draftFiles[BOOK_KEY]) Object.assign(draftFiles[BOOK_KEY], draft.bookEdits);
 
 let model = null;
 let voices = [];
+/** Settles once the form shows the menu's model, or why it cannot. */
+let modelIsShown = Promise.resolve();
 
 /** Returns the object that remembers a field's value, and its key there. */
 function placeOf(name, { field, isInput }) {
@@ -101,14 +103,19 @@ function showModel(entry, wantedTask) {
   showTask(names.includes(wantedTask) ? wantedTask : names[0]);
 }
 
-async function chooseModel() {
-  const id = menu.value;
-  const onHashing = (news) => id === menu.value && setText(byId("note"), news);
+async function fetchAndShowModel(id) {
+  const onHashing = (news) => {
+    if (id !== menu.value) return;
+    if (model) showModel(null); // what is set in another model's fields would not be sent
+    setText(byId("note"), news);
+  };
   const outcome = await fetchModel(id, onHashing).catch((error) => error);
   if (id !== menu.value) return;
   showModel(outcome instanceof Error ? null : outcome, draft.task);
   setText(alert, outcome.message);
 }
+
+const chooseModel = () => (modelIsShown = fetchAndShowModel(menu.value));
 
 function markInvalidField(error) {
   const name = error.param;
@@ -160,6 +167,7 @@ export function openInForm(entry, task, values) {
  * @param {File[]} files
  */
 export async function addToForm(files) {
+  await modelIsShown;
   const type = fieldTypeOf(files[0]);
   if (type === "contents" && !model?.description.tasks.speak && modelsFor("speak").length)
     await attempt(alert, async () => openInForm(await findModel("speak", "contents"), "speak", {}));
@@ -176,7 +184,7 @@ menu.addEventListener("change", chooseModel);
 byId("tasks").addEventListener("change", (event) => showTask(event.target.value));
 byId("settings").addEventListener("toggle", ({ target }) => {
   const isByHand = target.firstElementChild === document.activeElement;
-  if (target.open && isByHand) byId("other-fields").firstChild.scrollIntoView({ block: "nearest" });
+  if (target.open && isByHand) target.querySelector(".field:not([hidden])")?.scrollIntoView({ block: "nearest" });
 });
 byId("reset-settings").addEventListener("click", () => {
   for (const [name, { isSetting, write }] of controls) if (isSetting || name === "preset") write(undefined);
