@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
@@ -173,6 +174,13 @@ def start_web(programs, tmp_path, running):
         return running.enter_context(Web(using, tmp_path / name, config=config, **options))
 
     return start
+
+
+@pytest.fixture
+def tmpfs():
+    """A folder in which a write through a mapping leaves a file's times as they were."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)
 
 
 @pytest.fixture

@@ -157,7 +157,7 @@ bool message_type_is_report(MessageType type);
 //   unreachable  role, reason.
 //   failed       error, cause; unloadable if the model was at fault, with has_model if only its adapters were; absent,
 //                the path of a part that is away; may_pass if the job should be tried again alone.
-//   dropped      stages, parcel_bytes.
+//   dropped      stages, parcel_bytes; weights_error if the worker may have computed with changed weights.
 //   finished has no other members, and notice, usage and trace are as for clients. A message that must follow some
 //   pieces of the job's text counts them in `after_texts`.
 //

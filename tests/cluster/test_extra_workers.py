@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from daemon.test_fingerprints import flip_signs
 from harness import ENDLESS, checkpoint, random_picture, stopped, wait_until
 from harness.cluster import ROLES, SimulatedNode, simulate
 
@@ -23,9 +24,9 @@ class Picture:
         self.id = coordinator.submit(*self.job)
         self.hashes, _, self.work = self.result()
 
-    def add_node(self, name, roles="head"):
+    def add_node(self, name, roles="head", *arguments):
         """Its address makes it pass for a machine of its own."""
-        own = ["--advertise", f"127.0.0.{2 + len(self.nodes)}", "--threads", 1]
+        own = ["--advertise", f"127.0.0.{2 + len(self.nodes)}", "--threads", 1, *arguments]
         self.nodes[name] = self.join(self.coordinator, name, "--roles", roles, *own, config="lease = 600 s")
 
     def head(self, node):
@@ -123,6 +124,18 @@ def test_a_reply_that_comes_late_is_not_taken_for_the_next(prepare):
     with stopped(picture.head("a")):
         picture.advance()
     picture.check()
+
+
+@pytest.mark.slow
+def test_an_extra_worker_whose_weights_are_rewritten_on_tmpfs_is_left_out(prepare, tmpfs):
+    picture = prepare(PICTURE)
+    picture.add_node("a", "head", "--state", tmpfs / "state")
+    picture.start()
+    (weights,) = tmpfs.glob("state/fetched/*/*/ema.safetensors")
+    with picture.held():
+        flip_signs(weights, "llm2vae.weight")
+    picture.check()
+    assert "goes on without its extra worker on a: " in picture.coordinator.log.read_text()
 
 
 @pytest.mark.slow

@@ -6,13 +6,13 @@ import mmap
 import os
 import shutil
 import subprocess
-import tempfile
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
 
 from harness import (
+    BUILD,
     SMALL,
     TIMEOUT,
     Client,
@@ -26,6 +26,7 @@ from harness import (
 )
 from harness.adapters import Adapter, is_projection
 from harness.checkpoints import text_model
+from harness.sounds import without_eos
 
 WEIGHTS = "model.safetensors"
 HASHES, CONVERTED = Path("home/.cache/latentd/hashes"), Path("home/.cache/latentd/converted")
@@ -86,13 +87,6 @@ def test_one_value_anywhere_changes_the_fingerprint_of_a_model_and_of_its_fine_t
         assert now["sampled_fingerprint"] == first["sampled_fingerprint"]
         assert describe(sanitized, tuned)["fingerprint"] == now["fingerprint"]
         seen.add(now["fingerprint"])
-
-
-@pytest.fixture
-def tmpfs():
-    """A folder in which a write through a mapping leaves a file's times as they were."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        yield Path(folder)
 
 
 @contextmanager
@@ -293,6 +287,54 @@ def test_weights_rewritten_on_tmpfs_fail_the_jobs_that_were_accepted_before(name
     flip_signs(model / WEIGHTS, name)
     daemon("retry", running, queued)
     assert daemon.hashes(running) == daemon.hashes(queued) == right
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["finished", "cancelled"])
+def test_weights_rewritten_on_a_node_s_tmpfs_spoil_neither_result_nor_checkpoint(
+    ending, start_coordinator, join, tiny, tmpfs
+):
+    """The node's worker sends neither of them itself."""
+    shutil.copytree(tiny, "theirs/shapes")
+    weights = shutil.copytree(tiny, tmpfs / "shapes") / WEIGHTS
+    coordinator = start_coordinator("--models", "theirs", roles="vision,head,vae")
+    node = join(coordinator, "far", "--roles", "text", "--models", tmpfs)
+    job = ["x", "-m", "shapes", *MEDIUM, "--seed", 1]
+    right = coordinator.hashes(coordinator.submit(*job))
+    assert not node.fetched()
+    with held_half_way(coordinator, number := coordinator.submit(*job)):
+        flip_signs(weights, IN_TEXT)
+        if ending == "cancelled":
+            coordinator.until(number, lambda job: job["progress"] > 0.5)
+            coordinator("cancel", number)
+    if ending == "finished":
+        assert f"far: {weights} changed while the job ran" in coordinator.refusal("wait", number, status=1)
+    wait_until(lambda: coordinator.client.ask("status")["in_flight"] == 0)
+    flip_signs(weights, IN_TEXT)
+    coordinator("retry", number)
+    assert coordinator.hashes(number) == right
+
+
+def test_a_job_that_has_streamed_from_rewritten_weights_is_not_tried_again(start_web, tmpfs):
+    _, folder, *flags = without_eos()
+    model = shutil.copytree(folder, tmpfs / "model")
+    (weights,) = (path for path in model.glob("*.safetensors") if "lm_head.weight" in read_stored(path))
+    book = "\n\n".join(f"The fox ran {miles} miles." for miles in range(4000))
+    web = start_web()
+    number = web.submit(book, "-m", model, *flags, "--prose", "yes", "--max-tokens", 20)
+    wait_until(lambda: web.get(f"/v1/jobs/{number}/segments").json["segments"])
+    flip_signs(weights, "lm_head.weight")
+    assert f"{weights} changed while the job ran" in web.refusal("wait", number, status=1)
+    assert web.job(number)["attempts"] == 1
+
+
+@pytest.mark.slow
+def test_a_worker_renews_its_lease_while_it_hashes_again(start_daemon, tiny, tmpfs):
+    model = shutil.copytree(tiny, tmpfs / "model")
+    slow = ["env", f"LD_PRELOAD={BUILD.resolve()}/slow_disk.so", "READ_MS=8"]
+    daemon = start_daemon("lease = 2 s", wrapper=slow)
+    daemon("ask", "Why?", "-m", model, "--max-tokens", 1)
+    assert "made no progress" not in daemon.log.read_text()
 
 
 def test_a_running_job_outlasts_the_replacing_of_its_file(start_daemon, model_copy):

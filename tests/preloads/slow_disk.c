@@ -1,5 +1,5 @@
 // Preloaded into the daemon: each sync takes $SYNC_MS longer, and does not end while the file $SYNC_GATE exists.
-// A sync of a whole file system waits for $SYNCFS_GATE instead.
+// A sync of a whole file system waits for $SYNCFS_GATE instead. Each pread takes $READ_MS longer.
 #include <dlfcn.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -27,5 +27,11 @@ int fdatasync(int descriptor) {
 int syncfs(int descriptor) {
     delay("SYNCFS_GATE");
     return REAL(syncfs)(descriptor);
+}
+
+ssize_t pread(int descriptor, void *bytes, size_t size, off_t offset) {
+    const char *milliseconds = getenv("READ_MS");
+    if (milliseconds) poll(NULL, 0, (int)strtol(milliseconds, NULL, 10));
+    return REAL(pread)(descriptor, bytes, size, offset);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

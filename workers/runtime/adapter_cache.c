@@ -70,10 +70,11 @@ static bool open_adapter(Opened *opened, const cJSON *entry, HashWatcher watcher
                                  path));
 }
 
-static void close_adapter(Opened *opened, Error *error) {
+static void close_adapter(Opened *opened, OpsHost host, Error *error) {
     OWNED_JSON cJSON *files = sources_files(opened->sources);
     const char *changed = sources_find_changed(files);
-    if (!changed && opened->file.files) changed = weight_files_verify(opened->file.files);
+    if (!changed && opened->file.files)
+        changed = weight_files_verify(opened->file.files, host.should_stop, host.context);
     if (changed) fault(error, CHANGED_WHILE_READ, changed);
     adapter_file_close(&opened->file);
     json_free(&opened->sources);
@@ -102,7 +103,7 @@ static bool merge(AdapterCache *cache, MergedAdapter *merged, const cJSON *entri
         adapter_merge(merged, adapters, count,
                       (AdapterBase){&stored, &cache->model->files->index, cache->weights.ops, cache->precision}, error);
     for (int i = 0; i < count; i++) adapter_targets_free(&adapters[i].targets);
-    for (int i = 0; i < given; i++) close_adapter(&opened[i], error);
+    for (int i = 0; i < given; i++) close_adapter(&opened[i], host, error);
     ops_close(&stored.ops);
     return error->kind == ERROR_NONE;
 }

@@ -121,6 +121,11 @@ static void on_probe(Delivery delivery) {
     run_tell_daemon(run, reply);
 }
 
+// Each message has been checked against the times of the weights' files, which is enough unless those are in memory.
+static bool must_verify_at_drop(const Run *run) {
+    return run->loaded && weight_files_any_in_memory(run->loaded->model->files);
+}
+
 static void confirm_drop(Executor *executor, Run *run, const Message *drop) {
     if (run && run->totals.is_reported) return;
     OWNED_MESSAGE Message *reply = message_new(MESSAGE_DROPPED);
@@ -128,6 +133,9 @@ static void confirm_drop(Executor *executor, Run *run, const Message *drop) {
     if (run) {
         json_set_copy(reply->header, "stages", run->totals.stages);
         message_set_number(reply, "parcel_bytes", (double)run->totals.parcel_bytes);
+        Error error = {0};
+        if (must_verify_at_drop(run) && !loaded_verify(run->loaded, &error))
+            message_set_text(reply, "weights_error", error.text);
         run->totals.is_reported = true;
     }
     executor->host.send(executor->host.ops.context, NULL, &reply);
@@ -206,6 +214,7 @@ void executor_peek(Executor *executor, const Message *message) {
     Run *run = message->type == MESSAGE_DROP ? find_run(executor, message) : NULL;
     if (!run) return;
     run->state = RUN_OVER;
+    if (must_verify_at_drop(run)) return; // which is too slow for the middle of an operation
     if (run->activity == PAUSED || (run->activity == WAITING && executor->is_working))
         confirm_drop(executor, run, message);
 }

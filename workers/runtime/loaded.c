@@ -208,7 +208,8 @@ bool loaded_check(Loaded *loaded, Error *error) {
 }
 
 bool loaded_verify(Loaded *loaded, Error *error) {
-    if (!loaded->changed) loaded->changed = weight_files_verify(loaded->model->files);
+    if (!loaded->changed)
+        loaded->changed = weight_files_verify(loaded->model->files, loaded->host.should_stop, loaded->host.context);
     return check_unchanged(loaded, error);
 }
 
@@ -246,6 +247,7 @@ Loaded *loaded_acquire(LoadedList *list, Role role, Attempt *attempt, OpsHost ho
         if (idle >= MAX_IDLE_MODELS) loaded_evict(list, now_seconds() - loaded_idle_since(list));
         loaded = must_alloc(sizeof *loaded);
         loaded->key = must_copy(key);
+        loaded->host = host;
         if (!load(loaded, role, attempt, host)) {
             unload(loaded);
             return NULL;

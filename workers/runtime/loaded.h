@@ -13,6 +13,7 @@ typedef struct Loaded {
     Model *model;
     Precision precision; // the component's, which a field may set apart from the job's
     size_t added_bytes;  // of its weights, beyond what the daemon counts for the job's precision
+    OpsHost host;
     Ops *ops;
     Instance instance;
     AdapterCache adapters;
@@ -37,7 +38,7 @@ const Adapter *loaded_acquire_adapter(Loaded *loaded, Attempt *attempt, OpsHost 
 // gets that model, so the next one loads and checks the files afresh.
 bool loaded_check(Loaded *loaded, Error *error);
 
-// As loaded_check, and also hashes the files in memory again. That is slow, so it is for what the daemon will store.
+// As loaded_check, and also hashes the files in memory again. That is slow, so it is not for every message.
 bool loaded_verify(Loaded *loaded, Error *error);
 
 // Evicts from the prefix caches until the pages that no sequence holds fit in `bytes`. Models that were used more

@@ -137,6 +137,7 @@ static bool verify_checkpoint(Run *run) {
 
 static bool may_send(Run *run, const Message *message) {
     if (message->type == MESSAGE_CHECKPOINT) return verify_checkpoint(run);
+    // The result stands even if this worker dies before it has verified the weights for `dropped`.
     if (message->type == MESSAGE_FINISHED) return loaded_verify(run->loaded, &run->attempt.error);
     return loaded_check(run->loaded, &run->attempt.error);
 }
@@ -161,9 +162,13 @@ static void send(Attempt *attempt, const Role *to, Message **message) {
     if (run->state != RUN_OVER) send_about(run, address, message_move(message));
 }
 
+// Nobody waits for an extra worker's `dropped`, so it verifies its weights before each reply.
 static void send_to(Attempt *attempt, const char *address, Message **parcel) {
     Run *run = (Run *)attempt;
-    if (!loaded_check(run->loaded, &attempt->error) || run->state == RUN_OVER) return;
+    Error *error = &attempt->error;
+    bool is_unchanged =
+        attempt_is_extra(attempt) ? loaded_verify(run->loaded, error) : loaded_check(run->loaded, error);
+    if (!is_unchanged || run->state == RUN_OVER) return;
     run->totals.parcel_bytes += message_blob_bytes(*parcel);
     send_about(run, address, message_move(parcel));
 }

@@ -158,7 +158,7 @@ void attempt_lose_worker(Attempt *attempt, const Worker *worker, const char *rea
 
 bool attempt_save_checkpoint(Attempt *attempt, Error *error) {
     LatestCheckpoint *checkpoint = &attempt->checkpoint;
-    if (checkpoint->is_saved) return true;
+    if (checkpoint->is_saved || checkpoint->is_invalid) return true;
     checkpoint->saved_at = now_seconds();
     for (int i = 0; i < SPOOL_COUNT; i++)
         if (!spool_sync(&attempt->output.spools[i], error)) return false;
@@ -192,6 +192,8 @@ static void check_output(Attempt *attempt) {
 }
 
 bool attempt_store_outcome(Attempt *attempt, Error *error) {
+    if (attempt->checkpoint.is_invalid && !store_discard_checkpoint(attempt->store, attempt->job_id, error))
+        return false;
     if (attempt->outcome == OUTCOME_DONE) check_output(attempt);
     if (attempt->outcome != OUTCOME_DONE) attempt_save_checkpoint(attempt, &(Error){0});
     AttemptResult result = {.job = attempt->job_id,

@@ -21,6 +21,7 @@ typedef struct {
     Message *message; // NULL if there is none
     size_t text_size; // how much of the job's text came before it
     bool is_saved;
+    bool is_invalid; // it and the stored one may come from changed weights
     double saved_at;
 } LatestCheckpoint;
 

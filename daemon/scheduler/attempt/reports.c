@@ -183,8 +183,24 @@ static void handle_unreachable(Attempt *attempt, Assignment *sender, Message **r
     }
 }
 
+// Text and sound may have been streamed to a client, and another attempt would not replace them. So such a job fails.
+static void discard_work(Attempt *attempt, const Node *node, const char *reason) {
+    // A worker verifies only its own node's weights before it sends a checkpoint.
+    attempt->checkpoint.is_invalid = attempt->route.allocation_count > 1;
+    const JobOutput *output = &attempt->output;
+    bool has_streamed = output->text.size > 0 || spool_size(&output->spools[SPOOL_SOUND]) > 0;
+    if (attempt->outcome != OUTCOME_DONE && !has_streamed) return;
+    attempt->outcome = OUTCOME_FAILED;
+    attempt->error = (Error){0};
+    fault(&attempt->error, "%s", reason);
+    if (!node_is_local(node)) error_prefix(&attempt->error, node->name);
+    attempt->route.unreachable[0] = attempt->route.unreachable[1] = NULL; // or the network would be blamed for this
+}
+
 // A link also breaks when a worker dies. So the network is blamed only once every worker has answered the `drop`.
 static void handle_dropped(Attempt *attempt, Assignment *sender, Message **report) {
+    const char *weights_error = json_text((*report)->header, "weights_error", NULL);
+    if (weights_error) discard_work(attempt, sender->worker->node, weights_error);
     json_set_copy(attempt->output.stages, ROLES[sender->role], json_get((*report)->header, "stages"));
     sender->parcel_bytes = fmax(0, json_number((*report)->header, "parcel_bytes", 0));
     assignment_end(sender);

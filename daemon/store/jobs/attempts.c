@@ -129,6 +129,16 @@ bool store_save_checkpoint(Store *store, int64_t job, const Message *message, co
     return saved;
 }
 
+static void discard_checkpoint(Database *db, void *job) {
+    const Arg *id = ARGS(INT(*(const int64_t *)job));
+    db_run(db, "DELETE FROM checkpoints WHERE job = ?", id);
+    db_run(db, "UPDATE jobs SET progress = 0, has_segments = 0 WHERE id = ?", id);
+}
+
+bool store_discard_checkpoint(Store *store, int64_t job, Error *error) {
+    return store_change(store, STORE_MAY_USE_RESERVE, discard_checkpoint, &job, error);
+}
+
 void job_output_init(JobOutput *output, const char *kind) {
     *output = (JobOutput){.kind = kind, .notices = cJSON_CreateArray(), .stages = cJSON_CreateObject()};
     TAILQ_INIT(&output->files);

@@ -30,6 +30,9 @@ bool store_attempt_is_current(Store *store, int64_t job, int attempt, int *prior
 bool store_save_checkpoint(Store *store, int64_t job, const Message *message, const char *text, size_t text_size,
                            double seconds, Error *error);
 
+// The job will start from the beginning, and no other will take its segments.
+bool store_discard_checkpoint(Store *store, int64_t job, Error *error);
+
 // What an attempt has produced so far.
 typedef struct {
     const char *kind;          // the task's `output`

@@ -85,8 +85,8 @@ static void remove_stale(const char *folder, const char *own_name) {
     }
 }
 
-static bool check_unchanged(WeightFiles *weights, Error *error) {
-    const char *changed = weight_files_verify(weights);
+static bool check_unchanged(WeightFiles *weights, const ConvertedFile *file, Error *error) {
+    const char *changed = weight_files_verify(weights, file->should_stop, file->context);
     return !changed || fault(error, CHANGED_WHILE_READ, changed);
 }
 
@@ -96,7 +96,7 @@ static bool make_file(WeightFiles *weights, const char *folder, const char *path
     remove_stale(folder, basename(path));
     int descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     OWNED_TEXT char *unnamed = must_format("/proc/self/fd/%d", descriptor);
-    bool exists = descriptor >= 0 && write_all(descriptor, file, error) && check_unchanged(weights, error) &&
+    bool exists = descriptor >= 0 && write_all(descriptor, file, error) && check_unchanged(weights, file, error) &&
                   (linkat(AT_FDCWD, unnamed, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 || errno == EEXIST);
     if (!exists) fault(error, "cannot write %s: %s", path, strerror(errno));
     if (descriptor >= 0) close(descriptor);

@@ -152,12 +152,27 @@ char *weight_files_fingerprint(WeightFiles *weights, HashWatcher watcher, Error 
     return fingerprint;
 }
 
+typedef struct {
+    bool (*should_stop)(void *context);
+    void *context;
+    const char *path; // of the latest file
+} Verification;
+
+static bool poll_and_continue(void *context, size_t done, size_t total) {
+    (void)done, (void)total;
+    const Verification *verification = context;
+    if (verification->should_stop) (void)verification->should_stop(verification->context);
+    return true;
+}
+
 // A file that cannot be read again counts as changed.
-static bool matches_hashes(MappedFile *file, void *path) {
+static bool matches_hashes(MappedFile *file, void *context) {
     if (!file->is_in_memory) return true;
-    *(const char **)path = file->path;
+    Verification *verification = context;
+    verification->path = file->path;
     OWNED_TEXT char *piece = must_alloc(PIECE_BYTES);
-    Hasher hasher = {.state = XXH3_createState(), .piece = piece, .error = &(Error){0}};
+    Hasher hasher = {
+        {poll_and_continue, verification}, .state = XXH3_createState(), .piece = piece, .error = &(Error){0}};
     bool matches = hasher.state != NULL;
     for (int i = 0; matches && i < file->hashed_count; i++) {
         Span again = file->spans[i];
@@ -167,9 +182,11 @@ static bool matches_hashes(MappedFile *file, void *path) {
     return matches;
 }
 
-const char *weight_files_verify(WeightFiles *weights) {
-    const char *path = weight_files_find_changed(weights);
-    return !path && weight_files_each_file(weights, matches_hashes, (void *)&path) ? NULL : path;
+const char *weight_files_verify(WeightFiles *weights, bool (*should_stop)(void *context), void *context) {
+    const char *changed = weight_files_find_changed(weights);
+    if (changed) return changed;
+    Verification verification = {should_stop, context, .path = NULL};
+    return weight_files_each_file(weights, matches_hashes, &verification) ? NULL : verification.path;
 }
 
 Digest weight_file_digest(const MappedFile *file) {

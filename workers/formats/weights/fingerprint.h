@@ -19,7 +19,8 @@ typedef struct {
 char *weight_files_fingerprint(WeightFiles *weights, HashWatcher watcher, Error *error);
 
 // As weight_files_find_changed, and also hashes the files in memory again, if they have been fingerprinted.
-const char *weight_files_verify(WeightFiles *weights);
+// `should_stop`, which may be NULL, is polled only so that a worker renews its lease. The hashing always completes.
+const char *weight_files_verify(WeightFiles *weights, bool (*should_stop)(void *context), void *context);
 
 // Of a file whose weights have been fingerprinted. Two files with the same digest can stand in for each other.
 Digest weight_file_digest(const MappedFile *file);
