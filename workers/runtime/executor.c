@@ -214,7 +214,7 @@ void executor_peek(Executor *executor, const Message *message) {
     Run *run = message->type == MESSAGE_DROP ? find_run(executor, message) : NULL;
     if (!run) return;
     run->state = RUN_OVER;
-    if (must_verify_at_drop(run)) return; // which is too slow for the middle of an operation
+    if (must_verify_at_drop(run)) return; // hashing is too slow for the middle of an operation
     if (run->activity == PAUSED || (run->activity == WAITING && executor->is_working))
         confirm_drop(executor, run, message);
 }

@@ -137,7 +137,7 @@ static bool verify_checkpoint(Run *run) {
 
 static bool may_send(Run *run, const Message *message) {
     if (message->type == MESSAGE_CHECKPOINT) return verify_checkpoint(run);
-    // The result stands even if this worker dies before it has verified the weights for `dropped`.
+    // The check at `drop` is not enough, because the daemon stores the result if this worker dies before answering.
     if (message->type == MESSAGE_FINISHED) return loaded_verify(run->loaded, &run->attempt.error);
     return loaded_check(run->loaded, &run->attempt.error);
 }

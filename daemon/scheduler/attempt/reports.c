@@ -183,8 +183,9 @@ static void handle_unreachable(Attempt *attempt, Assignment *sender, Message **r
     }
 }
 
-// Text and sound may have been streamed to a client, and another attempt would not replace them. So such a job fails.
-static void discard_work(Attempt *attempt, const Node *node, const char *reason) {
+// The job fails if it has finished, or has streamed output that another attempt could not take back. Otherwise the
+// attempt's outcome stands.
+static void handle_changed_weights(Attempt *attempt, const Node *node, const char *reason) {
     // A worker verifies only its own node's weights before it sends a checkpoint.
     attempt->checkpoint.is_invalid = attempt->route.allocation_count > 1;
     const JobOutput *output = &attempt->output;
@@ -200,7 +201,7 @@ static void discard_work(Attempt *attempt, const Node *node, const char *reason)
 // A link also breaks when a worker dies. So the network is blamed only once every worker has answered the `drop`.
 static void handle_dropped(Attempt *attempt, Assignment *sender, Message **report) {
     const char *weights_error = json_text((*report)->header, "weights_error", NULL);
-    if (weights_error) discard_work(attempt, sender->worker->node, weights_error);
+    if (weights_error) handle_changed_weights(attempt, sender->worker->node, weights_error);
     json_set_copy(attempt->output.stages, ROLES[sender->role], json_get((*report)->header, "stages"));
     sender->parcel_bytes = fmax(0, json_number((*report)->header, "parcel_bytes", 0));
     assignment_end(sender);
